@@ -1,0 +1,144 @@
+"""A model in this process."""
+
+import contextlib
+import os
+import threading
+from collections.abc import Iterable, Mapping
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from edgepool.graph import Graph, as_graph
+from edgepool.ops.backend import Profiler
+from edgepool.ops.backends import Backends, checked_names, present
+from edgepool.ops.batch import Batch, Column
+from edgepool.ops.errors import InputError, ShapeError
+from edgepool.ops.executor import Executor
+from edgepool.ops.graph import Port
+from edgepool.ops.rows import Enter, Leave, check_names, check_shape, converted, row_form
+from edgepool.ops.survey import Survey, survey, survey_assuming
+from edgepool.ops.tensor import Array, TensorInfo
+from edgepool.scheduler.partition import partition, tag
+
+
+class Session:
+    """Runs a model here, on the given backends or on those present. Threads may share it.
+
+    `threads` is for the CPU's kernels, and is all its fast cores by default.
+    """
+
+    def __init__(
+        self,
+        model: str | os.PathLike[str] | Graph,
+        backends: str | Iterable[str] | None = None,
+        threads: int | None = None,
+    ) -> None:
+        self._graph = as_graph(model)
+        self._allowed = None if backends is None else checked_names(backends)
+        self._backends = Backends(threads)
+        self._executors: list[Executor] = []
+        self._row_forms: dict[tuple[tuple[np.dtype, int], ...], tuple[Enter, Leave]] = {}
+        self._lock = threading.Lock()
+        with contextlib.suppress(ShapeError):  # No usual size fits, so wait for a real one.
+            self._partition(survey_assuming(self._graph, {}))
+
+    @property
+    def inputs(self) -> tuple[Port, ...]:
+        return self._graph.inputs
+
+    @property
+    def outputs(self) -> tuple[Port, ...]:
+        return self._graph.outputs
+
+    @property
+    def backends_used(self) -> set[str]:
+        """The backends that have run part of the model so far."""
+        return {name for executor in self._executors for name in executor.used}
+
+    def run(
+        self, inputs: Mapping[str, ArrayLike], profiler: Profiler | None = None
+    ) -> dict[str, Array]:
+        """The graph once, in its own shapes. `profiler` is called for each workload executed."""
+        tensors = self._arrays(inputs)
+        for port in self.inputs:
+            check_shape(port, tensors[port.name].shape)
+            tensors[port.name] = converted(port, tensors[port.name])
+        with self._lock:
+            if not self._executors:
+                infos = {name: TensorInfo.of(x) for name, x in tensors.items()}
+                self._partition(survey(self._graph, infos))
+            given = dict(tensors)
+            for executor in self._executors:
+                tensors.update(executor.run(tensors, profiler))
+        return {p.name: _own(tensors[p.name], p.name in given) for p in self.outputs}
+
+    def map(
+        self, inputs: Mapping[str, ArrayLike], profiler: Profiler | None = None
+    ) -> dict[str, Array]:
+        """Any number of rows along the first axis, each as if it had run alone.
+
+        An output whose shape differs between rows comes as an array of arrays.
+        """
+        arrays = self._arrays(inputs)
+        counts = {name: len(x) if x.ndim else 0 for name, x in arrays.items()}
+        if len(set(counts.values())) != 1 or not (count := min(counts.values())):
+            raise InputError(f"Every input needs the same number of rows, from 1, not {counts}.")
+        with self._lock:
+            enter, leave = self._row_form(arrays)
+            batch = enter.apply(Batch(np.arange(count), arrays))
+            columns = dict(batch.columns)
+            for executor in self._executors:
+                columns.update(executor.map(columns, count, profiler))
+        left = leave.apply(batch.with_columns(columns)).columns
+        return {p.name: _own(as_array(left[p.name]), p.name in arrays) for p in self.outputs}
+
+    def _arrays(self, inputs: Mapping[str, ArrayLike]) -> dict[str, Array]:
+        if not isinstance(inputs, Mapping):
+            names = [port.name for port in self.inputs]
+            raise InputError(f"Give the inputs as a dict of arrays, with the keys {names}.")
+        check_names(self.inputs, inputs)
+        try:
+            return {port.name: np.asarray(inputs[port.name]) for port in self.inputs}
+        except ValueError as error:
+            raise InputError(f"An input is not an array of one shape: {error}") from None
+
+    def _row_form(self, arrays: Mapping[str, Array]) -> tuple[Enter, Leave]:
+        key = tuple((x.dtype, x.ndim) for x in arrays.values())
+        if key not in self._row_forms:
+            rows = {name: TensorInfo(x.dtype, x.shape[1:]) for name, x in arrays.items()}
+            enter, found, leave = row_form(self._graph, rows)
+            if not self._executors:
+                self._partition(found)
+            self._row_forms[key] = enter, leave
+        return self._row_forms[key]
+
+    def _partition(self, found: Survey) -> None:
+        allowed = self._allowed or default_backends(found)
+        stages = partition(self._graph, tag(found, allowed), "auto", allowed)
+        for stage in stages:
+            self._backends[stage.backends[0]]  # A missing device is reported now.
+        self._executors = [
+            Executor(stage.graph, list(dict.fromkeys(stage.backends + allowed)), self._backends)
+            for stage in stages
+        ]
+
+
+def default_backends(found: Survey) -> tuple[str, ...]:
+    """The backends present, as far as the first that takes the whole model, and `reference`."""
+    names = []
+    for name in present():
+        names.append(name)
+        if not any(finding.refusal(name) for finding in found.findings):
+            break
+    return checked_names([*names, "reference"])
+
+
+def as_array(column: Column) -> Array:
+    """A column as one array, of objects if its rows differ in shape."""
+    if isinstance(column, np.ndarray) or len({np.shape(row) for row in column}) == 1:
+        return np.asarray(column)
+    return np.fromiter(column, object, len(column))
+
+
+def _own(array: Array, is_input: bool) -> Array:
+    return array.copy() if is_input else array

@@ -1,0 +1,1 @@
+"""Graphs, their specialisation, and the backends that run them. No Redis or Celery here."""

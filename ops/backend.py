@@ -1,0 +1,239 @@
+"""What a backend provides, and a workload's life: validate, create, execute, rebind."""
+
+from __future__ import annotations
+
+import time
+import weakref
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, ClassVar, Generic, NamedTuple, TypeAlias, TypeVar
+
+import numpy as np
+
+from edgepool.ops.errors import BindingError, RowError, Unsupported
+from edgepool.ops.plan import Plan
+from edgepool.ops.primitives import Step
+from edgepool.ops.tensor import Array, DType, Storage, Tensor
+
+T = TypeVar("T")
+BYTE: DType = np.dtype(np.uint8)
+ALIGNMENT = 64
+
+
+class Event(NamedTuple):
+    """One execution of a workload. `start` is on the clock of `time.perf_counter`."""
+
+    id: str
+    kind: str
+    backend: str
+    start: float
+    seconds: float
+    multiplications: int
+
+
+Profiler: TypeAlias = Callable[[Event], None]
+
+
+@dataclass(frozen=True, eq=False)
+class Buffer:
+    """`size` elements at `offset` bytes into an allocation that belongs to one backend."""
+
+    backend: Backend
+    memory: Any
+    dtype: DType
+    size: int
+    offset: int = 0
+    writable: bool = True
+
+    @property
+    def nbytes(self) -> int:
+        return self.size * self.dtype.itemsize
+
+    def part(self, offset: int, dtype: DType, size: int) -> Buffer:
+        assert offset + size * dtype.itemsize <= self.nbytes
+        return replace(self, dtype=dtype, size=size, offset=self.offset + offset)
+
+
+class Workload(ABC):
+    """A step made ready on a backend. It holds its constant inputs, and is lent all else."""
+
+    scratch_bytes = 0
+
+    def __init__(self, backend: Backend, step: Step) -> None:
+        self.backend = backend
+        self.step = step
+        self.inputs: tuple[Buffer | None, ...] = (None,) * len(step.inputs)
+        self.output: Buffer | None = None
+        self.scratch: Buffer | None = None
+
+    @property
+    def id(self) -> str:
+        return self.step.id
+
+    def bind(
+        self, inputs: Sequence[Buffer | None], output: Buffer | None, scratch: Buffer | None = None
+    ) -> None:
+        """Lends a buffer for each storage, with None for a constant. All are taken, or none."""
+        if len(inputs) != len(self.step.inputs):
+            raise BindingError(f"{self.id} has {len(self.step.inputs)} inputs, not {len(inputs)}")
+        for index, (tensor, buffer) in enumerate(zip(self.step.inputs, inputs, strict=True)):
+            if not tensor.is_constant:
+                self._check(f"input {index}", tensor.storage, buffer)
+            elif buffer is not None:
+                raise BindingError(f"input {index} of {self.id} is a constant, packed at creation")
+        self._check("the output", self.step.output.storage, output)
+        assert output is not None
+        if not output.writable or any(x and self.backend.overlap(x, output) for x in inputs):
+            raise BindingError(f"the output of {self.id} is read-only or overlaps an input")
+        if self.scratch_bytes:
+            self._check("the scratch memory", Storage(BYTE, self.scratch_bytes), scratch)
+        self.attach(inputs, output, scratch)
+        self.inputs, self.output, self.scratch = tuple(inputs), output, scratch
+
+    def rebind_input(self, index: int, buffer: Buffer) -> None:
+        if not 0 <= index < len(self.inputs):
+            raise BindingError(f"{self.id} has no input {index}")
+        inputs = (*self.inputs[:index], buffer, *self.inputs[index + 1 :])
+        self.bind(inputs, self.output, self.scratch)
+
+    def rebind_output(self, buffer: Buffer) -> None:
+        self.bind(self.inputs, buffer, self.scratch)
+
+    def execute(self, profiler: Profiler | None = None) -> None:
+        """Runs on the bound buffers, and returns when the output is whole."""
+        if self.output is None:
+            raise BindingError(f"{self.id} has no buffers yet. Call bind first.")
+        start = time.perf_counter()
+        self.launch()
+        self.backend.finish()
+        seconds = time.perf_counter() - start
+        self.check()
+        if profiler is not None:
+            step = self.step
+            profiler(
+                Event(step.id, step.kind, self.backend.name, start, seconds, step.multiplications)
+            )
+
+    def check(self) -> None:
+        """Raises what went wrong with the data in the last run, which has finished."""
+        if (fault := self.fault()) is not None:
+            raise RowError(f"{self.id}: {fault}")
+
+    def fault(self) -> RowError | None:
+        """Reads and clears the flag that a kernel sets on meeting data it cannot use."""
+        return None
+
+    @abstractmethod
+    def attach(
+        self, inputs: Sequence[Buffer | None], output: Buffer, scratch: Buffer | None
+    ) -> None:
+        """Points the kernels at buffers that are known to fit."""
+
+    @abstractmethod
+    def launch(self) -> None:
+        """Starts the kernels."""
+
+    def _check(self, role: str, storage: Storage, buffer: Buffer | None) -> None:
+        if buffer is None or buffer.backend is not self.backend:
+            raise BindingError(
+                f"{role} of {self.id} needs a buffer of its {self.backend.name} backend"
+            )
+        if buffer.dtype != storage.dtype or buffer.size < storage.size:
+            raise BindingError(
+                f"{role} of {self.id} needs {storage.size:,} {storage.dtype} elements, "
+                f"and the buffer has {buffer.size:,} of {buffer.dtype}"
+            )
+
+
+@dataclass(frozen=True, eq=False)
+class Packed(Generic[T]):
+    """A constant in a backend's own form. It is shared for as long as a workload holds it."""
+
+    value: T
+    source: Array
+
+
+class Backend(ABC):
+    name: ClassVar[str]
+
+    def __init__(self, threads: int | None = None) -> None:
+        self._packed: weakref.WeakValueDictionary[Hashable, Packed[Any]]
+        self._packed = weakref.WeakValueDictionary()
+
+    @staticmethod
+    @abstractmethod
+    def validate(step: Step) -> str | None:
+        """Why the backend cannot run the step, or None. Needs no device, and allocates nothing."""
+
+    @classmethod
+    def is_present(cls) -> bool:
+        """Whether to use the backend on this machine when the user has named none."""
+        return True
+
+    def create(self, step: Step) -> Workload:
+        """Packs the step's weights and picks its kernels."""
+        if len(step.inputs) not in step.primitive.operands:
+            raise BindingError(f"{step.id}: {step.kind} does not take {len(step.inputs)} inputs")
+        if reason := self.validate(step):
+            raise Unsupported(f"{self.name} cannot run {step.id}: {reason}")
+        return self.workload(step)
+
+    def fuse(self, plan: Plan) -> Plan:
+        """Applies the backend's own fusions to the plan for one row."""
+        return plan
+
+    def batch_rows(self, plan: Plan) -> int:
+        """How many rows to put through the plan for one row at a time."""
+        return max(1, min(64, 2**25 // max(plan.working_bytes, 1)))
+
+    def sequence(self, workloads: Sequence[Workload]) -> Callable[[], None]:
+        """A function that launches the workloads in turn, on whatever is bound by then."""
+
+        def launch() -> None:
+            for workload in workloads:
+                workload.launch()
+
+        return launch
+
+    def packed(self, tensor: Tensor, form: Hashable, pack: Callable[[Array], T]) -> Packed[T]:
+        """`pack` of a constant's values, made once for each `form` however many plans use it."""
+        source = tensor.array
+        key = (
+            source.__array_interface__["data"][0],
+            source.dtype,
+            source.shape,
+            source.strides,
+            form,
+        )
+        packed = self._packed.get(key)
+        if packed is None:
+            packed = self._packed[key] = Packed(pack(source), source)
+        return packed
+
+    def overlap(self, a: Buffer, b: Buffer) -> bool:
+        apart = a.offset + a.nbytes <= b.offset or b.offset + b.nbytes <= a.offset
+        return a.memory is b.memory and not apart
+
+    def wrap(self, array: Array) -> Buffer | None:
+        """A buffer on a dense array's own memory, if kernels can reach that."""
+        return None
+
+    def finish(self) -> None:  # noqa: B027
+        """Waits for all that was launched."""
+
+    @abstractmethod
+    def workload(self, step: Step) -> Workload:
+        """`create` for a step that is known to be valid."""
+
+    @abstractmethod
+    def allocate(self, nbytes: int) -> Buffer:
+        """A buffer of bytes, aligned to `ALIGNMENT`."""
+
+    @abstractmethod
+    def write(self, buffer: Buffer, array: Array) -> None:
+        """Copies a dense array in, before anything that is launched later."""
+
+    @abstractmethod
+    def read(self, buffer: Buffer, array: Array) -> None:
+        """Copies into a dense array, after all that was launched. It is whole after `finish`."""

@@ -1,0 +1,47 @@
+"""The backends by name. Each is imported when it is first asked for."""
+
+import importlib
+from collections.abc import Iterable, Iterator
+
+from edgepool.ops.backend import Backend
+from edgepool.ops.errors import InputError
+
+_CLASSES = {"neon": "NeonBackend", "opencl": "OpenCLBackend", "reference": "ReferenceBackend"}
+NAMES = tuple(_CLASSES)
+
+
+def backend_class(name: str) -> type[Backend]:
+    module = importlib.import_module(f"edgepool.ops.{name}.backend")
+    found: type[Backend] = getattr(module, _CLASSES[name])
+    return found
+
+
+def checked_names(names: str | Iterable[str]) -> tuple[str, ...]:
+    """A user's list, or names joined by commas, in the user's order but with `reference` last."""
+    listed = [name.strip() for name in (names.split(",") if isinstance(names, str) else names)]
+    unknown = [name for name in listed if name not in NAMES]
+    if unknown or not listed:
+        raise InputError(
+            f"There is no backend {''.join(unknown[:1])!r}. Choose from {', '.join(NAMES)}."
+        )
+    return tuple(sorted(dict.fromkeys(listed), key=lambda name: name == "reference"))
+
+
+def present() -> Iterator[str]:
+    """The default backends of this machine. Finding a GPU is slow: take only what you need."""
+    return (name for name in NAMES if backend_class(name).is_present())
+
+
+class Backends:
+    """Opens each backend once, so that all stages share its device and its packed weights."""
+
+    def __init__(self, threads: int | None = None) -> None:
+        if threads is not None and threads < 1:
+            raise InputError(f"The number of threads must be at least 1, not {threads}.")
+        self._threads = threads
+        self._open: dict[str, Backend] = {}
+
+    def __getitem__(self, name: str) -> Backend:
+        if name not in self._open:
+            self._open[name] = backend_class(name)(self._threads)
+        return self._open[name]

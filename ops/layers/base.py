@@ -1,0 +1,59 @@
+"""What all layers share."""
+
+import functools
+import typing
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, ClassVar, Literal, TypeVar, dataclass_transform
+
+from edgepool.ops.errors import ModelError, ShapeError
+from edgepool.ops.lowering import describe
+from edgepool.ops.tensor import Tensor
+from edgepool.ops.wire import travels
+
+Layout = Literal["NCHW", "NHWC"]
+"""Channels on axis 1 or on the last axis, whatever the number of axes between."""
+
+T = TypeVar("T")
+
+
+class Layer:
+    """The parameters of one kind of workload, with no sizes in them.
+
+    `lower(lowering, *inputs)` checks the shapes and types that reach the layer, raising
+    `ShapeError`, and returns its output or outputs. Its signature says how many inputs it takes.
+    """
+
+    lower: ClassVar[Callable[..., Tensor | tuple[Tensor, ...]]]
+
+    def __post_init__(self) -> None:
+        for name, choices in _choices(type(self)).items():  # type: ignore[arg-type]
+            self.choose(name, choices)
+
+    def choose(self, parameter: str, choices: typing.Collection[Any]) -> None:
+        if (value := getattr(self, parameter)) not in choices:
+            raise ModelError(
+                f"{type(self).__name__} has no {parameter} {value!r}. "
+                f"Choose from {', '.join(map(str, choices))}."
+            )
+
+
+@dataclass_transform(frozen_default=True)
+def layer(descriptor: type[T]) -> type[T]:
+    """Makes a layer a frozen dataclass that travels."""
+    return travels(dataclass(frozen=True)(descriptor))
+
+
+def channel_axis(x: Tensor, layout: Layout) -> int:
+    return x.axis(1 if layout == "NCHW" and x.rank > 1 else -1)
+
+
+def require_floats(*tensors: Tensor) -> None:
+    if any(x.dtype.kind != "f" or x.dtype != tensors[0].dtype for x in tensors):
+        raise ShapeError(f"it takes one type of float, not {' and '.join(map(describe, tensors))}")
+
+
+@functools.cache
+def _choices(kind: type) -> dict[str, tuple[Any, ...]]:
+    hints = typing.get_type_hints(kind)
+    return {k: typing.get_args(v) for k, v in hints.items() if typing.get_origin(v) is Literal}

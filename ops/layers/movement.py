@@ -1,0 +1,127 @@
+"""Layers that copy elements to new places."""
+
+import math
+from typing import Literal
+
+from edgepool.ops import primitives
+from edgepool.ops.errors import ShapeError
+from edgepool.ops.layers.base import Layer, layer
+from edgepool.ops.layers.reductions import without
+from edgepool.ops.lowering import Lowering, describe
+from edgepool.ops.primitives import Copy
+from edgepool.ops.tensor import Tensor, checked_size
+
+
+@layer
+class Concat(Layer):
+    axis: int
+
+    def lower(self, lowering: Lowering, first: Tensor, *others: Tensor) -> Tensor:
+        return lowering.concatenate((first, *others), first.axis(self.axis))
+
+
+@layer
+class Gather(Layer):
+    """As `numpy.take` along an axis."""
+
+    axis: int = 0
+
+    def lower(self, lowering: Lowering, data: Tensor, indices: Tensor) -> Tensor:
+        axis = data.axis(self.axis)
+        if indices.dtype.name not in ("int32", "int64"):
+            raise ShapeError(f"indices must be int32 or int64, not {describe(indices)}")
+        before, length, after = data.shape[:axis], data.shape[axis], data.shape[axis + 1 :]
+        if indices.is_constant and not indices.rank and -length <= indices.array < length:
+            first = int(indices.array) % length
+            return without(data.sliced(axis, range(first, first + 1)), [axis])
+        outer, inner = math.prod(before), math.prod(after)
+        table = lowering.dense(data).viewed((1, outer, length, inner))
+        picks = lowering.dense(indices).viewed((1, indices.size))
+        picked = lowering.emit(primitives.Gather(), [table, picks], (1, outer, indices.size, inner))
+        return picked.viewed((*before, *indices.shape, *after))
+
+
+@layer
+class Tile(Layer):
+    def lower(self, lowering: Lowering, x: Tensor, repeats: Tensor) -> Tensor:
+        counts = lowering.integers(repeats)
+        if len(counts) != x.rank:
+            raise ShapeError(f"{len(counts)} repeats do not suit {describe(x)}")
+        pairs = list(zip(counts, x.shape, strict=True))
+        spread = x.viewed([n for side in x.shape for n in (1, side)])
+        repeated = spread.broadcast([n for pair in pairs for n in pair])
+        return lowering.reshape(repeated, [count * side for count, side in pairs])
+
+
+@layer
+class Pad(Layer):
+    """`pads` holds every axis's count before, then every count after. A negative count crops."""
+
+    mode: Literal["constant", "reflect", "symmetric", "edge", "wrap"] = "constant"
+
+    def lower(
+        self,
+        lowering: Lowering,
+        x: Tensor,
+        pads: Tensor,
+        value: Tensor | None = None,
+        axes: Tensor | None = None,
+    ) -> Tensor:
+        counts = lowering.integers(pads)
+        chosen = range(x.rank) if axes is None else [x.axis(i) for i in lowering.integers(axes)]
+        if len(counts) != 2 * len(chosen):
+            raise ShapeError(f"{len(counts)} pads do not suit {len(chosen)} axes")
+        fill = lowering.reshape(value, ()) if value and value.size else Tensor.of(0, x.dtype)
+        margins = {}
+        for axis, before, after in zip(chosen, counts, counts[len(chosen) :], strict=False):
+            x = x.sliced(axis, range(max(-before, 0), x.shape[axis] - max(-after, 0)))
+            margins[axis] = max(before, 0), max(after, 0)
+        sides = [side + sum(margins.get(axis, ())) for axis, side in enumerate(x.shape)]
+        checked_size(sides)
+        if self.mode == "constant":
+            return _framed(lowering, x, margins, fill)
+        for axis, (before, after) in margins.items():
+            x = lowering.concatenate(self._continued(x, axis, before, after), axis)
+        return x
+
+    def _continued(self, x: Tensor, axis: int, before: int, after: int) -> list[Tensor]:
+        """The pieces along one axis: a period of the pattern, repeated and cut to length."""
+        side = x.shape[axis]
+        if not (before or after):
+            return [x]
+        if not side:
+            raise ShapeError(f"axis {axis} is empty, so {self.mode} padding has nothing to repeat")
+        if self.mode == "edge" or side == 1:
+            first, last = (x.sliced(axis, range(i, i + 1)) for i in (0, side - 1))
+            return [_stretched(first, axis, before), x, _stretched(last, axis, after)]
+        forward = range(side)
+        back = {"reflect": forward[-2:0:-1], "symmetric": forward[::-1], "wrap": range(0)}[
+            self.mode
+        ]
+        pieces: list[Tensor] = []
+        position = -before
+        while position < side + after and len(pieces) <= Copy.operands.stop:
+            phase = position % (side + len(back))
+            run = forward[phase:] if phase < side else back[phase - side :]
+            pieces.append(x.sliced(axis, run[: side + after - position]))
+            position += len(run)
+        return pieces
+
+
+def _stretched(x: Tensor, axis: int, length: int) -> Tensor:
+    return x.broadcast((*x.shape[:axis], length, *x.shape[axis + 1 :]))
+
+
+def _framed(
+    lowering: Lowering, x: Tensor, margins: dict[int, tuple[int, int]], fill: Tensor
+) -> Tensor:
+    """`x` inside a frame of `fill`, which grows by two slabs an axis, all in one copy."""
+    corner = [margins.get(axis, (0, 0))[0] for axis in range(x.rank)]
+    sides = list(x.shape)
+    pieces = [(x, tuple(corner))]
+    for axis, (before, after) in margins.items():
+        for start, length in ((0, before), (before + sides[axis], after)):
+            slab = fill.broadcast((*sides[:axis], length, *sides[axis + 1 :]))
+            pieces.append((slab, (*corner[:axis], start, *corner[axis + 1 :])))
+        corner[axis], sides[axis] = 0, before + sides[axis] + after
+    return lowering.assemble(tuple(sides), pieces)

@@ -1,0 +1,118 @@
+"""Layers that rescale values by statistics of their neighbours."""
+
+from typing import Literal
+
+import numpy as np
+
+from edgepool.ops import primitives
+from edgepool.ops.errors import ModelError
+from edgepool.ops.layers.base import Layer, Layout, channel_axis, layer, require_floats
+from edgepool.ops.layers.windows import as_image, from_image, pool
+from edgepool.ops.lowering import Lowering
+from edgepool.ops.primitives import Pair, Pooling, Window
+from edgepool.ops.tensor import Tensor
+
+
+@layer
+class L2Normalization(Layer):
+    """`x / sqrt(max(sum(x²), eps))` over the channels, or over `axis` if that is given."""
+
+    eps: float = 1e-12
+    layout: Layout = "NCHW"
+    axis: int | None = None
+
+    def lower(self, lowering: Lowering, x: Tensor) -> Tensor:
+        require_floats(x)
+        axis = channel_axis(x, self.layout) if self.axis is None else x.axis(self.axis)
+        unit = primitives.UnitLength(self.eps)
+        return lowering.along(x, [axis], lambda x: lowering.emit(unit, [x], x.shape))
+
+
+@layer
+class Normalization(Layer):
+    """Local response: `x * (k + alpha * S) ** -beta`, where `S` sums squares within `size // 2`.
+
+    With `exact_size`, an even window has `size` elements and leans forward, as in ONNX.
+    """
+
+    size: int
+    alpha: float = 1.0
+    beta: float = 1.0
+    k: float = 1.0
+    channel: Literal["Across", "Within"] = "Across"
+    layout: Layout = "NCHW"
+    exact_size: bool = False
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.size < 1:
+            raise ModelError(f"Normalization needs a size of at least 1, not {self.size}.")
+
+    def lower(self, lowering: Lowering, x: Tensor) -> Tensor:
+        require_floats(x)
+        if self.channel == "Within":
+            image = as_image(x, self.layout)
+            sides = image.shape[1], image.shape[2]
+            y = pool(lowering, image, self._pooling(sides), sides)
+            return from_image(y, x.rank, self.layout)
+        axis = channel_axis(x, self.layout)
+        if (self.alpha, self.beta, self.k) == (1, 0.5, 0) and self._reach[0] >= x.shape[axis] - 1:
+            return L2Normalization(0.0, axis=axis).lower(lowering, x)
+
+        def across(x: Tensor) -> Tensor:
+            outer, channels, inner = x.shape
+            image = x.viewed((outer, 1, channels, inner))
+            return lowering.emit(self._pooling((1, channels)), [image], image.shape).viewed(x.shape)
+
+        return lowering.along(x, [axis], across)
+
+    @property
+    def _reach(self) -> Pair:
+        return (self.size - self.exact_size) // 2, self.size // 2
+
+    def _pooling(self, sides: Pair) -> Pooling:
+        before, after = ((min(n, sides[0] - 1), min(n, sides[1] - 1)) for n in self._reach)
+        kernel = before[0] + after[0] + 1, before[1] + after[1] + 1
+        window = Window(kernel, before=before, after=after)
+        return Pooling("Response", window, k=self.k, alpha=self.alpha, beta=self.beta)
+
+
+@layer
+class LayerNormalization(Layer):
+    """Zero mean and unit variance over the axes from `axis` on, then a scale and a shift."""
+
+    axis: int = -1
+    eps: float = 1e-5
+
+    def lower(
+        self,
+        lowering: Lowering,
+        x: Tensor,
+        scale: Tensor | None = None,
+        shift: Tensor | None = None,
+    ) -> Tensor:
+        require_floats(x)
+
+        def standardise(x: Tensor) -> Tensor:
+            neutral = [Tensor.of(np.full(x.shape[1], value, x.dtype)) for value in (1, 0)]
+            return lowering.emit(primitives.Standardise(self.eps), [x, *neutral], x.shape)
+
+        y = lowering.along(x, range(x.axis(self.axis), x.rank), standardise)
+        y = y if scale is None else lowering.apply("Mul", y, scale)
+        return y if shift is None else lowering.apply("Add", y, shift)
+
+
+@layer
+class Softmax(Layer):
+    """Over `axis`, or with `trailing` over it and all later axes together."""
+
+    axis: int = -1
+    log: bool = False
+    trailing: bool = False
+
+    def lower(self, lowering: Lowering, x: Tensor) -> Tensor:
+        require_floats(x)
+        first = x.axis(self.axis)
+        axes = range(first, x.rank if self.trailing else first + 1)
+        softmax = primitives.Softmax(self.log)
+        return lowering.along(x, axes, lambda x: lowering.emit(softmax, [x], x.shape))

@@ -1,0 +1,68 @@
+"""Matrix products."""
+
+import math
+
+import numpy as np
+
+from edgepool.ops import primitives
+from edgepool.ops.errors import ShapeError
+from edgepool.ops.layers.base import Layer, layer
+from edgepool.ops.layers.elementwise import Activation, activate
+from edgepool.ops.lowering import Lowering, describe
+from edgepool.ops.tensor import Tensor, broadcast_shapes
+
+
+def multiply(lowering: Lowering, a: Tensor, b: Tensor) -> Tensor:
+    """[..., m, k] by [..., k, n], with the leading axes broadcast."""
+    if a.shape[-1] != b.shape[-2] or a.dtype != b.dtype or a.dtype.kind == "b":
+        raise ShapeError(f"{describe(a)} cannot be multiplied by {describe(b)}")
+    (m, k), n = a.shape[-2:], b.shape[-1]
+    batch = broadcast_shapes(a.shape[:-2], b.shape[:-2])
+    if k > 1 and a.strides[-1] != 1:
+        a = lowering.dense(a)
+    if math.prod(b.shape[:-2]) == 1:
+        a, b = lowering.reshape(a, (math.prod(a.shape[:-1]), k)), b.viewed((k, n))
+    else:
+        a, b = a.broadcast((*batch, m, k)), b.broadcast((*batch, k, n))
+    bias = Tensor.of(np.zeros(n, a.dtype))
+    product = lowering.emit(primitives.MatMul(()), [a, b, bias], (*a.shape[:-1], n))
+    return product.viewed((*batch, m, n))
+
+
+@layer
+class MatMul(Layer):
+    """As `numpy.matmul`, after swapping the last two axes of either input if asked."""
+
+    transpose_a: bool = False
+    transpose_b: bool = False
+
+    def lower(self, lowering: Lowering, a: Tensor, b: Tensor) -> Tensor:
+        if not (a.rank and b.rank):
+            raise ShapeError("a matrix product takes no scalars")
+        a = a.moved(-1, -2) if self.transpose_a else a
+        b = b.moved(-1, -2) if self.transpose_b else b
+        left = a.viewed((1, *a.shape)) if a.rank == 1 else a
+        product = multiply(lowering, left, b.viewed((*b.shape, 1)) if b.rank == 1 else b)
+        *batch, m, n = product.shape
+        return product.viewed((*batch, *[m] * (a.rank > 1), *[n] * (b.rank > 1)))
+
+
+@layer
+class FullyConnected(Layer):
+    """The input flattened to [batch, K], by weights [K, out] or, transposed, [out, K]."""
+
+    transpose_weights: bool = False
+    activation: Activation | None = None
+
+    def lower(
+        self, lowering: Lowering, x: Tensor, weights: Tensor, bias: Tensor | None = None
+    ) -> Tensor:
+        if weights.rank != 2:
+            raise ShapeError(f"the weights must be a matrix, not {describe(weights)}")
+        weights = weights.permuted((1, 0)) if self.transpose_weights else weights
+        depth = weights.shape[0]
+        if not depth or all(math.prod(x.shape[i:]) != depth for i in range(x.rank)):
+            raise ShapeError(f"{describe(x)} does not flatten to rows of the {depth} inputs needed")
+        y = multiply(lowering, lowering.reshape(x, (x.size // depth, depth)), weights)
+        y = y if bias is None else lowering.apply("Add", y, bias.broadcast(y.shape))
+        return activate(lowering, y, self.activation)

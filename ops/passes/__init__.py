@@ -1,0 +1,27 @@
+"""Rewrites of a graph that hold at any shape. They run once, before the graph travels."""
+
+from edgepool.ops.graph import Graph
+from edgepool.ops.passes import patterns, weights
+from edgepool.ops.passes.constants import fold_constants
+from edgepool.ops.passes.rewriting import rewrite
+
+RULES = (
+    patterns.clip_as_activation,
+    patterns.square,
+    patterns.squared_difference,
+    patterns.l2_normalization,
+    patterns.layer_normalization,
+    patterns.gelu,
+    patterns.swish,
+    patterns.hard_swish,
+)
+ABSORPTIONS = (
+    weights.affine_into_convolution,
+    weights.affine_into_layer_normalization,
+    weights.activation_into_producer,
+)
+
+
+def optimise(graph: Graph) -> Graph:
+    """Patterns come before absorptions, which would take their parts away."""
+    return rewrite(rewrite(fold_constants(graph), RULES), ABSORPTIONS)

@@ -1,0 +1,34 @@
+"""Computes what depends on constants alone."""
+
+from dataclasses import replace
+
+from edgepool.ops.errors import ModelError, ShapeError
+from edgepool.ops.graph import Graph
+from edgepool.ops.layers import Identity
+from edgepool.ops.lowering import Lowering
+from edgepool.ops.specialise import lower
+from edgepool.ops.tensor import Tensor
+
+_MAX_GROWTH_BYTES = 2**20
+
+
+def fold_constants(graph: Graph) -> Graph:
+    """Also lets readers of an `Identity` read its input. A large broadcast stays a node."""
+    lowering, constants = Lowering(), dict(graph.constants)
+    same: dict[str, str] = {}
+    nodes = []
+    for node in graph.nodes:
+        node = replace(node, inputs=tuple(same.get(name, name) for name in node.inputs))
+        if all(name in constants for name in node.inputs if name):
+            inputs = {name: Tensor.of(constants[name]) for name in node.inputs if name}
+            try:
+                outputs = lower(lowering, node, inputs)
+            except ShapeError as error:
+                raise ModelError(f"The model's constants contradict it. {error}") from None
+            if all(x.info.nbytes <= x.storage.nbytes + _MAX_GROWTH_BYTES for x in outputs.values()):
+                constants.update((name, lowering.dense(x).array) for name, x in outputs.items())
+                continue
+        if isinstance(node.layer, Identity) and len(node.inputs) == 1:
+            same[node.outputs[0]] = node.inputs[0]
+        nodes.append(node)
+    return replace(graph, nodes=tuple(nodes), constants=constants).pruned()

@@ -1,0 +1,1 @@
+"""The specification: each primitive in plain NumPy."""

@@ -1,0 +1,88 @@
+"""From a graph with open sizes to a plan at given ones. A pure function."""
+
+import functools
+import inspect
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+
+from edgepool.ops.errors import ShapeError
+from edgepool.ops.fusion import fuse
+from edgepool.ops.graph import Graph, Node
+from edgepool.ops.lowering import DependsOnData, Lowering
+from edgepool.ops.plan import Plan
+from edgepool.ops.tensor import Array, Tensor, TensorInfo
+
+
+@dataclass(frozen=True)
+class Segment:
+    """As much of a graph as can be planned before any data is seen.
+
+    If a size depends on data, the plan gives the inputs of `rest`, which can be specialised further
+    once the values of its `steering` inputs are known.
+    """
+
+    plan: Plan
+    rest: Graph | None = None
+    steering: frozenset[str] = frozenset()
+
+
+def specialise(graph: Graph, inputs: Mapping[str, TensorInfo | Array]) -> Segment:
+    """Folds shape arithmetic, picks layouts and fuses. An input given as an array is a constant."""
+    lowering = Lowering()
+    given = {
+        name: Tensor.new(*value) if isinstance(value, TensorInfo) else Tensor.of(value)
+        for name, value in inputs.items()
+    }
+    tensors = {name: Tensor.of(value) for name, value in graph.constants.items()} | given
+    names, rest, steering = [port.name for port in graph.outputs], None, frozenset[str]()
+    for node in graph.nodes:
+        try:
+            tensors.update(lower(lowering, node, tensors))
+        except DependsOnData as needed:
+            rest = _rest(graph, tensors)
+            names = [port.name for port in rest.inputs]
+            steering = frozenset(n for n in node.inputs if n and tensors[n] == needed.tensor)
+            break
+    makers = {name: node.id for node in graph.nodes for name in node.outputs}
+    outputs = {}
+    for name in names:
+        lowering.id = makers.get(name, name)
+        outputs[name] = lowering.dense(tensors[name])
+    variable = {name: tensor for name, tensor in given.items() if not tensor.is_constant}
+    return Segment(fuse(Plan(variable, outputs, tuple(lowering.steps))), rest, steering)
+
+
+def lower(lowering: Lowering, node: Node, tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
+    """Lowers one node, and gives its outputs by name."""
+    lowering.id = node.id
+    try:
+        _check_inputs(type(node.layer), tuple(map(bool, node.inputs)))  # type: ignore[arg-type]
+        result = node.layer.lower(lowering, *(tensors[n] if n else None for n in node.inputs))
+        outputs = (result,) if isinstance(result, Tensor) else result
+        if len(outputs) < len(node.outputs):
+            raise ShapeError(f"it has {len(outputs)} output(s), not {len(node.outputs)}")
+    except ShapeError as error:
+        raise ShapeError(
+            f"{node.kind} {node.id!r} cannot run: {error}. "
+            "Check the shapes and types of the inputs against the model's."
+        ) from None
+    return {name: tensor for name, tensor in zip(node.outputs, outputs, strict=False) if name}
+
+
+@functools.cache
+def _check_inputs(kind: type, present: tuple[bool, ...]) -> None:
+    parameters = list(inspect.signature(kind.lower).parameters.values())[2:]  # type: ignore[attr-defined]
+    if parameters and parameters[-1].kind is inspect.Parameter.VAR_POSITIONAL:
+        parameters[-1:] = parameters[-1:] * (len(present) - len(parameters) + 1)
+    if len(present) > len(parameters):
+        raise ShapeError(f"it takes at most {len(parameters)} input(s), not {len(present)}")
+    for index, parameter in enumerate(parameters):
+        if parameter.default is inspect.Parameter.empty and not any(present[index : index + 1]):
+            raise ShapeError(f"its input {parameter.name!r} is missing")
+
+
+def _rest(graph: Graph, tensors: Mapping[str, Tensor]) -> Graph:
+    """What is left of the graph once `tensors` have values."""
+    rest = graph.section([port.name for port in graph.outputs], given=tensors)
+    known = {p.name: tensors[p.name].array for p in rest.inputs if tensors[p.name].is_constant}
+    return replace(rest.with_constants(known), outputs=graph.outputs)

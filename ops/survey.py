@@ -1,0 +1,98 @@
+"""What each workload of a graph comes to at sample shapes, without running anything."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from edgepool.ops.backends import backend_class
+from edgepool.ops.errors import ShapeError
+from edgepool.ops.graph import Graph, Node, Port
+from edgepool.ops.lowering import DependsOnData, Lowering
+from edgepool.ops.primitives import Step
+from edgepool.ops.specialise import lower
+from edgepool.ops.tensor import Tensor, TensorInfo
+
+_ASSUMED_SIDES = (224, 256, 32, 16, 1)
+_ASSUMED_LENGTHS = (64, 16, 1, 224, 512)
+
+
+@dataclass(frozen=True)
+class Finding:
+    """One workload and the steps that it lowers to, before any are fused."""
+
+    node: Node
+    steps: tuple[Step, ...] = ()
+    weights: Mapping[str, int] = field(default_factory=dict)
+    """The bytes of each constant that it reads."""
+
+    @property
+    def multiplications(self) -> int:
+        return sum(step.multiplications for step in self.steps)
+
+    def refusal(self, backend: str) -> str | None:
+        """The backend's reason for not taking the workload, or None."""
+        return next(filter(None, map(backend_class(backend).validate, self.steps)), None)
+
+
+@dataclass(frozen=True)
+class Survey:
+    """Where sizes depend on data they are guesses, and `tensors` may lack what follows them."""
+
+    findings: tuple[Finding, ...]
+    tensors: Mapping[str, TensorInfo]
+    depends_on_data: bool
+
+
+def survey(graph: Graph, inputs: Mapping[str, TensorInfo]) -> Survey:
+    lowering = Lowering()
+    tensors = {name: Tensor.of(value) for name, value in graph.constants.items()}
+    tensors.update((name, Tensor.new(*info)) for name, info in inputs.items())
+    steps: dict[str, tuple[Step, ...]] = {}
+    guessed = False
+    for node in graph.nodes:
+        if not all(name in tensors for name in node.inputs if name):
+            continue
+        first, seen = len(lowering.steps), {name: tensors[name] for name in node.inputs if name}
+        while node.id not in steps:
+            try:
+                tensors.update(lower(lowering, node, seen))
+            except DependsOnData as needed:
+                guess = Tensor.of(np.ones(needed.tensor.shape, needed.tensor.dtype))
+                seen = {name: guess if x == needed.tensor else x for name, x in seen.items()}
+                guessed = True
+                continue
+            except ShapeError:
+                if not guessed:
+                    raise
+            steps[node.id] = tuple(lowering.steps[first:])
+    findings = tuple(
+        Finding(
+            node,
+            steps.get(node.id, ()),
+            {name: graph.constants[name].nbytes for name in node.inputs if name in graph.constants},
+        )
+        for node in graph.workloads
+    )
+    return Survey(findings, {name: tensor.info for name, tensor in tensors.items()}, guessed)
+
+
+def survey_assuming(graph: Graph, known: Mapping[str, TensorInfo]) -> Survey:
+    """Surveys with usual sizes for the inputs not in `known`, trying several until one fits."""
+    errors = []
+    for side, length in zip(_ASSUMED_SIDES, _ASSUMED_LENGTHS, strict=True):
+        inputs = {p.name: known.get(p.name) or _assumed(p, side, length) for p in graph.inputs}
+        try:
+            return survey(graph, inputs)
+        except ShapeError as error:
+            errors.append(error)
+    raise errors[0]
+
+
+def _assumed(port: Port, side: int, length: int) -> TensorInfo:
+    dims = (None, None) if port.dims is None else port.dims
+    channels = 3 if dims[-1:] in ((1,), (3,), (4,)) else 1
+    image = [1, *(3 if axis == channels else side for axis in (1, 2, 3))]
+    usual = image if len(dims) == 4 else [1] + [length] * len(dims)
+    shape = tuple(n if isinstance(n, int) else usual[axis] for axis, n in enumerate(dims))
+    return TensorInfo(np.dtype(port.dtype or "float32"), shape)

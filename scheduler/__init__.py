@@ -1,0 +1,1 @@
+"""From a model file to tasks: importers, partitioning, placement and the ledger."""

@@ -1,0 +1,48 @@
+"""Fixtures for the whole suite."""
+
+import os
+from pathlib import Path
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+os.environ.pop("EDGEPOOL_URL", None)
+os.environ.setdefault("EDGEPOOL_CACHE", str(Path(__file__).parents[1] / "build" / "cache"))
+
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    database=None,
+    deadline=None,
+    max_examples=int(os.environ.get("EDGEPOOL_TEST_EXAMPLES", "40")),
+    suppress_health_check=list(HealthCheck),
+)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def data():
+    """The folder of other people's models and test vectors, which a plain clone lacks."""
+    if not (folder := os.environ.get("EDGEPOOL_TEST_DATA")):
+        pytest.skip("EDGEPOOL_TEST_DATA is not set")
+    assert (Path(folder) / "corpus").is_dir(), f"{folder} has no corpus folder"
+    return Path(folder)
+
+
+@pytest.fixture(scope="session")
+def benchmark_model():
+    """Gives the path of a large pretrained model by name, fetching it on first use."""
+    from benchmarks.models import model_path
+
+    return model_path
+
+
+@pytest.fixture(params=["reference", "neon", "opencl"])
+def backend(request):
+    return request.param
+
+
+@pytest.fixture(params=["neon", "opencl"])
+def fast_backend(request):
+    return request.param

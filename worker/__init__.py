@@ -1,0 +1,1 @@
+"""The process that joins a pool and runs its tasks."""
