@@ -1,0 +1,3 @@
+from edgepool.cli import main
+
+main()

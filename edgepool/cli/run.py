@@ -1,0 +1,5 @@
+"""`edgepool run`."""
+
+import typer
+
+commands = typer.Typer()
