@@ -135,6 +135,32 @@ class MatMul(Product):
 
 
 @dataclass(frozen=True)
+class IntegerConvolution(Primitive):
+    """NHWC of int8 or uint8 by constant int8 weights [outputs, height, width, inputs / groups],
+    with a constant int32 bias and a constant float32 scale, both of [outputs]. A matrix product is
+    a window of 1 by 1.
+
+    `total = bias + sum((x - input_zero) * (w - weight_zero))` is exact in int32, and padding adds
+    nothing to it. An int32 output is that total. An int8 or uint8 output is
+    `clamp(round(float32(total) * scale) + output_zero, low, high)`: one float32 multiplication,
+    rounded to the even integer on a tie, so that every machine gives the same bytes.
+    """
+
+    operands = range(4, 5)
+    rows = ("merge", "shared")
+    window: Window
+    groups: int
+    input_zero: int
+    weight_zero: int
+    output_zero: int = 0
+    low: int = 0
+    high: int = 0
+
+    def multiplications(self, step: Step) -> int:
+        return step.output.size * step.inputs[1].size // step.output.shape[-1]
+
+
+@dataclass(frozen=True)
 class Pooling(Primitive):
     """Over NHWC; planar data comes with one channel. A window wholly in padding gives 0.
 
@@ -199,11 +225,75 @@ class Standardise(AlongAxis):
 
 
 @dataclass(frozen=True)
+class Accumulate(AlongAxis):
+    """The running sum or product, each element's own value included."""
+
+    function: Literal["Sum", "Product"]
+
+
+@dataclass(frozen=True)
+class Resample(AlongAxis):
+    """Gives [outer, count, inner] from constant int32 places and weights, both of [count, taps].
+
+    Entry `i` is the sum of `x[places[i, t]] * weights[i, t]`, and the places are in range. An
+    output of int8 or uint8 is that float32 sum, rounded to even and saturated. For it the taps are
+    added in order and with no fused multiply-add, so that every machine gives the same bytes.
+    """
+
+    operands = range(3, 4)
+
+    def multiplications(self, step: Step) -> int:
+        return step.output.size * step.inputs[1].shape[1]
+
+
+@dataclass(frozen=True)
+class TopK(Primitive):
+    """Gives the int32 places [outer, k] of the largest or smallest of [outer, length], in order.
+
+    Equal values keep their order, and a NaN is larger than every number.
+    """
+
+    operands = range(1, 2)
+    rows = ("merge",)
+    largest: bool
+
+
+@dataclass(frozen=True)
+class Suppress(Primitive):
+    """Non-maximum suppression of float32 boxes [batch, n, 4] by scores [batch, classes, n].
+
+    A box is (low y, low x, high y, high x). For each class, the boxes that score above `threshold`
+    are visited from the best, with equal scores in their order. One is kept unless, with a box
+    kept before, `intersection > 0` and `intersection / union > overlap`. Gives the int32 places
+    [batch, classes, limit] of the first kept, then -1. An input may have any stride along `batch`.
+    """
+
+    operands = range(2, 3)
+    rows = ("merge",)
+    overlap: float
+    threshold: float
+
+
+@dataclass(frozen=True)
+class Scatter(Primitive):
+    """A copy of [batch, length, inner] in which int32 or int64 indices [batch, count] name the
+    entries that updates [batch, count, inner] replace or combine with, one after another.
+
+    An input may have any stride along `batch`. Indices are checked as `Gather` checks them.
+    """
+
+    operands = range(3, 4)
+    rows = ("merge",)
+    function: Literal["Replace", "Add", "Mul", "Maximum", "Minimum"]
+
+
+@dataclass(frozen=True)
 class Gather(Primitive):
     """Picks from [batch, outer, length, inner] by int32 or int64 indices [batch, count].
 
     Either input may have any stride along `batch`. Gives [batch, outer, count, inner]. A negative
-    index counts from the end; one out of range is a `RowError`.
+    index counts from the end; one out of range is a `RowError`. A table of [batch, 1, 256, 1] also
+    takes indices of int8 or uint8, which cannot miss it.
     """
 
     operands = range(2, 3)

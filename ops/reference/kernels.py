@@ -68,13 +68,31 @@ def _taps(x: Array, window: p.Window, shape: Shape, fill: float) -> Iterator[Arr
 @compute.register
 def _convolution(primitive: p.Convolution, output: Tensor, *inputs: Array) -> Array:
     x, weights, *addends = map(_wide, inputs)
-    groups, depth = primitive.groups, weights.shape[3]
+    total = _convolve(x, weights, primitive.window, primitive.groups, output.shape)
+    return _finish(primitive, total, addends)
+
+
+@compute.register
+def _integer_convolution(primitive: p.IntegerConvolution, output: Tensor, *inputs: Array) -> Array:
+    x, weights, bias, scale = inputs
+    x = x.astype(np.float64) - primitive.input_zero  # float64 holds these sums exactly.
+    weights = weights.astype(np.float64) - primitive.weight_zero
+    total = _convolve(x, weights, primitive.window, primitive.groups, output.shape) + bias
+    total = total.astype(np.int64).astype(np.int32)
+    if output.dtype == np.int32:
+        return total
+    steps = np.rint(total.astype(np.float32) * scale)
+    return np.asarray(np.clip(steps + primitive.output_zero, primitive.low, primitive.high))
+
+
+def _convolve(x: Array, weights: Array, window: p.Window, groups: int, shape: Shape) -> Array:
+    depth = weights.shape[3]
     by_tap = weights.reshape(groups, len(weights) // groups, -1, depth).transpose(2, 0, 3, 1)
     total = sum(
         seen.reshape(-1, groups, depth).swapaxes(0, 1) @ tap
-        for seen, tap in zip(_taps(x, primitive.window, output.shape, 0), by_tap, strict=True)
+        for seen, tap in zip(_taps(x, window, shape, 0), by_tap, strict=True)
     )
-    return _finish(primitive, np.swapaxes(total, 0, 1).reshape(output.shape), addends)
+    return np.swapaxes(total, 0, 1).reshape(shape)
 
 
 @compute.register
@@ -160,10 +178,73 @@ def _standardise(primitive: p.Standardise, output: Tensor, *inputs: Array) -> Ar
 @compute.register
 def _gather(primitive: p.Gather, output: Tensor, *inputs: Array) -> Array:
     data, indices = inputs
-    length = data.shape[2]
-    if ((indices < -length) | (indices >= length)).any():
-        raise index_error(length)
+    _check_indices(indices, data.shape[2])
     return np.stack([np.take(d, i, axis=1) for d, i in zip(data, indices, strict=True)])
+
+
+@compute.register
+def _scatter(primitive: p.Scatter, output: Tensor, *inputs: Array) -> Array:
+    data, indices, updates = inputs
+    _check_indices(indices, data.shape[1])
+    result = data.copy()
+    places = np.arange(len(data))[:, None], indices
+    if primitive.function == "Replace":
+        result[places] = updates
+    else:
+        combine = {"Add": np.add, "Mul": np.multiply, "Maximum": np.maximum, "Minimum": np.minimum}
+        combine[primitive.function].at(result, places, updates)  # type: ignore[attr-defined]
+    return result
+
+
+@compute.register
+def _accumulate(primitive: p.Accumulate, output: Tensor, *inputs: Array) -> Array:
+    x = _wide(inputs[0])
+    return x.cumsum(1) if primitive.function == "Sum" else x.cumprod(1)
+
+
+@compute.register
+def _resample(primitive: p.Resample, output: Tensor, *inputs: Array) -> Array:
+    x, places, weights = inputs
+    rounds = output.dtype.kind in "iu"
+    x = x if rounds else _wide(x)
+    total = sum(x[:, at] * by[:, None] for at, by in zip(places.T, weights.T, strict=True))
+    return np.rint(total) if rounds else np.asarray(total)
+
+
+@compute.register
+def _top_k(primitive: p.TopK, output: Tensor, *inputs: Array) -> Array:
+    (x,) = inputs
+    if primitive.largest:  # Sorting the reversed values upwards keeps ties in order when undone.
+        order = x.shape[1] - 1 - np.argsort(x[:, ::-1], kind="stable")[:, ::-1]
+    else:
+        order = np.argsort(x, kind="stable")
+    return order[:, : output.shape[1]]
+
+
+@compute.register
+def _suppress(primitive: p.Suppress, output: Tensor, *inputs: Array) -> Array:
+    kept = np.full(output.shape, -1)
+    for image, label in np.ndindex(output.shape[:2]):
+        boxes, scores = inputs[0][image], inputs[1][image, label]
+        areas = (boxes[:, 2:] - boxes[:, :2]).prod(1)
+        order = np.argsort(-scores, kind="stable")
+        left = order[scores[order] > np.float32(primitive.threshold)]
+        for place in range(output.shape[2]):
+            if not len(left):
+                break
+            best, left = left[0], left[1:]
+            kept[image, label, place] = best
+            low = np.maximum(boxes[left, :2], boxes[best, :2])
+            high = np.minimum(boxes[left, 2:], boxes[best, 2:])
+            shared = np.maximum(high - low, 0).prod(1)
+            overlap = shared / (areas[left] + areas[best] - shared)
+            left = left[~((shared > 0) & (overlap > np.float32(primitive.overlap)))]
+    return kept
+
+
+def _check_indices(indices: Array, length: int) -> None:
+    if indices.min() < -length or indices.max() >= length:
+        raise index_error(length)
 
 
 def index_error(length: int) -> RowError:
