@@ -31,3 +31,7 @@ class BindingError(Error):
 
 class RowError(Error):
     """The values in a row cannot be computed on, such as an index past the end of a table."""
+
+
+class DeviceError(Error):
+    """A device cannot build a kernel, answers wrongly, is out of memory or hangs."""
