@@ -116,7 +116,7 @@ class Session:
         allowed = self._allowed or default_backends(found)
         stages = partition(self._graph, tag(found, allowed), "auto", allowed)
         for stage in stages:
-            self._backends[stage.backends[0]]  # A missing device is reported now.
+            self._backends.works(stage.backends[0])  # A missing device is reported now.
         self._executors = [
             Executor(stage.graph, list(dict.fromkeys(stage.backends + allowed)), self._backends)
             for stage in stages

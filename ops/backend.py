@@ -5,7 +5,7 @@ from __future__ import annotations
 import time
 import weakref
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar, Generic, NamedTuple, TypeAlias, TypeVar
 
@@ -218,6 +218,9 @@ class Backend(ABC):
     def wrap(self, array: Array) -> Buffer | None:
         """A buffer on a dense array's own memory, if kernels can reach that."""
         return None
+
+    def prefetch(self, arrays: Iterable[Array]) -> None:  # noqa: B027
+        """Says which arrays `write` will get next, so that they can travel while kernels run."""
 
     def finish(self) -> None:  # noqa: B027
         """Waits for all that was launched."""

@@ -1,10 +1,11 @@
 """The backends by name. Each is imported when it is first asked for."""
 
 import importlib
+import logging
 from collections.abc import Iterable, Iterator
 
 from edgepool.ops.backend import Backend
-from edgepool.ops.errors import InputError
+from edgepool.ops.errors import DeviceError, InputError
 
 _CLASSES = {"neon": "NeonBackend", "opencl": "OpenCLBackend", "reference": "ReferenceBackend"}
 NAMES = tuple(_CLASSES)
@@ -40,8 +41,24 @@ class Backends:
             raise InputError(f"The number of threads must be at least 1, not {threads}.")
         self._threads = threads
         self._open: dict[str, Backend] = {}
+        self.failed: dict[str, str] = {}
 
     def __getitem__(self, name: str) -> Backend:
         if name not in self._open:
             self._open[name] = backend_class(name)(self._threads)
         return self._open[name]
+
+    def works(self, name: str) -> bool:
+        """Opens the backend, unless its device has failed or fails now."""
+        try:
+            if name not in self.failed:
+                self[name]
+        except DeviceError as error:
+            self.take_out(name, error)
+        return name not in self.failed
+
+    def take_out(self, name: str, error: DeviceError) -> None:
+        """Gives no more work to a backend whose device has failed. `failed` keeps the reason."""
+        logging.getLogger("edgepool").warning("%s Taking %s out of use.", error, name)
+        self.failed[name] = str(error)
+        self._open.pop(name, None)

@@ -14,7 +14,7 @@ from edgepool.ops.backend import Profiler
 from edgepool.ops.backends import Backends, backend_class
 from edgepool.ops.batch import Column, joined_rows, take
 from edgepool.ops.batching import batched, most_rows
-from edgepool.ops.errors import Unsupported
+from edgepool.ops.errors import DeviceError, Unsupported
 from edgepool.ops.graph import Graph
 from edgepool.ops.plan import Plan
 from edgepool.ops.program import Program
@@ -94,7 +94,8 @@ class Executor:
 
     def specialised(self, row: Mapping[str, Array]) -> Specialised:
         """The graph at the shapes of one run's inputs."""
-        return self._specialised.get(self._key(row), lambda: self._specialise(row))
+        key = self._key(row), len(self._backends.failed)
+        return self._specialised.get(key, lambda: self._specialise(row))
 
     def _key(self, row: Mapping[str, Array]) -> Hashable:
         steering = tuple(x.tobytes() for name, x in row.items() if name in self._steering)
@@ -105,7 +106,11 @@ class Executor:
     ) -> dict[str, Column]:
         arrays = {name: np.asarray(column) for name, column in columns.items()}
         specialised = self.specialised({name: x[0, ...] for name, x in arrays.items()})
-        outputs: dict[str, Column] = dict(specialised.map(arrays, rows, profiler))
+        try:
+            outputs: dict[str, Column] = dict(specialised.map(arrays, rows, profiler))
+        except DeviceError as error:
+            self._backends.take_out(specialised.arena.backend.name, error)
+            return self._map_alike(arrays, rows, profiler)
         self.used.add(specialised.arena.backend.name)
         if specialised.rest is not None:
             outputs = specialised.rest.map(outputs, rows, profiler)
@@ -131,9 +136,12 @@ class Executor:
         for name in self._names:
             validate = backend_class(name).validate
             refused = next(((s.id, why) for s in plan.steps if (why := validate(s))), None)
-            if refused is None:
+            if refused is not None:
+                refusals.append(f"{name} refuses {refused[0]!r}: {refused[1]}")
+            elif self._backends.works(name):
                 return name
-            refusals.append(f"{name} refuses {refused[0]!r}: {refused[1]}")
+        if failures := [why for name, why in self._backends.failed.items() if name in self._names]:
+            raise DeviceError(f"{failures[0]} Allow another backend too, such as neon.")
         raise Unsupported(f"{'; '.join(refusals)}. Allow another backend, such as reference.")
 
 
@@ -164,14 +172,16 @@ class Specialised:
         outputs = {n: np.empty((rows, *x.shape), x.dtype) for n, x in self.plan.outputs.items()}
         parts = -(-rows // self.batch_rows) if rows > 1 else 1
         size = -(-rows // parts)
+        batches = []
         for start in range(0, rows, size):
             # The last part reaches back a little if that saves making a program of its own.
             spare = start + size - rows
             start -= spare if 0 < spare <= rows // 32 else 0
             part = slice(start, start + size)
-            self.program(min(size, rows - start)).run(
-                {name: inputs[name][part] for name in self.plan.inputs},
-                {name: x[part] for name, x in outputs.items()},
-                profiler,
-            )
+            given = {name: inputs[name][part] for name in self.plan.inputs}
+            batches.append((part, min(size, rows - start), given))
+        for index, (part, count, given) in enumerate(batches, 1):
+            upcoming = batches[index][2] if index < len(batches) else None
+            wanted = {name: x[part] for name, x in outputs.items()}
+            self.program(count).run(given, wanted, profiler, upcoming)
         return outputs

@@ -52,9 +52,16 @@ class Program:
         self._launch()
 
     def run(
-        self, inputs: Mapping[str, Array], outputs: Mapping[str, Array], profiler: Profiler | None
+        self,
+        inputs: Mapping[str, Array],
+        outputs: Mapping[str, Array],
+        profiler: Profiler | None,
+        upcoming: Mapping[str, Array] | None = None,
     ) -> None:
-        """Fills `outputs`, which are dense. Each array has the size that the plan gives it."""
+        """Fills `outputs`, which are dense. Each array has the size that the plan gives it.
+
+        `upcoming` are the inputs of the next run, which a device may take in meanwhile.
+        """
         self.bind()
         borrowed: dict[Storage, Buffer] = {}
         for name, tensor in self.plan.inputs.items():
@@ -76,6 +83,8 @@ class Program:
             for workload in rebound:
                 self._lend(workload, buffers)
             self._execute(profiler)
+            if upcoming:
+                self.backend.prefetch(upcoming.values())
             for storage, array in unread:
                 self.backend.read(buffers[storage], array)
         finally:

@@ -1,0 +1,1 @@
+"""The backend for GPUs. Only `device`, `devices` and `programs` need a driver."""

@@ -1,0 +1,82 @@
+"""Attention in one kernel, which needs no local memory."""
+
+import math
+
+from edgepool.ops import primitives as p
+from edgepool.ops.opencl.kernels.walking import Walk
+from edgepool.ops.opencl.launch import (
+    Arguments,
+    Defines,
+    Divisor,
+    Hardware,
+    Launch,
+    Variant,
+    input_of,
+    output_of,
+    pieces,
+)
+
+_GENERAL_COLUMNS = 16
+_MOST_UNROLLED = 128
+
+
+def attention(primitive: p.Attention, step: p.Step, hardware: Hardware) -> list[Variant]:
+    q, k, v, mask = step.inputs
+    *batch, queries, columns = step.output.shape
+    tensors = {"q": q, "k": k, "v": v, "mask": mask, "y": step.output}
+    walk = Walk.over(batch, {name: x.strides[:-2] for name, x in tensors.items()}).padded(2)
+    defines, part = _form(step, hardware)
+    items = math.prod(batch) * pieces(columns, part) * queries
+    arguments: Arguments = {
+        **walk.arguments,
+        **{name: input_of(step, index) for index, name in enumerate(["q", "k", "v", "mask"])},
+        "y": output_of(step),
+        "items": items,
+        "scale": float(primitive.scale),
+        "queries": Divisor(queries),
+        "parts": Divisor(pieces(columns, part)),
+        "keys": k.shape[-1],
+        "depth": q.shape[-1],
+        "columns": columns,
+        "q_row_stride": q.strides[-2],
+        "key_stride": k.strides[-1],
+        "key_step": k.strides[-2],
+        "value_stride": v.strides[-2],
+        "value_step": v.strides[-1],
+        "mask_row_stride": mask.strides[-2],
+        "mask_step": mask.strides[-1],
+        "y_row_stride": step.output.strides[-2],
+    }
+    return [
+        Variant(
+            f"groups of {group}",
+            (Launch(("attention.cl",), arguments, items, group, defines, walk.source),),
+        )
+        for group in dict.fromkeys([min(hardware.group, 64), min(hardware.group, 128)])
+    ]
+
+
+def _form(step: p.Step, hardware: Hardware) -> tuple[Defines, int]:
+    """The kernel's form, and how many columns of the result an item computes."""
+    q, k, v, _ = step.inputs
+    depth, columns = q.shape[-1], v.shape[-1]
+    views = q, k.moved(-1, -2), v, step.output
+    steps = [n for x in views for n in (x.offset, x.shape[-1], *x.strides[:-1])]
+    width = hardware.width(math.gcd(*steps))
+    if width == 1 or depth > _MOST_UNROLLED or any(x.strides[-1] != 1 for x in views):
+        general: Defines = {
+            "EACH_DEPTH(i)": "for (int i = 0; i < o.depth; i++)",
+            "KEY_STEP": "o.key_step",
+            "VALUE_STEP": "o.value_step",
+            "VALUE_VECTORS": _GENERAL_COLUMNS,
+        }
+        return general, _GENERAL_COLUMNS
+    part = math.gcd(columns, 64)
+    fitted: Defines = {
+        "WIDTH": width,
+        "EACH_DEPTH(i)": f"UNROLLED for (int i = 0; i < {depth}; i += WIDTH)",
+        "KEY_STEP": 1,
+        "VALUE_STEP": 1,
+        "VALUE_VECTORS": part // width,
+    }
+    return fitted, part

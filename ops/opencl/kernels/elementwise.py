@@ -1,0 +1,141 @@
+"""Elementwise programs, and copies as programs of no instructions."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from edgepool.ops import primitives as p
+from edgepool.ops.opencl import render
+from edgepool.ops.opencl.kernels.walking import Walk
+from edgepool.ops.opencl.launch import (
+    LARGE,
+    Arguments,
+    Hardware,
+    Launch,
+    Pointer,
+    Variant,
+    bits_of,
+    input_of,
+    output_of,
+)
+from edgepool.ops.tensor import DType, Shape
+
+_GENERAL_RANK = 4
+# Quantised models round what they compute, so a fused multiply-add would change their bytes.
+_EXACT = "#pragma OPENCL FP_CONTRACT OFF\n"
+
+
+@dataclass(frozen=True)
+class View:
+    """Strided memory, or one number for all positions."""
+
+    first: Pointer | np.generic
+    strides: Shape
+
+
+def elementwise(primitive: p.Elementwise, step: p.Step, hardware: Hardware) -> list[Variant]:
+    inputs = [_view(step, index, x.dtype) for index, x in enumerate(step.inputs)]
+    output = View(output_of(step), step.output.strides)
+    launch = mapping(primitive.program, step.output.shape, inputs, output, hardware)
+    return [Variant("map", (launch,))]
+
+
+def copy(primitive: p.Copy, step: p.Step, hardware: Hardware) -> list[Variant]:
+    bits = bits_of(step.output.dtype)
+    launches = []
+    for index, (strides, offset) in enumerate(primitive.places):
+        place = View(replace(output_of(step, bits), offset=offset), strides)
+        piece = _view(step, index, bits)
+        launches.append(mapping((), step.inputs[index].shape, [piece], place, hardware))
+    return [Variant("map", tuple(launch for launch in launches if launch.items))]
+
+
+def mapping(
+    program: Sequence[p.Instruction],
+    shape: Shape,
+    inputs: Sequence[View],
+    output: View,
+    hardware: Hardware,
+) -> Launch:
+    views = {f"x{index}": view for index, view in enumerate(inputs)} | {"y": output}
+    walk = Walk.over(
+        shape, {n: v.strides for n, v in views.items() if isinstance(v.first, Pointer)}
+    )
+    width = hardware.width(walk.shape[-1])
+    if math.prod(shape) < LARGE // 4:
+        walk, width = walk.padded(_GENERAL_RANK), 1
+    elif not _is_whole(output, walk.strides["y"], width):
+        width = 1
+    arguments: Arguments = {name: view.first for name, view in views.items()}
+    arguments |= {f"{name}_step": strides[-1] for name, strides in walk.strides.items()}
+    for index, instruction in enumerate(program):
+        arguments |= {f"a{index}": float(instruction.a), f"b{index}": float(instruction.b)}
+    compute = _compute(program, inputs, output.first.dtype, walk, width)
+    walk = walk.by_vectors(width)
+    items = math.prod(walk.shape)
+    return Launch(
+        ("elementwise.cl",),
+        {**arguments, **walk.arguments, "items": items},
+        items,
+        hardware.group,
+        {"WIDTH": width, "OUTPUT": render.stored_type(output.first.dtype)},
+        _EXACT + walk.source + compute,
+    )
+
+
+def _view(step: p.Step, index: int, dtype: DType) -> View:
+    tensor = step.inputs[index]
+    if tensor.scalar is None or tensor.size < LARGE // 4:
+        return View(input_of(step, index, dtype), tensor.strides)
+    return View(tensor.array.flat[0].view(dtype), tensor.strides)
+
+
+def _is_whole(view: View, strides: Shape, width: int) -> bool:
+    """Whether the view's last axis is made of vectors that `LOAD` and `STORE` can take."""
+    assert isinstance(view.first, Pointer)
+    is_aligned = not any(n % width for n in (view.first.offset, *strides[:-1]))
+    return strides[-1] == 1 and (is_aligned or width > 4)
+
+
+def _compute(
+    program: Sequence[p.Instruction], inputs: Sequence[View], result: DType, walk: Walk, width: int
+) -> str:
+    """Defines `compute`, which gives one vector of the output. `rN` is register N of a lane."""
+    types = [view.first.dtype for view in inputs]
+    functions, loads, lane = [], [], []
+    for index, view in enumerate(inputs):
+        name, dtype = f"x{index}", types[index]
+        kind, strides = render.stored_type(dtype), walk.strides.get(name)
+        if strides is None:
+            value = f"o.{name}"
+        elif width == 1 or strides[-1] == 0:
+            value = f"o.{name}[at.{name}]"
+        elif _is_whole(view, strides, width):
+            loads.append(f"const LANES({kind}) {name} = {{LOAD({kind}, o.{name} + at.{name})}};")
+            value = f"{name}.at[lane]"
+        else:
+            value = f"o.{name}[at.{name} + lane * o.{name}_step]"
+        lane.append(f"const {render.held_type(dtype)} r{index} = {render.loaded(value, dtype)};")
+    for index, i in enumerate(program):
+        taken = [types[register] for register in i.arguments]
+        functions.append(render.function(f"f{index}", i.function, taken, i.dtype))
+        registers = ", ".join(f"r{register}" for register in i.arguments)
+        call = f"f{index}({registers}, o.a{index}, o.b{index})"
+        lane.append(f"const {render.held_type(i.dtype)} r{len(types)} = {call};")
+        types.append(i.dtype)
+    lane.append(f"y.at[lane] = {render.stored(f'r{len(types) - 1}', result)};")
+    return "\n".join(
+        [
+            *functions,
+            "INLINE VECTOR(OUTPUT) compute(Operands o, Offsets at) {",
+            *loads,
+            "LANES(OUTPUT) y;",
+            "FOR_EACH(lane, WIDTH) {",
+            *lane,
+            "}",
+            "return y.all;",
+            "}\n",
+        ]
+    )

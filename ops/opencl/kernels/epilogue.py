@@ -1,0 +1,94 @@
+"""What surrounds a sum of products: its types, bias, residual, activations or quantisation."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from edgepool.ops import primitives as p
+from edgepool.ops.opencl import render
+from edgepool.ops.opencl.launch import (
+    Arguments,
+    Defines,
+    Launch,
+    Pointer,
+    dense_constant,
+    input_of,
+    output_of,
+)
+from edgepool.ops.tensor import FLOAT32
+
+
+@dataclass(frozen=True)
+class Epilogue:
+    """The part of a launch that `epilogue.cl` reads."""
+
+    arguments: Arguments
+    defines: Defines
+    generated: str = ""
+
+    @classmethod
+    def of(cls, step: p.Step) -> "Epilogue":
+        primitive, bias = step.primitive, dense_constant(step.inputs[2])
+        if isinstance(primitive, p.IntegerConvolution):
+            return cls._quantised(primitive, step, bias)
+        assert isinstance(primitive, p.Product)
+        residual = input_of(step, 3) if len(step.inputs) > 3 else None
+        return cls.activating(primitive.activations, output_of(step), bias, residual)
+
+    @classmethod
+    def activating(
+        cls,
+        activations: Sequence[p.Function],
+        output: Pointer,
+        bias: Pointer,
+        residual: Pointer | None = None,
+    ) -> "Epilogue":
+        arguments = _addends(output, bias, residual)
+        functions, value = [], "x"
+        for index, function in enumerate(_as_bounds(activations)):
+            arguments |= {f"a{index}": float(function.a), f"b{index}": float(function.b)}
+            functions.append(render.function(f"f{index}", function.name, [FLOAT32], FLOAT32))
+            value = f"f{index}({value}, o.a{index}, o.b{index})"
+        functions.append(f"INLINE float activate(Operands o, float x) {{ return {value}; }}\n")
+        types: Defines = dict.fromkeys(("INPUT", "WEIGHT", "NUMBER", "OUTPUT"), "float")
+        return cls(arguments, types, "".join(functions))
+
+    @classmethod
+    def _quantised(cls, primitive: p.IntegerConvolution, step: p.Step, bias: Pointer) -> "Epilogue":
+        arguments: Arguments = {
+            **_addends(output_of(step), bias, None),
+            "scale": dense_constant(step.inputs[3]),
+            "input_zero": int(primitive.input_zero),
+            "output_zero": float(primitive.output_zero),
+            "low": float(primitive.low),
+            "high": float(primitive.high),
+        }
+        defines: Defines = {
+            "QUANTISED": 1,
+            "INPUT": render.stored_type(step.inputs[0].dtype),
+            "WEIGHT": "short",
+            "NUMBER": "int",
+            "OUTPUT": render.stored_type(step.output.dtype),
+        }
+        return cls(arguments, defines)
+
+    def around(self, launch: Launch) -> Launch:
+        return replace(
+            launch,
+            files=("epilogue.cl", *launch.files),
+            arguments={**launch.arguments, **self.arguments},
+            defines={**launch.defines, **self.defines},
+            generated=launch.generated + self.generated,
+        )
+
+
+def _addends(output: Pointer, bias: Pointer, residual: Pointer | None) -> Arguments:
+    has_residual = int(residual is not None)
+    return {"y": output, "bias": bias, "residual": residual or bias, "has_residual": has_residual}
+
+
+def _as_bounds(activations: Sequence[p.Function]) -> list[p.Function]:
+    """Most products have no activation, ReLu or bounds. As bounds, all three share a program."""
+    bounded = p.Function("BoundedReLu", math.inf, 0.0)
+    functions = [bounded if function.name == "ReLu" else function for function in activations]
+    return functions or [replace(bounded, b=-math.inf)]

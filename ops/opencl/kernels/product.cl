@@ -1,0 +1,63 @@
+// A batch of matrix products, each [rows, depth] by [depth, columns]. A row of the first factor is
+// what a window sees of an image: taps of `channels` adjacent values. It is never written out.
+// The second factor comes in panels [columns / PANEL, padded_depth, PANEL], filled up with zeros.
+//
+// A group of work-items computes TILE_ROWS by TILE_COLUMNS sums, and each item ROWS by COLUMNS.
+
+#define VECTORS (COLUMNS / WIDTH)
+
+typedef struct { int row, column; Offsets at; } Tile;
+
+// Where a window's first tap is. It may lie in the padding, so `at` is allowed to wrap.
+typedef struct { int top, left; uint at; } Corner;
+
+// Neighbouring tiles share their rows, so that those are read from memory once.
+INLINE Tile find_tile(Operands o, uint index) {
+    Tile tile;
+    tile.column = split(&index, o.column_tiles) * TILE_COLUMNS;
+    tile.row = split(&index, o.row_tiles) * TILE_ROWS;
+    tile.at = locate(o, index);
+    return tile;
+}
+
+// Rows past the end repeat the last, and their results are dropped.
+INLINE Corner find_corner(Operands o, int row) {
+    uint index = min(row, o.rows - 1);
+    Corner corner = {0, 0, index * o.pixel_stride};
+    if (WINDOWED) {
+        corner.left = split(&index, o.output_width) * o.stride_x - o.before_x;
+        corner.top = split(&index, o.output_height) * o.stride_y - o.before_y;
+        corner.at = ((index * o.height + corner.top) * o.width + corner.left) * o.pixel_stride;
+    }
+    return corner;
+}
+
+INLINE bool is_inside(Operands o, Corner corner, int down, int across) {
+    return !WINDOWED || ((uint)(corner.top + down) < o.height) & ((uint)(corner.left + across) < o.width);
+}
+
+INLINE uint tap_offset(Operands o, int down, int across) {
+    return ((uint)down * o.width + across) * o.pixel_stride;
+}
+
+INLINE global const WEIGHT *weights_of(Operands o, Tile tile, int column) {
+    column = min(column, o.padded_columns - WIDTH) & -WIDTH;
+    return o.weights + tile.at.weights + (column & -PANEL) * o.padded_depth + (column & (PANEL - 1));
+}
+
+INLINE int lanes_from(Operands o, int column) {
+    return WHOLE_VECTORS ? WIDTH : min(WIDTH, o.columns - column);
+}
+
+INLINE Sums begin_sums(Operands o, Tile tile, int row, int column) {
+    row = min(row, o.rows - 1);
+    column = column < o.columns ? column : 0;
+    const int at = tile.at.y + row * o.y_stride + column;
+    return initial(o, tile.at.bias + column, at, lanes_from(o, column));
+}
+
+INLINE void end_sums(Operands o, Tile tile, int row, int column, Sums sums) {
+    if (row >= o.rows || column >= o.columns) return;
+    const int at = tile.at.y + row * o.y_stride + column;
+    store_results(o, sums, tile.at.bias + column, at, lanes_from(o, column));
+}

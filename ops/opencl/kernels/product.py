@@ -1,0 +1,179 @@
+"""Matrix products, whose first factor may be the windows of an image."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from edgepool.ops import primitives as p
+from edgepool.ops.opencl.kernels.epilogue import Epilogue
+from edgepool.ops.opencl.kernels.tilings import DEPTH_MULTIPLE, PANEL, Tiling, tilings
+from edgepool.ops.opencl.kernels.walking import Walk
+from edgepool.ops.opencl.kernels.windows import Image
+from edgepool.ops.opencl.launch import (
+    Arguments,
+    Constant,
+    Divisor,
+    Hardware,
+    Launch,
+    Pointer,
+    Variant,
+    dense_constant,
+    input_of,
+    pieces,
+)
+from edgepool.ops.tensor import FLOAT32, Array, Tensor, dense_strides
+
+
+@dataclass(frozen=True)
+class Product:
+    """What `product.cl` computes. `batch` has the strides of x, weights, bias and y.
+
+    Without an `image`, a row is one pixel. `zero` is the input that stands for padding.
+    """
+
+    batch: Walk
+    rows: int
+    columns: int
+    channels: int
+    x: Pointer
+    pixel_stride: int
+    weights: Pointer
+    y_stride: int
+    epilogue: Epilogue
+    image: Image | None = None
+    zero: int = 0
+
+    @property
+    def depth(self) -> int:
+        return self.channels * (math.prod(self.image.window.kernel) if self.image else 1)
+
+    def variants(self, hardware: Hardware) -> list[Variant]:
+        sizes = math.prod(self.batch.shape), self.rows, self.columns, self.depth
+        shared = self._arguments()
+        return [
+            Variant(tiling.name, (self._launch(tiling, shared, hardware),))
+            for tiling in tilings(*sizes, hardware)
+        ]
+
+    def _arguments(self) -> Arguments:
+        image = self.image or Image(p.Window((1, 1)), (1, self.rows), (1, self.rows))
+        padding = np.full(self.channels, self.zero, self.x.dtype)
+        return {
+            **self.batch.padded(2).arguments,
+            **image.arguments,
+            "x": self.x,
+            "weights": self.weights,
+            "padding": dense_constant(Tensor.of(padding)),
+            "rows": self.rows,
+            "columns": self.columns,
+            "padded_columns": _padded(self.columns, PANEL),
+            "depth": self.depth,
+            "padded_depth": _padded(self.depth, DEPTH_MULTIPLE),
+            "channels": Divisor(self.channels),
+            "taps": self.depth // self.channels,
+            "kernel_width": Divisor(image.window.kernel[1]),
+            "pixel_stride": self.pixel_stride,
+            "y_stride": self.y_stride,
+        }
+
+    def _launch(self, tiling: Tiling, shared: Arguments, hardware: Hardware) -> Launch:
+        down, across = pieces(self.rows, tiling.tile[0]), pieces(self.columns, tiling.tile[1])
+        items = math.prod(self.batch.shape) * down * across * tiling.items
+        width = 4 if tiling.step else hardware.lanes
+        x_steps = self.channels, self.pixel_stride, self.x.offset, *self.batch.strides["x"]
+        if self.batch.shape == (1,):
+            x_steps = x_steps[:3]
+        defines = {
+            "WIDTH": width,
+            "PANEL": PANEL,
+            "TILE_ROWS": tiling.tile[0],
+            "TILE_COLUMNS": tiling.tile[1],
+            "ROWS": tiling.block[0],
+            "COLUMNS": tiling.block[1],
+            "WINDOWED": int(self.image is not None or not tiling.step),
+            "WHOLE_INPUTS": int(width == 4 and not any(step % 4 for step in x_steps)),
+            "WHOLE_VECTORS": int(width == 4 and self.columns % 4 == 0),
+        }
+        launch = Launch(
+            ("product.cl", "product_tiled.cl" if tiling.step else "product_direct.cl"),
+            {**shared, "items": items, "row_tiles": Divisor(down), "column_tiles": Divisor(across)},
+            items,
+            tiling.items,
+            defines | ({"STEP": tiling.step} if tiling.step else {}),
+            self.batch.padded(2).source,
+            tiling.local_bytes,
+        )
+        return self.epilogue.around(launch)
+
+
+def panels(matrices: Array) -> Array:
+    """[..., depth, columns] in the form that `product.cl` reads."""
+    *batch, depth, columns = matrices.shape
+    shape = *batch, pieces(columns, PANEL), _padded(depth, DEPTH_MULTIPLE), PANEL
+    packed = np.zeros(shape, matrices.dtype)
+    for panel, start in enumerate(range(0, columns, PANEL)):
+        part = matrices[..., start : start + PANEL]
+        packed[..., panel, :depth, : part.shape[-1]] = part
+    return packed
+
+
+def panels_size(depth: int, columns: int) -> int:
+    return _padded(depth, DEPTH_MULTIPLE) * _padded(columns, PANEL)
+
+
+def matmul(primitive: p.MatMul, step: p.Step, hardware: Hardware) -> list[Variant]:
+    a, b = step.inputs[:2]
+    *batch, rows, columns = step.output.shape
+    depth = a.shape[-1]
+    for axis, stride in enumerate(b.strides[:-2]):  # What is broadcast is packed once.
+        b = b if stride else b.sliced(axis, range(1))
+    size = panels_size(depth, columns)
+    apart = zip(b.shape, dense_strides(b.shape[:-2]), strict=False)
+    strides = {
+        "x": a.strides[:-2],
+        "weights": [size * stride if side > 1 else 0 for side, stride in apart],
+        "bias": [0] * len(batch),
+        "y": dense_strides(step.output.shape)[:-2],
+    }
+    weights = Pointer(Constant(b, "panels", panels) if b.is_constant else "scratch", FLOAT32)
+    product = Product(
+        batch=Walk.over(batch, strides),
+        rows=rows,
+        columns=columns,
+        channels=depth,
+        x=input_of(step, 0),
+        pixel_stride=a.strides[-2],
+        weights=weights,
+        y_stride=columns,
+        epilogue=Epilogue.of(step),
+    )
+    found = product.variants(hardware)
+    if b.is_constant:
+        return found
+    pack = packing(b, input_of(step, 1), hardware)
+    return [Variant(v.name, (pack, *v.launches), 4 * pack.items) for v in found]
+
+
+def packing(b: Tensor, source: Pointer, hardware: Hardware) -> Launch:
+    """Does as `panels` does on the device, to the start of the scratch memory."""
+    *batch, depth, columns = b.shape
+    walk = Walk.over(batch, {"x": b.strides[:-2]}).padded(2)
+    items = math.prod(batch) * panels_size(depth, columns)
+    arguments: Arguments = {
+        **walk.arguments,
+        "x": source,
+        "y": Pointer("scratch", FLOAT32, is_written=True),
+        "items": items,
+        "depth": depth,
+        "columns": columns,
+        "padded_depth": Divisor(_padded(depth, DEPTH_MULTIPLE)),
+        "panels": Divisor(pieces(columns, PANEL)),
+        "depth_stride": b.strides[-2],
+        "column_stride": b.strides[-1],
+    }
+    return Launch(("panels.cl",), arguments, items, hardware.group, {"PANEL": PANEL}, walk.source)
+
+
+def _padded(size: int, multiple: int) -> int:
+    return pieces(size, multiple) * multiple

@@ -1,0 +1,71 @@
+"""Holds a device against the reference before it is trusted, since drivers do miscompile."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from edgepool.ops import primitives as p
+from edgepool.ops.backend import Workload
+from edgepool.ops.cache import read_entry, write_entry
+from edgepool.ops.opencl.entries import entry_name
+from edgepool.ops.opencl.kernels import variants
+from edgepool.ops.opencl.source import source
+from edgepool.ops.opencl.tuner import agree, first_that_fits
+from edgepool.ops.reference.kernels import evaluate
+from edgepool.ops.tensor import FLOAT32, Array, Shape, Tensor
+
+if TYPE_CHECKING:
+    from edgepool.ops.opencl.backend import OpenCLBackend
+
+
+def self_test(backend: OpenCLBackend) -> None:
+    """Raises a `DeviceError` if the device fails. A pass holds until driver or kernels change."""
+    random = np.random.default_rng(0)
+    cases = [(step, variants(step, backend.device.hardware)) for step in _steps(random)]
+    sources = [source(launch) for _, found in cases for launch in found[0].launches]
+    name = entry_name("selftest", backend.programs.identity, "".join(sources))
+    if read_entry(name):
+        return
+    for step, found in cases:
+        inputs = [x.array if x.is_constant else _values(random, x.shape) for x in step.inputs]
+        if not agree(_run(first_that_fits(backend, step, found), inputs), evaluate(step, inputs)):
+            raise backend.device.failure(
+                f"answers wrongly: its {step.id} differs from the reference. Update its driver."
+            )
+    write_entry(name, b"passed")
+
+
+def _values(random: np.random.Generator, shape: Shape) -> Array:
+    return random.standard_normal(shape, np.float32)
+
+
+def _steps(random: np.random.Generator) -> list[p.Step]:
+    """One step for each family of kernels that most models need."""
+
+    def step(name: str, primitive: p.Primitive, shape: Shape, *constants: Shape) -> p.Step:
+        weights = [Tensor.of(_values(random, sides)) for sides in constants]
+        x, y = Tensor.new(FLOAT32, shape), Tensor.new(FLOAT32, shape)
+        return p.Step(name, primitive, (x, *weights), y)
+
+    window, image = p.Window((3, 3), before=(1, 1), after=(1, 1)), (2, 9, 13, 32)
+    return [
+        step("convolution", p.Convolution((), window, 1), image, (32, 3, 3, 32), (32,)),
+        step("depthwise convolution", p.Convolution((), window, 32), image, (32, 3, 3, 1), (32,)),
+        step("softmax", p.Softmax(log=False), (5, 101, 1)),
+        step("sigmoid", p.Elementwise((p.Instruction("Sigmoid", (0,), FLOAT32),)), (301,)),
+    ]
+
+
+def _run(workload: Workload, inputs: Sequence[Array]) -> Array:
+    backend, shape = workload.backend, workload.step.output.shape
+    x, result = inputs[0], np.empty(shape, FLOAT32)
+    given, output = (backend.allocate(x.nbytes).part(0, FLOAT32, x.size) for _ in range(2))
+    backend.write(given, x)
+    constants = [None] * (len(inputs) - 1)
+    workload.bind([given, *constants], output, backend.allocate(workload.scratch_bytes))
+    workload.execute()
+    backend.read(output, result)
+    return result

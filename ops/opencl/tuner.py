@@ -1,0 +1,138 @@
+"""Picks each step's fastest variant by timing a few, and remembers it by device and driver."""
+
+from __future__ import annotations
+
+import json
+import logging
+import time
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, NamedTuple
+
+import numpy as np
+
+from edgepool.ops.backend import Buffer
+from edgepool.ops.cache import read_entry, write_entry
+from edgepool.ops.opencl import settings
+from edgepool.ops.opencl.entries import entry_name
+from edgepool.ops.opencl.kernels import variants
+from edgepool.ops.opencl.launch import Hardware, Variant
+from edgepool.ops.opencl.workload import OpenCLWorkload, create
+from edgepool.ops.primitives import Step
+from edgepool.ops.tensor import Array, Storage
+
+if TYPE_CHECKING:
+    from edgepool.ops.opencl.backend import OpenCLBackend
+
+_log = logging.getLogger("edgepool")
+_WORTH_TUNING = 2**22
+_REFILL = 0.05
+"""A spent budget grows back by this share of the time that passes, for the models still to come."""
+_SAMPLE = 65_521
+
+
+class Choice(NamedTuple):
+    """`cut_short_by` is the budget that ran out before every candidate was timed, if one did."""
+
+    variant: str
+    cut_short_by: float | None
+
+
+class Tuner:
+    def __init__(self, hardware: Hardware) -> None:
+        self._hardware = hardware
+        self._budget = settings.seconds(settings.TUNING, 2 if hardware.is_cpu else 20)
+        self._candidates = 2 if hardware.is_cpu else 8
+        self._spent_until = time.monotonic()
+
+    def workload(self, backend: OpenCLBackend, step: Step) -> OpenCLWorkload:
+        found = variants(step, self._hardware)
+        if len(found) == 1 or step.multiplications < _WORTH_TUNING:
+            return first_that_fits(backend, step, found)
+        key = f"{_signature(step)} {sorted(variant.name for variant in found)}"
+        name = entry_name("tuning", backend.programs.identity, key)
+        entry = read_entry(name)
+        choice = Choice(*json.loads(entry)) if entry else None
+        if choice and (choice.cut_short_by is None or choice.cut_short_by >= self._budget):
+            found.sort(key=lambda variant: variant.name != choice.variant)
+            return first_that_fits(backend, step, found)
+        best, is_complete = self._fastest(first_that_fits(backend, step, found), backend, found)
+        made = Choice(best.variant.name, None if is_complete else self._budget)
+        write_entry(name, json.dumps(made).encode())
+        return create(backend, step, best.variant) or best
+
+    def _fastest(
+        self, default: OpenCLWorkload, backend: OpenCLBackend, found: Sequence[Variant]
+    ) -> tuple[OpenCLWorkload, bool]:
+        """The best workload, and whether there was time to try every candidate."""
+        start = time.monotonic()
+        debt = max(self._spent_until - start, 0) * _REFILL
+        deadline = start + self._budget - debt
+        if deadline - start <= self._budget / 20:
+            return default, False
+        rivals = [v for v in found[: self._candidates] if v is not default.variant]
+        trial = Trial(backend, default.step, max(v.scratch_bytes for v in found))
+        best, (least, expected) = default, trial.run(default)
+        while rivals and time.monotonic() < deadline:
+            if rival := create(backend, default.step, rivals.pop(0)):
+                seconds, sample = trial.run(rival)
+                if not agree(sample, expected):
+                    _log.warning("%s: not using %s, which disagrees.", rival.id, rival.variant.name)
+                elif seconds < least:
+                    best, least = rival, seconds
+        self._spent_until = max(self._spent_until, start) + (time.monotonic() - start) / _REFILL
+        return best, not rivals
+
+
+class Trial:
+    """Buffers of random values, on which to time the variants of one step."""
+
+    def __init__(self, backend: OpenCLBackend, step: Step, scratch_bytes: int) -> None:
+        self._backend = backend
+        self._inputs = [None if x.is_constant else self._random(x.storage) for x in step.inputs]
+        self._output = self._random(step.output.storage)
+        self._scratch = backend.allocate(scratch_bytes)
+
+    def run(self, workload: OpenCLWorkload) -> tuple[float, Array]:
+        """The best time of a few, and the end of the output."""
+        workload.bind(self._inputs, self._output, self._scratch)
+        times = [self._backend.device.time(workload.commands)]
+        while len(times) < 2 or (len(times) < 5 and sum(times) < 0.01):
+            times.append(self._backend.device.time(workload.commands))
+        sample = np.empty(min(self._output.size, _SAMPLE), self._output.dtype)
+        end = self._output.part(self._output.nbytes - sample.nbytes, sample.dtype, sample.size)
+        self._backend.read(end, sample)
+        return min(times), sample
+
+    def _random(self, storage: Storage) -> Buffer:
+        """One block of values, which the device repeats itself."""
+        buffer = self._backend.allocate(storage.nbytes).part(0, storage.dtype, storage.size)
+        values = np.random.default_rng(0).random(min(storage.size, _SAMPLE))
+        block = (values if storage.dtype.kind == "f" else values * 100).astype(storage.dtype)
+        self._backend.write(buffer, block)
+        filled = block.nbytes
+        while more := min(filled, storage.nbytes - filled):
+            self._backend.device.copy(buffer.memory, filled, buffer.memory, 0, more)
+            filled += more
+        return buffer
+
+
+def first_that_fits(backend: OpenCLBackend, step: Step, found: Sequence[Variant]) -> OpenCLWorkload:
+    for variant in found:
+        if workload := create(backend, step, variant):
+            return workload
+    raise backend.device.failure(f"is out of memory: no kernel for {step.id} fits its limits.")
+
+
+def agree(actual: Array, expected: Array) -> bool:
+    """Whether two results differ by no more than rounding."""
+    if expected.dtype.kind != "f":
+        return np.array_equal(actual, expected)
+    scale = np.abs(expected[np.isfinite(expected)]).max(initial=0)
+    return np.allclose(actual, expected, rtol=1e-4, atol=1e-4 * scale, equal_nan=True)
+
+
+def _signature(step: Step) -> str:
+    """What decides the best variant. Sizes that vary from task to task count by their magnitude."""
+    shapes = [x.shape if x.is_constant else (x.size.bit_length(), x.shape[-1]) for x in step.inputs]
+    window = getattr(step.primitive, "window", None)
+    return f"{step.kind} {window} {step.inputs[0].dtype} {shapes} {step.output.size.bit_length()}"
