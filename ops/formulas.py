@@ -97,6 +97,10 @@ def _floored_remainder(x: Term, y: Term) -> Term:
     return call("where", opposite, rest + y, rest)
 
 
+def _tanh_gelu(x: Term) -> Term:
+    return x * 0.5 * (1 + call("tanh", (x + x * x * x * 0.044715) * math.sqrt(2 / math.pi)))
+
+
 _F, _NUMBER, _BITS, _ANY = "f", "fiu", "iub", "fiub"
 
 ACTIVATIONS = {
@@ -125,10 +129,12 @@ FORMULAS = {
     **{
         name: _plain(name.lower(), 1, _F)
         for name in (
-            *("Floor", "Ceil", "Round", "Exp", "Log", "Erf", "Sin", "Cos", "Tan"),
+            *("Floor", "Ceil", "Round", "Exp", "Log", "Expm1", "Log1p", "Erf", "Sin", "Cos", "Tan"),
             *("Asin", "Acos", "Atan", "Sinh", "Cosh", "Asinh", "Acosh", "Atanh"),
         )
     },
+    "Rsqrt": _formula(_F, lambda x: 1 / call("sqrt", x)),
+    "TanhGelu": _formula(_F, _tanh_gelu),
     "Neg": _plain("neg", 1, _NUMBER),
     "Not": _plain("not", 1, _BITS),
     "Sign": _formula(_NUMBER, lambda x: call("where", x > 0, 1, call("where", x < 0, -1, x))),

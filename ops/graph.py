@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 
-from edgepool.ops.layers import Layer, ShapeOf
+from edgepool.ops.layers import Layer, Quantisation, ShapeOf
 from edgepool.ops.tensor import Array
 from edgepool.ops.wire import travels
 
@@ -18,6 +18,7 @@ class Port:
     name: str
     dtype: str | None = None
     dims: tuple[int | str | None, ...] | None = None
+    quantisation: Quantisation | None = None
 
     def __str__(self) -> str:
         dims = ["..."] if self.dims is None else ["?" if n is None else str(n) for n in self.dims]
@@ -36,7 +37,7 @@ class Node:
 
     @property
     def kind(self) -> str:
-        return type(self.layer).__name__
+        return self.layer.kind
 
 
 @travels

@@ -46,6 +46,17 @@ class Lowering:
         integers: list[int] = self.values(tensor).reshape(-1).tolist()
         return integers
 
+    def number(self, tensor: Tensor) -> float:
+        if tensor.size != 1:
+            raise ShapeError(f"expected one number, not {describe(tensor)}")
+        number: float = self.values(tensor).item()
+        return number
+
+    def integer(self, tensor: Tensor) -> int:
+        if not math.isfinite(number := self.number(tensor)):
+            raise ShapeError(f"expected an integer, not {number}")
+        return int(number)
+
     def emit(
         self,
         primitive: Primitive,
@@ -141,6 +152,7 @@ class Lowering:
         """Shows `work` the tensor as dense [outer, length, inner], with `axes` as the middle.
 
         The result has the tensor's own axes again, with `axes` of size 1 if `work` reduced them.
+        A single axis may take any new length.
         """
         order = _leading_order([tensor])
         lead = next((i for i in order if i in axes and tensor.shape[i] > 1), None)
@@ -151,7 +163,7 @@ class Lowering:
         sides = [math.prod(tensor.shape[i] for i in group) for group in (outer, axes, inner)]
         result = work(self.dense(tensor.permuted(order)).viewed(sides))
         reduced = result.shape[1] != sides[1]
-        shape = [1 if reduced and i in axes else tensor.shape[i] for i in order]
+        shape = [result.shape[1] if reduced and i in axes else tensor.shape[i] for i in order]
         return self.reshape(result, shape).unpermuted(order)
 
     def _elementwise(self, instruction: Instruction, inputs: Sequence[Tensor]) -> Tensor:

@@ -136,9 +136,9 @@ class MatMul(Product):
 
 @dataclass(frozen=True)
 class IntegerConvolution(Primitive):
-    """NHWC of int8 or uint8 by constant int8 weights [outputs, height, width, inputs / groups],
-    with a constant int32 bias and a constant float32 scale, both of [outputs]. A matrix product is
-    a window of 1 by 1.
+    """NHWC of int8 or uint8 by constant int8 weights [outputs, height, width, inputs / groups]
+    of any strides, with a constant int32 bias and a constant float32 scale, both of [outputs]. A
+    matrix product is a window of 1 by 1.
 
     `total = bias + sum((x - input_zero) * (w - weight_zero))` is exact in int32, and padding adds
     nothing to it. An int32 output is that total. An int8 or uint8 output is

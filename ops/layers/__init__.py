@@ -1,6 +1,10 @@
 """The kinds of workload that a graph is made of."""
 
 from edgepool.ops.layers.base import Layer
+from edgepool.ops.layers.blocks import BatchToSpace, DepthToSpace, SpaceToBatch, SpaceToDepth
+from edgepool.ops.layers.contraction import Einsum, Fourier, Frames
+from edgepool.ops.layers.convolutions import Convolution
+from edgepool.ops.layers.detection import DetectionPostProcess, NonMaxSuppression
 from edgepool.ops.layers.elementwise import (
     Activation,
     Cast,
@@ -10,61 +14,119 @@ from edgepool.ops.layers.elementwise import (
     ElementwiseUnary,
     Where,
 )
-from edgepool.ops.layers.movement import Concat, Gather, Pad, Tile
+from edgepool.ops.layers.indexing import (
+    Gather,
+    GatherElements,
+    GatherNd,
+    OneHot,
+    ScatterElements,
+    ScatterNd,
+)
+from edgepool.ops.layers.integer import IntegerProduct
+from edgepool.ops.layers.movement import Concat, Pad, Stack, Tile
 from edgepool.ops.layers.normalisation import (
     L2Normalization,
     LayerNormalization,
     Normalization,
     Softmax,
 )
+from edgepool.ops.layers.ordering import Cumulative, NonZero, ReverseSequence, TopK, Unravel
 from edgepool.ops.layers.products import FullyConnected, MatMul
+from edgepool.ops.layers.quantisation import Dequantize, DynamicQuantize, Quantisation, Quantize
+from edgepool.ops.layers.quantised import Quantised
+from edgepool.ops.layers.quantised_lstm import QuantisedLstm
+from edgepool.ops.layers.recurrent import Gru, Lstm, Rnn
 from edgepool.ops.layers.reductions import ArgMinMax, GlobalPooling, Reduce
+from edgepool.ops.layers.resizing import Resize
+from edgepool.ops.layers.sampling import GridSample, RoiAlign
 from edgepool.ops.layers.shapes import (
     Expand,
     Flatten,
     Identity,
     Reshape,
     ShapeOf,
-    Slice,
-    Split,
     Squeeze,
     Transpose,
     Unsqueeze,
 )
-from edgepool.ops.layers.windows import Convolution, Pooling2d
+from edgepool.ops.layers.slices import Crop, Reverse, Slice, Split, StridedSlice
+from edgepool.ops.layers.sources import Band, Fill, Range
+from edgepool.ops.layers.transposed import TransposeConvolution
+from edgepool.ops.layers.windows import Pooling2d, PoolingIndices
 
 __all__ = [
     "Activation",
     "ArgMinMax",
+    "Band",
+    "BatchToSpace",
     "Cast",
     "ChannelAffine",
     "Clip",
     "Concat",
     "Convolution",
+    "Crop",
+    "Cumulative",
+    "DepthToSpace",
+    "Dequantize",
+    "DetectionPostProcess",
+    "DynamicQuantize",
+    "Einsum",
     "ElementwiseBinary",
     "ElementwiseUnary",
     "Expand",
+    "Fill",
     "Flatten",
+    "Fourier",
+    "Frames",
     "FullyConnected",
     "Gather",
+    "GatherElements",
+    "GatherNd",
     "GlobalPooling",
+    "GridSample",
+    "Gru",
     "Identity",
+    "IntegerProduct",
     "L2Normalization",
     "Layer",
     "LayerNormalization",
+    "Lstm",
     "MatMul",
+    "NonMaxSuppression",
+    "NonZero",
     "Normalization",
+    "OneHot",
     "Pad",
     "Pooling2d",
+    "PoolingIndices",
+    "Quantisation",
+    "Quantised",
+    "QuantisedLstm",
+    "Quantize",
+    "Range",
     "Reduce",
     "Reshape",
+    "Resize",
+    "Reverse",
+    "ReverseSequence",
+    "Rnn",
+    "RoiAlign",
+    "ScatterElements",
+    "ScatterNd",
     "ShapeOf",
     "Slice",
     "Softmax",
+    "SpaceToBatch",
+    "SpaceToDepth",
     "Split",
     "Squeeze",
+    "Stack",
+    "StridedSlice",
     "Tile",
+    "TopK",
     "Transpose",
+    "TransposeConvolution",
+    "Unravel",
     "Unsqueeze",
     "Where",
 ]

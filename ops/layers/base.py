@@ -6,15 +6,18 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, ClassVar, Literal, TypeVar, dataclass_transform
 
+import numpy as np
+
 from edgepool.ops.errors import ModelError, ShapeError
 from edgepool.ops.lowering import describe
-from edgepool.ops.tensor import Tensor
+from edgepool.ops.tensor import Array, Tensor
 from edgepool.ops.wire import travels
 
 Layout = Literal["NCHW", "NHWC"]
 """Channels on axis 1 or on the last axis, whatever the number of axes between."""
 
 T = TypeVar("T")
+MAX_TABLE_ENTRIES = 2**25
 
 
 class Layer:
@@ -25,6 +28,10 @@ class Layer:
     """
 
     lower: ClassVar[Callable[..., Tensor | tuple[Tensor, ...]]]
+
+    @property
+    def kind(self) -> str:
+        return type(self).__name__
 
     def __post_init__(self) -> None:
         for name, choices in _choices(type(self)).items():  # type: ignore[arg-type]
@@ -46,6 +53,13 @@ def layer(descriptor: type[T]) -> type[T]:
 
 def channel_axis(x: Tensor, layout: Layout) -> int:
     return x.axis(1 if layout == "NCHW" and x.rank > 1 else -1)
+
+
+def positions(count: int) -> Array:
+    """0 to `count`, for a table that lowering computes."""
+    if not 0 <= count <= MAX_TABLE_ENTRIES:
+        raise ShapeError(f"it needs a table of {count:,} entries, over {MAX_TABLE_ENTRIES:,}")
+    return np.arange(count, dtype=np.int64)
 
 
 def require_floats(*tensors: Tensor) -> None:

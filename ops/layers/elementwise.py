@@ -56,8 +56,27 @@ class ElementwiseBinary(Layer):
 
     def lower(self, lowering: Lowering, x: Tensor, y: Tensor) -> Tensor:
         if self.operation == "Power":
-            return activate(lowering, _power(lowering, x, y), self.activation)
-        return activate(lowering, lowering.apply(self.operation, x, y), self.activation)
+            result = _power(lowering, x, y)
+        elif self.operation in ("ShiftLeft", "ShiftRight"):
+            result = _shift(lowering, self.operation, x, y)
+        else:
+            result = lowering.apply(self.operation, x, y)
+        return activate(lowering, result, self.activation)
+
+
+def _shift(lowering: Lowering, operation: str, x: Tensor, y: Tensor) -> Tensor:
+    """A signed number keeps its sign to the right. A count beyond the width shifts all out."""
+    apply, unsigned = lowering.apply, f"u{x.dtype.itemsize}"
+    if x.dtype.kind not in "iu":
+        raise ShapeError(f"it shifts integers, not {describe(x)}")
+    signs = Tensor.of(0, x.dtype)
+    if x.dtype.kind == "i" and operation == "ShiftRight":
+        signs = apply("Neg", lowering.cast(apply("Less", x, 0), x.dtype))
+    bits, count = lowering.cast(apply("Xor", x, signs), unsigned), lowering.cast(y, unsigned)
+    moved = apply(
+        "Where", apply("Less", count, 8 * x.dtype.itemsize), apply(operation, bits, count), 0
+    )
+    return apply("Xor", lowering.cast(moved, x.dtype), signs)
 
 
 def _power(lowering: Lowering, base: Tensor, exponent: Tensor) -> Tensor:

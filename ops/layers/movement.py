@@ -1,15 +1,12 @@
 """Layers that copy elements to new places."""
 
-import math
 from typing import Literal
 
-from edgepool.ops import primitives
 from edgepool.ops.errors import ShapeError
 from edgepool.ops.layers.base import Layer, layer
-from edgepool.ops.layers.reductions import without
 from edgepool.ops.lowering import Lowering, describe
 from edgepool.ops.primitives import Copy
-from edgepool.ops.tensor import Tensor, checked_size
+from edgepool.ops.tensor import Tensor, checked_axis, checked_size
 
 
 @layer
@@ -21,31 +18,22 @@ class Concat(Layer):
 
 
 @layer
-class Gather(Layer):
-    """As `numpy.take` along an axis."""
+class Stack(Layer):
+    """Joins tensors of one shape along a new axis."""
 
     axis: int = 0
 
-    def lower(self, lowering: Lowering, data: Tensor, indices: Tensor) -> Tensor:
-        axis = data.axis(self.axis)
-        if indices.dtype.name not in ("int32", "int64"):
-            raise ShapeError(f"indices must be int32 or int64, not {describe(indices)}")
-        before, length, after = data.shape[:axis], data.shape[axis], data.shape[axis + 1 :]
-        if indices.is_constant and not indices.rank and -length <= indices.array < length:
-            first = int(indices.array) % length
-            return without(data.sliced(axis, range(first, first + 1)), [axis])
-        outer, inner = math.prod(before), math.prod(after)
-        table = lowering.dense(data).viewed((1, outer, length, inner))
-        picks = lowering.dense(indices).viewed((1, indices.size))
-        picked = lowering.emit(primitives.Gather(), [table, picks], (1, outer, indices.size, inner))
-        return picked.viewed((*before, *indices.shape, *after))
+    def lower(self, lowering: Lowering, first: Tensor, *others: Tensor) -> Tensor:
+        axis = checked_axis(self.axis, first.rank + 1)
+        layers = [x.viewed((*x.shape[:axis], 1, *x.shape[axis:])) for x in (first, *others)]
+        return lowering.concatenate(layers, axis)
 
 
 @layer
 class Tile(Layer):
     def lower(self, lowering: Lowering, x: Tensor, repeats: Tensor) -> Tensor:
         counts = lowering.integers(repeats)
-        if len(counts) != x.rank:
+        if len(counts) != x.rank or min(counts, default=0) < 0:
             raise ShapeError(f"{len(counts)} repeats do not suit {describe(x)}")
         pairs = list(zip(counts, x.shape, strict=True))
         spread = x.viewed([n for side in x.shape for n in (1, side)])
@@ -69,7 +57,7 @@ class Pad(Layer):
     ) -> Tensor:
         counts = lowering.integers(pads)
         chosen = range(x.rank) if axes is None else [x.axis(i) for i in lowering.integers(axes)]
-        if len(counts) != 2 * len(chosen):
+        if len(counts) != 2 * len(chosen) or len(set(chosen)) != len(chosen):
             raise ShapeError(f"{len(counts)} pads do not suit {len(chosen)} axes")
         fill = lowering.reshape(value, ()) if value and value.size else Tensor.of(0, x.dtype)
         margins = {}
@@ -79,7 +67,7 @@ class Pad(Layer):
         sides = [side + sum(margins.get(axis, ())) for axis, side in enumerate(x.shape)]
         checked_size(sides)
         if self.mode == "constant":
-            return _framed(lowering, x, margins, fill)
+            return framed(lowering, x, margins, fill)
         for axis, (before, after) in margins.items():
             x = lowering.concatenate(self._continued(x, axis, before, after), axis)
         return x
@@ -112,7 +100,7 @@ def _stretched(x: Tensor, axis: int, length: int) -> Tensor:
     return x.broadcast((*x.shape[:axis], length, *x.shape[axis + 1 :]))
 
 
-def _framed(
+def framed(
     lowering: Lowering, x: Tensor, margins: dict[int, tuple[int, int]], fill: Tensor
 ) -> Tensor:
     """`x` inside a frame of `fill`, which grows by two slabs an axis, all in one copy."""

@@ -5,10 +5,10 @@ from typing import Literal
 import numpy as np
 
 from edgepool.ops import primitives
-from edgepool.ops.errors import ModelError
+from edgepool.ops.errors import ModelError, ShapeError
 from edgepool.ops.layers.base import Layer, Layout, channel_axis, layer, require_floats
-from edgepool.ops.layers.windows import as_image, from_image, pool
-from edgepool.ops.lowering import Lowering
+from edgepool.ops.layers.windows import channels_last, from_channels_last, pool
+from edgepool.ops.lowering import Lowering, describe
 from edgepool.ops.primitives import Pair, Pooling, Window
 from edgepool.ops.tensor import Tensor
 
@@ -51,10 +51,12 @@ class Normalization(Layer):
     def lower(self, lowering: Lowering, x: Tensor) -> Tensor:
         require_floats(x)
         if self.channel == "Within":
-            image = as_image(x, self.layout)
+            if x.rank != 4:
+                raise ShapeError(f"within a channel it takes two spatial axes, not {describe(x)}")
+            image = channels_last(x, self.layout)
             sides = image.shape[1], image.shape[2]
             y = pool(lowering, image, self._pooling(sides), sides)
-            return from_image(y, x.rank, self.layout)
+            return from_channels_last(y, self.layout)
         axis = channel_axis(x, self.layout)
         if (self.alpha, self.beta, self.k) == (1, 0.5, 0) and self._reach[0] >= x.shape[axis] - 1:
             return L2Normalization(0.0, axis=axis).lower(lowering, x)
@@ -104,15 +106,19 @@ class LayerNormalization(Layer):
 
 @layer
 class Softmax(Layer):
-    """Over `axis`, or with `trailing` over it and all later axes together."""
+    """Of `beta * x` over `axis`, or with `trailing` over it and all later axes together."""
 
     axis: int = -1
     log: bool = False
     trailing: bool = False
+    beta: float = 1.0
+
+    def axes(self, x: Tensor) -> range:
+        first = x.axis(self.axis)
+        return range(first, x.rank if self.trailing else first + 1)
 
     def lower(self, lowering: Lowering, x: Tensor) -> Tensor:
         require_floats(x)
-        first = x.axis(self.axis)
-        axes = range(first, x.rank if self.trailing else first + 1)
+        x = x if self.beta == 1 else lowering.apply("Mul", x, self.beta)
         softmax = primitives.Softmax(self.log)
-        return lowering.along(x, axes, lambda x: lowering.emit(softmax, [x], x.shape))
+        return lowering.along(x, self.axes(x), lambda x: lowering.emit(softmax, [x], x.shape))

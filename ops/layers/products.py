@@ -36,11 +36,14 @@ class MatMul(Layer):
     transpose_a: bool = False
     transpose_b: bool = False
 
-    def lower(self, lowering: Lowering, a: Tensor, b: Tensor) -> Tensor:
+    def oriented(self, a: Tensor, b: Tensor) -> tuple[Tensor, Tensor]:
         if not (a.rank and b.rank):
             raise ShapeError("a matrix product takes no scalars")
-        a = a.moved(-1, -2) if self.transpose_a else a
-        b = b.moved(-1, -2) if self.transpose_b else b
+        a = a.moved(-1, -2) if self.transpose_a and a.rank > 1 else a
+        return a, b.moved(-1, -2) if self.transpose_b and b.rank > 1 else b
+
+    def lower(self, lowering: Lowering, a: Tensor, b: Tensor) -> Tensor:
+        a, b = self.oriented(a, b)
         left = a.viewed((1, *a.shape)) if a.rank == 1 else a
         product = multiply(lowering, left, b.viewed((*b.shape, 1)) if b.rank == 1 else b)
         *batch, m, n = product.shape
@@ -49,20 +52,29 @@ class MatMul(Layer):
 
 @layer
 class FullyConnected(Layer):
-    """The input flattened to [batch, K], by weights [K, out] or, transposed, [out, K]."""
+    """The input flattened to [batch, K], by weights [K, out] or, transposed, [out, K].
+
+    With `keep_axes`, K is the input's last axis and the others stay.
+    """
 
     transpose_weights: bool = False
     activation: Activation | None = None
+    keep_axes: bool = False
+
+    def rows(self, lowering: Lowering, x: Tensor, weights: Tensor) -> Tensor:
+        if weights.rank != 2:
+            raise ShapeError(f"the weights must be a matrix, not {describe(weights)}")
+        if self.keep_axes:
+            return x
+        depth = weights.shape[self.transpose_weights]
+        if not depth or all(math.prod(x.shape[i:]) != depth for i in range(x.rank)):
+            raise ShapeError(f"{describe(x)} does not flatten to rows of the {depth} inputs needed")
+        return lowering.reshape(x, (x.size // depth, depth))
 
     def lower(
         self, lowering: Lowering, x: Tensor, weights: Tensor, bias: Tensor | None = None
     ) -> Tensor:
-        if weights.rank != 2:
-            raise ShapeError(f"the weights must be a matrix, not {describe(weights)}")
-        weights = weights.permuted((1, 0)) if self.transpose_weights else weights
-        depth = weights.shape[0]
-        if not depth or all(math.prod(x.shape[i:]) != depth for i in range(x.rank)):
-            raise ShapeError(f"{describe(x)} does not flatten to rows of the {depth} inputs needed")
-        y = multiply(lowering, lowering.reshape(x, (x.size // depth, depth)), weights)
+        product = MatMul(transpose_b=self.transpose_weights)
+        y = product.lower(lowering, self.rows(lowering, x, weights), weights)
         y = y if bias is None else lowering.apply("Add", y, bias.broadcast(y.shape))
         return activate(lowering, y, self.activation)

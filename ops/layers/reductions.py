@@ -43,6 +43,8 @@ class Reduce(Layer):
         chosen = {x.axis(i) for i in (self.axes if axes is None else lowering.integers(axes))}
         if not chosen and self.empty_is_all:
             chosen = set(range(x.rank))
+        if x.dtype.kind == "b" and self.function not in ("Max", "Min"):
+            raise ShapeError(f"there is no {self.function} of booleans")
         if self.function in ("L1", "L2", "SumSquare"):
             x = lowering.apply("Abs" if self.function == "L1" else "Square", x)
             y = collapse(lowering, x, chosen, primitives.Reduce("Sum"))
@@ -58,12 +60,12 @@ class Reduce(Layer):
 class GlobalPooling(Layer):
     """Over all spatial axes, which stay with size 1."""
 
-    function: Literal["Mean", "Max"] = "Mean"
+    function: Literal["Mean", "Max", "Sum", "L2"] = "Mean"
     layout: Layout = "NCHW"
 
     def lower(self, lowering: Lowering, x: Tensor) -> Tensor:
         spatial = set(range(1, x.rank)) - {channel_axis(x, self.layout)}
-        return collapse(lowering, x, spatial, primitives.Reduce(self.function))
+        return Reduce(self.function, tuple(spatial), True, False).lower(lowering, x)
 
 
 @layer

@@ -10,6 +10,14 @@ from edgepool.ops.layers.reductions import without
 from edgepool.ops.lowering import Lowering
 from edgepool.ops.tensor import Shape, Tensor, broadcast_shapes, checked_axis
 
+MAX_RANK = 16
+
+
+def listed_sides(lowering: Lowering, shape: Tensor) -> list[int]:
+    if shape.size > MAX_RANK:
+        raise ShapeError(f"a tensor has at most {MAX_RANK} axes")
+    return lowering.integers(shape)
+
 
 @layer
 class Identity(Layer):
@@ -33,7 +41,7 @@ class Reshape(Layer):
     allow_zero: bool = False
 
     def lower(self, lowering: Lowering, x: Tensor, shape: Tensor) -> Tensor:
-        sides = lowering.integers(shape)
+        sides = listed_sides(lowering, shape)
         if not self.allow_zero:
             sides = [side or x.shape[x.axis(axis)] for axis, side in enumerate(sides)]
         if sides.count(-1) == 1 and (rest := -math.prod(sides)) > 0 and x.size % rest == 0:
@@ -67,6 +75,8 @@ class Unsqueeze(Layer):
     def lower(self, lowering: Lowering, x: Tensor, axes: Tensor) -> Tensor:
         listed = lowering.integers(axes)
         sides = list(x.shape)
+        if x.rank + len(listed) > MAX_RANK:
+            raise ShapeError(f"a tensor has at most {MAX_RANK} axes")
         for axis in sorted(checked_axis(axis, x.rank + len(listed)) for axis in listed):
             sides.insert(axis, 1)
         return x.viewed(sides)
@@ -88,50 +98,4 @@ class Transpose(Layer):
 @layer
 class Expand(Layer):
     def lower(self, lowering: Lowering, x: Tensor, shape: Tensor) -> Tensor:
-        return x.broadcast(broadcast_shapes(x.shape, tuple(lowering.integers(shape))))
-
-
-@layer
-class Slice(Layer):
-    """Bounds count from the end if negative, and are clamped to the axis."""
-
-    def lower(
-        self,
-        lowering: Lowering,
-        x: Tensor,
-        starts: Tensor,
-        ends: Tensor,
-        axes: Tensor | None = None,
-        steps: Tensor | None = None,
-    ) -> Tensor:
-        firsts, lasts = lowering.integers(starts), lowering.integers(ends)
-        chosen = list(range(len(firsts))) if axes is None else lowering.integers(axes)
-        strides = [1] * len(firsts) if steps is None else lowering.integers(steps)
-        if not len(firsts) == len(lasts) == len(chosen) == len(strides) or 0 in strides:
-            raise ShapeError("starts, ends, axes and steps must be equally long, with no step of 0")
-        for axis, first, last, step in zip(
-            map(x.axis, chosen), firsts, lasts, strides, strict=True
-        ):
-            side = x.shape[axis]
-            x = x.sliced(axis, range(side)[max(first, -side) : last : step])
-        return x
-
-
-@layer
-class Split(Layer):
-    """Into `count` outputs: of the given sizes, or equal with the last one shorter."""
-
-    count: int
-    axis: int = 0
-
-    def lower(
-        self, lowering: Lowering, x: Tensor, sizes: Tensor | None = None
-    ) -> tuple[Tensor, ...]:
-        axis = x.axis(self.axis)
-        side, each = x.shape[axis], -(-x.shape[axis] // max(self.count, 1))
-        equal = [max(min(each, side - i * each), 0) for i in range(self.count)]
-        lengths = equal if sizes is None else lowering.integers(sizes)
-        if len(lengths) != self.count or sum(lengths) != side or min(lengths, default=-1) < 0:
-            raise ShapeError(f"a side of {side} does not split into {self.count} as {lengths}")
-        ends = np.cumsum(lengths).tolist()
-        return tuple(x.sliced(axis, range(e - n, e)) for n, e in zip(lengths, ends, strict=True))
+        return x.broadcast(broadcast_shapes(x.shape, tuple(listed_sides(lowering, shape))))

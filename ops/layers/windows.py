@@ -1,20 +1,61 @@
-"""Layers that slide a window over one or two spatial axes."""
+"""Sliding windows, and pooling by them."""
 
+import math
 from collections.abc import Sequence
-from typing import Literal, TypeAlias
+from typing import Literal, NamedTuple, TypeAlias
 
 import numpy as np
 
 from edgepool.ops import primitives
 from edgepool.ops.errors import ShapeError
-from edgepool.ops.layers.base import Layer, Layout, layer, require_floats
-from edgepool.ops.layers.elementwise import Activation, activate
+from edgepool.ops.layers.base import Layer, Layout, layer, positions, require_floats
+from edgepool.ops.layers.movement import framed
+from edgepool.ops.layers.reductions import collapse
 from edgepool.ops.lowering import Lowering, describe
 from edgepool.ops.primitives import Pair, Pooling, Window
-from edgepool.ops.tensor import Shape, Tensor, checked_size
+from edgepool.ops.tensor import Array, Shape, Tensor, checked_size, dense_strides, limits
 
 Padding: TypeAlias = tuple[Pair, ...] | Literal["SameUpper", "SameLower"]
 """(before, after) for each spatial axis, or enough to give `ceil(side / stride)` outputs."""
+
+
+class Travel(NamedTuple):
+    """How a window moves along one axis, and in how many places it stops."""
+
+    kernel: int = 1
+    stride: int = 1
+    dilation: int = 1
+    before: int = 0
+    after: int = 0
+    stops: int = 1
+
+    @property
+    def reach(self) -> int:
+        """How far the windows extend, from the start of the padding."""
+        return (self.stops - 1) * self.stride + (self.kernel - 1) * self.dilation + 1
+
+    def overhanging(self, side: int) -> "Travel":
+        """With padding under all of the last window."""
+        return self._replace(after=max(self.after, self.reach - self.before - side))
+
+    def counts(self, side: int, with_padding: bool) -> Array:
+        """How many elements each window has in the input, or in the input and its padding."""
+        low, high = (-self.before, side + self.after) if with_padding else (0, side)
+        starts = positions(self.stops) * self.stride - self.before
+        first, end = (
+            np.clip(-((starts - n) // self.dilation), 0, self.kernel) for n in (low, high)
+        )
+        return np.asarray(end - first)
+
+    def taps(self, padded: Tensor, axis: int) -> Tensor:
+        """A view with the stops along `axis`, and each window's elements on a new last axis."""
+        assert self.reach <= padded.shape[axis]
+        shape, strides = [*padded.shape, self.kernel], [*padded.strides, 0]
+        shape[axis] = self.stops
+        strides[axis], strides[-1] = strides[axis] * self.stride, strides[axis] * self.dilation
+        if not checked_size(shape):
+            return Tensor.new(padded.dtype, shape)
+        return Tensor(padded.storage, tuple(shape), tuple(strides), padded.offset)
 
 
 def slide(
@@ -24,8 +65,7 @@ def slide(
     dilations: Shape,
     padding: Padding,
     ceiling: bool = False,
-) -> tuple[Window, Pair]:
-    """The window, and the output's height and width. One spatial axis counts as the width."""
+) -> list[Travel]:
     count = len(sides)
     strides, dilations = strides or (1,) * count, dilations or (1,) * count
     pads = ((0, 0),) * count if isinstance(padding, str) or not padding else padding
@@ -33,7 +73,8 @@ def slide(
         raise ShapeError(f"the window does not have the input's {count} spatial axes")
     if min(*kernel, *strides, *dilations) < 1 or min(min(pad) for pad in pads) < 0:
         raise ShapeError("kernel sides, strides and dilations must be positive, and pads from 0")
-    axes = [(1, 1, 1, 0, 0, 1)] * (2 - count)
+    checked_size(kernel)
+    travels = []
     for side, k, stride, dilation, (before, after) in zip(
         sides, kernel, strides, dilations, pads, strict=True
     ):
@@ -43,27 +84,30 @@ def slide(
             before = total // 2 if padding == "SameUpper" else total - total // 2
             after = total - before
         room = checked_size([side + before + after]) - span
-        size = (-(-room // stride) if ceiling else room // stride) + 1
-        if ceiling and (size - 1) * stride >= side + before:
-            size -= 1
-        if size < 1 or not side:
+        stops = (-(-room // stride) if ceiling else room // stride) + 1
+        if ceiling and (stops - 1) * stride >= side + before:
+            stops -= 1
+        if stops < 1 or not side:
             raise ShapeError(f"a window of {span} does not fit in a side of {side} and its padding")
         checked_size([max(stride, dilation, span)])
-        axes.append((k, stride, dilation, before, after, size))
-    *window, output = zip(*axes, strict=True)
+        travels.append(Travel(k, stride, dilation, before, after, stops))
+    checked_size([travel.reach for travel in travels])
+    return travels
+
+
+def as_window(travels: Sequence[Travel]) -> tuple[Window, Pair]:
+    """The window, and the output's height and width. One spatial axis counts as the width."""
+    *window, output = zip(*[Travel()] * (2 - len(travels)), *travels, strict=True)
     return Window(*window), output
 
 
-def as_image(x: Tensor, layout: Layout) -> Tensor:
-    """The view [batch, height, width, channels]."""
-    if x.rank not in (3, 4):
-        raise ShapeError(f"it takes one or two spatial axes, not {describe(x)}")
-    x = x.moved(1, -1) if layout == "NCHW" else x
-    return x if x.rank == 4 else x.viewed((x.shape[0], 1, *x.shape[1:]))
+def channels_last(x: Tensor, layout: Layout) -> Tensor:
+    if x.rank < 3:
+        raise ShapeError(f"it takes a batch, channels and spatial axes, not {describe(x)}")
+    return x.moved(1, -1) if layout == "NCHW" else x
 
 
-def from_image(y: Tensor, rank: int, layout: Layout) -> Tensor:
-    y = y if rank == 4 else y.viewed((y.shape[0], *y.shape[2:]))
+def from_channels_last(y: Tensor, layout: Layout) -> Tensor:
     return y.moved(-1, 1) if layout == "NCHW" else y
 
 
@@ -79,46 +123,11 @@ def pool(lowering: Lowering, image: Tensor, pooling: Pooling, sides: Sequence[in
 
 
 @layer
-class Convolution(Layer):
-    """Weights are [out, in / groups, h, w] for NCHW, and [out, h, w, in / groups] for NHWC."""
-
-    strides: Shape = ()
-    dilations: Shape = ()
-    padding: Padding = ()
-    groups: int = 1
-    layout: Layout = "NCHW"
-    activation: Activation | None = None
-
-    def lower(
-        self, lowering: Lowering, x: Tensor, weights: Tensor, bias: Tensor | None = None
-    ) -> Tensor:
-        require_floats(x, weights)
-        image, kernel = as_image(x, self.layout), as_image(weights, self.layout)
-        outputs, inputs = kernel.shape[0], kernel.shape[3]
-        fits = weights.size and weights.rank == x.rank and inputs * self.groups == image.shape[3]
-        if not fits or outputs % self.groups:
-            raise ShapeError(
-                f"weights {list(weights.shape)} in {self.groups} group(s) "
-                f"do not suit the {self.layout} input {list(x.shape)}"
-            )
-        if bias is not None and bias.shape != (outputs,):
-            raise ShapeError(f"the bias is {describe(bias)}, for {outputs} output channels")
-        spatial = slice(5 - x.rank, 3)
-        window, sides = slide(
-            image.shape[spatial], kernel.shape[spatial], self.strides, self.dilations, self.padding
-        )
-        y = lowering.emit(
-            primitives.Convolution((), window, self.groups),
-            [lowering.dense(image), kernel, Tensor.of(np.zeros(outputs, x.dtype))],
-            (image.shape[0], *sides, outputs),
-        )
-        y = y if bias is None else lowering.apply("Add", y, bias)
-        return from_image(activate(lowering, y, self.activation), x.rank, self.layout)
-
-
-@layer
 class Pooling2d(Layer):
-    """`IgnoreValue` counts padding in an average, and `Exclude` does not."""
+    """Over any number of spatial axes, two at a time.
+
+    `IgnoreValue` counts padding in an average, and `Exclude` does not. `Total` does not divide.
+    """
 
     pool: Literal["Max", "Average", "L2"]
     kernel: Shape
@@ -126,21 +135,60 @@ class Pooling2d(Layer):
     dilations: Shape = ()
     padding: Padding = ()
     rounding: Literal["Floor", "Ceiling"] = "Floor"
-    padding_method: Literal["Exclude", "IgnoreValue"] = "Exclude"
+    padding_method: Literal["Exclude", "IgnoreValue", "Total"] = "Exclude"
     layout: Layout = "NCHW"
 
     def lower(self, lowering: Lowering, x: Tensor) -> Tensor:
         if self.pool != "Max":
             require_floats(x)
-        image = as_image(x, self.layout)
-        ceiling = self.rounding == "Ceiling"
-        window, sides = slide(
-            image.shape[5 - x.rank : 3],
-            self.kernel,
-            self.strides,
-            self.dilations,
-            self.padding,
-            ceiling,
+        y = channels_last(x, self.layout)
+        travels = self.travels(y)
+        if self.padding_method == "Total":
+            travels = [t.overhanging(side) for t, side in zip(travels, y.shape[1:], strict=False)]
+        for end in range(y.rank - 1, 1, -2):
+            start = max(end - 2, 1)
+            before, sides, after = y.shape[:start], y.shape[start:end], y.shape[end:]
+            window, stops = as_window(travels[start - 1 : end - 1])
+            image = lowering.reshape(y, (math.prod(before), *(1, *sides)[-2:], math.prod(after)))
+            pooling = Pooling(self.pool, window, self.padding_method != "Exclude")
+            y = pool(lowering, image, pooling, stops)
+            y = lowering.reshape(y, (*before, *stops[-len(sides) :], *after))
+        if self.padding_method == "Total" and self.pool != "Max":
+            y = lowering.apply(
+                "Mul", y, math.prod(self.kernel) ** (0.5 if self.pool == "L2" else 1)
+            )
+        return from_channels_last(y, self.layout)
+
+    def travels(self, image: Tensor) -> list[Travel]:
+        window = self.kernel, self.strides, self.dilations, self.padding
+        return slide(image.shape[1:-1], *window, self.rounding == "Ceiling")
+
+
+@layer
+class PoolingIndices(Layer):
+    """Where in the flattened NCHW input each maximum of `pooling` lies."""
+
+    pooling: Pooling2d
+    column_major: bool = False
+
+    def lower(self, lowering: Lowering, x: Tensor) -> Tensor:
+        travels = self.pooling.travels(channels_last(x, "NCHW"))
+        sides = x.shape[2:]
+        steps = dense_strides(sides[::-1])[::-1] if self.column_major else dense_strides(sides)
+        places = Tensor.of(positions(x.size)).viewed(x.shape)
+        places = Tensor(places.storage, x.shape, (*places.strides[:2], *steps))
+
+        def windows(x: Tensor, fill: float) -> Tensor:
+            for axis, travel in enumerate(travels, 2):
+                margins = {axis: (travel.before, travel.overhanging(x.shape[axis]).after)}
+                x = travel.taps(framed(lowering, x, margins, Tensor.of(fill, x.dtype)), axis)
+            count = math.prod(self.pooling.kernel)
+            return lowering.dense(x).viewed((x.size // count, 1, count, 1))
+
+        seen = windows(x, limits(x.dtype)[0])
+        best = collapse(lowering, seen, [2], primitives.ArgReduce("Max"), "int32")
+        picks = lowering.dense(best).viewed((best.size, 1))
+        found = lowering.emit(
+            primitives.Gather(), [windows(places, -1), picks], best.shape, np.int64
         )
-        pooling = Pooling(self.pool, window, self.padding_method == "IgnoreValue")
-        return from_image(pool(lowering, image, pooling, sides), x.rank, self.layout)
+        return found.viewed((*x.shape[:2], *(travel.stops for travel in travels)))

@@ -1,0 +1,124 @@
+"""Between real numbers and the integers that stand for them."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from edgepool.ops import primitives
+from edgepool.ops.errors import ShapeError
+from edgepool.ops.layers.base import Layer, layer, require_floats
+from edgepool.ops.layers.reductions import collapse
+from edgepool.ops.lowering import Lowering, describe
+from edgepool.ops.tensor import FLOAT32, Tensor
+from edgepool.ops.wire import travels
+
+
+@travels
+@dataclass(frozen=True)
+class Quantisation:
+    """`real = (stored - zero_point) * scale`. With an `axis`, each entry on it has its own."""
+
+    dtype: str
+    scales: tuple[float, ...]
+    zero_points: tuple[int, ...]
+    axis: int | None = None
+
+    @property
+    def scale(self) -> float:
+        return self.scales[0]
+
+    @property
+    def zero_point(self) -> int:
+        return self.zero_points[0]
+
+    def arrays(self) -> tuple[np.ndarray, np.ndarray]:
+        """The second and third inputs of `Quantize` and `Dequantize`."""
+        shape = () if self.axis is None else (-1,)
+        scale = np.array(self.scales, FLOAT32).reshape(shape)
+        return scale, np.array(self.zero_points).astype(self.dtype).reshape(shape)
+
+    def real(self, lowering: Lowering, x: Tensor) -> Tensor:
+        return Dequantize(self.axis or 0).lower(lowering, x, *map(Tensor.of, self.arrays()))
+
+    def stored(self, lowering: Lowering, steps: Tensor) -> Tensor:
+        """A number of steps of `scale`, rounded to even and saturated."""
+        whole = lowering.apply("Round", steps)
+        whole = lowering.apply("Add", whole, self.zero_point) if self.zero_point else whole
+        return lowering.cast(whole, self.dtype)
+
+
+def _spread(lowering: Lowering, values: Tensor, x: Tensor, axis: int, block: int) -> Tensor:
+    """A scale or zero point, in a shape that broadcasts to that of `x`."""
+    if values.size == 1:
+        return values.viewed(())
+    axis = x.axis(axis)
+    before, side, after = x.shape[:axis], x.shape[axis], x.shape[axis + 1 :]
+    if block < 1 and values.shape == (side,):
+        return values.viewed((side, *[1] * len(after)))
+    count = -(-side // max(block, 1))
+    if values.shape != (*before, count, *after):
+        raise ShapeError(f"{describe(values)} does not suit axis {axis} of {describe(x)}")
+    block = min(max(block, 1), side)
+    spread = values.viewed((*before, count, 1, *after)).broadcast((*before, count, block, *after))
+    return lowering.reshape(spread, (*before, count * block, *after)).sliced(axis, range(side))
+
+
+@layer
+class Quantize(Layer):
+    """By a scale for the tensor, for each entry along `axis`, or for each `block` of entries."""
+
+    axis: int = 1
+    block: int = 0
+
+    def lower(self, lowering: Lowering, x: Tensor, scale: Tensor, zero: Tensor) -> Tensor:
+        require_floats(scale)
+        scale, offset = (
+            _spread(lowering, lowering.cast(values, scale.dtype), x, self.axis, self.block)
+            for values in (scale, zero)
+        )
+        steps = lowering.apply("Round", lowering.apply("Div", lowering.cast(x, scale.dtype), scale))
+        steps = steps if offset.scalar == 0 else lowering.apply("Add", steps, offset)
+        return lowering.cast(steps, zero.dtype)
+
+
+@layer
+class Dequantize(Layer):
+    """The inverse of `Quantize`, in the type of the scale."""
+
+    axis: int = 1
+    block: int = 0
+
+    def lower(
+        self, lowering: Lowering, x: Tensor, scale: Tensor, zero: Tensor | None = None
+    ) -> Tensor:
+        require_floats(scale)
+        y = lowering.cast(x, scale.dtype)
+        if zero is not None and zero.scalar != 0:
+            zero = lowering.cast(zero, scale.dtype)
+            y = lowering.apply("Sub", y, _spread(lowering, zero, x, self.axis, self.block))
+        return lowering.apply("Mul", y, _spread(lowering, scale, x, self.axis, self.block))
+
+
+@layer
+class DynamicQuantize(Layer):
+    """To uint8 over the tensor's own range, which takes in zero. Also gives scale and zero point."""
+
+    def lower(self, lowering: Lowering, x: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        require_floats(x)
+        apply = lowering.apply
+        low, high = (
+            apply(bound, collapse(lowering, x, range(x.rank), reduce).viewed(()), 0)
+            for bound, reduce in (
+                ("Minimum", primitives.Reduce("Min")),
+                ("Maximum", primitives.Reduce("Max")),
+            )
+        )
+        width = apply("Sub", high, low)
+        scale = apply("Where", apply("Equal", width, 0), 1, apply("Div", width, 255))
+        zero = lowering.cast(apply("Round", apply("Div", apply("Neg", low), scale)), np.uint8)
+        return Quantize().lower(lowering, x, scale, zero), scale, zero
+
+
+def is_usable(scales: tuple[float, ...]) -> bool:
+    return bool(scales) and all(0 < scale < math.inf for scale in scales)

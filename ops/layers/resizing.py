@@ -1,0 +1,216 @@
+"""Resizing, one axis after another, by places and weights that the shapes decide."""
+
+import math
+from typing import Literal, NamedTuple
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from edgepool.ops import primitives
+from edgepool.ops.errors import ShapeError
+from edgepool.ops.layers.base import Layer, layer, positions
+from edgepool.ops.layers.indexing import take
+from edgepool.ops.lowering import Lowering, describe
+from edgepool.ops.tensor import FLOAT32, Array, Shape, Tensor, checked_size
+
+Coordinates = Literal[
+    "half_pixel",
+    "half_pixel_symmetric",
+    "pytorch_half_pixel",
+    "tf_half_pixel_for_nn",
+    "align_corners",
+    "asymmetric",
+    "tf_crop_and_resize",
+]
+
+
+class Stretch(NamedTuple):
+    """What happens to one axis. `region` is the part of it to read, in fractions."""
+
+    axis: int
+    side: int
+    length: int
+    scale: float
+    region: tuple[float, float]
+
+
+def resample(
+    lowering: Lowering,
+    x: Tensor,
+    axis: int,
+    places: Array,
+    weights: Array,
+    dtype: DTypeLike | None = None,
+) -> Tensor:
+    """Weighted sums along an axis. A place beyond it reads the nearest end."""
+    tables = [
+        Tensor.of(np.clip(places, 0, x.shape[axis] - 1), np.int32),
+        Tensor.of(weights, x.dtype),
+    ]
+
+    def work(x: Tensor) -> Tensor:
+        shape = x.shape[0], len(places), x.shape[2]
+        return lowering.emit(primitives.Resample(), [x, *tables], shape, dtype)
+
+    return lowering.along(x, [axis], work)
+
+
+def cubic_weights(distance: Array, a: float) -> Array:
+    near = ((a + 2) * distance - (a + 3)) * distance**2 + 1
+    far = a * (((distance - 5) * distance + 8) * distance - 4)
+    return np.where(distance <= 1, near, np.where(distance < 2, far, 0))
+
+
+@layer
+class Resize(Layer):
+    """ONNX's Resize, to `sizes` or by `scales`.
+
+    `simple` rounding goes down when enlarging and up when shrinking. With `by_reciprocal`, places
+    are multiplied by `in / out` as TFLite does: in float32 that can pick another nearest element.
+    """
+
+    mode: Literal["nearest", "linear", "cubic"] = "nearest"
+    coordinates: Coordinates = "half_pixel"
+    rounding: Literal["round_prefer_floor", "round_prefer_ceil", "floor", "ceil", "simple"] = (
+        "round_prefer_floor"
+    )
+    axes: Shape = ()
+    aspect: Literal["stretch", "not_larger", "not_smaller"] = "stretch"
+    antialias: bool = False
+    exclude_outside: bool = False
+    cubic_a: float = -0.75
+    extrapolation: float = 0.0
+    by_reciprocal: bool = False
+
+    def lower(
+        self,
+        lowering: Lowering,
+        x: Tensor,
+        region: Tensor | None = None,
+        scales: Tensor | None = None,
+        sizes: Tensor | None = None,
+    ) -> Tensor:
+        return self.resized(
+            lowering, x, self.stretches(lowering, x, region, scales, sizes), x.dtype
+        )
+
+    def stretches(
+        self,
+        lowering: Lowering,
+        x: Tensor,
+        region: Tensor | None = None,
+        scales: Tensor | None = None,
+        sizes: Tensor | None = None,
+    ) -> list[Stretch]:
+        """The axes that change. The fastest in memory comes first, while the tensor is small."""
+        axes = [x.axis(axis) for axis in self.axes] or list(range(x.rank))
+        sides = [x.shape[axis] for axis in axes]
+        target = sizes if sizes and sizes.size else scales
+        if target is None or target.shape != (len(set(axes)),) or not all(sides):
+            raise ShapeError(
+                f"it needs a size or scale for each of the axes {axes} of {describe(x)}"
+            )
+        wanted = lowering.values(target).tolist()
+        if not all(0 < value < 2**31 for value in wanted):
+            raise ShapeError(f"there is no resizing by {wanted}")
+        if target is scales:
+            factors = wanted
+            lengths = [
+                int(np.float32(f) * np.float32(n)) for f, n in zip(wanted, sides, strict=True)
+            ]
+        else:
+            lengths = [int(length) for length in wanted]
+            factors = [length / side for length, side in zip(lengths, sides, strict=True)]
+            if self.aspect != "stretch":
+                factors = [(min if self.aspect == "not_larger" else max)(factors)] * len(axes)
+                lengths = [int(factors[0] * side + 0.5) for side in sides]
+        checked_size([x.size // math.prod(sides), *lengths])
+        bounds = [0.0] * len(axes) + [1.0] * len(axes)
+        if self.coordinates == "tf_crop_and_resize" and region and region.size:
+            bounds = lowering.values(
+                lowering.reshape(region, [len(bounds)]) if region.is_constant else region
+            ).tolist()
+        regions = zip(bounds, bounds[len(axes) :], strict=False)
+        found = map(Stretch, axes, sides, lengths, factors, regions)
+        changed = [s for s in found if (s.length, s.scale, s.region) != (s.side, 1, (0, 1))]
+        return sorted(changed, key=lambda stretch: abs(x.strides[stretch.axis]))
+
+    def resized(
+        self, lowering: Lowering, x: Tensor, stretches: list[Stretch], dtype: DTypeLike
+    ) -> Tensor:
+        """Interpolated values are rounded to the nearest, where `dtype` holds integers."""
+        if self.mode != "nearest" and stretches and x.dtype.kind != "f":
+            x = lowering.cast(x, FLOAT32)
+        sources = [self._sources(stretch) for stretch in stretches]
+        for stretch, source in zip(stretches, sources, strict=True):
+            if self.mode == "nearest":
+                x = _picked(lowering, x, stretch.axis, self._nearest(stretch, source))
+            else:
+                narrows = stretch is stretches[-1] and np.dtype(dtype).name in ("int8", "uint8")
+                taps = self._taps(stretch, source)
+                x = resample(lowering, x, stretch.axis, *taps, dtype if narrows else None)
+        for stretch, source in zip(stretches, sources, strict=True):
+            outside = (source < 0) | (source > stretch.side - 1)
+            if self.coordinates == "tf_crop_and_resize" and outside.any():
+                mask = Tensor.of(outside.reshape(-1, *[1] * (x.rank - stretch.axis - 1)))
+                fill = lowering.cast(Tensor.of(self.extrapolation), x.dtype)
+                x = lowering.apply("Where", mask, fill, x)
+        rounds = x.dtype.kind == "f" and np.dtype(dtype).kind != "f"
+        return lowering.cast(lowering.apply("Round", x) if rounds else x, dtype)
+
+    def _sources(self, stretch: Stretch) -> Array:
+        """Where each output element lies in the input, in float32 as other runtimes have it."""
+        _, side, length, scale, (start, end) = stretch
+        x = positions(length).astype(FLOAT32)
+
+        def shrunk(x: Array, out: float, within: float, scale: float) -> Array:
+            return (
+                x * (within / out)
+                if self.by_reciprocal
+                else x * within / out
+                if not scale
+                else x / scale
+            )
+
+        match self.coordinates:
+            case "asymmetric":
+                return shrunk(x, length, side, scale)
+            case "tf_half_pixel_for_nn":
+                return shrunk(x + 0.5, length, side, scale)
+            case "align_corners":
+                return shrunk(x, max(length - 1, 1), side - 1, 0)
+            case "tf_crop_and_resize":
+                fraction = x / (length - 1) if length > 1 else x + 0.5
+                return np.nan_to_num((start + fraction * (end - start)) * (side - 1), nan=-1)
+            case "pytorch_half_pixel" if length == 1:
+                return x
+            case "half_pixel_symmetric":
+                return side / 2 * (1 - length / (scale * side)) + (x + 0.5) / scale - 0.5
+        return shrunk(x + 0.5, length, side, scale) - 0.5
+
+    def _nearest(self, stretch: Stretch, source: Array) -> Array:
+        rounding = self.rounding
+        if rounding == "simple":
+            rounding = "ceil" if stretch.scale < 1 else "floor"
+        shift = {"round_prefer_floor": -0.5, "round_prefer_ceil": 0.5}.get(rounding, 0)
+        whole = np.ceil if rounding in ("ceil", "round_prefer_floor") else np.floor
+        return np.asarray(np.clip(whole(source.astype(np.float64) + shift), 0, stretch.side - 1))
+
+    def _taps(self, stretch: Stretch, source: Array) -> tuple[Array, Array]:
+        narrowing = min(stretch.scale, 1) if self.antialias else 1
+        radius = math.ceil((1 if self.mode == "linear" else 2) / narrowing)
+        centres = np.clip(source.astype(np.float64), -1, stretch.side)[:, np.newaxis]
+        places = np.floor(centres) + positions(2 * radius) - (radius - 1)
+        distance = np.abs(places - centres) * narrowing
+        if self.mode == "linear":
+            weights = np.maximum(1 - distance, 0)
+        else:
+            weights = cubic_weights(distance, self.cubic_a)
+        if self.exclude_outside:
+            weights[(places < 0) | (places >= stretch.side)] = 0
+        totals = weights.sum(1, keepdims=True)
+        return places, weights / np.where(totals == 0, 1, totals)
+
+
+def _picked(lowering: Lowering, x: Tensor, axis: int, places: Array) -> Tensor:
+    return lowering.along(x, [axis], lambda x: take(lowering, x, Tensor.of(places, np.int32), 1))

@@ -1,0 +1,126 @@
+"""Layers that take a part of a tensor, as a view."""
+
+import numpy as np
+
+from edgepool.ops.errors import ShapeError
+from edgepool.ops.layers.base import Layer, layer
+from edgepool.ops.layers.reductions import without
+from edgepool.ops.layers.shapes import listed_sides
+from edgepool.ops.lowering import Lowering
+from edgepool.ops.tensor import Tensor, checked_axis
+
+
+@layer
+class Slice(Layer):
+    """Bounds count from the end if negative, and are clamped to the axis."""
+
+    def lower(
+        self,
+        lowering: Lowering,
+        x: Tensor,
+        starts: Tensor,
+        ends: Tensor,
+        axes: Tensor | None = None,
+        steps: Tensor | None = None,
+    ) -> Tensor:
+        firsts, lasts = lowering.integers(starts), lowering.integers(ends)
+        chosen = list(range(len(firsts))) if axes is None else lowering.integers(axes)
+        strides = [1] * len(firsts) if steps is None else lowering.integers(steps)
+        if not len(firsts) == len(lasts) == len(chosen) == len(strides) or 0 in strides:
+            raise ShapeError("starts, ends, axes and steps must be equally long, with no step of 0")
+        for axis, first, last, step in zip(
+            map(x.axis, chosen), firsts, lasts, strides, strict=True
+        ):
+            side = x.shape[axis]
+            x = x.sliced(axis, range(side)[max(first, -side) : last : step])
+        return x
+
+
+@layer
+class StridedSlice(Layer):
+    """Python's indexing. Each mask has a bit for each index, which makes it open at its start or
+    its end, an ellipsis, a new axis or a single entry. With `lengths`, ends count from starts."""
+
+    open_starts: int = 0
+    open_ends: int = 0
+    ellipsis: int = 0
+    new_axes: int = 0
+    entries: int = 0
+    lengths: bool = False
+
+    def lower(
+        self, lowering: Lowering, x: Tensor, starts: Tensor, ends: Tensor, steps: Tensor
+    ) -> Tensor:
+        firsts, lasts, strides = (
+            listed_sides(lowering, bounds) for bounds in (starts, ends, steps)
+        )
+        if not len(firsts) == len(lasts) == len(strides) or 0 in strides:
+            raise ShapeError("starts, ends and steps must be equally long, with no step of 0")
+        axis = 0
+        for index, (first, last, step) in enumerate(zip(firsts, lasts, strides, strict=True)):
+            bit = 1 << index
+            if self.ellipsis & bit:
+                later = range(index + 1, len(firsts))
+                axis = max(axis, x.rank - sum(not self.new_axes >> i & 1 for i in later))
+                continue
+            if self.new_axes & bit:
+                x, axis = x.viewed((*x.shape[:axis], 1, *x.shape[axis:])), axis + 1
+                continue
+            whole = range(x.shape[x.axis(axis)])
+            start = None if self.open_starts & bit else first
+            if self.entries & bit:
+                place = checked_axis(start or 0, len(whole))
+                x = without(x.sliced(axis, whole[place : place + 1]), [axis])
+            else:
+                end = None if self.open_ends & bit else last + first * self.lengths
+                x, axis = x.sliced(axis, whole[start:end:step]), axis + 1
+        return x
+
+
+@layer
+class Crop(Layer):
+    """`sizes` elements of each axis from `starts`. A size of -1 takes the rest."""
+
+    def lower(self, lowering: Lowering, x: Tensor, starts: Tensor, sizes: Tensor) -> Tensor:
+        firsts, lengths = lowering.integers(starts), lowering.integers(sizes)
+        if not len(firsts) == len(lengths) == x.rank:
+            raise ShapeError(f"it needs a start and a size for each of {x.rank} axes")
+        for axis, (first, length, side) in enumerate(zip(firsts, lengths, x.shape, strict=True)):
+            end = side if length == -1 else first + length
+            if not 0 <= first <= end <= side:
+                raise ShapeError(f"{first} to {end} is not within a side of {side}")
+            x = x.sliced(axis, range(first, end))
+        return x
+
+
+@layer
+class Reverse(Layer):
+    def lower(self, lowering: Lowering, x: Tensor, axes: Tensor) -> Tensor:
+        for axis in map(x.axis, lowering.integers(axes)):
+            x = x.sliced(axis, range(x.shape[axis])[::-1])
+        return x
+
+
+@layer
+class Split(Layer):
+    """Into `count` outputs: of the given sizes, or equal with the last one shorter.
+
+    One size may be -1, and takes what is left.
+    """
+
+    count: int
+    axis: int = 0
+
+    def lower(
+        self, lowering: Lowering, x: Tensor, sizes: Tensor | None = None
+    ) -> tuple[Tensor, ...]:
+        axis = x.axis(self.axis)
+        side, each = x.shape[axis], -(-x.shape[axis] // max(self.count, 1))
+        equal = [max(min(each, side - i * each), 0) for i in range(self.count)]
+        lengths = equal if sizes is None else lowering.integers(sizes)
+        if lengths.count(-1) == 1:
+            lengths[lengths.index(-1)] = side - sum(lengths) - 1
+        if len(lengths) != self.count or sum(lengths) != side or min(lengths, default=-1) < 0:
+            raise ShapeError(f"a side of {side} does not split into {self.count} as {lengths}")
+        ends = np.cumsum(lengths).tolist()
+        return tuple(x.sliced(axis, range(e - n, e)) for n, e in zip(lengths, ends, strict=True))
