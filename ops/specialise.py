@@ -1,16 +1,23 @@
 """From a graph with open sizes to a plan at given ones. A pure function."""
 
+import contextlib
 import functools
 import inspect
-from collections.abc import Mapping
+from collections import deque
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 
+import numpy as np
+
+from edgepool.ops.control import Control
 from edgepool.ops.errors import ShapeError
 from edgepool.ops.fusion import fuse
 from edgepool.ops.graph import Graph, Node
 from edgepool.ops.lowering import DependsOnData, Lowering
 from edgepool.ops.plan import Plan
 from edgepool.ops.tensor import Array, Tensor, TensorInfo
+
+MAX_UNFOLDED_NODES = 100_000
 
 
 @dataclass(frozen=True)
@@ -28,21 +35,19 @@ class Segment:
 
 def specialise(graph: Graph, inputs: Mapping[str, TensorInfo | Array]) -> Segment:
     """Folds shape arithmetic, picks layouts and fuses. An input given as an array is a constant."""
-    lowering = Lowering()
     given = {
         name: Tensor.new(*value) if isinstance(value, TensorInfo) else Tensor.of(value)
         for name, value in inputs.items()
     }
     tensors = {name: Tensor.of(value) for name, value in graph.constants.items()} | given
     names, rest, steering = [port.name for port in graph.outputs], None, frozenset[str]()
-    for node in graph.nodes:
-        try:
-            tensors.update(lower(lowering, node, tensors))
-        except DependsOnData as needed:
-            rest = _rest(graph, tensors)
-            names = [port.name for port in rest.inputs]
-            steering = frozenset(n for n in node.inputs if n and tensors[n] == needed.tensor)
-            break
+    lowering, pending = Lowering(), deque(graph.nodes)
+    try:
+        lower_all(lowering, pending, tensors)
+    except DependsOnData as needed:
+        rest = _rest(replace(graph, nodes=tuple(pending)), tensors)
+        names = [port.name for port in rest.inputs]
+        steering = frozenset(n for n in pending[0].inputs if n and tensors[n] == needed.tensor)
     makers = {name: node.id for node in graph.nodes for name in node.outputs}
     outputs = {}
     for name in names:
@@ -52,21 +57,44 @@ def specialise(graph: Graph, inputs: Mapping[str, TensorInfo | Array]) -> Segmen
     return Segment(fuse(Plan(variable, outputs, tuple(lowering.steps))), rest, steering)
 
 
+def lower_all(lowering: Lowering, pending: deque[Node], tensors: dict[str, Tensor]) -> None:
+    """Lowers nodes in turn, adding their outputs to `tensors`. One that raises stays first."""
+    unfolded = 0
+    while pending:
+        node = pending[0]
+        if not isinstance(node.layer, Control):
+            tensors.update(lower(lowering, node, tensors))
+            pending.popleft()
+            continue
+        with _blaming(node):
+            nodes = node.layer.unfold(lowering, node, tensors)
+            if (unfolded := unfolded + len(nodes)) > MAX_UNFOLDED_NODES:
+                raise ShapeError(f"it unrolls to over {MAX_UNFOLDED_NODES:,} nodes")
+        pending.popleft()
+        pending.extendleft(reversed(nodes))
+
+
 def lower(lowering: Lowering, node: Node, tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
     """Lowers one node, and gives its outputs by name."""
     lowering.id = node.id
-    try:
+    with _blaming(node), np.errstate(all="ignore"):
         _check_inputs(type(node.layer), tuple(map(bool, node.inputs)))  # type: ignore[arg-type]
         result = node.layer.lower(lowering, *(tensors[n] if n else None for n in node.inputs))
         outputs = (result,) if isinstance(result, Tensor) else result
         if len(outputs) < len(node.outputs):
             raise ShapeError(f"it has {len(outputs)} output(s), not {len(node.outputs)}")
+    return {name: tensor for name, tensor in zip(node.outputs, outputs, strict=False) if name}
+
+
+@contextlib.contextmanager
+def _blaming(node: Node) -> Iterator[None]:
+    try:
+        yield
     except ShapeError as error:
         raise ShapeError(
             f"{node.kind} {node.id!r} cannot run: {error}. "
             "Check the shapes and types of the inputs against the model's."
         ) from None
-    return {name: tensor for name, tensor in zip(node.outputs, outputs, strict=False) if name}
 
 
 @functools.cache

@@ -1,17 +1,19 @@
 """What each workload of a graph comes to at sample shapes, without running anything."""
 
+from collections import deque
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 import numpy as np
 
 from edgepool.ops.backends import backend_class
+from edgepool.ops.control import Loop
 from edgepool.ops.errors import ShapeError
 from edgepool.ops.graph import Graph, Node, Port
 from edgepool.ops.lowering import DependsOnData, Lowering
 from edgepool.ops.primitives import Step
-from edgepool.ops.specialise import lower
-from edgepool.ops.tensor import Tensor, TensorInfo
+from edgepool.ops.specialise import lower_all
+from edgepool.ops.tensor import Tensor, TensorInfo, checked_size
 
 _ASSUMED_SIDES = (224, 256, 32, 16, 1)
 _ASSUMED_LENGTHS = (64, 16, 1, 224, 512)
@@ -54,18 +56,20 @@ def survey(graph: Graph, inputs: Mapping[str, TensorInfo]) -> Survey:
         if not all(name in tensors for name in node.inputs if name):
             continue
         first, seen = len(lowering.steps), {name: tensors[name] for name in node.inputs if name}
-        while node.id not in steps:
+        pending = deque([node])
+        while pending:
             try:
-                tensors.update(lower(lowering, node, seen))
+                lower_all(lowering, pending, seen)
             except DependsOnData as needed:
-                guess = Tensor.of(np.ones(needed.tensor.shape, needed.tensor.dtype))
+                guess = _guess(pending[0], needed.tensor)
                 seen = {name: guess if x == needed.tensor else x for name, x in seen.items()}
                 guessed = True
-                continue
             except ShapeError:
                 if not guessed:
                     raise
-            steps[node.id] = tuple(lowering.steps[first:])
+                break
+        tensors.update((name, seen[name]) for name in node.outputs if name in seen)
+        steps[node.id] = tuple(lowering.steps[first:])
     findings = tuple(
         Finding(
             node,
@@ -75,6 +79,20 @@ def survey(graph: Graph, inputs: Mapping[str, TensorInfo]) -> Survey:
         for node in graph.workloads
     )
     return Survey(findings, {name: tensor.info for name, tensor in tensors.items()}, guessed)
+
+
+def _guess(node: Node, tensor: Tensor) -> Tensor:
+    """Counts are 1 and conditions hold, except that a loop runs only once."""
+    ends_loop = isinstance(node.layer, Loop) and node.layer.done > 0
+    return Tensor.of(not ends_loop, tensor.dtype).broadcast(tensor.shape)
+
+
+def check_declared_shapes(graph: Graph) -> None:
+    """Raises `ShapeError` if a graph whose inputs leave no size open cannot run at their sizes."""
+    for port in graph.inputs:
+        checked_size([side for side in port.dims or () if isinstance(side, int)])
+    if all(p.dims is not None and all(isinstance(n, int) for n in p.dims) for p in graph.inputs):
+        survey(graph, {port.name: _assumed(port, 0, 0) for port in graph.inputs})
 
 
 def survey_assuming(graph: Graph, known: Mapping[str, TensorInfo]) -> Survey:

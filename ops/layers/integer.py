@@ -202,7 +202,7 @@ def _window_sums(
 
 @layer
 class IntegerProduct(Layer):
-    """The int32 sums of a convolution or matrix product of 8-bit tensors, less their zero points."""
+    """The int32 sums of a product of 8-bit tensors, each less its zero point."""
 
     product: Convolution | MatMul
 

@@ -1,6 +1,5 @@
 """Between real numbers and the integers that stand for them."""
 
-import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -102,7 +101,7 @@ class Dequantize(Layer):
 
 @layer
 class DynamicQuantize(Layer):
-    """To uint8 over the tensor's own range, which takes in zero. Also gives scale and zero point."""
+    """To uint8 over the tensor's range, which takes in zero. Also gives scale and zero point."""
 
     def lower(self, lowering: Lowering, x: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         require_floats(x)
@@ -118,7 +117,3 @@ class DynamicQuantize(Layer):
         scale = apply("Where", apply("Equal", width, 0), 1, apply("Div", width, 255))
         zero = lowering.cast(apply("Round", apply("Div", apply("Neg", low), scale)), np.uint8)
         return Quantize().lower(lowering, x, scale, zero), scale, zero
-
-
-def is_usable(scales: tuple[float, ...]) -> bool:
-    return bool(scales) and all(0 < scale < math.inf for scale in scales)

@@ -96,6 +96,15 @@ class Transpose(Layer):
 
 
 @layer
+class MoveAxis(Layer):
+    source: int
+    target: int
+
+    def lower(self, lowering: Lowering, x: Tensor) -> Tensor:
+        return x.moved(self.source, self.target)
+
+
+@layer
 class Expand(Layer):
     def lower(self, lowering: Lowering, x: Tensor, shape: Tensor) -> Tensor:
         return x.broadcast(broadcast_shapes(x.shape, tuple(listed_sides(lowering, shape))))

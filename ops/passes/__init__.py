@@ -1,8 +1,10 @@
 """Rewrites of a graph that hold at any shape. They run once, before the graph travels."""
 
 from edgepool.ops.graph import Graph
+from edgepool.ops.layers import Dequantize
 from edgepool.ops.passes import patterns, weights
 from edgepool.ops.passes.constants import fold_constants
+from edgepool.ops.passes.quantising import keep_quantised
 from edgepool.ops.passes.rewriting import rewrite
 
 RULES = (
@@ -23,5 +25,9 @@ ABSORPTIONS = (
 
 
 def optimise(graph: Graph) -> Graph:
-    """Patterns come before absorptions, which would take their parts away."""
-    return rewrite(rewrite(fold_constants(graph), RULES), ABSORPTIONS)
+    """Patterns come before absorptions, which would take their parts away. Quantised weights stay
+    as they are until the layers that can use them so have been found."""
+    graph = rewrite(fold_constants(graph, spared=(Dequantize,)), RULES)
+    if any(isinstance(node.layer, Dequantize) for node in graph.nodes):
+        graph = fold_constants(keep_quantised(graph))
+    return rewrite(graph, ABSORPTIONS)

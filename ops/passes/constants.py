@@ -2,9 +2,10 @@
 
 from dataclasses import replace
 
+from edgepool.ops.control import Control
 from edgepool.ops.errors import ModelError, ShapeError
 from edgepool.ops.graph import Graph
-from edgepool.ops.layers import Identity
+from edgepool.ops.layers import Identity, Layer
 from edgepool.ops.lowering import Lowering
 from edgepool.ops.specialise import lower
 from edgepool.ops.tensor import Tensor
@@ -12,15 +13,17 @@ from edgepool.ops.tensor import Tensor
 _MAX_GROWTH_BYTES = 2**20
 
 
-def fold_constants(graph: Graph) -> Graph:
+def fold_constants(graph: Graph, spared: tuple[type[Layer], ...] = ()) -> Graph:
     """Also lets readers of an `Identity` read its input. A large broadcast stays a node."""
-    lowering, constants = Lowering(), dict(graph.constants)
+    constants = dict(graph.constants)
     same: dict[str, str] = {}
     nodes = []
     for node in graph.nodes:
         node = replace(node, inputs=tuple(same.get(name, name) for name in node.inputs))
-        if all(name in constants for name in node.inputs if name):
+        foldable = not isinstance(node.layer, (Control, *spared))
+        if foldable and all(name in constants for name in node.inputs if name):
             inputs = {name: Tensor.of(constants[name]) for name in node.inputs if name}
+            lowering = Lowering()
             try:
                 outputs = lower(lowering, node, inputs)
             except ShapeError as error:

@@ -20,6 +20,8 @@ class Upstream:
         self.producers: dict[str, Node] = {}
         self._readers = Counter(name for node in graph.nodes for name in node.inputs)
         self._readers.update(port.name for port in graph.outputs)
+        self._names = {*self._readers, *self.constants, *(port.name for port in graph.inputs)}
+        self._names.update(name for node in graph.nodes for name in node.outputs)
 
     def sole_producer(self, name: str) -> Node | None:
         """The node that gives a tensor, if only the node in hand reads it."""
@@ -48,11 +50,17 @@ class Upstream:
         pairs = ((x, self.number(y)) for x, y in self.operands(name, operation))
         return next(((x, number) for x, number in pairs if number is not None), None)
 
+    def unused(self, like: str) -> str:
+        """A name for a new tensor."""
+        name = like
+        while name in self._names:
+            name += "'"
+        self._names.add(name)
+        return name
+
     def constant(self, like: str, value: Array) -> str:
         """Adds a constant, and gives its name."""
-        name = like
-        while name in self.constants or name in self._readers or name in self.producers:
-            name += "'"
+        name = self.unused(like)
         self.constants[name] = np.asarray(value, order="C")
         return name
 

@@ -1,22 +1,81 @@
-"""Model files to graphs."""
+"""Model files to graphs. A format's parser is loaded only when a file needs it."""
 
+import contextlib
 import os
+import struct
+from collections.abc import Iterator
 from pathlib import Path
 
-from edgepool.ops.errors import ModelError
+from edgepool.ops.errors import ModelError, ShapeError
 from edgepool.ops.graph import Graph
 from edgepool.ops.passes import optimise
+from edgepool.ops.survey import check_declared_shapes
+
+_MAX_FILE_BYTES = 2**31 - 1
+"""The limit of protobuf and of flatbuffers. A larger ONNX model has external data."""
+
+_MISTAKEN = {
+    b"version https://git-lfs": "a Git LFS pointer, not the model. Fetch that with `git lfs pull`",
+    b"PK\x03\x04": "a zip archive, such as a PyTorch or Keras checkpoint or a MediaPipe task. "
+    "Export the model to ONNX or TFLite, or unpack it if it holds one",
+    b"\x1f\x8b": "a gzip archive. Unpack it",
+    b"\x89HDF": "an HDF5 file, as Keras saves. Convert the model to TFLite or ONNX",
+    b"GGUF": "a GGUF file. Give an ONNX or TFLite model",
+    b"<": "a web page, not the model. Download the raw file",
+}
 
 
 def load_model(path: str | os.PathLike[str]) -> Graph:
-    """Reads a model file and applies the passes."""
+    """Reads an ONNX or TFLite file, whatever its name, and applies the passes."""
     file = Path(path)
+    content = _read(file)
+    for start, what in _MISTAKEN.items():
+        if content.startswith(start) and content[4:8] != b"TFL3":
+            raise ModelError(f"{file} is {what}.")
+    with reading(str(file)):
+        if content[4:8] == b"TFL3":
+            from edgepool.scheduler.importers.tflite.model import read_tflite
+
+            return finished(read_tflite(content))
+        from edgepool.scheduler.importers.onnx.model import read_onnx
+
+        return finished(read_onnx(content, file))
+
+
+def finished(graph: Graph) -> Graph:
+    graph = optimise(graph)
+    check_declared_shapes(graph)
+    return graph
+
+
+@contextlib.contextmanager
+def reading(name: str) -> Iterator[None]:
+    """Names the model in errors. The parsers follow a file's offsets and counts without checking
+    them, so a damaged one shows as any of Python's own errors."""
     try:
-        content = file.read_bytes()
+        yield
+    except (ModelError, ShapeError) as error:
+        raise ModelError(f"Cannot load {name}. {error}") from None
+    except (
+        ValueError,
+        TypeError,
+        LookupError,
+        ArithmeticError,
+        RecursionError,
+        struct.error,
+    ) as error:
+        raise ModelError(
+            f"Cannot load {name}. It is damaged or cut short ({error}). Export or fetch it again."
+        ) from None
+
+
+def _read(file: Path) -> bytes:
+    try:
+        if file.stat().st_size > _MAX_FILE_BYTES:
+            raise ModelError(f"{file} is over 2 GiB, which no ONNX or TFLite file is.")
+        with file.open("rb") as stream:
+            return stream.read(file.stat().st_size)
     except OSError as error:
         raise ModelError(
             f"Cannot read the model {file}: {error.strerror}. Check the path."
         ) from None
-    from edgepool.scheduler.importers.onnx.model import read_onnx
-
-    return optimise(read_onnx(content, file))

@@ -1,16 +1,22 @@
-"""Reads an ONNX file and walks its nodes."""
+"""Reads an ONNX file."""
 
 from pathlib import Path
 
 import onnx
 from google.protobuf.message import DecodeError
-from onnx import helper, numpy_helper
+from onnx import inliner, version_converter
 
+from edgepool.ops import layers
 from edgepool.ops.building import GraphBuilder
 from edgepool.ops.errors import ModelError
-from edgepool.ops.graph import Graph, Port
+from edgepool.ops.graph import Graph
 from edgepool.scheduler.importers.onnx import operators  # noqa: F401
-from edgepool.scheduler.importers.onnx.site import OPERATORS, NotSupported, Site
+from edgepool.scheduler.importers.onnx.functions import Types, opsets_of
+from edgepool.scheduler.importers.onnx.scope import Reading, Scope
+from edgepool.scheduler.importers.onnx.values import port_of
+from edgepool.scheduler.importers.site import refuse_missing
+
+FIRST_OPSET = 7
 
 
 def read_onnx(content: bytes, file: Path) -> Graph:
@@ -18,47 +24,56 @@ def read_onnx(content: bytes, file: Path) -> Graph:
         model = onnx.load_model_from_string(content)
     except DecodeError:
         model = onnx.ModelProto()
-    if not model.graph.output:
-        raise ModelError(f"{file} is not an ONNX model, or is cut short. Export or fetch it again.")
-    onnx.load_external_data_for_model(model, str(file.parent))
-    return convert(model, str(file))
-
-
-def convert(model: onnx.ModelProto, name: str) -> Graph:
-    graph = model.graph
-    opset = max((o.version for o in model.opset_import if o.domain in ("", "ai.onnx")), default=1)
-    builder = GraphBuilder(output for node in graph.node for output in node.output)
-    for tensor in graph.initializer:
-        builder.constant(numpy_helper.to_array(tensor), tensor.name)
-    for value in graph.input:
-        if value.name not in builder.constants:
-            builder.input(_port(value))
-    missing: dict[str, None] = {}
-    for node in graph.node:
-        kind = node.op_type if node.domain in ("", "ai.onnx") else f"{node.domain}.{node.op_type}"
-        known = len(builder.nodes)
-        try:
-            if kind not in OPERATORS:
-                raise NotSupported
-            made = OPERATORS[kind](Site(builder, node, opset))
-        except NotSupported as form:
-            missing[f"{kind} {form}".strip()] = None
-            builder.defined.update(node.output)
-            continue
-        results = (made,) if isinstance(made, str) else made
-        for result, output in zip(results, node.output, strict=False):
-            if output:
-                builder.rename(result, output, fresh=len(builder.nodes) > known)
-    if missing:
+    if not model.graph.output or not model.opset_import:
         raise ModelError(
-            f"{name} uses operators that edgepool does not run: {', '.join(missing)}. "
-            "Export the model without them."
+            "It is not an ONNX or TFLite model, or is cut short. Export or fetch it again."
         )
-    return builder.graph([_port(value) for value in graph.output])
+    return convert(model, file)
 
 
-def _port(value: onnx.ValueInfoProto) -> Port:
-    tensor = value.type.tensor_type
-    dims = tuple(d.dim_value if d.dim_value > 0 else d.dim_param or None for d in tensor.shape.dim)
-    dtype = helper.tensor_dtype_to_np_dtype(tensor.elem_type).name if tensor.elem_type else None
-    return Port(value.name, dtype, dims if tensor.HasField("shape") else None)
+def convert(model: onnx.ModelProto, file: Path | None = None) -> Graph:
+    """A model that came from no `file` cannot have external data."""
+    model = _modernised(model)
+    graph, reading = model.graph, Reading(file)
+    names = [name for node in graph.node for name in node.output]
+    names += [value.name for value in (*graph.input, *graph.initializer)]
+    builder = GraphBuilder(names)
+    scope = Scope(reading, builder, opsets_of(model), Types(model), keeps_names=True)
+    given = {tensor.name for tensor in graph.initializer}
+    given.update(tensor.values.name for tensor in graph.sparse_initializer)
+    for value in graph.input:
+        if value.name not in given:
+            with reading.noting(f"the input {value.name!r}"):
+                scope.names[value.name] = scope.placeholder()
+                port = port_of(value)
+                scope.names[value.name] = builder.input(port)
+                if port.dtype == "float16":
+                    (scope.names[port.name],) = builder.add(
+                        layers.Cast("float32"), [port.name], port.name
+                    )
+    ports = {}
+    for value in graph.output:
+        with reading.noting(f"the output {value.name!r}"):
+            ports[value.name] = port_of(value)
+    scope.halves = {name for name, port in ports.items() if port.dtype == "float16"}
+    scope.walk(graph)
+    refuse_missing(reading.missing)
+    return builder.graph(list(ports.values()))
+
+
+def _modernised(model: onnx.ModelProto) -> onnx.ModelProto:
+    """At an opset that the operators are written for, with the model's own functions inlined."""
+    opset, latest = opsets_of(model).get("", FIRST_OPSET), onnx.defs.onnx_opset_version()
+    if opset > latest:
+        raise ModelError(f"It has opset {opset}. Export it with one up to {latest}.")
+    try:
+        if model.functions:
+            model = inliner.inline_local_functions(model)
+        return (
+            version_converter.convert_version(model, FIRST_OPSET) if opset < FIRST_OPSET else model
+        )
+    except (RuntimeError, onnx.checker.ValidationError, version_converter.ConvertError) as error:
+        raise ModelError(
+            f"Its functions, or its opset {opset}, cannot be converted: {error}. "
+            f"Export it with an opset from {FIRST_OPSET}."
+        ) from None

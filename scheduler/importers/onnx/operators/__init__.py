@@ -1,0 +1,12 @@
+"""ONNX's operators as layers. One that is not here is expanded from its function body."""
+
+from edgepool.scheduler.importers.onnx.operators import (  # noqa: F401
+    arithmetic,
+    control,
+    images,
+    microsoft,
+    movement,
+    networks,
+    quantised,
+    recurrent,
+)

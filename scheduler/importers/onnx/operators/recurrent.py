@@ -1,0 +1,65 @@
+"""RNN, GRU and LSTM, one direction at a time."""
+
+from edgepool.ops import layers
+from edgepool.scheduler.importers.onnx.operators.arithmetic import activation_named
+from edgepool.scheduler.importers.onnx.scope import NodeSite, operator
+from edgepool.scheduler.importers.site import Results
+
+_USUAL = {"RNN": ("Tanh",), "GRU": ("Sigmoid", "Tanh"), "LSTM": ("Sigmoid", "Tanh", "Tanh")}
+_PARAMETERS = {"LeakyRelu": 1, "Elu": 1, "HardSigmoid": 2, "Affine": 2, "ScaledTanh": 2}
+_SWAPPED = layers.Transpose((1, 0, 2))
+
+
+def _activations(site: NodeSite, kind: str, directions: int) -> list[layers.Activation]:
+    """The lists of alphas and betas have entries only for the functions that take them."""
+    names = site.attribute("activations", ()) or _USUAL[kind] * directions
+    if len(names) < len(_USUAL[kind]) * directions:
+        raise site.malformed(f"has only {len(names)} activations")
+    alphas, betas = (iter(site.attribute(f"activation_{n}", ())) for n in ("alpha", "beta"))
+    activations = []
+    for name in names:
+        alpha = next(alphas, None) if _PARAMETERS.get(name, 0) > 0 else None
+        beta = next(betas, None) if _PARAMETERS.get(name, 0) > 1 else None
+        if name == "Affine":
+            activations.append(
+                layers.Activation("Linear", 1.0 if alpha is None else alpha, beta or 0)
+            )
+        else:
+            activations.append(activation_named(name.removeprefix("Scaled"), alpha, beta))
+    return activations
+
+
+def unroll(site: NodeSite, kind: str, weights: str, recurrent: str) -> Results:
+    x, _, _, bias, lengths, hidden, cell, peepholes = map(site.input, range(8))
+    direction, batch_first = site.attribute("direction", "forward"), site.attribute("layout", 0)
+    backwards = {"forward": [False], "reverse": [True], "bidirectional": [False, True]}[direction]
+    activations, each = _activations(site, kind, len(backwards)), len(_USUAL[kind])
+    if batch_first:
+        x, hidden, cell = (name and site.add(_SWAPPED, name) for name in (x, hidden, cell))
+    results = []
+    for index, reverse in enumerate(backwards):
+        w, r, b, h, c, p = (
+            name and site.entry(name, index)
+            for name in (weights, recurrent, bias, hidden, cell, peepholes)
+        )
+        shared = tuple(activations[index * each :][:each]), site.attribute("clip", 0.0), reverse
+        early, late = site.add_many(layers.Split(2), 2, b) if b else ("", "")
+        if kind == "GRU":
+            gru = layers.Gru(*shared, bool(site.attribute("linear_before_reset")))
+            results.append(site.add_many(gru, 2, x, w, r, early, lengths, h, late))
+            continue
+        inputs = x, w, r, b and site.binary("Add", early, late), lengths, h
+        if kind == "LSTM":
+            lstm = layers.Lstm(*shared, "forget" if site.attribute("input_forget", 0) else None)
+            results.append(site.add_many(lstm, 3, *inputs, c, p))
+        else:
+            results.append(site.add_many(layers.Rnn(*shared), 2, *inputs))
+    outputs, *states = zip(*results, strict=True)
+    y = site.add(layers.Stack(1), *outputs)
+    y = site.add(layers.Transpose((2, 0, 1, 3)), y) if batch_first else y
+    return y, *(site.add(layers.Stack(int(bool(batch_first))), *state) for state in states)
+
+
+@operator(*_USUAL)
+def _recurrent(site: NodeSite) -> Results:
+    return unroll(site, site.kind, site.input(1), site.input(2))

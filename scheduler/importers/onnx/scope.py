@@ -1,0 +1,229 @@
+"""Walks the nodes of a graph, a subgraph or a function's body."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnx
+from onnx import defs, helper
+
+from edgepool.ops import layers
+from edgepool.ops.building import GraphBuilder
+from edgepool.ops.errors import ModelError
+from edgepool.ops.graph import Port
+from edgepool.ops.tensor import Array
+from edgepool.scheduler.importers.onnx import functions
+from edgepool.scheduler.importers.onnx.functions import Types
+from edgepool.scheduler.importers.onnx.values import NIBBLES, array_of
+from edgepool.scheduler.importers.site import NotSupported, Operators, Site
+
+LAST_OPSET = 29
+"""The operator functions follow the specification up to here."""
+
+OPERATORS: Operators[NodeSite] = Operators()
+operator = OPERATORS.register
+
+
+@dataclass
+class Reading:
+    """What all the scopes of a model share."""
+
+    file: Path | None
+    missing: dict[str, None] = field(default_factory=dict)
+
+    @contextlib.contextmanager
+    def noting(self, what: str) -> Iterator[None]:
+        """Carries on past what is not supported, so that one message can list it all."""
+        try:
+            yield
+        except NotSupported as form:
+            self.missing[f"{what} {form}".strip()] = None
+
+
+@dataclass
+class Scope:
+    """`names` leads from ONNX's names to the builder's. With `keeps_names`, the two are the same.
+
+    A subgraph reads from its `outer` scope: those tensors become inputs, listed in `captured`.
+    `halves` are the outputs to give as float16, and `nibbles` the constants that had 4 bits.
+    """
+
+    reading: Reading
+    builder: GraphBuilder
+    opsets: dict[str, int]
+    types: Types
+    keeps_names: bool = False
+    outer: Scope | None = None
+    id: str = ""
+    names: dict[str, str] = field(default_factory=dict)
+    captured: list[str] = field(default_factory=list)
+    halves: set[str] = field(default_factory=set)
+    nibbles: set[str] = field(default_factory=set)
+
+    def walk(self, graph: onnx.GraphProto) -> None:
+        for tensor in (*graph.initializer, *graph.sparse_initializer):
+            values = tensor if isinstance(tensor, onnx.TensorProto) else tensor.values
+            if values.data_type in NIBBLES:
+                self.nibbles.add(values.name)
+            with self.reading.noting("constants"):
+                self.names[values.name] = self.placeholder()
+                self._define(
+                    values.name, self.builder.constant(array_of(tensor, self.reading.file))
+                )
+        for node in graph.node:
+            domain = functions.domain_of(node.domain)
+            kind = f"{domain}.{node.op_type}" if domain else node.op_type
+            results, known = None, len(self.builder.nodes)
+            with self.reading.noting(kind):
+                results = self._convert(node, kind, domain)
+            for index, name in enumerate(node.output):
+                if name and results is None:
+                    self.names[name] = self.placeholder()
+                elif name and results:
+                    self._define(name, results[index], len(self.builder.nodes) > known)
+
+    def tensor(self, name: str) -> str:
+        if name and name not in self.names:
+            if self.outer is None:
+                raise ModelError(f"Nothing computes {name!r} before it is read. Export it again.")
+            outer = self.outer.tensor(name)
+            if (value := self.outer.builder.constants.get(outer)) is not None:
+                self.names[name] = self.builder.constant(value)
+            else:
+                self.names[name] = self.add_input()
+                self.captured.append(outer)
+        return self.names[name] if name else ""
+
+    def add_input(self) -> str:
+        return self.builder.input(Port(f"input {len(self.builder.inputs)}"))
+
+    def inner(self) -> Scope:
+        """The scope of a subgraph."""
+        return Scope(
+            self.reading, GraphBuilder(), self.opsets, self.types, outer=self, nibbles=self.nibbles
+        )
+
+    def placeholder(self) -> str:
+        """Stands for a tensor that cannot be made, in a model that will be refused."""
+        return self.builder.constant(np.zeros(()))
+
+    def _define(self, name: str, tensor: str, fresh: bool = False) -> None:
+        self.names[name] = tensor
+        if name in self.halves:
+            (half,) = self.builder.add(layers.Cast("float16"), [tensor], name)
+            self.builder.rename(half, name, fresh=True)
+        elif self.keeps_names:
+            self.builder.rename(tensor, name, fresh)
+            self.names[name] = name
+
+    def _convert(self, node: onnx.NodeProto, kind: str, domain: str) -> tuple[str, ...]:
+        opset = self.opsets.get(domain, 1)
+        schema = (
+            defs.get_schema(node.op_type, opset, domain)
+            if defs.has(node.op_type, opset, domain)
+            else None
+        )
+        if schema is None and (kind not in OPERATORS or not domain):
+            raise NotSupported(f"at opset {opset}" if kind in OPERATORS else "")
+        site = NodeSite(self, node, opset, schema)
+        if not kind.endswith("DequantizeLinear") and self.nibbles.intersection(node.input):
+            raise NotSupported("on 4-bit integers")
+        if kind in OPERATORS and (schema is None or schema.since_version <= LAST_OPSET):
+            made = OPERATORS[kind](site)
+        else:
+            made = site.expand()
+        results = (made,) if isinstance(made, str) else made
+        if any(node.output[len(results) :]):
+            raise NotSupported(f"with more than {len(results)} output(s)")
+        return results
+
+
+class NodeSite(Site):
+    """What an operator's function sees of its node."""
+
+    def __init__(
+        self, scope: Scope, node: onnx.NodeProto, opset: int, schema: defs.OpSchema | None
+    ) -> None:
+        own = node.name or next(iter(node.output), "")
+        super().__init__(scope.builder, f"{scope.id}/{node.op_type}" if scope.id else own)
+        self.scope = scope
+        self.node = node
+        self.opset = opset
+        self.inputs = tuple(map(scope.tensor, node.input))
+        self._schema = schema
+        self._attributes = {attribute.name: attribute for attribute in node.attribute}
+        if schema is not None:
+            self._check(schema)
+
+    @property
+    def kind(self) -> str:
+        return self.node.op_type
+
+    def input(self, index: int) -> str:
+        """An input's name, or "" if it is left out."""
+        return self.inputs[index] if index < len(self.inputs) else ""
+
+    def constant(self, index: int) -> Array | None:
+        return self.builder.constants.get(self.input(index))
+
+    def wants(self, index: int) -> bool:
+        """Whether the node has this output."""
+        return any(self.node.output[index : index + 1])
+
+    def attribute(self, name: str, default: Any = None) -> Any:
+        if name not in self._attributes:
+            return default
+        value = helper.get_attribute_value(self._attributes[name])
+        if isinstance(value, onnx.TensorProto | onnx.SparseTensorProto):
+            return array_of(value, self.scope.reading.file)
+        if isinstance(value, list):
+            value = tuple(x.decode() if isinstance(x, bytes) else x for x in value)
+        value = value.decode() if isinstance(value, bytes) else value
+        if self._schema is None and default is not None and type(value) is not type(default):
+            raise self.malformed(f"has an attribute {name!r} of the wrong type")
+        return value
+
+    def listed(self, name: str, index: int) -> str | Array:
+        """Integers that are an attribute in early opsets, and an input in later ones."""
+        values = self.attribute(name)
+        return self.input(index) if values is None else np.array(values, np.int64)
+
+    def expand(self) -> tuple[str, ...]:
+        """Adds the body that ONNX defines for the operator."""
+        if self._schema is None or not functions.has_body(self._schema):
+            raise NotSupported
+        model = functions.expanded(self.node, self._schema, self.opset, self.scope.types)
+        reading = Reading(None)
+        opsets = self.scope.opsets | functions.opsets_of(model)
+        body = Scope(reading, self.builder, opsets, Types(model), id=self.id)
+        body.names.update(zip(self.node.input, self.inputs, strict=True))
+        body.walk(model.graph)
+        if reading.missing:
+            raise NotSupported(f"(which needs {' and '.join(reading.missing)})")
+        return tuple(map(body.tensor, self.node.output))
+
+    def malformed(self, cause: str) -> ModelError:
+        return ModelError(f"The {self.kind} node {self.id!r} {cause}. Export the model again.")
+
+    def _check(self, schema: defs.OpSchema) -> None:
+        if not schema.min_input <= len(self.inputs) <= schema.max_input:
+            raise self.malformed(f"has {len(self.inputs)} inputs")
+        if not schema.min_output <= len(self.node.output) <= schema.max_output:
+            raise self.malformed(f"has {len(self.node.output)} outputs")
+        for index, formal in enumerate(schema.inputs):
+            if formal.option != defs.OpSchema.FormalParameterOption.Optional and not self.input(
+                index
+            ):
+                raise self.malformed(f"lacks its input {formal.name}")
+        declared = schema.attributes
+        for name, attribute in self._attributes.items():
+            if name not in declared or attribute.type != int(declared[name].type):
+                raise self.malformed(f"has an attribute {name!r} that opset {self.opset} does not")
+        for name, formal in declared.items():
+            if formal.required and name not in self._attributes:
+                raise self.malformed(f"lacks its attribute {name!r}")

@@ -1,0 +1,89 @@
+"""What every importer's operator functions share."""
+
+from collections.abc import Callable, Iterable
+from typing import Generic, TypeAlias, TypeVar
+
+import numpy as np
+
+from edgepool.ops import layers
+from edgepool.ops.building import GraphBuilder, Source
+from edgepool.ops.errors import ModelError
+from edgepool.ops.tensor import Array
+
+Results: TypeAlias = str | tuple[str, ...]
+S = TypeVar("S")
+
+
+class NotSupported(Exception):
+    """A form of an operator that edgepool does not run. The text completes its name."""
+
+
+class Operators(dict[str, Callable[[S], Results]], Generic[S]):
+    """For each operator of a format, a function that adds its layers and returns its outputs."""
+
+    def register(self, *names: str) -> Callable[[Callable[[S], Results]], Callable[[S], Results]]:
+        def add(function: Callable[[S], Results]) -> Callable[[S], Results]:
+            self.update(dict.fromkeys(names, function))
+            return function
+
+        return add
+
+
+def refuse_missing(missing: Iterable[str]) -> None:
+    if listed := ", ".join(missing):
+        raise ModelError(
+            f"It uses what edgepool does not run: {listed}. Export the model without these; "
+            "docs/operators.md lists what runs."
+        )
+
+
+def integers(*values: int) -> Array:
+    return np.array(values, np.int64)
+
+
+class Site:
+    """The place in a graph where one operator's layers go. They all get ids like `id`."""
+
+    def __init__(self, builder: GraphBuilder, id: str) -> None:
+        self.builder = builder
+        self.id = id
+
+    def add(self, layer: layers.Layer, *inputs: Source) -> str:
+        return self.add_many(layer, 1, *inputs)[0]
+
+    def add_many(self, layer: layers.Layer, count: int, *inputs: Source) -> tuple[str, ...]:
+        given = list(inputs)
+        while given and not isinstance(given[-1], np.ndarray) and not given[-1]:
+            given.pop()
+        return self.builder.add(layer, given, self.id, count)
+
+    def unary(self, operation: str, x: Source) -> str:
+        return self.add(layers.ElementwiseUnary(operation), x)
+
+    def binary(self, operation: str, x: Source, y: Source) -> str:
+        return self.add(layers.ElementwiseBinary(operation), x, y)
+
+    def activation(self, function: str, x: Source, a: float = 0.0, b: float = 0.0) -> str:
+        return self.add(layers.Activation(function, a, b), x)
+
+    def cast(self, x: Source, dtype: str) -> str:
+        return self.add(layers.Cast(dtype), x)
+
+    def number(self, value: float, like: str) -> str:
+        """A constant in the type of a tensor."""
+        return self.add(layers.Cast(), np.array(value), like)
+
+    def reshape(self, x: Source, *sides: int) -> str:
+        return self.add(layers.Reshape(), x, integers(*sides))
+
+    def entry(self, x: Source, index: int, axis: int = 0) -> str:
+        return self.add(layers.Gather(axis), x, np.array(index, np.int64))
+
+    def places_of_nonzero(self, x: str) -> str:
+        """The flat places [count, 1] of the elements that are not zero."""
+        padded, count = self.add_many(layers.NonZero(), 2, x)
+        return self.add(layers.Slice(), padded, integers(0), count)
+
+    def indices_of_nonzero(self, x: str) -> str:
+        """Their indices [count, rank]."""
+        return self.add(layers.Unravel(), self.places_of_nonzero(x), self.add(layers.ShapeOf(), x))
