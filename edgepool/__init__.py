@@ -10,10 +10,12 @@ from edgepool.ops.errors import Error
 
 if TYPE_CHECKING:
     from edgepool.graph import Graph
+    from edgepool.pool.client import Pool
+    from edgepool.pool.job import Job
     from edgepool.session import Session
 
-__all__ = ["Error", "Graph", "Session"]
-_MODULES = {"Graph": "graph", "Session": "session"}
+__all__ = ["Error", "Graph", "Job", "Pool", "Session"]
+_MODULES = {"Graph": "graph", "Job": "pool.job", "Pool": "pool.client", "Session": "session"}
 
 
 def __getattr__(name: str) -> Any:

@@ -11,7 +11,7 @@ from typing import Annotated, NoReturn
 
 import typer
 
-from edgepool.cli import run
+from edgepool.cli import fleet, jobs, plan, run
 from edgepool.cli.console import ExitCode, print_json, say
 from edgepool.ops.errors import Error, Refused
 
@@ -22,7 +22,12 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
-for module in (run,):
+for module in (
+    run,
+    jobs,
+    plan,
+    fleet,
+):
     app.add_typer(module.commands)
 
 

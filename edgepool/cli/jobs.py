@@ -1,0 +1,147 @@
+"""The commands for jobs that need no client: `submit`, `jobs`, `status`, `results`, `cancel`."""
+
+import time
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from edgepool.cli.console import ExitCode, JsonFlag, print_json, say
+from edgepool.cli.job_options import (
+    InputArguments,
+    ModelArgument,
+    OutOption,
+    OverwriteFlag,
+    takes_job_options,
+)
+from edgepool.cli.pool_option import PoolOption, connected
+from edgepool.options import JobOptions
+
+if TYPE_CHECKING:
+    from edgepool.pool.client import Pool
+
+commands = typer.Typer()
+JobArgument = Annotated[str, typer.Argument(metavar="JOB", help="The id that `submit` printed.")]
+_WATCH_SECONDS = 0.5
+
+
+@commands.command()
+@takes_job_options
+def submit(
+    model: ModelArgument,
+    inputs: InputArguments,
+    options: JobOptions,
+    pool: PoolOption = None,
+    as_json: JsonFlag = False,
+) -> None:
+    """Hand a job to a pool and print its id. The workers finish it alone."""
+    from edgepool.pool import submitting
+    from edgepool.work import prepare
+
+    with connected(pool) as client:
+        job = submitting.submit(client.link, prepare(model, inputs, options))
+        submitting.wait_until_stored(client.link)
+        report = client.status(job)
+    if report["waiting"]:
+        say(f"The job is queued. {report['waiting']}.")
+    if options.trace:
+        say(f"Write its trace with `edgepool results {job} -o OUT --trace {options.trace}`.")
+    if as_json:
+        print_json(report)
+    else:
+        print(job)
+
+
+@commands.command()
+def jobs(pool: PoolOption = None, as_json: JsonFlag = False) -> None:
+    """List a pool's jobs."""
+    from edgepool.cli.tables import print_jobs
+
+    with connected(pool) as client:
+        (print_json if as_json else print_jobs)(client.jobs())
+
+
+@commands.command()
+def status(
+    job: JobArgument,
+    pool: PoolOption = None,
+    watch: Annotated[bool, typer.Option("--watch", help="Follow the job to its end.")] = False,
+    as_json: JsonFlag = False,
+) -> None:
+    """Show how far a job is."""
+    from edgepool.cli.tables import print_job
+
+    with connected(pool) as client:
+        report = _watched(client, job) if watch else client.status(job)
+    (print_json if as_json else print_job)(report)
+    if watch:
+        raise typer.Exit(_exit_code(report))
+
+
+@commands.command()
+def results(
+    job: JobArgument,
+    out: OutOption,
+    pool: PoolOption = None,
+    overwrite: OverwriteFlag = False,
+    keep: Annotated[bool, typer.Option("--keep", help="Leave the results in the pool.")] = False,
+    trace: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="For a job submitted with --trace.")
+    ] = None,
+    as_json: JsonFlag = False,
+) -> None:
+    """Wait for a job, write its results, and delete them from the pool."""
+    from edgepool.pool.job import Job
+    from edgepool.results import save
+
+    with connected(pool) as client:
+        found = Job(client, job, str(trace) if trace else None)
+        save(out, found.form, found.ids, found.batches(), overwrite)
+        if not keep:
+            found.release()
+        report = found.status()
+    failures = f", and {report['failed']:,} failed" if report["failed"] else ""
+    say(f"Wrote {report['total'] - report['failed']:,} rows to {out}{failures}.")
+    if as_json:
+        print_json(report)
+    raise typer.Exit(_exit_code(report))
+
+
+@commands.command()
+def cancel(job: JobArgument, pool: PoolOption = None, as_json: JsonFlag = False) -> None:
+    """Stop a job, and delete its rows and results from the pool."""
+    with connected(pool) as client:
+        client.link.call("cancel", job)
+        report = client.status(job)
+    say(f"The job {job} is {report['state']}.")
+    if as_json:
+        print_json(report)
+
+
+def _watched(client: "Pool", job: str) -> dict[str, Any]:
+    from rich.console import Console
+    from rich.live import Live
+    from rich.text import Text
+
+    from edgepool.cli.tables import duration, printable
+    from edgepool.scheduler.link import patiently
+
+    console, said = Console(stderr=True), ""
+    with Live(console=console, transient=True) as live:
+        while (report := patiently(lambda: client.status(job), 120))["state"] == "running":
+            line = report["waiting"] or (
+                f"{report['rows']:,} of {report['total']:,} rows, {report['failed']:,} failed, "
+                f"{report['rate']:,.1f} a second, {duration(report['seconds_left'])} left"
+            )
+            if console.is_terminal:
+                live.update(Text(printable(line)))
+            elif line != said:
+                say(said := line)
+            time.sleep(_WATCH_SECONDS)
+    return report
+
+
+def _exit_code(report: dict[str, Any]) -> ExitCode:
+    if report["state"] != "done":
+        return ExitCode.FAILED
+    return ExitCode.SOME_ROWS_FAILED if report["failed"] else ExitCode.DONE

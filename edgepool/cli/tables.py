@@ -1,0 +1,95 @@
+"""Workers and jobs as tables for a terminal."""
+
+import datetime
+import sys
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+from edgepool.scheduler.sizes import megabytes
+
+_UNLIMITED_WIDTH = 10_000
+
+
+def print_table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    table = Table(box=None, pad_edge=False)
+    for heading in headings:
+        table.add_column(heading, overflow="fold")
+    for row in rows:
+        table.add_row(*(Text(printable(str(cell))) for cell in row))
+    Console(width=None if sys.stdout.isatty() else _UNLIMITED_WIDTH).print(table)
+
+
+def printable(text: str) -> str:
+    """A name must not steer the terminal."""
+    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
+
+
+def duration(seconds: float | None) -> str:
+    return "-" if seconds is None else str(datetime.timedelta(seconds=round(seconds)))
+
+
+def print_workers(workers: Sequence[Mapping[str, Any]]) -> None:
+    if not workers:
+        print("The pool has no live worker. Start one with `edgepool worker --pool URL`.")
+        return
+    print_table(
+        ["NAME", "STATE", "BACKENDS", "CPU", "TAGS", "ROWS/S", "MEMORY", "TEMP", "THROTTLED"],
+        (
+            [
+                worker["name"],
+                worker["state"],
+                ",".join(worker["backends"]),
+                f"{worker['cores']} x {worker['instruction_set'] or worker['machine']}",
+                ",".join(worker["tags"]) or "-",
+                f"{worker['rate']:,.1f}",
+                megabytes(worker["memory"]),
+                "-" if worker["temperature"] is None else f"{worker['temperature']:.0f} C",
+                {None: "-", True: "YES", False: "no"}[worker["throttled"]],
+            ]
+            for worker in workers
+        ),
+    )
+
+
+def print_jobs(jobs: Sequence[Mapping[str, Any]]) -> None:
+    if not jobs:
+        print("The pool has no jobs.")
+        return
+    print_table(
+        ["JOB", "STATE", "MODEL", "PRIORITY", "ROWS", "FAILED", "ROWS/S", "LEFT"],
+        (
+            [
+                job["job"],
+                "waiting" if job["waiting"] else job["state"],
+                job["model"],
+                job["priority"],
+                f"{job['rows']:,}/{job['total']:,}",
+                f"{job['failed']:,}",
+                f"{job['rate']:,.1f}",
+                duration(job["seconds_left"]),
+            ]
+            for job in jobs
+        ),
+    )
+
+
+def print_job(job: Mapping[str, Any]) -> None:
+    print_jobs([job])
+    lines = [
+        f"{name}: {worker['tasks']:,} tasks on {', '.join(worker['backends']) or 'no backend'}"
+        for name, worker in job["workers"].items()
+    ]
+    if job["row_error"]:
+        lines.append(f"A failed row: {job['row_error']}")
+    if job["error"] or job["waiting"]:
+        lines.append(job["error"] or f"{job['waiting']}.")
+    if job["expires_in"] is not None:
+        lines.append(f"Its results are kept for {duration(job['expires_in'])}, or until collected.")
+    elif job["collected"]:
+        lines.append("Its results were collected.")
+    for line in lines:
+        print(printable(line))

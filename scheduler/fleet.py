@@ -1,0 +1,110 @@
+"""What workers advertise, and what a job's stages need of them."""
+
+import json
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass, field
+from typing import Any, Self
+
+BASIC_SPEED = 1e8
+"""Multiplications a second that are assumed of `reference`, which is not worth timing."""
+
+
+@dataclass(frozen=True)
+class Slot:
+    """A worker's CPU cores of one kind, or one of its GPUs. It runs one task at a time.
+
+    `speeds` has the multiplications a second measured on each backend. `memory` is the budget in
+    bytes for weights and tensors, and `link` the bytes a second measured to Redis.
+    """
+
+    id: str
+    worker: str
+    kind: str
+    speeds: Mapping[str, float]
+    memory: int
+    tags: Sequence[str] = ()
+    link: float = 1e8
+    threads: int = 1
+    device: str = ""
+    board: Mapping[str, Any] = field(default_factory=dict)
+
+    def to_json(self) -> str:
+        return json.dumps(asdict(self))
+
+    @classmethod
+    def from_json(cls, text: str) -> Self:
+        return cls(**json.loads(text))
+
+
+@dataclass(frozen=True)
+class Need:
+    """What a slot must have to run a stage, and what one row of it costs."""
+
+    backends: Sequence[str]
+    weights: int = 0
+    tensors: int = 0
+    work: float = 0
+    workloads: int = 0
+
+    @property
+    def memory(self) -> int:
+        return self.weights + self.tensors
+
+    def backend_on(self, slot: Slot) -> str | None:
+        return next((name for name in self.backends if name in slot.speeds), None)
+
+    def speed_on(self, slot: Slot) -> float:
+        return slot.speeds.get(self.backend_on(slot) or "", 0)
+
+
+@dataclass(frozen=True)
+class Needs:
+    """A job's stages, the tags that it requires, and slots that tried it and could not."""
+
+    stages: Sequence[Need]
+    tags: Sequence[str] = ()
+    barred: Sequence[str] = ()
+
+    def admits(self, slot: Slot) -> bool:
+        return set(self.tags) <= set(slot.tags) and slot.id not in self.barred
+
+    def to_json(self) -> str:
+        return json.dumps(asdict(self))
+
+    @classmethod
+    def from_json(cls, text: str) -> Self:
+        found = json.loads(text)
+        return cls([Need(**stage) for stage in found["stages"]], found["tags"], found["barred"])
+
+
+@dataclass(frozen=True)
+class Fleet:
+    """The live slots at one moment. `epoch` changes whenever one joins, drains or leaves.
+
+    `activity` has the ledger's own fields for each slot. `silent` counts slots whose lease has
+    lapsed but which may yet return, and `refused` has workers of another wire version.
+    """
+
+    slots: Sequence[Slot]
+    activity: Mapping[str, Mapping[str, str]]
+    epoch: int
+    now: float
+    silent: int
+    refused: Mapping[str, str]
+
+    @classmethod
+    def from_json(cls, text: bytes) -> Self:
+        found = json.loads(text)
+        activity = found["slots"]
+        slots = sorted(
+            (Slot.from_json(fields["record"]) for fields in activity.values()),
+            key=lambda slot: (slot.worker, slot.kind, slot.id),
+        )
+        return cls(
+            slots, activity, int(found["epoch"]), found["now"], found["silent"], found["refused"]
+        )
+
+    @property
+    def open(self) -> list[Slot]:
+        """The slots that take new tasks."""
+        return [slot for slot in self.slots if "draining" not in self.activity[slot.id]]

@@ -1,0 +1,119 @@
+"""A slot's standing in the ledger. It is kept by the parent of the process that runs kernels,
+because a kernel or a compilation may hold that one for many leases."""
+
+import contextlib
+import json
+import logging
+from dataclasses import replace
+
+from billiard.exceptions import TimeLimitExceeded, WorkerLostError
+
+from edgepool.ops.errors import DeviceError, Unsupported
+from edgepool.scheduler.address import Address
+from edgepool.scheduler.errors import Denied, JobGone, PoolFull, Unavailable
+from edgepool.scheduler.fleet import Slot
+from edgepool.scheduler.ledger import read_fleet, read_status, reroute
+from edgepool.scheduler.link import Link
+from edgepool.scheduler.routing import unmet
+from edgepool.worker.probe import vitals
+from edgepool.worker.settings import SlotPlan
+
+log = logging.getLogger("edgepool")
+_TIMEOUT_SECONDS = 2
+
+
+class Lease:
+    """`is_over` says that the slot should stop, and `fault` why, unless it was drained."""
+
+    def __init__(self, address: Address, slot: Slot, plan: SlotPlan) -> None:
+        self.draining = False
+        self.is_over = False
+        self.fault: str | None = None
+        self._link = Link(address, _TIMEOUT_SECONDS)
+        self._slot, self._plan = slot, plan
+        self._is_away = False
+
+    def beat(self, working: bool) -> None:
+        try:
+            self._beat(working)
+        except Unavailable as error:
+            if not self._is_away:
+                log.warning("%s", error)
+            self._is_away = True
+        except Denied as error:
+            self._end(str(error))
+        else:
+            if self._is_away:
+                log.warning("the pool answers again")
+            self._is_away = False
+
+    def leave(self) -> None:
+        with contextlib.suppress(Unavailable, Denied):  # Then the lease lapses by itself.
+            self._link.call("leave", self._slot.id)
+
+    def task_failed(self, ticket: str, error: BaseException) -> None:
+        """If the ledger cannot be told, a later beat gives the task back and blames nothing."""
+        reason = self._reason(error)
+        log.warning("a task failed: %s", reason)
+        with contextlib.suppress(Unavailable, Denied, JobGone):
+            if isinstance(error, PoolFull):
+                self._link.call("full", self._slot.id, ticket)
+            elif not isinstance(error, (Unavailable, Denied)):
+                self._judge(ticket, error, reason)
+        if isinstance(error, DeviceError):
+            self._end(reason)
+
+    def _beat(self, working: bool) -> None:
+        slot = self._slot
+        state = slot.id, int(working), int(self.draining), json.dumps(vitals())
+        standing, *stale = self._link.call("beat", *state)
+        if standing == b"unknown" and not working and not self.draining:
+            speed, timeout = max(slot.speeds.values()), self._plan.worker.task_timeout
+            self._link.call("join", slot.id, slot.worker, slot.to_json(), speed, timeout)
+            log.info("joined the pool at %s with %s", self._link.address, ", ".join(slot.speeds))
+            standing, *stale = self._link.call("beat", *state)
+        self.draining |= standing in (b"draining", b"drained")
+        self.is_over |= standing == b"drained"
+        if stale:
+            fleet = read_fleet(self._link)
+            for job in stale:
+                reroute(self._link, job.decode(), fleet)
+
+    def _judge(self, ticket: str, error: BaseException, reason: str) -> None:
+        """Blames the rows, unless the fault may well be this slot's."""
+        is_fatal = isinstance(error, (WorkerLostError, TimeLimitExceeded))
+        is_mine = isinstance(error, (DeviceError, Unsupported))
+        is_suspect = is_mine or (is_fatal and self._plan.device is not None)
+        if not (is_suspect and self._pass_on(ticket, reason, must=is_mine)):
+            self._link.call("blame", self._slot.id, ticket, reason)
+        elif is_fatal:
+            self._end(reason)
+
+    def _pass_on(self, ticket: str, reason: str, must: bool) -> bool:
+        """Leaves the job to other slots. If none can run it and this one `must` stop, it fails."""
+        fleet = read_fleet(self._link)
+        held = fleet.activity.get(self._slot.id, {})
+        if held.get("ticket") != ticket:
+            return True
+        needs = read_status(self._link, held["job"]).needs
+        needs = replace(needs, barred=[*needs.barred, self._slot.id])
+        if unmet(needs, fleet.open) is None:
+            self._link.call("decline", self._slot.id, ticket, needs.to_json())
+            reroute(self._link, held["job"], read_fleet(self._link))
+            return True
+        if must:
+            self._link.call("fail", held["job"], f"No other worker can run it, and {reason}")
+        return must
+
+    def _reason(self, error: BaseException) -> str:
+        if isinstance(error, TimeLimitExceeded):
+            cause = f"it hung, and was stopped after {float(error.args[0]):.0f} s"
+        elif isinstance(error, WorkerLostError):
+            how = str(error).removeprefix("Worker exited prematurely: ").partition(" Job:")[0]
+            cause = f"it crashed its process with {how}"
+        else:
+            cause = str(error)
+        return f"on {self._plan}, {cause}".encode(errors="replace").decode()
+
+    def _end(self, fault: str) -> None:
+        self.is_over, self.fault = True, fault

@@ -1,0 +1,99 @@
+"""A slot's models: fetched once by hash, kept on disk, and held in memory within a budget."""
+
+import contextlib
+import gc
+import hashlib
+import logging
+import os
+import re
+import shutil
+import tempfile
+from collections import OrderedDict
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+from edgepool.ops.backends import Backends
+from edgepool.ops.cache import cache_folder
+from edgepool.ops.graph import Graph
+from edgepool.ops.stage import Stage, StageRunner
+from edgepool.ops.wire import PIECE_BYTES, WireError
+from edgepool.scheduler.link import Link
+from edgepool.scheduler.sizes import megabytes
+from edgepool.scheduler.store import StoredStage, graph_pieces, pack_graph, unpack_graph
+
+log = logging.getLogger("edgepool")
+_DISK_BYTES = 2**31
+_MOST_HELD = 2048
+
+
+class Models:
+    """When the budget is spent, the stage that was used least recently goes."""
+
+    def __init__(self, link: Link, memory: int, keeps_files: bool) -> None:
+        self._link, self._memory, self._keeps_files = link, memory, keeps_files
+        self._backends: dict[int, Backends] = {}
+        self._held: OrderedDict[tuple[object, ...], tuple[StageRunner, StoredStage]] = OrderedDict()
+
+    def runner(self, stored: StoredStage, names: tuple[str, ...], threads: int) -> StageRunner:
+        key = stored.model, names, threads
+        if key not in self._held:
+            self._make_room(stored.memory)
+            stage = Stage(self._graph(stored.model), stored.backends, stored.keeps)
+            backends = self._backends.setdefault(threads, Backends(threads))
+            self._held[key] = StageRunner(stage, names, backends), stored
+        self._held.move_to_end(key)
+        return self._held[key][0]
+
+    def _make_room(self, needed: int) -> None:
+        def is_full() -> bool:
+            used = sum(stored.memory for _, stored in self._held.values())
+            return used + needed > self._memory or len(self._held) >= _MOST_HELD
+
+        while self._held and is_full():
+            stored = self._held.popitem(last=False)[1][1]
+            log.info("evicted model %.12s (%s)", stored.model, megabytes(stored.memory))
+            gc.collect()
+
+    def _graph(self, model: str) -> Graph:
+        if not re.fullmatch(r"[0-9a-f]{64}", model):
+            raise WireError(f"{model!r} is not the hash of a model")
+        path = cache_folder() / "models" / model
+        if self._keeps_files:
+            with contextlib.suppress(OSError, WireError), path.open("rb") as file:
+                graph = _verified(model, iter(lambda: file.read(PIECE_BYTES), b""))
+                os.utime(path)
+                return graph
+        graph = _verified(model, graph_pieces(self._link, model))
+        log.info("fetched model %.12s", model)
+        if self._keeps_files:
+            with contextlib.suppress(OSError):  # A full or read-only disk only costs a fetch.
+                _save(graph, path)
+        return graph
+
+
+def _verified(model: str, pieces: Iterable[bytes]) -> Graph:
+    digest = hashlib.sha256()
+
+    def hashed() -> Iterator[bytes]:
+        for piece in pieces:
+            digest.update(piece)
+            yield piece
+        if digest.hexdigest() != model:
+            raise WireError(f"the model {model[:12]} does not match its hash")
+
+    return unpack_graph(hashed())
+
+
+def _save(graph: Graph, path: Path) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=path.parent) as folder:
+        partial = Path(folder, path.name)
+        with partial.open("wb") as file:
+            file.writelines(pack_graph(graph))
+        partial.replace(path)
+    files = [(entry.stat(), entry) for entry in path.parent.iterdir() if entry.is_file()]
+    room = min(_DISK_BYTES, (shutil.disk_usage(path).free + sum(s.st_size for s, _ in files)) // 4)
+    for stat, entry in sorted(files, key=lambda file: -file[0].st_mtime):
+        room -= stat.st_size
+        if room < 0:
+            entry.unlink()

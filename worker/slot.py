@@ -1,0 +1,98 @@
+"""The process of one slot: it probes its backends, then serves as a Celery worker."""
+
+import contextlib
+import gc
+import logging
+import os
+import secrets
+import signal
+from multiprocessing.connection import Connection
+from typing import NoReturn
+
+from edgepool.ops import wire
+from edgepool.ops.errors import Error, Unsupported
+from edgepool.ops.neon.machine import fast_cores
+from edgepool.scheduler.address import Address
+from edgepool.scheduler.fleet import Slot
+from edgepool.scheduler.link import Link, patiently
+from edgepool.scheduler.processes import die_with_parent, end_descendants
+from edgepool.worker.app import celery_app, serve
+from edgepool.worker.lease import Lease
+from edgepool.worker.log import start_log
+from edgepool.worker.probe import describe_board, measure_link, measured_speed
+from edgepool.worker.settings import SlotPlan
+from edgepool.worker.task import TaskRunner
+
+log = logging.getLogger("edgepool")
+TAKEN_OUT = 3
+"""The exit code of a slot that does not work. One that was drained exits with 0."""
+
+
+def run_slot(address: Address, plan: SlotPlan, report: Connection) -> None:
+    """Reports None once it has joined, and a reason if it is taken out. SIGTERM drains it."""
+    die_with_parent()
+    start_log(log.level, str(plan))
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    signal.signal(signal.SIGTERM, lambda *_: _exit(0))
+    if plan.cores:
+        os.sched_setaffinity(0, plan.cores)
+        fast_cores.cache_clear()
+    if plan.device is not None:
+        os.environ["EDGEPOOL_OPENCL_DEVICE"] = str(plan.device)
+    try:
+        slot = _probed(address, plan)
+    except Error as error:
+        report.send(str(error))
+        _exit(TAKEN_OUT)
+    lease = Lease(address, slot, plan)
+
+    def drain(*_: object) -> None:
+        lease.draining = True
+
+    def on_over() -> None:
+        lease.leave()
+        if lease.fault:
+            report.send(lease.fault)
+        _exit(TAKEN_OUT if lease.fault else 0)
+
+    signal.signal(signal.SIGTERM, drain)
+    gc.freeze()  # The collector would otherwise copy every page that the child shares.
+    serve(
+        celery_app(address, slot.id),
+        lease,
+        lambda: TaskRunner(address, slot, plan.worker),
+        lambda: report.send(None),
+        on_over,
+    )
+    _exit(1)
+
+
+def _probed(address: Address, plan: SlotPlan) -> Slot:
+    speeds = {}
+    for backend in plan.backends:
+        try:
+            speeds[backend] = measured_speed(plan, backend)
+        except Unsupported as error:
+            if len(plan.backends) == 1:
+                raise Unsupported(f"{backend} does not work here: {error}") from None
+            log.warning("%s does not work here, and is left out: %s", backend, error)
+    with contextlib.closing(Link(address)) as link:
+        _, bandwidth = patiently(lambda: measure_link(link), 60)
+    return Slot(
+        id=f"v{wire.VERSION}.{'+'.join(speeds)}.{secrets.token_hex(4)}",
+        worker=plan.worker.name,
+        kind=plan.kind,
+        speeds=speeds,
+        memory=plan.memory,
+        tags=plan.worker.tags,
+        link=bandwidth,
+        threads=plan.threads,
+        device=plan.device_name,
+        board=describe_board(),
+    )
+
+
+def _exit(code: int) -> NoReturn:
+    """Celery's own shutdown takes seconds, and there is nothing left for it to finish."""
+    end_descendants()
+    os._exit(code)
