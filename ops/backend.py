@@ -59,6 +59,8 @@ class Workload(ABC):
     """A step made ready on a backend. It holds its constant inputs, and is lent all else."""
 
     scratch_bytes = 0
+    can_fail = True
+    """False spares the call to `fault` after every run."""
 
     def __init__(self, backend: Backend, step: Step) -> None:
         self.backend = backend
@@ -188,7 +190,10 @@ class Backend(ABC):
         return max(1, min(64, 2**25 // max(plan.working_bytes, 1)))
 
     def sequence(self, workloads: Sequence[Workload]) -> Callable[[], None]:
-        """A function that launches the workloads in turn, on whatever is bound by then."""
+        """A function that launches the workloads in turn, on whatever is bound by then.
+
+        They must all have been lent the same scratch memory.
+        """
 
         def launch() -> None:
             for workload in workloads:

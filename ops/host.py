@@ -7,7 +7,7 @@ from edgepool.ops.tensor import Array
 
 
 def aligned_bytes(nbytes: int) -> Array:
-    raw = np.empty(nbytes + ALIGNMENT, np.uint8)
+    raw = np.empty(nbytes + 2 * ALIGNMENT, np.uint8)  # Kernels may read a word past the end.
     start = -address_of(raw) % ALIGNMENT
     return raw[start : start + nbytes]
 

@@ -22,7 +22,7 @@ class Program:
         self._offsets, self._tensor_bytes = lay_out(plan)
         self._scratch_bytes = max((w.scratch_bytes for w in self.workloads), default=0)
         self._launch = self.backend.sequence(self.workloads)
-        self._fallible = [w for w in self.workloads if type(w).fault is not Workload.fault]
+        self._fallible = [workload for workload in self.workloads if workload.can_fail]
         self._users: dict[Storage, list[Workload]] = {
             x.storage: [] for x in (*plan.inputs.values(), *plan.outputs.values())
         }

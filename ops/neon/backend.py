@@ -1,0 +1,128 @@
+"""The backend's face: validation, its own fusions, and workloads made of kernel calls."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from edgepool.ops import primitives as p
+from edgepool.ops.attention import fuse_attention
+from edgepool.ops.backend import Buffer, Workload
+from edgepool.ops.errors import RowError
+from edgepool.ops.fusion import rewrite
+from edgepool.ops.host import HostBackend, address_of
+from edgepool.ops.neon.arguments import Job
+from edgepool.ops.neon.calls import Call
+from edgepool.ops.neon.machine import cache_bytes, fast_cores, supported
+from edgepool.ops.neon.team import Schedule, Team
+from edgepool.ops.neon.validation import refusal
+from edgepool.ops.neon.workloads import (
+    attention,
+    axis,
+    copying,
+    elementwise,
+    indexing,
+    pooling,
+    product,
+)
+from edgepool.ops.neon.workloads.bottleneck import Bottleneck, bottleneck, fuse_bottleneck
+from edgepool.ops.neon.workloads.convolution import convolution
+from edgepool.ops.neon.workloads.site import Site, aligned
+from edgepool.ops.plan import Plan
+from edgepool.ops.primitives import Step
+from edgepool.ops.tensor import Array
+
+_CALLS: dict[type[p.Primitive], Callable[[Site, Any], list[Call]]] = {
+    p.Elementwise: elementwise.elementwise,
+    p.Copy: copying.copy,
+    p.Convolution: convolution,
+    p.IntegerConvolution: convolution,
+    p.MatMul: product.matmul,
+    p.Pooling: pooling.pooling,
+    **dict.fromkeys(
+        (p.Reduce, p.ArgReduce, p.Softmax, p.UnitLength, p.Standardise), axis.along_axis
+    ),
+    p.Accumulate: axis.accumulate,
+    p.Gather: indexing.gather,
+    p.Scatter: indexing.scatter,
+    p.Resample: indexing.resample,
+    p.TopK: indexing.top_k,
+    p.Suppress: indexing.suppress,
+    p.Attention: attention.attention,
+    Bottleneck: bottleneck,
+}
+_PAGE_BYTES, _WORD_BYTES = 4096, 4
+TUNE = {"rows": 0}
+
+
+class NeonBackend(HostBackend):
+    name = "neon"
+
+    def __init__(self, threads: int | None = None) -> None:
+        super().__init__(threads)
+        self.team = Team(threads or len(fast_cores()))
+
+    @classmethod
+    def is_present(cls) -> bool:
+        return bool(supported())
+
+    @staticmethod
+    def validate(step: Step) -> str | None:
+        return refusal(step) if type(step.primitive) in _CALLS else f"it has no {step.kind} kernel"
+
+    def fuse(self, plan: Plan) -> Plan:
+        return rewrite(fuse_attention(plan), [fuse_bottleneck])
+
+    def batch_rows(self, plan: Plan) -> int:
+        """Enough to share the traffic of the weights, and otherwise few enough for the cache."""
+        products = [s.inputs[1] for s in plan.steps if isinstance(s.primitive, p.Product)]
+        weights = sum(x.info.nbytes for x in products if x.is_constant)
+        room = max(cache_bytes(2) * self.team.threads, min(2 * weights, 2**26))
+        return TUNE["rows"] or max(1, min(room // max(plan.working_bytes, 1), 4096))
+
+    def workload(self, step: Step) -> Workload:
+        return _NeonWorkload(self, step)
+
+    def sequence(self, workloads: Sequence[Workload]) -> Callable[[], None]:
+        own = [workload for workload in workloads if isinstance(workload, _NeonWorkload)]
+        schedule = Schedule([job for workload in own for job in workload.jobs])
+        return lambda: self.team.run(schedule, own[0].scratch_address) if own else None
+
+    def wrap(self, array: Array) -> Buffer | None:
+        """A product reads bytes four at a time, so it may look just past their end."""
+        room = -(address_of(array) + array.nbytes) % _PAGE_BYTES
+        return None if array.itemsize == 1 and room < _WORD_BYTES else super().wrap(array)
+
+
+class _NeonWorkload(Workload):
+    def __init__(self, backend: NeonBackend, step: Step) -> None:
+        super().__init__(backend, step)
+        self._team = team = backend.team
+        site = Site(backend, step, team.threads, lambda call: team.run(Schedule([_job(call)]), 0))
+        self._calls = _CALLS[type(step.primitive)](site, step.primitive)
+        own = aligned(max(call.scratch_bytes for call in self._calls))
+        self.scratch_bytes = site.shared_bytes + own * team.threads
+        self.jobs = [_job(call, site.shared_bytes, own) for call in self._calls]
+        self.scratch_address = 0
+        self.can_fail = site.error is not None
+        self._site = site
+        self._schedule = Schedule(self.jobs)
+
+    def attach(
+        self, inputs: Sequence[Buffer | None], output: Buffer, scratch: Buffer | None
+    ) -> None:
+        addresses = [
+            address_of(b.memory) + b.offset if b else 0 for b in (*inputs, output, scratch)
+        ]
+        for call in self._calls:
+            call.arguments.attach(addresses)
+        self.scratch_address = addresses[-1]
+
+    def launch(self) -> None:
+        self._team.run(self._schedule, self.scratch_address)
+
+    def fault(self) -> RowError | None:
+        raised, self._site.flag[0] = self._site.flag[0], 0
+        return self._site.error if raised else None
+
+
+def _job(call: Call, first: int = 0, stride: int = 0) -> Job:
+    return Job(call.code, call.arguments.address, call.parts, first, stride)

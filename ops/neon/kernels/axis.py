@@ -1,0 +1,151 @@
+"""Reductions and normalisations along an axis, each written once for both ways of walking it."""
+
+import functools
+import math
+import operator
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from edgepool.ops.neon.arguments import Lines
+from edgepool.ops.neon.kernels.folding import Across, Along, Place, Term, Walk
+from edgepool.ops.neon.kernels.maths import equal, exp_of_negative, log, where
+from edgepool.ops.neon.kernels.simd import Cell, intrinsic, steps
+from edgepool.ops.neon.kernels.tiling import ceil_div, share
+from edgepool.ops.neon.kernels.value import Value, at_least, convert, fma, operate
+from edgepool.ops.neon.kernels.vectors import load, pointer_to, splat, store, sweep
+from edgepool.ops.neon.memory import Bytes
+
+_REDUCING = ("Sum", "Mean", "Product", "Max", "Min", "ArgMax", "ArgMin")
+_STATISTIC_BYTES = 8
+
+
+def _extreme(walk: Walk, function: str, x: Value) -> Value:
+    element = str(x.kind.dtype)
+    limits: Any = np.iinfo(element) if element != "float32" else None
+    lowest, highest = (limits.min, limits.max) if limits else (-math.inf, math.inf)
+    combine = functools.partial(operate, "maximum" if function == "Max" else "minimum")
+    neutral = splat(lowest if function == "Max" else highest, element)
+    return walk.fold(combine, neutral, lambda place: place.load(x))
+
+
+def _reduce(walk: Walk, function: str, x: Value, out: Value, lines: Lines) -> None:
+    if function in ("Max", "Min"):
+        total = _extreme(walk, function, x)
+    else:
+        combine, neutral = (operator.mul, 1) if function == "Product" else (operator.add, 0)
+        total = walk.fold(combine, splat(neutral, str(x.kind.dtype)), lambda place: place.load(x))
+    walk.give(out, lambda total: total / lines.length if function == "Mean" else total, total)
+
+
+def _arg_reduce(walk: Walk, function: str, x: Value, out: Value, lines: Lines) -> None:
+    """Finds the extreme, which is a NaN if there is one, and then its first place."""
+    best, nowhere = _extreme(walk, function.removeprefix("Arg"), x), np.iinfo(np.int32).max
+
+    def found(place: Place) -> Value:
+        value = place.load(x)
+        hit = equal(value, place.read(best)) | operate("not", equal(value, value))
+        return where(hit, place.indices(), nowhere)
+
+    first = walk.fold(functools.partial(operate, "minimum"), splat(nowhere, "int32"), found)
+    walk.give(out, lambda first: convert(first, out.kind.dtype), first)
+
+
+def softmax(walk: Walk, logits: Term, out: Value) -> None:
+    """A NaN may miss the maximum, but reaches the sum."""
+    top = walk.fold(at_least, splat(-math.inf), logits)
+    total = walk.fold(
+        operator.add, splat(0), lambda p: p.store(out, exp_of_negative(logits(p) - p.read(top)))
+    )
+    scale = walk.derive(lambda total: 1 / total, total)
+    walk.each(lambda p: p.store(out, p.load(out) * p.read(scale)))
+
+
+def _softmax(walk: Walk, function: str, x: Value, out: Value, lines: Lines) -> None:
+    if function == "Softmax":
+        softmax(walk, lambda place: place.load(x), out)
+        return
+    top = walk.fold(at_least, splat(-math.inf), lambda p: p.load(x))
+    total = walk.fold(operator.add, splat(0), lambda p: exp_of_negative(p.load(x) - p.read(top)))
+    shift = walk.derive(log, total)
+    walk.each(lambda p: p.store(out, p.load(x) - p.read(top) - p.read(shift)))
+
+
+def _sum_of_squares(walk: Walk, term: Term) -> Value:
+    return walk.fold(operator.add, splat(0), lambda place: (value := term(place)) * value)
+
+
+def _unit_length(walk: Walk, function: str, x: Value, out: Value, lines: Lines) -> None:
+    def inverse(squares: Value) -> Value:
+        length = operate("sqrt", at_least(squares, lines.eps))
+        return where(equal(length, 0), 0, 1 / length)
+
+    scale = walk.derive(inverse, _sum_of_squares(walk, lambda place: place.load(x)))
+    walk.each(lambda p: p.store(out, p.load(x) * p.read(scale)))
+
+
+def _standardise(walk: Walk, function: str, x: Value, out: Value, lines: Lines) -> None:
+    total = walk.fold(operator.add, splat(0), lambda place: place.load(x))
+    mean = walk.derive(lambda total: total / lines.length, total)
+
+    def centred(place: Place) -> Value:
+        return place.load(x) - place.read(mean)
+
+    squares = _sum_of_squares(walk, centred)
+    inverse = walk.derive(lambda s: 1 / operate("sqrt", s / lines.length + lines.eps), squares)
+    scale, shift = pointer_to(lines.scale, "float32"), pointer_to(lines.shift, "float32")
+    walk.each(
+        lambda p: p.store(out, fma(centred(p) * p.read(inverse), p.pick(scale), p.pick(shift)))
+    )
+
+
+_ALGORITHMS = {
+    "ArgMax": _arg_reduce,
+    "ArgMin": _arg_reduce,
+    "Softmax": _softmax,
+    "LogSoftmax": _softmax,
+    "UnitLength": _unit_length,
+    "Standardise": _standardise,
+}
+
+
+def run(function: str, element: str, result: str, is_across: int) -> Callable[..., None]:
+    @intrinsic
+    def strip(lines: Lines, outer: Value, column: Value, scratch: Value) -> None:
+        walk: Walk = Along(lines.length)
+        if is_across:
+            width = operate("minimum", lines.strip, lines.inner - column)
+            walk = Across(lines.length, lines.inner, width, scratch, lines.strip * _STATISTIC_BYTES)
+        start = outer * lines.length * lines.inner + column
+        first = outer * lines.inner + column if function in _REDUCING else start
+        x, out = pointer_to(lines.x, element) + start, pointer_to(lines.out, result) + first
+        _ALGORITHMS.get(function, _reduce)(walk, function, x, out, lines)
+
+    def kernel(lines: Lines, part: int, scratch: Bytes) -> None:
+        across = ceil_div(lines.inner, lines.strip) if is_across else 1
+        for index in share(part, lines.strips_per_part, lines.strips):
+            strip(lines, index // across, index % across * lines.strip, scratch)
+
+    return kernel
+
+
+def accumulate(function: str, element: str) -> Callable[..., None]:
+    """Running sums or products. Each needs the one before, so only `inner` has vectors."""
+
+    @intrinsic
+    def strip(lines: Lines, outer: Value) -> None:
+        start = outer * lines.length * lines.inner
+        x, out = pointer_to(lines.x, element) + start, pointer_to(lines.out, element) + start
+        for at, count in sweep(lines.inner):
+            total = Cell(splat(function == "Product", element))
+            for row in steps(at, at + lines.length * lines.inner, lines.inner):
+                combine = operator.mul if function == "Product" else operator.add
+                total.value = combine(total.value, load(x + row, count))
+                store(out + row, total.value, count)
+
+    def kernel(lines: Lines, part: int, scratch: Bytes) -> None:
+        for outer in share(part, lines.strips_per_part, lines.strips):
+            strip(lines, outer)
+
+    return kernel

@@ -1,0 +1,81 @@
+"""An inverted residual block whose wide tensors never leave the cache."""
+
+from collections.abc import Callable
+
+from edgepool.ops.neon.arguments import Bottleneck
+from edgepool.ops.neon.kernels.depthwise import some_lines
+from edgepool.ops.neon.kernels.panels import list_rows, multiply
+from edgepool.ops.neon.kernels.simd import jit
+from edgepool.ops.neon.kernels.tiling import ceil_div
+from edgepool.ops.neon.kernels.vectors import longs
+from edgepool.ops.neon.memory import Bytes, Longs
+
+
+@jit
+def _expand(b: Bottleneck, panel: int, table: Longs, start: int, stop: int, ring: Bytes) -> None:
+    """Input lines from `start` to `stop`, which the table lists, into one panel's ring."""
+    width, pitch = b.geometry.width, b.depthwise.first.pixel_bytes
+    column = b.expand.slices[panel * b.expand.cuts].column
+    while start < stop:
+        slot = start % b.ring_lines
+        lines = min(stop - start, b.ring_lines - slot)
+        out = ring + (slot * width * pitch - 4 * column)
+        weights, bias, chosen = b.expand_weights, b.expand_bias, range(panel, panel + 1)
+        multiply(b.expand, chosen, table, 0, lines * width, 0, weights, bias, 0, out, out, pitch)
+        start, table = start + lines, table + lines * width
+
+
+@jit
+def _project(b: Bottleneck, table: Longs, band: Bytes, first: int, pixels: int) -> None:
+    list_rows(table, band, b.depthwise.first.out_pixel_bytes, pixels)
+    stride, chosen = b.out_pixel_bytes, range(b.project.total)
+    weights, bias = b.project_weights, b.project_bias
+    residual, out = b.residual + first * stride, b.out + first * stride
+    multiply(
+        b.project,
+        chosen,
+        table,
+        0,
+        pixels,
+        0,
+        weights,
+        bias,
+        b.adds_residual,
+        residual,
+        out,
+        stride,
+    )
+
+
+def run() -> Callable[..., None]:
+    """Without panels to expand, the depthwise convolution reads the input itself."""
+
+    def kernel(b: Bottleneck, part: int, scratch: Bytes) -> None:
+        g, depthwise = b.geometry, b.depthwise
+        table, band = longs(scratch), scratch + b.band
+        image, down = divmod(part, ceil_div(g.out_height, depthwise.lines_per_part))
+        x = b.x + image * g.height * g.width * b.pixel_bytes
+        first = down * depthwise.lines_per_part
+        last, expanded = min(first + depthwise.lines_per_part, g.out_height), 0
+        while first < last:
+            height = min(b.lines_per_band, last - first)
+            top = first * g.stride_y - g.top
+            reach = (height - 1) * g.stride_y + (g.kernel_height - 1) * g.dilation_y + 1
+            start, expanded = max(top, expanded), max(min(top + reach, g.height), expanded)
+            if not b.expand.total:
+                some_lines(depthwise, x, first, height, 0, g.channels, band)
+            elif start < expanded:
+                pixels = (expanded - start) * g.width
+                list_rows(table, x + start * g.width * b.pixel_bytes, b.pixel_bytes, pixels)
+            for panel in range(b.expand.total):
+                piece = b.expand.slices[panel * b.expand.cuts]
+                ring = scratch + (b.rings + panel * b.ring_bytes)
+                _expand(b, panel, table, start, expanded, ring)
+                out = band + 4 * piece.column
+                some_lines(depthwise, ring, first, height, piece.column, piece.width, out)
+            _project(
+                b, table, band, (image * g.out_height + first) * g.out_width, height * g.out_width
+            )
+            first += height
+
+    return kernel

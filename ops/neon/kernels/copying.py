@@ -1,0 +1,111 @@
+"""Copies, transposes and broadcasts."""
+
+from collections.abc import Callable
+
+from edgepool.ops.neon.arguments import Copying, Move
+from edgepool.ops.neon.kernels.simd import call, either, intrinsic, steps
+from edgepool.ops.neon.kernels.tiling import corner, place, share
+from edgepool.ops.neon.kernels.value import LANES, Value, operate, shuffle
+from edgepool.ops.neon.kernels.vectors import (
+    load,
+    load_every,
+    pointer_to,
+    store,
+    sweep,
+    transposed,
+)
+from edgepool.ops.neon.memory import Bytes
+
+
+class _Rectangle:
+    def __init__(self, move: Move, itemsize: int) -> None:
+        self.move, self.itemsize = move, itemsize
+
+    def source(self, row: Value | int, column: Value | int) -> Value:
+        at = row * self.move.source_row + column * self.move.source_column
+        return pointer_to(self.move.source + at, f"uint{8 * self.itemsize}")
+
+    def target(self, row: Value | int, column: Value | int) -> Value:
+        at = row * self.move.target_row + column * self.move.target_column
+        return pointer_to(self.move.target + at, f"uint{8 * self.itemsize}")
+
+
+def _by_element(r: _Rectangle, _: int) -> None:
+    for row in steps(0, r.move.rows):
+        for column in steps(0, r.move.columns):
+            r.target(row, column)[0] = r.source(row, column)[0]
+
+
+def _by_row(r: _Rectangle, step: int) -> None:
+    """The target's columns are adjacent, and the source's are `step` elements apart."""
+    lanes = LANES * max(4 // r.itemsize, 1) if step == 1 else LANES
+    for row in steps(0, r.move.rows):
+        source, target = r.source(row, 0), r.target(row, 0)
+        for at, count in sweep(r.move.columns, lanes):
+            here = source + at * step
+            vector = load(here, count, lanes) if step == 1 else load_every(here, step, count)
+            store(target + at, vector, count)
+
+
+def _turn(r: _Rectangle, _: int) -> None:
+    """The source's rows are adjacent, and the target's columns."""
+    for row in steps(0, r.move.rows, LANES):
+        for column in steps(0, r.move.columns, LANES):
+            rows, columns = r.move.rows - row, r.move.columns - column
+            for is_whole in either((rows >= LANES) & (columns >= LANES)):
+                if is_whole:
+                    square = [load(r.source(row, column + i)) for i in range(LANES)]
+                    for i, vector in enumerate(transposed(square)):
+                        store(r.target(row + i, column), vector)
+                else:
+                    _turn_edge(r, row, column, rows, columns)
+
+
+def _turn_edge(r: _Rectangle, row: Value, column: Value, rows: Value, columns: Value) -> None:
+    for i in steps(0, operate("minimum", rows, LANES)):
+        vector = load_every(r.source(row + i, column), r.move.source_column / r.itemsize, columns)
+        store(r.target(row + i, column), vector, columns)
+
+
+def _weave(r: _Rectangle, columns: int) -> None:
+    """A few planes into adjacent channels, as a photo goes from NCHW to NHWC."""
+    for row, count in sweep(r.move.rows):
+        planes = [load(r.source(row, min(i, columns - 1)), count) for i in range(4)]
+        halves = (shuffle(a, b, range(2 * LANES)) for a, b in (planes[:2], planes[2:]))
+        picks = [LANES * (i % columns) + i // columns for i in range(LANES * columns)]
+        woven = shuffle(next(halves), next(halves), picks)
+        store(r.target(row, 0), woven, None if count is None else count * columns)
+
+
+_METHODS = {"element": _by_element, "row": _by_row, "turn": _turn, "weave": _weave}
+
+
+def move(itemsize: int, method: str, parameter: int) -> Callable[..., None]:
+    @intrinsic
+    def rectangle(arguments: Move) -> None:
+        _METHODS[method](_Rectangle(arguments, itemsize), parameter)
+
+    def kernel(arguments: Move, part: int, scratch: Bytes) -> None:
+        rectangle(arguments)
+
+    return kernel
+
+
+def copy() -> Callable[..., None]:
+    def kernel(arguments: Copying, part: int, scratch: Bytes) -> None:
+        tiling, source, target = arguments
+        for tile in share(part, tiling.tiles_per_part, tiling.tiles):
+            rectangle, row, column = corner(tiling, tile)
+            piece = Move(
+                place(tiling, source, rectangle, row, column),
+                source.row,
+                source.column,
+                place(tiling, target, rectangle, row, column),
+                target.row,
+                target.column,
+                min(tiling.tile_rows, tiling.rows - row),
+                min(tiling.tile_columns, tiling.columns - column),
+            )
+            call(source.move, piece)
+
+    return kernel

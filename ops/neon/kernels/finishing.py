@@ -1,0 +1,32 @@
+"""What happens to a sum on its way to memory."""
+
+from typing import Any
+
+import numpy as np
+from numba import types
+
+from edgepool.ops.neon.arguments import Block, Finish
+from edgepool.ops.neon.kernels.simd import call, jit
+from edgepool.ops.neon.kernels.value import Value, clamp, convert, element_type, reinterpret
+from edgepool.ops.neon.memory import Bytes
+
+_ROUNDER = 1.5 * 2**23  # Adding it rounds to even, and leaves the integer in the low bits.
+
+
+def quantised(real: Value, low: Any, high: Any, zero: Any, element: str) -> Value:
+    """`round(clamp(real)) + zero` as bytes. The bounds are relative to `zero`."""
+    assert np.dtype(element).itemsize == 1
+    rounded = clamp(real, low, high) + _ROUNDER
+    return convert(reinterpret(rounded, real.like(types.int32)) + zero, element_type(element))
+
+
+@jit
+def activate(finish: Finish, out: Bytes, rows: int, width: int, stride: int) -> None:
+    """The activations that are no clamp, on floats that are still in the cache."""
+    if stride == 4 * width:
+        rows, width = 1, rows * width
+    for index in range(finish.length):
+        activation = finish.activations[index]
+        for row in range(rows):
+            x = out + row * stride
+            call(activation.code, Block(x, x, x, x, width, activation.a, activation.b))

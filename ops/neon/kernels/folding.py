@@ -1,0 +1,146 @@
+"""Two ways to walk the middle axis of [outer, length, inner], behind one interface.
+
+`Along` serves `inner == 1`, with a vector along the axis. `Across` has a vector over neighbouring
+lines and streams row by row. A term is a function of a `Place`, and a statistic is something that
+a place can read: one value for each line.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import TypeAlias
+
+from edgepool.ops.neon.kernels.simd import Cell, steps
+from edgepool.ops.neon.kernels.value import LANES, Value, operate, shuffle
+from edgepool.ops.neon.kernels.vectors import (
+    across_lanes,
+    first_lanes,
+    lane_numbers,
+    load,
+    pointer_to,
+    splat,
+    store,
+    sweep,
+)
+
+_UNROLL = 4
+_CHUNK = 256
+"""Sums restart after this many terms a lane, so that rounding does not grow with the length."""
+
+
+@dataclass(frozen=True)
+class Place:
+    """A vector's place: `offset` in the tensor, `index` on the axis, `column` in the strip."""
+
+    offset: Value
+    count: Value | None
+    index: Value
+    column: Value | None = None
+
+    def load(self, tensor: Value) -> Value:
+        return load(tensor + self.offset, self.count)
+
+    def store(self, tensor: Value, vector: Value) -> Value:
+        store(tensor + self.offset, vector, self.count)
+        return vector
+
+    def read(self, statistic: Value) -> Value:
+        return statistic if self.column is None else load(statistic + self.column)
+
+    def indices(self) -> Value:
+        return lane_numbers() + self.index if self.column is None else splat(self.index, "int32")
+
+    def pick(self, by_index: Value) -> Value:
+        """From a vector that lies along the axis."""
+        if self.column is None:
+            return load(by_index + self.index, self.count)
+        return splat(by_index[self.index])
+
+
+Term: TypeAlias = Callable[[Place], Value]
+
+
+class Along:
+    def __init__(self, length: Value) -> None:
+        self.length = length
+
+    def fold(self, combine: Callable[[Value, Value], Value], neutral: Value, term: Term) -> Value:
+        total, whole = Cell(neutral), self.length & -(_UNROLL * LANES)
+        for chunk in steps(0, whole, _CHUNK * _UNROLL * LANES):
+            a, b, c, d = sums = [Cell(neutral) for _ in range(_UNROLL)]
+            end = operate("minimum", chunk + _CHUNK * _UNROLL * LANES, whole)
+            for start in steps(chunk, end, _UNROLL * LANES):
+                for i, part in enumerate(sums):
+                    at = start + i * LANES
+                    part.value = combine(part.value, term(Place(at, None, at)))
+            pairs = combine(a.value, b.value), combine(c.value, d.value)
+            total.value = combine(total.value, combine(*pairs))
+        for start, count in sweep(self.length - whole):
+            value = term(Place(whole + start, count, whole + start))
+            value = value if count is None else operate("where", first_lanes(count), value, neutral)
+            total.value = combine(total.value, value)
+        return across_lanes(total.value, combine)
+
+    def derive(self, function: Callable[[Value], Value], statistic: Value) -> Value:
+        return function(statistic)
+
+    def each(self, term: Term) -> None:
+        for at, count in sweep(self.length):
+            term(Place(at, count, at))
+
+    def give(self, out: Value, function: Callable[[Value], Value], statistic: Value) -> None:
+        vector = function(statistic)
+        store(out, shuffle(vector, vector, [0]))
+
+
+class Across:
+    """`width` lines at once. Statistics are rows of the scratch, each `pitch` bytes long."""
+
+    def __init__(
+        self, length: Value, inner: Value, width: Value, scratch: Value, pitch: Value
+    ) -> None:
+        self.length, self.inner, self.width = length, inner, width
+        self._free, self._pitch = scratch, pitch
+
+    def fold(self, combine: Callable[[Value, Value], Value], neutral: Value, term: Term) -> Value:
+        total, partial = self._row(neutral), self._row(neutral)
+        self._update(total, lambda _: neutral)
+        for chunk in steps(0, self.length, _CHUNK * _UNROLL):
+            end = operate("minimum", chunk + _CHUNK * _UNROLL, self.length)
+            whole = end & -_UNROLL
+            self._update(partial, lambda _: neutral)
+            for start, stop, rows in ((chunk, whole, _UNROLL), (whole, end, 1)):
+                for first in steps(start, stop, rows):
+                    for at, count in sweep(self.width):
+                        value = load(partial + at)
+                        for row in range(rows):
+                            value = combine(value, term(self._place(first + row, at, count)))
+                        store(partial + at, value)
+            self._update(total, lambda at: combine(load(total + at), load(partial + at)))
+        return total
+
+    def derive(self, function: Callable[[Value], Value], statistic: Value) -> Value:
+        self._update(statistic, lambda at: function(load(statistic + at)))
+        return statistic
+
+    def each(self, term: Term) -> None:
+        for row in steps(0, self.length):
+            for at, count in sweep(self.width):
+                term(self._place(row, at, count))
+
+    def give(self, out: Value, function: Callable[[Value], Value], statistic: Value) -> None:
+        for at, count in sweep(self.width):
+            store(out + at, function(load(statistic + at)), count)
+
+    def _place(self, row: Value, column: Value, count: Value | None) -> Place:
+        return Place(row * self.inner + column, count, row, column)
+
+    def _row(self, like: Value) -> Value:
+        row, self._free = self._free, self._free + self._pitch
+        return pointer_to(row, str(like.element))
+
+    def _update(self, row: Value, value: Callable[[Value], Value]) -> None:
+        for at in steps(0, self.width, LANES):
+            store(row + at, value(at))
+
+
+Walk: TypeAlias = Along | Across

@@ -1,0 +1,18 @@
+"""float16, which is only ever stored: as the bits of a uint16."""
+
+from llvmlite import ir
+from numba import types
+
+from edgepool.ops.neon.kernels.value import Value, emit, llvm_type
+
+
+def from_half(bits: Value) -> Value:
+    halves = emit().bitcast(bits.code, ir.VectorType(ir.HalfType(), bits.lanes))
+    kind = bits.like(types.float32)
+    return Value(emit().fpext(halves, llvm_type(kind)), kind)
+
+
+def to_half(x: Value) -> Value:
+    halves = emit().fptrunc(x.code, ir.VectorType(ir.HalfType(), x.lanes))
+    kind = x.like(types.uint16)
+    return Value(emit().bitcast(halves, llvm_type(kind)), kind)

@@ -1,0 +1,57 @@
+"""Runs a sequence of calls on however many threads turn up."""
+
+from collections.abc import Callable
+
+from numba import types
+
+from edgepool.ops.neon.arguments import Sequence
+from edgepool.ops.neon.kernels.simd import call, intrinsic, jit
+from edgepool.ops.neon.kernels.value import Value, as_type, call_llvm, emit
+from edgepool.ops.neon.memory import Longs
+
+_SPINS_BEFORE_YIELDING = 2000
+
+
+@intrinsic
+def _increment(counter: Value) -> Value:
+    one = as_type(1, types.int64).code
+    return Value(emit().atomic_rmw("add", counter.code, one, "acq_rel"), types.int64)
+
+
+@intrinsic
+def _read(counter: Value) -> Value:
+    return Value(emit().load_atomic(counter.code, "acquire", 8), types.int64)
+
+
+@intrinsic
+def _give_way() -> None:
+    call_llvm("sched_yield", types.int32, [])
+
+
+@jit
+def _wait(counter: Longs, value: int) -> None:
+    spins = 0
+    while _read(counter) < value:
+        spins += 1
+        if spins > _SPINS_BEFORE_YIELDING:
+            _give_way()
+
+
+def run() -> Callable[..., None]:
+    """Threads take parts on demand, so a slow or late one holds back at most the part it has.
+
+    `counters` start at zero: for each job, the parts taken and the parts done.
+    """
+
+    def kernel(sequence: Sequence, thread: int, counters: Longs) -> None:
+        for index in range(sequence.length):
+            job = sequence.jobs[index]
+            taken, done = counters + 2 * index, counters + (2 * index + 1)
+            scratch, part = sequence.scratch + (job.first + thread * job.stride), _increment(taken)
+            while part < job.parts:
+                call(job.code, job.arguments, part, scratch)
+                _increment(done)
+                part = _increment(taken)
+            _wait(done, job.parts)
+
+    return kernel

@@ -1,0 +1,33 @@
+"""Walks strided tensors tile by tile."""
+
+from edgepool.ops.neon.arguments import Tiling, View
+from edgepool.ops.neon.kernels.simd import jit
+from edgepool.ops.neon.memory import Bytes
+
+
+@jit
+def ceil_div(total: int, each: int) -> int:
+    return (total + each - 1) // each
+
+
+@jit
+def share(part: int, each: int, total: int) -> range:
+    """The items that one part does."""
+    return range(part * each, min(part * each + each, total))
+
+
+@jit
+def corner(tiling: Tiling, tile: int) -> tuple[int, int, int]:
+    """The rectangle that a tile is in, and its first row and column."""
+    rest, across = divmod(tile, ceil_div(tiling.columns, tiling.tile_columns))
+    rectangle, down = divmod(rest, ceil_div(tiling.rows, tiling.tile_rows))
+    return rectangle, down * tiling.tile_rows, across * tiling.tile_columns
+
+
+@jit
+def place(tiling: Tiling, view: View, rectangle: int, row: int, column: int) -> Bytes:
+    offset = row * view.row + column * view.column
+    for axis in range(tiling.rank - 1, -1, -1):
+        rectangle, index = divmod(rectangle, tiling.sides[axis])
+        offset += index * view.strides[axis]
+    return view.start + offset

@@ -1,0 +1,221 @@
+"""Winograd's minimal filtering: transform, multiply plane by plane, and transform back."""
+
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
+
+from numba import types
+
+from edgepool.ops.neon.arguments import INTO, MULTIPLY, OUT_OF, Mixing, Transform, Winograd
+from edgepool.ops.neon.kernels.finishing import activate
+from edgepool.ops.neon.kernels.panels import list_rows, multiply
+from edgepool.ops.neon.kernels.simd import Cell, call, either, intrinsic, jit, steps
+from edgepool.ops.neon.kernels.tiling import ceil_div
+from edgepool.ops.neon.kernels.value import LANES, Value, clamp, convert, fma
+from edgepool.ops.neon.kernels.vectors import (
+    address,
+    as_bytes,
+    at_address,
+    floats,
+    load,
+    longs,
+    splat,
+    store,
+)
+from edgepool.ops.neon.memory import Bytes, Floats, Longs
+from edgepool.ops.neon.transforms import Matrices, matrices
+
+_TABLE_BYTES = 1024
+
+
+def _combined(coefficients: Iterable[float], values: Iterable[Value]) -> Value:
+    """Starts from a coefficient of 1, which needs no multiplication."""
+    terms = [(float(c), x) for c, x in zip(coefficients, values, strict=True) if c]
+    (first, total), *rest = sorted(terms, key=lambda term: term[0] != 1)
+    total = total if first == 1 else total * first
+    for c, x in rest:
+        total = total + x if c == 1 else total - x if c == -1 else fma(x, c, total)
+    return total
+
+
+def _forward(m: Matrices, d: Sequence[Value]) -> list[Value]:
+    """The rows of opposite points differ only in the sign of their even terms."""
+    result = []
+    for pair in range(m.pairs):
+        row, parity = m.into[2 * pair], len(d) % 2
+        odd, even = (row[start::2] for start in (parity, 1 - parity))
+        same = _combined(odd, d[parity::2])
+        lead = float(even[even != 0][-1])
+        flipped = _combined(even / lead, d[1 - parity :: 2])
+        result += [_combined((1, sign * lead), (same, flipped)) for sign in (1, -1)]
+    return result + [_combined(row, d) for row in m.into[2 * m.pairs :]]
+
+
+def _backward(m: Matrices, d: Sequence[Value]) -> list[Value]:
+    ends = 2 * m.pairs
+    sums = [d[i] + d[i + 1] for i in range(0, ends, 2)]
+    differences = [d[i] - d[i + 1] for i in range(0, ends, 2)]
+    return [
+        _combined([*row[:ends:2], *row[ends:]], [*(differences if power % 2 else sums), *d[ends:]])
+        for power, row in enumerate(m.out)
+    ]
+
+
+@jit
+def _locate(t: Transform, tile: int, outputs: int, side: int, table: Longs) -> None:
+    """The addresses of a tile's pixels. Those outside the image are the padding's."""
+    g = t.geometry
+    rest, across = divmod(tile, ceil_div(g.out_width, outputs))
+    image, down = divmod(rest, ceil_div(g.out_height, outputs))
+    for i in range(side):
+        y = down * outputs - g.top + i
+        line = t.image + (image * g.height + y) * g.width * g.channels
+        for j in range(side):
+            x = across * outputs - g.left + j
+            inside = (y >= 0) & (y < g.height) & (x >= 0) & (x < g.width)
+            table[i * side + j] = address(line + x * g.channels if inside else t.padding)
+
+
+def into(outputs: int, taps: int) -> Callable[..., None]:
+    m, side = matrices(outputs, taps), outputs + taps - 1
+
+    @intrinsic
+    def transform(t: Transform, table: Value, planes: Value) -> None:
+        for at in steps(0, t.geometry.channels, LANES):
+            count = t.geometry.channels - at
+            lines = [
+                _forward(m, [load(_pixel(table, i * side + j) + at, count) for j in range(side)])
+                for i in range(side)
+            ]
+            plane = planes + at
+            for column in zip(*lines, strict=True):
+                for vector in _forward(m, column):
+                    store(plane, vector)
+                    plane += t.plane_stride
+
+    def kernel(t: Transform, part: int, scratch: Bytes) -> None:
+        for tile in range(t.total):
+            _locate(t, t.first + tile, outputs, side, longs(scratch))
+            transform(t, longs(scratch), t.planes + tile * t.tile_stride)
+
+    return kernel
+
+
+def _pixel(table: Value, index: int) -> Value:
+    return at_address(table[index], "float32")
+
+
+def out_of(outputs: int, taps: int) -> Callable[..., None]:
+    """Pixels outside the image are written to the scratch, which stands in for the padding."""
+    m, side = matrices(outputs, taps), outputs + taps - 1
+
+    @intrinsic
+    def transform(t: Transform, table: Value, planes: Value) -> None:
+        for at in steps(0, t.geometry.channels, LANES):
+            count, plane, columns = t.geometry.channels - at, planes + at, []
+            for _ in range(side):
+                columns.append(
+                    _backward(m, [load(plane + i * t.plane_stride) for i in range(side)])
+                )
+                plane += side * t.plane_stride
+            bias = load(t.bias + at, count)
+            for i, line in enumerate(zip(*columns, strict=True)):
+                sums = [vector + bias for vector in _backward(m, line)]
+                for adds_residual in either(convert(t.adds_residual, types.boolean)):
+                    for j, total in enumerate(sums):
+                        if adds_residual:
+                            total += load(_pixel(table, (outputs + i) * outputs + j) + at, count)
+                        finished = clamp(total, t.finish.low, t.finish.high)
+                        store(_pixel(table, i * outputs + j) + at, finished, count)
+
+    def kernel(t: Transform, part: int, scratch: Bytes) -> None:
+        table, pixels, spill = longs(scratch), outputs * outputs, address(scratch) + _TABLE_BYTES
+        channels, apart = t.geometry.channels, address(t.residual) - address(t.image)
+        for tile in range(t.total):
+            _locate(t, t.first + tile, outputs, outputs, table)
+            for pixel in range(pixels):
+                outside = table[pixel] == address(t.padding)
+                table[pixels + pixel] = table[pixel] + (0 if outside else apart)
+                table[pixel] = spill if outside else table[pixel]
+            transform(t, table, t.planes + tile * t.tile_stride)
+            for pixel in range(pixels if t.finish.length else 0):
+                activate(t.finish, scratch + (table[pixel] - address(scratch)), 1, channels, 0)
+
+    return kernel
+
+
+@jit
+def _some_tiles(t: Transform, first: int, total: int, planes: Floats) -> Any:
+    return Transform(
+        t.geometry,
+        t.image,
+        t.padding,
+        first,
+        total,
+        planes,
+        t.plane_stride,
+        t.tile_stride,
+        t.bias,
+        t.adds_residual,
+        t.residual,
+        t.finish,
+    )
+
+
+def convolve() -> Callable[..., None]:
+    """On its own, the multiplying stage has a plane for a part, and the others have some tiles."""
+
+    def kernel(w: Winograd, part: int, scratch: Bytes) -> None:
+        source, target, first, planes = w.source, w.target, 0, range(part, part + 1)
+        total, before = source.total, w.shared
+        if w.stages != MULTIPLY:
+            first, planes = part * w.tiles_per_part, range(w.plane_count)
+            total = min(w.tiles_per_part, source.total - first)
+        after = before + (w.plane_count * source.plane_stride + first * target.tile_stride)
+        before = before + first * source.tile_stride
+        if w.stages == INTO | MULTIPLY | OUT_OF:
+            before = floats(scratch + w.planes_at)
+            after = before + w.plane_count * source.plane_stride
+        if w.stages & INTO:
+            call(w.into, _some_tiles(source, first, total, before), 0, scratch)
+        if w.stages & MULTIPLY:
+            table, panels, stride = longs(scratch), w.panels, 4 * target.tile_stride
+            list_rows(table, as_bytes(before), 4 * source.tile_stride, total)
+            for plane in planes:
+                shift, weights = 4 * plane * source.plane_stride, w.weights + plane * w.plane_bytes
+                out, chosen = as_bytes(after + plane * target.plane_stride), range(panels.total)
+                multiply(
+                    panels,
+                    chosen,
+                    table,
+                    0,
+                    total,
+                    shift,
+                    weights,
+                    panels.zeros,
+                    0,
+                    out,
+                    out,
+                    stride,
+                )
+        if w.stages & OUT_OF:
+            call(w.out_of, _some_tiles(target, first, total, after), 0, scratch)
+
+    return kernel
+
+
+def mix() -> Callable[..., None]:
+    """Transforms packed weights: a part is a plane."""
+
+    @intrinsic
+    def plane(m: Mixing, index: Value) -> None:
+        for at in steps(0, m.length, LANES):
+            total = Cell(splat(0))
+            for term in steps(0, m.terms):
+                x = load(m.x + (term * m.length + at))
+                total.value = fma(x, m.matrix[index * m.terms + term], total.value)
+            store(m.out + (index * m.length + at), total.value)
+
+    def kernel(m: Mixing, part: int, scratch: Bytes) -> None:
+        plane(m, part)
+
+    return kernel

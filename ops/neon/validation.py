@@ -1,0 +1,46 @@
+"""Which steps the kernels take. The answer is the same on every CPU."""
+
+from edgepool.ops import primitives as p
+from edgepool.ops.primitives import Step
+
+_FLOAT = ("float32",)
+_NUMBERS = (*_FLOAT, *(f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)))
+_FLOAT_ONLY = (
+    p.Product,
+    p.Softmax,
+    p.UnitLength,
+    p.Standardise,
+    p.Attention,
+    p.Resample,
+    p.Suppress,
+)
+
+
+def _types(primitive: p.Primitive) -> tuple[str, ...] | None:
+    """The types that the first input may have, or None for any."""
+    match primitive:
+        case p.Pooling(function="Max"):
+            return (*_FLOAT, "int8", "uint8")
+        case p.Pooling() | p.Reduce(function="Mean"):
+            return _FLOAT
+        case p.Reduce() | p.ArgReduce() | p.Accumulate() | p.TopK():
+            return _NUMBERS
+        case p.Scatter(function=function) if function != "Replace":
+            return _NUMBERS
+    return _FLOAT if isinstance(primitive, _FLOAT_ONLY) else None
+
+
+def refusal(step: Step) -> str | None:
+    primitive = step.primitive
+    if isinstance(primitive, p.Elementwise):
+        types = [x.dtype.name for x in (*step.inputs, *primitive.program)]
+        if "float64" in types and any(i.function != "Cast" for i in primitive.program):
+            return "it computes in float32, not float64"
+        for i in primitive.program:
+            if {"float16", "float64"} <= {i.dtype.name, types[i.arguments[0]]}:
+                return "it does not convert between float16 and float64"
+        return None
+    allowed, dtype = _types(primitive), step.inputs[0].dtype.name
+    if allowed is not None and dtype not in allowed:
+        return f"its {step.kind} takes {', '.join(allowed)}, not {dtype}"
+    return None

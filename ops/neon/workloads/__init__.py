@@ -1,0 +1,1 @@
+"""For each primitive: packing, the choice of kernels, and their arguments."""

@@ -1,0 +1,71 @@
+"""Fused attention."""
+
+import math
+
+from edgepool.ops import primitives
+from edgepool.ops.neon.arguments import Attention, Move, Packing
+from edgepool.ops.neon.calls import Call
+from edgepool.ops.neon.library import kernel
+from edgepool.ops.neon.machine import cache_bytes
+from edgepool.ops.neon.memory import Bytes
+from edgepool.ops.neon.workloads.copying import mover
+from edgepool.ops.neon.workloads.elementwise import finish
+from edgepool.ops.neon.workloads.packing import ROW_MULTIPLE, TABLE_PADDING, Form
+from edgepool.ops.neon.workloads.site import Site, aligned, byte_strides, evened, offsets
+from edgepool.ops.tensor import Tensor
+
+
+def _packings(form: Form, matrix: Tensor) -> list[Packing]:
+    row, column = byte_strides(matrix)[-2:]
+    return [
+        Packing(
+            mover(4, form.depth, width, matrix.strides[-2:], (padded, 1)),
+            Move(
+                Bytes(None, first * column),
+                row,
+                column,
+                Bytes(None, first * form.column_bytes),
+                4 * padded,
+                4,
+                form.depth,
+                width,
+            ),
+        )
+        for first, width, padded in form.strips
+    ]
+
+
+def attention(site: Site, primitive: primitives.Attention) -> list[Call]:
+    (q, k, v, mask), y = site.step.inputs, site.step.output
+    *batch, queries, keys = mask.shape
+    key_form, value_form = Form(1, *k.shape[-2:]), Form(1, *v.shape[-2:])
+    score_stride = 4 * key_form.padded_columns
+    block = evened(queries, max(cache_bytes(1) // (2 * score_stride), ROW_MULTIPLE), ROW_MULTIPLE)
+    scores_at = aligned(key_form.nbytes) + aligned(value_form.nbytes)
+    table_at, step = scores_at + block * score_stride, mask.strides[-1]
+    arguments = Attention(
+        site.input(0),
+        site.input(1),
+        site.input(2),
+        site.input(3),
+        site.output(),
+        offsets(tuple(batch), *(byte_strides(x)[:-2] for x in (q, k, v, mask, y))),
+        queries,
+        keys,
+        4 * q.strides[-2],
+        4 * mask.strides[-2],
+        step,
+        4 * y.strides[-2],
+        primitive.scale,
+        _packings(key_form, k),
+        key_form.panels(finish(())),
+        _packings(value_form, v),
+        value_form.panels(finish(())),
+        aligned(key_form.nbytes),
+        scores_at,
+        score_stride,
+        table_at,
+        block,
+    )
+    code = kernel("attention.attend", step if step in (0, 1) else -1)
+    return [Call(code, arguments, math.prod(batch), table_at + 8 * (block + TABLE_PADDING))]

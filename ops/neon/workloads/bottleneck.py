@@ -1,0 +1,120 @@
+"""Fuses a depthwise convolution with the pointwise ones around it."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from edgepool.ops.fusion import SoleProducer
+from edgepool.ops.neon import arguments
+from edgepool.ops.neon.calls import Call
+from edgepool.ops.neon.library import kernel
+from edgepool.ops.neon.memory import Bytes
+from edgepool.ops.neon.workloads import depthwise
+from edgepool.ops.neon.workloads.elementwise import finish
+from edgepool.ops.neon.workloads.packing import TABLE_PADDING, Form, padded_vector
+from edgepool.ops.neon.workloads.product import by_group, is_pointwise, packed_weights
+from edgepool.ops.neon.workloads.site import Site, aligned, ceil_div, evened, geometry
+from edgepool.ops.primitives import Convolution, Primitive, Step
+
+TUNE = {"pixels": 96, "vectors": 0}
+
+
+@dataclass(frozen=True)
+class Bottleneck(Primitive):
+    """The three steps as they were for one row. The inputs are the first's, and any residual."""
+
+    operands = range(1, 3)
+    rows = ("merge",)
+    expand: Step | None
+    depthwise: Step
+    project: Step
+
+    def multiplications(self, step: Step) -> int:
+        parts = filter(None, (self.expand, self.depthwise, self.project))
+        return (
+            sum(part.multiplications for part in parts)
+            * step.output.size
+            // self.project.output.size
+        )
+
+
+def _is_pointwise(step: Step) -> bool:
+    primitive = step.primitive
+    if not isinstance(primitive, Convolution) or primitive.groups > 1:
+        return False
+    return step.inputs[1].is_constant and is_pointwise(
+        step.inputs[0], step.output, primitive.window
+    )
+
+
+def fuse_bottleneck(step: Step, sole_producer: SoleProducer) -> Step | None:
+    def feeding(consumer: Step) -> Step | None:
+        x = consumer.inputs[0]
+        producer = sole_producer(x)
+        reused = any(other.storage is x.storage for other in consumer.inputs[1:])
+        return producer if producer and producer.output.shape == x.shape and not reused else None
+
+    middle = feeding(step) if _is_pointwise(step) else None
+    if (
+        middle is None
+        or not isinstance(middle.primitive, Convolution)
+        or not depthwise.is_depthwise(middle)
+    ):
+        return None
+    first = feeding(middle)
+    if first is not None and not (_is_pointwise(first) and len(first.inputs) == 3):
+        first = None
+    inputs = (first or middle).inputs[0], *step.inputs[3:]
+    return replace(step, primitive=Bottleneck(first, middle, step), inputs=inputs)
+
+
+def _pointwise(
+    site: Site, step: Step, most_vectors: int = 0
+) -> tuple[arguments.Panels, Bytes, Bytes]:
+    assert isinstance(step.primitive, Convolution)
+    weights, bias = step.inputs[1:3]
+    form = Form(1, weights.shape[3], weights.shape[0], most_vectors=most_vectors)
+    packed, _ = packed_weights(site, 1, form, by_group(weights, 1))
+    return form.panels(finish(step.primitive.activations)), packed, Bytes(padded_vector(bias.array))
+
+
+def bottleneck(site: Site, primitive: Bottleneck) -> list[Call]:
+    middle, x, y = primitive.depthwise, site.step.inputs[0], site.step.output
+    assert isinstance(middle.primitive, Convolution)
+    window, wide = middle.primitive.window, middle.inputs[0]
+    (_, height, width, channels), (images, out_height, out_width, _) = wide.shape, y.shape
+    share = site.per_part(images * out_height, out_width * channels)
+    per_part = evened(out_height, max(share, ceil_div(out_height, site.threads)))
+    per_band = evened(per_part, ceil_div(TUNE["pixels"], out_width))
+    ring_lines = min(
+        (per_band - 1) * window.strides[0] + (window.kernel[0] - 1) * window.dilations[0] + 1,
+        height,
+    )
+    project = _pointwise(site, primitive.project)
+    if primitive.expand is None:
+        expand, pitch = (project[0]._replace(total=0), *project[1:]), 4 * channels
+        slot = np.asarray
+    else:
+        expand = _pointwise(site, primitive.expand, TUNE["vectors"])
+        pitch, slot = aligned(4 * expand[0].slices[0].width), lambda lines: lines % ring_lines
+    band_pitch = aligned(4 * channels)
+    band = aligned(8 * (max(ring_lines * width, per_band * out_width) + TABLE_PADDING))
+    rings, ring_bytes = band + per_band * out_width * band_pitch, ring_lines * width * pitch
+    record = arguments.Bottleneck(
+        geometry(wide.shape, middle.output.shape, window),
+        site.input(0),
+        4 * x.shape[3],
+        *expand,
+        depthwise.plan(site, middle, pitch, band_pitch, slot)._replace(lines_per_part=per_part),
+        *project,
+        *site.residual(1),
+        site.output(),
+        4 * y.shape[3],
+        per_band,
+        ring_lines,
+        rings,
+        ring_bytes,
+        band,
+    )
+    parts = images * ceil_div(out_height, per_part)
+    return [Call(kernel("bottleneck.run"), record, parts, rings + expand[0].total * ring_bytes)]

@@ -1,0 +1,95 @@
+"""Copies between strided views."""
+
+import math
+from collections.abc import Sequence
+
+from edgepool.ops import primitives
+from edgepool.ops.neon.arguments import Copying, Tiling, View
+from edgepool.ops.neon.calls import Call
+from edgepool.ops.neon.library import kernel
+from edgepool.ops.neon.machine import instruction_set
+from edgepool.ops.neon.memory import Bytes, Code
+from edgepool.ops.neon.workloads.site import Site, ceil_div, longs
+from edgepool.ops.tensor import Shape, coalesce
+
+_TILE_ELEMENTS = 2**14
+_TURNED_SIDE = 64
+_MOST_WOVEN = 4
+
+
+def mover(itemsize: int, rows: int, columns: int, source: Shape, target: Shape) -> Code:
+    """The kernel for a rectangle, by its (row, column) strides in elements on both sides."""
+    method, parameter = "element", 0
+    if target[1] == 1 and source[0] == 1 and source[1] != 1 and rows > 1:
+        if 1 < columns <= _MOST_WOVEN and target[0] == columns:
+            method, parameter = "weave", columns
+        elif min(rows, columns) >= instruction_set().lanes:
+            method = "turn"
+    if method == "element" and target[1] == 1 and source[1] in (0, 1, 2) and columns > 1:
+        method, parameter = "row", source[1]
+    return kernel("copying.move", itemsize, method, parameter)
+
+
+def rectangles(shape: Shape, strides: Sequence[Shape]) -> tuple[Shape, list[Shape], bool]:
+    """Orders axes so that the last two make a good rectangle, and says if a view is transposed."""
+    sides, steps = coalesce(shape, strides)
+    if len(sides) == 1:
+        return (1, *sides), [(0, *step) for step in steps], False
+    turned = next((s.index(1) for s in steps if s[-1] not in (0, 1) and 1 in s), None)
+    rows = len(sides) - 2 if turned is None else turned
+    order = [*(axis for axis in range(len(sides) - 1) if axis != rows), rows, -1]
+    return (
+        tuple(sides[i] for i in order),
+        [tuple(s[i] for i in order) for s in steps],
+        turned is not None,
+    )
+
+
+def tiling(site: Site, sides: Shape, is_turned: bool, elements: int) -> Tiling:
+    """Tiles of at most `elements`: squarish if a view is transposed, else of whole rows."""
+    *outer, rows, columns = sides
+    tile_columns = min(columns, max(_TURNED_SIDE, elements // rows) if is_turned else elements)
+    tile_rows = min(rows, max(elements // tile_columns, 1))
+    if (lanes := instruction_set().lanes) < tile_rows < rows:
+        tile_rows -= tile_rows % lanes
+    tiles = math.prod(outer) * ceil_div(rows, tile_rows) * ceil_div(columns, tile_columns)
+    each = site.per_part(tiles, tile_rows * tile_columns)
+    return Tiling(longs(outer), len(outer), rows, columns, tile_rows, tile_columns, tiles, each)
+
+
+def view(start: Bytes, strides: Shape, itemsize: int, move: Code) -> View:
+    *outer, row, column = (stride * itemsize for stride in strides)
+    return View(start, longs(outer), row, column, itemsize, move)
+
+
+def copy_call(
+    site: Site,
+    shape: Shape,
+    itemsize: int,
+    source: tuple[Bytes, Shape],
+    target: tuple[Bytes, Shape],
+) -> Call:
+    """Each side is its first element and its strides."""
+    sides, (reads, writes), is_turned = rectangles(shape, [source[1], target[1]])
+    tiles = tiling(site, sides, is_turned, _TILE_ELEMENTS)
+    move = mover(itemsize, tiles.tile_rows, tiles.tile_columns, reads[-2:], writes[-2:])
+    arguments = Copying(
+        tiles, view(source[0], reads, itemsize, move), view(target[0], writes, itemsize, move)
+    )
+    return Call(kernel("copying.copy"), arguments, ceil_div(tiles.tiles, tiles.tiles_per_part))
+
+
+def copy(site: Site, primitive: primitives.Copy) -> list[Call]:
+    size = site.step.output.dtype.itemsize
+    return [
+        copy_call(
+            site,
+            x.shape,
+            size,
+            (site.input(i), x.strides),
+            (site.output().at(offset * size), strides),
+        )
+        for i, (x, (strides, offset)) in enumerate(
+            zip(site.step.inputs, primitive.places, strict=True)
+        )
+    ]

@@ -1,0 +1,87 @@
+"""Depthwise convolution."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from edgepool.ops.neon.arguments import Depthwise, Depthwises
+from edgepool.ops.neon.calls import Call
+from edgepool.ops.neon.library import kernel
+from edgepool.ops.neon.machine import cache_bytes, instruction_set
+from edgepool.ops.neon.memory import Bytes, Floats
+from edgepool.ops.neon.workloads.elementwise import finish
+from edgepool.ops.neon.workloads.packing import Form, bias_and_scale
+from edgepool.ops.neon.workloads.product import integer_finish
+from edgepool.ops.neon.workloads.site import Site, ceil_div, evened, filled, longs
+from edgepool.ops.primitives import Convolution, IntegerConvolution, Step
+from edgepool.ops.tensor import Array
+
+MOST_TAPS = 256
+"""Up to here, a sum of products of bytes is exact in float32."""
+
+
+def is_depthwise(step: Step) -> bool:
+    primitive = step.primitive
+    if not isinstance(primitive, Convolution | IntegerConvolution):
+        return False
+    x, weights = step.inputs[:2]
+    has_residual = isinstance(primitive, Convolution) and len(step.inputs) > 3
+    fits = weights.is_constant and weights.size <= MOST_TAPS * primitive.groups and not has_residual
+    return fits and 1 < primitive.groups == x.shape[3] == step.output.shape[3]
+
+
+def plan(
+    site: Site, step: Step, pixel_bytes: int, out_pixel_bytes: int, slot: Callable[[Array], Array]
+) -> Depthwises:
+    """`slot` says where in memory each input line is, in lines."""
+    primitive, (x, weights, bias), y = step.primitive, step.inputs[:3], step.output
+    assert isinstance(primitive, Convolution | IntegerConvolution)
+    window, (_, height, width, channels) = primitive.window, x.shape
+    if isinstance(primitive, IntegerConvolution):
+        zeros = primitive.input_zero, primitive.weight_zero
+        ending, scale = integer_finish(primitive), step.inputs[3].array
+    else:
+        zeros, ending, scale = (0, 0), finish(primitive.activations), bias.array
+    lanes, taps = instruction_set().lanes, weights.size // channels
+    form = Form(taps, 1, channels, most_vectors=1)
+
+    def pack(values: Array) -> Array:
+        return form.pack(
+            values.reshape(1, channels, taps).swapaxes(1, 2).astype(np.float32) - zeros[1]
+        )
+
+    tops = np.arange(y.shape[1])[:, None] * window.strides[0] - window.before[0]
+    lines = tops + np.arange(window.kernel[0]) * window.dilations[0]
+    first = Depthwise(
+        site.input(0),
+        pixel_bytes,
+        width,
+        longs(np.where((lines >= 0) & (lines < height), slot(lines) * width * pixel_bytes, -1)),
+        *y.shape[1:3],
+        window.before[1],
+        window.dilations[1],
+        channels,
+        Floats(site.packed(weights, (form, zeros[1]), pack)),
+        Bytes(bias_and_scale(bias.array, scale, [lanes] * ceil_div(channels, lanes))),
+        Bytes(filled(width * pixel_bytes // x.dtype.itemsize, zeros[0], x.dtype)),
+        zeros[0],
+        site.output(),
+        out_pixel_bytes,
+        *ending[:3],
+    )
+    code = kernel("depthwise.lines", *window.kernel, window.strides[1], x.dtype.name, y.dtype.name)
+    return Depthwises(
+        code, first, window.kernel[0], taps, height * width * pixel_bytes, y.shape[1], ending
+    )
+
+
+def depthwise(site: Site) -> list[Call]:
+    x, y = site.step.inputs[0], site.step.output
+    images, height, width, channels = y.shape
+    whole = plan(
+        site, site.step, channels * x.dtype.itemsize, channels * y.dtype.itemsize, np.asarray
+    )
+    cached = cache_bytes(2) // (8 * x.shape[2] * channels * x.dtype.itemsize)
+    each = evened(height, min(cached, site.per_part(images * height, width * channels)))
+    arguments = whole._replace(lines_per_part=each)
+    return [Call(kernel("depthwise.convolve"), arguments, images * ceil_div(height, each))]

@@ -1,0 +1,85 @@
+"""Elementwise programs, as formulas on blocks that stay in the first-level cache."""
+
+import math
+from collections.abc import Sequence
+
+from edgepool.ops import primitives
+from edgepool.ops.neon.arguments import Finish, Formulas, Operation, Tiling, View
+from edgepool.ops.neon.calls import Call
+from edgepool.ops.neon.library import kernel
+from edgepool.ops.neon.memory import Bytes, Code
+from edgepool.ops.neon.workloads.copying import mover, rectangles, tiling, view
+from edgepool.ops.neon.workloads.site import Site, aligned, ceil_div, filled
+from edgepool.ops.primitives import Function, Instruction
+from edgepool.ops.tensor import Shape, Tensor
+
+_BLOCK_ELEMENTS = 1024
+_TABLE_BYTES = 512
+
+
+def elementwise(site: Site, primitive: primitives.Elementwise) -> list[Call]:
+    tensors = (*site.step.inputs, site.step.output)
+    sides, strides, is_turned = rectangles(tensors[0].shape, [x.strides for x in tensors])
+    tiles = tiling(site, sides, is_turned, _BLOCK_ELEMENTS)
+    views = [_view(site, index, tiles, steps) for index, steps in enumerate(strides)]
+    operations = _operations(site.step.inputs, primitive.program)
+    blocks = max(len(views), *(operation.out + 1 for operation in operations))
+    widest = max(x.dtype.itemsize for x in (*tensors, *primitive.program))
+    block_bytes = max(aligned(tiles.tile_rows * tiles.tile_columns * widest), _TABLE_BYTES)
+    arguments = Formulas(
+        tiles, views, len(views) - 1, operations, len(operations), blocks, block_bytes
+    )
+    parts = ceil_div(tiles.tiles, tiles.tiles_per_part)
+    return [Call(kernel("elementwise.interpret"), arguments, parts, (blocks + 1) * block_bytes)]
+
+
+def _view(site: Site, index: int, tiles: Tiling, strides: Shape) -> View:
+    is_output = index == len(site.step.inputs)
+    tensor = site.step.output if is_output else site.step.inputs[index]
+    start, size = site.output() if is_output else site.input(index), tensor.dtype.itemsize
+    rows, columns, (row, column) = tiles.tile_rows, tiles.tile_columns, strides[-2:]
+    whole_rows = columns == tiles.columns
+    if (column == 1 or columns == 1) and (rows == 1 or (whole_rows and row == columns)):
+        return view(start, strides, size, Code())
+    if tensor.is_constant and not any(strides[:-1]) and (whole_rows or not column):
+        block = filled(rows * columns, dtype=tensor.dtype)  # Every tile sees the same values.
+        block.reshape(rows, columns)[:] = Tensor(
+            tensor.storage, (columns,), (column,), tensor.offset
+        ).array
+        return view(Bytes(block), (0,) * len(strides), size, Code())
+    sides = (columns, 1), (row, column)
+    return view(
+        start, strides, size, mover(size, rows, columns, *(sides if is_output else sides[::-1]))
+    )
+
+
+def _operations(inputs: Sequence[Tensor], program: Sequence[Instruction]) -> list[Operation]:
+    """A block is used again once its value is dead, so that few are in the cache at a time."""
+    dtypes = [x.dtype.name for x in (*inputs, *program)]
+    last_use = {register: at for at, i in enumerate(program) for register in i.arguments}
+    output, blocks = len(inputs), list(range(len(inputs)))
+    operations = []
+    for at, i in enumerate(program):
+        alive = {block for register, block in enumerate(blocks) if last_use.get(register, -1) >= at}
+        spare = next(block for block in range(output + 1, len(dtypes) + 2) if block not in alive)
+        blocks.append(output if at == len(program) - 1 else spare)
+        code = kernel(
+            "elementwise.formula", i.function, i.dtype.name, *(dtypes[r] for r in i.arguments)
+        )
+        x, y, z = [*(blocks[register] for register in i.arguments), 0, 0][:3]
+        operations.append(Operation(code, blocks[-1], x, y, z, i.a, i.b))
+    return operations
+
+
+def finish(functions: Sequence[Function]) -> Finish:
+    """Leading clamps become one, which the tile applies in registers."""
+    low, high, rest = -math.inf, math.inf, list(functions)
+    while rest and rest[0].name in ("ReLu", "BoundedReLu"):
+        first = rest.pop(0)
+        floor, ceiling = (0.0, math.inf) if first.name == "ReLu" else (first.b, first.a)
+        low, high = (min(max(bound, floor), ceiling) for bound in (low, high))
+    operations = [
+        Operation(kernel("elementwise.formula", f.name, "float32", "float32"), 0, 0, 0, 0, f.a, f.b)
+        for f in rest
+    ]
+    return Finish(low, high, 0, operations, len(operations))

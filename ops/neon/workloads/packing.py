@@ -1,0 +1,127 @@
+"""Weights in the order that the tile reads them: panels a few vectors wide, each in one run."""
+
+import itertools
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from edgepool.ops.neon.arguments import Finish, Panels, Slice
+from edgepool.ops.neon.library import kernel
+from edgepool.ops.neon.machine import cache_bytes, instruction_set
+from edgepool.ops.neon.memory import Bytes
+from edgepool.ops.neon.workloads.site import ceil_div, evened, filled
+from edgepool.ops.tensor import Array
+
+ROW_MULTIPLE = 24
+"""Every tile's rows divide it."""
+
+TABLE_PADDING = 8
+_WORD_BYTES = {"floats": 4, "dots": 4, "pairs": 8, "widening": 8}
+
+
+class Strip(NamedTuple):
+    """A panel's columns, of which `width` are real and the rest of `padded` zeros."""
+
+    column: int
+    width: int
+    padded: int
+
+
+@dataclass(frozen=True)
+class Form:
+    """A matrix [taps, depth, columns] as it is packed. `depth` counts the left factor's words."""
+
+    taps: int
+    depth: int
+    columns: int
+    method: str = "floats"
+    most_vectors: int = 0
+
+    @property
+    def strips(self) -> list[Strip]:
+        """As few panels as can be, and equally wide, since a narrow tile is slower."""
+        isa = instruction_set()
+        vectors = ceil_div(self.columns, isa.lanes)
+        count = ceil_div(vectors, self.most_vectors or len(isa.tile_rows))
+        edges = [ceil_div(vectors * index, count) * isa.lanes for index in range(count + 1)]
+        return [Strip(a, min(b, self.columns) - a, b - a) for a, b in itertools.pairwise(edges)]
+
+    @property
+    def padded_columns(self) -> int:
+        return ceil_div(self.columns, instruction_set().lanes) * instruction_set().lanes
+
+    @property
+    def column_bytes(self) -> int:
+        return self.taps * self.depth * _WORD_BYTES[self.method]
+
+    @property
+    def nbytes(self) -> int:
+        return self.padded_columns * self.column_bytes
+
+    def panels(self, finish: Finish, element: str = "float32", result: str = "float32") -> Panels:
+        strips, cuts, lanes = self.strips, self._cuts(), instruction_set().lanes
+        slices = []
+        for column, width, padded in strips:
+            code = kernel("tile.panel", padded // lanes, self.method, element, result)
+            at, bias = column * self.column_bytes, column * (4 if self.method == "floats" else 8)
+            for tap, taps, word, depth in cuts:
+                nbytes = taps * depth * padded * _WORD_BYTES[self.method]
+                slices.append(
+                    Slice(code, column, width, tap, taps, 4 * word, depth, at, nbytes, bias)
+                )
+                at += nbytes
+        return Panels(
+            slices,
+            len(strips),
+            len(cuts),
+            np.dtype(result).itemsize,
+            Bytes(filled(self.padded_columns)),
+            finish,
+        )
+
+    def pack(self, weights: Array) -> Array:
+        """From [groups, ..., columns], with one more axis for values that share a lane."""
+        shared = self.method in ("dots", "pairs")
+        weights = weights if shared else weights[..., np.newaxis]
+        groups, *outer, _, lane = weights.shape
+        packed = filled(groups * self.nbytes // weights.itemsize, dtype=weights.dtype).reshape(
+            groups, -1
+        )
+        for column, width, padded in self.strips:
+            start, stop = (
+                n * self.column_bytes // weights.itemsize for n in (column, column + padded)
+            )
+            panel = packed[:, start:stop].reshape(groups, *outer, padded, lane)
+            panel[..., :width, :] = weights[..., column : column + width, :]
+        return packed
+
+    def _cuts(self) -> list[tuple[int, int, int, int]]:
+        """(first tap, taps, first word, words). Only floats can go on from a stored sum."""
+        most = max(SLICE_BYTES[0] // (4 * self.strips[0].padded), 1)
+        if self.method != "floats" or self.taps * self.depth <= most:
+            return [(0, self.taps, 0, self.depth)]
+        if self.depth <= most:
+            each = evened(self.taps, most // self.depth)
+            return [(t, min(each, self.taps - t), 0, self.depth) for t in range(0, self.taps, each)]
+        each = evened(self.depth, most, 16)
+        words = range(0, self.depth, each)
+        return [(t, 1, w, min(each, self.depth - w)) for t in range(self.taps) for w in words]
+
+
+SLICE_BYTES = [cache_bytes(2) // 8]
+
+
+def padded_vector(values: Array, groups: int = 1) -> Array:
+    """A bias, with each group's part filled to whole vectors."""
+    form = Form(1, 1, len(values) // groups)
+    padded = filled(groups * form.padded_columns, dtype=values.dtype).reshape(groups, -1)
+    padded[:, : form.columns] = values.reshape(groups, -1)
+    return padded
+
+
+def bias_and_scale(bias: Array, scale: Array, widths: list[int], groups: int = 1) -> Array:
+    """For each run of columns its int32 bias and then its float32 scale."""
+    both = [padded_vector(x, groups).view(np.int32) for x in (bias, scale)]
+    edges = itertools.pairwise(itertools.accumulate(widths, initial=0))
+    return np.concatenate([x[:, start:stop] for start, stop in edges for x in both], axis=1)

@@ -1,0 +1,241 @@
+"""Matrix products and direct convolutions, on floats and on bytes."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from edgepool.ops import primitives
+from edgepool.ops.neon.arguments import Finish, Geometry, Panels, Products
+from edgepool.ops.neon.calls import Call
+from edgepool.ops.neon.library import kernel
+from edgepool.ops.neon.machine import cache_bytes, instruction_set
+from edgepool.ops.neon.memory import Bytes, Longs
+from edgepool.ops.neon.workloads.copying import copy_call
+from edgepool.ops.neon.workloads.elementwise import finish
+from edgepool.ops.neon.workloads.packing import (
+    ROW_MULTIPLE,
+    TABLE_PADDING,
+    Form,
+    bias_and_scale,
+    padded_vector,
+)
+from edgepool.ops.neon.workloads.site import (
+    Site,
+    aligned,
+    byte_strides,
+    ceil_div,
+    evened,
+    filled,
+    geometry,
+    offsets,
+)
+from edgepool.ops.primitives import Window
+from edgepool.ops.tensor import Array, Tensor
+
+_MOST_ROWS, _FEWEST_ROWS = 768, 96
+_MULTIPLICATIONS_PER_ELEMENT = 16
+"""About as many take the time of moving one element."""
+
+
+@dataclass(frozen=True)
+class _Rows:
+    """The left factor: `height` windows of an image, for each group."""
+
+    geometry: Geometry
+    span: int
+    pixel_bytes: int
+    height: int
+    padding: float = 0
+
+    @classmethod
+    def of_matrix(cls, height: int, stride: int) -> "_Rows":
+        return cls(geometry((1, 1, height, 0), (1, 1, height), Window((1, 1))), 1, stride, height)
+
+    @classmethod
+    def of_image(
+        cls, x: Tensor, y: Tensor, window: Window, groups: int, padding: float = 0
+    ) -> "_Rows":
+        height, pixel_bytes = math.prod(y.shape[:3]), x.shape[3] * x.dtype.itemsize
+        if is_pointwise(x, y, window):
+            return cls.of_matrix(height, pixel_bytes)
+        adjacent = groups == 1 and window.dilations[1] == 1
+        span = window.kernel[1] if adjacent else 1
+        return cls(geometry(x.shape, y.shape, window), span, pixel_bytes, height, padding)
+
+    @property
+    def taps(self) -> int:
+        return self.geometry.kernel_height * self.geometry.kernel_width // self.span
+
+
+def is_pointwise(x: Tensor, y: Tensor, window: Window) -> bool:
+    plain = window.kernel == window.strides == (1, 1) and window.before == (0, 0)
+    return plain and x.shape[:3] == y.shape[:3]
+
+
+def _call(
+    site: Site, rows: _Rows, form: Form, panels: Panels, weights: Bytes, bias: Array, groups: Longs
+) -> Call:
+    """Blocks of rows stay in the cache while all the panels pass."""
+    step, row_bytes = site.step, 4 * form.taps * form.depth
+    count = len(groups.base) if isinstance(groups.base, np.ndarray) else 1
+    most = min(max(cache_bytes(2) // (4 * row_bytes), _FEWEST_ROWS), _MOST_ROWS)
+    work = form.column_bytes * form.columns // (4 * _MULTIPLICATIONS_PER_ELEMENT)
+    share, across = site.per_part(count * rows.height, work), panels.total
+    if share < _FEWEST_ROWS and count == 1:  # Too few rows to share, so threads take panels.
+        across = site.per_part(panels.total, rows.height * work // panels.total)
+        share = rows.height if panels.total >= 2 * site.threads else max(share, 2 * ROW_MULTIPLE)
+    down = evened(rows.height, min(most, share), ROW_MULTIPLE)
+    pitch = down + TABLE_PADDING
+    patches = aligned(8 * pitch * rows.taps)
+    is_float = step.output.dtype.kind == "f"
+    arguments = Products(
+        rows.geometry,
+        rows.span,
+        rows.pixel_bytes,
+        site.input(0),
+        Bytes(
+            filled(
+                4 * form.depth // step.inputs[0].dtype.itemsize, rows.padding, step.inputs[0].dtype
+            )
+        ),
+        panels,
+        weights,
+        Bytes(bias),
+        *(site.residual(3) if is_float else (False, site.output())),
+        site.output(),
+        step.output.shape[-1] * step.output.dtype.itemsize,
+        groups,
+        rows.height,
+        down,
+        across,
+        pitch,
+        patches,
+    )
+    parts = count * ceil_div(rows.height, down) * ceil_div(panels.total, across)
+    return Call(
+        kernel("product.convolve"),
+        arguments,
+        parts,
+        patches + (rows.span > 1) * down * row_bytes + 4,
+    )
+
+
+def packed_weights(site: Site, index: int, form: Form, view: Tensor) -> tuple[Bytes, list[Call]]:
+    """`view` is an input as [..., columns]. Constants are packed now, and the rest at each run."""
+    groups = view.size // (form.taps * form.depth * form.columns)
+    split = next(i for i in range(view.rank) if math.prod(view.shape[:i]) == groups)
+    if view.is_constant:
+
+        def pack(weights: Array) -> Array:
+            return form.pack(weights.reshape(groups, *view.shape[split:]))
+
+        return Bytes(site.packed(view, form, pack)), []
+    target, calls = site.shared(groups * form.nbytes), []
+    for column, width, padded in form.strips:
+        piece = view.sliced(view.rank - 1, range(column, column + width))
+        outer = [form.nbytes // 4 * math.prod(view.shape[i + 1 : split]) for i in range(split)]
+        inner = [padded * math.prod(view.shape[i + 1 : -1]) for i in range(split, view.rank - 1)]
+        source = site.input(index).at(4 * (piece.offset - view.offset)), piece.strides
+        place = target.at(column * form.column_bytes), (*outer, *inner, 1)
+        calls.append(copy_call(site, piece.shape, 4, source, place))
+    return target, calls
+
+
+def matmul(site: Site, primitive: primitives.MatMul) -> list[Call]:
+    (a, b, bias), y = site.step.inputs[:3], site.step.output
+    form = Form(1, *b.shape[-2:])
+    for axis in range(b.rank - 2):  # Weights that several products share are packed once.
+        b = b if b.strides[axis] else b.sliced(axis, range(1))
+    weights, calls = packed_weights(site, 1, form, b)
+    spread = Tensor.new("uint8", b.shape[:-2]).broadcast(a.shape[:-2]).strides
+    groups = offsets(
+        a.shape[:-2],
+        byte_strides(a)[:-2],
+        tuple(stride * form.nbytes for stride in spread),
+        (0,) * len(spread),
+        byte_strides(y)[:-2],
+    )
+    rows, panels = (
+        _Rows.of_matrix(a.shape[-2], 4 * a.strides[-2]),
+        form.panels(finish(primitive.activations)),
+    )
+    return [*calls, _call(site, rows, form, panels, weights, padded_vector(bias.array), groups)]
+
+
+def by_group(weights: Tensor, groups: int) -> Tensor:
+    """[groups, height, width, inputs, outputs]."""
+    return weights.viewed((groups, weights.shape[0] // groups, *weights.shape[1:])).moved(1, -1)
+
+
+def _group_offsets(site: Site, groups: int, form: Form, bias: Array) -> Longs:
+    (x, weights), y = site.step.inputs[:2], site.step.output
+    sizes = (
+        weights.shape[3] * x.dtype.itemsize,
+        form.nbytes,
+        bias[0].nbytes,
+        form.columns * y.dtype.itemsize,
+    )
+    return offsets((groups,), *((size,) for size in sizes))
+
+
+def direct(site: Site, primitive: primitives.Convolution) -> list[Call]:
+    (x, weights, bias), y, groups = site.step.inputs[:3], site.step.output, primitive.groups
+    rows = _Rows.of_image(x, y, primitive.window, groups)
+    form = Form(rows.taps, rows.span * weights.shape[3], y.shape[3] // groups)
+    packed, calls = packed_weights(site, 1, form, by_group(weights, groups))
+    panels, biases = form.panels(finish(primitive.activations)), padded_vector(bias.array, groups)
+    return [
+        *calls,
+        _call(site, rows, form, panels, packed, biases, _group_offsets(site, groups, form, biases)),
+    ]
+
+
+def integer_finish(primitive: primitives.IntegerConvolution) -> Finish:
+    zero = primitive.output_zero
+    return Finish(primitive.low - zero, primitive.high - zero, zero, [], 0)
+
+
+def integer(site: Site, primitive: primitives.IntegerConvolution) -> list[Call]:
+    """The input's zero point goes into the bias, and padding holds that zero point."""
+    (x, weights, bias, scale), y, groups = site.step.inputs, site.step.output, primitive.groups
+    isa, zero = instruction_set(), primitive.input_zero
+    method = "widening" if isa.is_arm else "pairs"
+    if isa.dot_product and not primitive.weight_zero:
+        method = "dots"
+        zero += {"uint8": -128 * isa.is_arm, "int8": 128 * (not isa.is_arm)}[x.dtype.name]
+    rows = _Rows.of_image(x, y, primitive.window, groups, primitive.input_zero)
+    form = Form(rows.taps, ceil_div(rows.span * weights.shape[3], 4), y.shape[3] // groups, method)
+    packed, sums = site.packed(
+        by_group(weights, groups),
+        (form, primitive.weight_zero),
+        lambda w: _pack_bytes(form, w, primitive),
+    )
+    adjusted = (bias.array - zero * sums).astype(np.int32)
+    biases = bias_and_scale(adjusted, scale.array, [strip.padded for strip in form.strips], groups)
+    panels = form.panels(integer_finish(primitive), x.dtype.name, y.dtype.name)
+    return [
+        _call(
+            site,
+            rows,
+            form,
+            panels,
+            Bytes(packed),
+            biases,
+            _group_offsets(site, groups, form, biases),
+        )
+    ]
+
+
+def _pack_bytes(
+    form: Form, weights: Array, primitive: primitives.IntegerConvolution
+) -> tuple[Array, Array]:
+    """The packed weights, and their sum for each output."""
+    runs = weights.reshape(len(weights), form.taps, -1, form.columns)
+    runs = runs if form.method == "dots" else runs.astype(np.int16) - primitive.weight_zero
+    padded = np.pad(runs, [(0, 0), (0, 0), (0, 4 * form.depth - runs.shape[2]), (0, 0)])
+    if form.method == "dots":
+        padded = padded.reshape(len(weights), -1, 4, form.columns).swapaxes(2, 3)
+    elif form.method == "pairs":
+        padded = np.moveaxis(padded.reshape(len(weights), -1, 2, 2, form.columns), 2, -1)
+    return form.pack(padded), runs.sum((1, 2), dtype=np.int64).reshape(-1)
