@@ -31,6 +31,16 @@ class Batch:
     def __len__(self) -> int:
         return len(self.rows)
 
+    @property
+    def nbytes(self) -> int:
+        """The size of the arrays, bytes and text in the columns."""
+        return sum(_column_bytes(column) for column in self.columns.values())
+
+    def part(self, start: int, stop: int) -> Batch:
+        """A run of entries, without a copy and without the failures."""
+        columns = {name: column[start:stop] for name, column in self.columns.items()}
+        return Batch(self.rows[start:stop], columns)
+
     def with_columns(self, columns: Mapping[str, Column]) -> Batch:
         return replace(self, columns=columns)
 
@@ -70,6 +80,12 @@ def take(column: Column, positions: Sequence[int] | Array) -> Column:
     if isinstance(column, np.ndarray):
         return column[np.asarray(positions, np.intp)]
     return [column[position] for position in positions]
+
+
+def _column_bytes(column: Column) -> int:
+    if isinstance(column, np.ndarray):
+        return column.nbytes
+    return sum(len(entry) if isinstance(entry, bytes | str) else entry.nbytes for entry in column)
 
 
 def joined_rows(columns: Sequence[Column]) -> Column:

@@ -51,15 +51,25 @@ def check_shape(port: Port, shape: Shape, first_axis: int = 0) -> None:
         )
 
 
-def converted(port: Port, array: Array) -> Array:
-    """In the port's type. Integers must fit it."""
+def narrowed(port: Port, array: Array) -> tuple[Array, list[int]]:
+    """In the port's type, and the places on the first axis with values that do not fit it."""
     dtype = checked_type(port, array.dtype)
     if dtype == array.dtype:
-        return array
+        return array, []
     with np.errstate(over="ignore"):
         result = array.astype(dtype)
-    if dtype.kind in "iu" and not np.array_equal(result, array):
-        raise InputError(f"The input {port.name!r} has values that do not fit in {dtype}.")
+    overflows = np.isinf(result) & np.isfinite(array) if dtype.kind == "f" else result != array
+    changed = np.atleast_1d(overflows)
+    if not changed.any():
+        return result, []
+    return result, np.flatnonzero(changed.any(axis=tuple(range(1, changed.ndim)))).tolist()
+
+
+def converted(port: Port, array: Array) -> Array:
+    """In the port's type. Integers must fit it."""
+    result, unfit = narrowed(port, array)
+    if unfit and result.dtype.kind != "f":
+        raise InputError(f"The input {port.name!r} has values that do not fit in {result.dtype}.")
     return result
 
 

@@ -1,0 +1,1 @@
+"""A job's results on their way to a file."""

@@ -1,0 +1,65 @@
+"""CSV for spreadsheets, with a column for each value."""
+
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from typing import BinaryIO
+
+import numpy as np
+import orjson
+
+from edgepool.ops.steps.top_k import INDEX, SCORE
+from edgepool.ops.tensor import Array
+from edgepool.outputs.form import Named, ResultForm
+
+_FORMULA = re.compile(r"\s*[-=+@\uff0d\uff1d\uff0b\uff20]|[\t\r\n]")
+_PLAIN_INTEGER = re.compile(r"-?\d+")
+_NEEDS_QUOTES = re.compile(r'[",;\t\r\n]')
+
+
+def write(file: BinaryIO, form: ResultForm, pieces: Iterable[Named]) -> None:
+    has_header = False
+    for piece in pieces:
+        if not has_header:
+            file.write(b",".join(map(_text, _header(form, piece))) + b"\r\n")
+            has_header = True
+        rows = zip(*_columns(form, piece), strict=True)
+        file.writelines(b",".join(row) + b"\r\n" for row in rows)
+    if not has_header:
+        file.write(b"id\r\n")
+
+
+def _header(form: ResultForm, piece: Named) -> Iterator[str]:
+    yield "id"
+    for rank in range(1, len(piece.batch.columns[INDEX][0]) + 1) if form.top else ():
+        yield from (f"{field}_{rank}" for field in ("index", "label", "score"))
+    for name in form.plain_names:
+        size = np.size(piece.batch.columns[name][0])
+        yield from [name] if size == 1 else (f"{name}_{place}" for place in range(size))
+
+
+def _columns(form: ResultForm, piece: Named) -> Iterator[Sequence[bytes]]:
+    columns = {name: np.asarray(column) for name, column in piece.batch.columns.items()}
+    yield [b"%d" % id if isinstance(id, int) else _text(id) for id in piece.ids]
+    if form.top:
+        labels = form.labels_of(columns[INDEX].T)
+        for index, names, scores in zip(columns[INDEX].T, labels, columns[SCORE].T, strict=True):
+            yield from (_numbers(index), [_text(name or "") for name in names], _numbers(scores))
+    yield from (_numbers(columns[name]) for name in form.plain_names if columns[name].size)
+
+
+def _text(text: str) -> bytes:
+    """A leading apostrophe stops a spreadsheet from running the text as a formula."""
+    if _FORMULA.match(text) and not _PLAIN_INTEGER.fullmatch(text):
+        text = "'" + text
+    if _NEEDS_QUOTES.search(text):
+        text = '"' + text.replace('"', '""') + '"'
+    return text.encode()
+
+
+def _numbers(column: Array) -> list[bytes]:
+    """Each row's values, joined by commas. A JSON array is that, and orjson writes it fastest."""
+    rows = np.ascontiguousarray(column.reshape(len(column), -1))
+    joined = orjson.dumps(rows, option=orjson.OPT_SERIALIZE_NUMPY)[2:-2].split(b"],[")
+    for position in np.flatnonzero(~np.isfinite(rows).all(axis=1)):
+        joined[position] = ",".join(map(str, rows[position])).encode()
+    return joined

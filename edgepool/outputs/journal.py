@@ -1,0 +1,148 @@
+"""The rows that a job has finished, kept beside its output until that is whole.
+
+The file is a header record, then one record for each batch in the order in which they finished.
+"""
+
+from __future__ import annotations
+
+import array
+import os
+import time
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from typing import Any, BinaryIO
+
+import numpy as np
+
+from edgepool.ops.batch import Batch
+from edgepool.ops.errors import InputError
+from edgepool.ops.tensor import Array
+from edgepool.records import Records, batch_record, record_batch
+
+FORMAT, VERSION = "edgepool results", 1
+MISSING, DONE, FAILED = 0, 1, 2
+_SYNC_SECONDS = 5.0
+"""A kill loses nothing that was written. A power cut loses at most this much work."""
+
+_MERGED_BYTES, _PIECE_ROWS = 2**20, 2**14
+
+
+class Journal:
+    """`state` says of each row whether it is MISSING, DONE or FAILED."""
+
+    stamps: Array | None
+
+    def __init__(self, file: BinaryIO) -> None:
+        self._records = Records(file)
+        self.header: Mapping[str, Any] = {}
+        self._forget(0)
+
+    def load(self) -> None:
+        """Reads what an earlier run saved, up to the place where it was cut off."""
+        for start, end, record in self._records.scan():
+            if start == 0:
+                self._check(record)
+                self.header = record
+                self._forget(record["count"])
+            elif "stamps" in record:
+                self.stamps = record["stamps"]
+            elif "published" in record:
+                self.is_published = True
+            else:
+                self._note(start, record_batch(record))
+            self._records.end = end
+
+    def restart(self, count: int, **header: str) -> None:
+        self.header = {"format": FORMAT, "version": VERSION, "count": count, **header}
+        self._records.end = 0
+        self._forget(count)
+        self.trim()
+        self._records.append(self.header)
+
+    def trim(self) -> None:
+        """Drops what follows the last whole record."""
+        self._records.file.truncate(self._records.end)
+
+    def count(self, state: int) -> int:
+        return int(np.count_nonzero(self.state == state))
+
+    def append(self, batch: Batch) -> int:
+        """Keeps the rows that are new, and says how many they are."""
+        is_new = self.state[batch.rows] == MISSING
+        failures = {row: why for row, why in batch.failures.items() if self.state[row] == MISSING}
+        new = replace(
+            batch if is_new.all() else batch.only(np.flatnonzero(is_new)), failures=failures
+        )
+        if len(new) or failures:
+            self._note(self._records.append(batch_record(new)), new)
+        if time.monotonic() - self._synced > _SYNC_SECONDS:
+            self.sync()
+        return len(new) + len(failures)
+
+    def keep_stamps(self, stamps: Array) -> None:
+        """They let a later run tell which rows are still as they were."""
+        self._records.append({"stamps": stamps})
+        self.stamps = stamps
+
+    def mark_published(self) -> None:
+        """From now on the rows serve only to retry those that failed."""
+        self._records.append({"published": True})
+
+    def sync(self) -> None:
+        os.fsync(self._records.file.fileno())
+        self._synced = time.monotonic()
+
+    def in_order(self) -> Iterator[Batch]:
+        """Every saved row by its number, holding in memory only those that finished early."""
+        firsts = np.frombuffer(self._firsts, np.int64)
+        order = np.argsort(firsts)
+        bounds = np.append(firsts[order[1:]], len(self.state))
+        pending: list[Batch] = []
+        given, held, enough = 0, 0, _MERGED_BYTES
+        for place, bound in zip(order, bounds, strict=False):
+            start, end, record = next(self._records.scan(self._offsets[place]))
+            pending.append(record_batch(record))
+            held += end - start
+            if held >= enough or bound == len(self.state):
+                rest = _sorted(Batch.join(pending))
+                while given < bound:
+                    ready, rest = _split(rest, given := min(given + _PIECE_ROWS, bound))
+                    yield ready
+                pending, held = [rest], rest.nbytes
+                enough = max(_MERGED_BYTES, 2 * held)
+
+    def _forget(self, count: int) -> None:
+        self.state = np.zeros(count, np.uint8)
+        self.stamps = None
+        self.is_published = False
+        self._offsets, self._firsts = array.array("q"), array.array("q")
+        self._synced = time.monotonic()
+
+    def _note(self, offset: int, batch: Batch) -> None:
+        rows = np.append(batch.rows, np.fromiter(batch.failures, np.int64))
+        self.state[rows] = FAILED
+        self.state[batch.rows] = DONE
+        self._offsets.append(offset)
+        self._firsts.append(rows.min())
+
+    def _check(self, header: Any) -> None:
+        if header["version"] > VERSION:
+            raise InputError(
+                f"{self._records.file.name} was written by a newer edgepool. Upgrade this one, "
+                "or remove the file to start again."
+            )
+
+
+def _sorted(batch: Batch) -> Batch:
+    if (np.diff(batch.rows) > 0).all():
+        return batch
+    return replace(batch.only(np.argsort(batch.rows)), failures=batch.failures)
+
+
+def _split(batch: Batch, bound: int) -> tuple[Batch, Batch]:
+    """The rows before `bound`, and the others."""
+    cut = int(np.searchsorted(batch.rows, bound))
+    early = {row: why for row, why in sorted(batch.failures.items()) if row < bound}
+    late = {row: why for row, why in batch.failures.items() if row >= bound}
+    parts = batch.part(0, cut), batch.part(cut, len(batch))
+    return replace(parts[0], failures=early), replace(parts[1], failures=late)

@@ -1,0 +1,45 @@
+"""NumPy's .npz: one array for each output, and `_ids`. It loads without pickle."""
+
+import zipfile
+from collections.abc import Callable, Iterable, Iterator
+from typing import BinaryIO
+
+import numpy as np
+from numpy.lib import format as npy
+
+from edgepool.ops.steps.top_k import INDEX
+from edgepool.ops.tensor import Array
+from edgepool.outputs.form import Named, ResultForm
+
+IDS, LABEL = "_ids", "top_label"
+
+
+def write(file: BinaryIO, form: ResultForm, pieces: Iterable[Named]) -> None:
+    """A zip holds one array after another, so `pieces` is gone through once for each."""
+    count, width = 0, 0
+    for ids, batch in pieces:
+        count += len(batch)
+        if set(map(type, ids)) != {int}:
+            width = max(width, 1, *(len(str(id)) for id in ids))
+    id_type = np.dtype(f"U{width}" if width else np.int64)
+    with zipfile.ZipFile(file, "w") as archive:
+
+        def add(name: str, rows: Callable[[Named], Array]) -> None:
+            _write_array(archive, name, count, map(rows, pieces))
+
+        for name in form.names:
+            add(name, lambda piece: np.asarray(piece.batch.columns[name]))  # noqa: B023
+        if form.labels:
+            labels = np.array(form.labels)
+            add(LABEL, lambda piece: labels[np.asarray(piece.batch.columns[INDEX])])
+        add(IDS, lambda piece: np.array(piece.ids, id_type))
+
+
+def _write_array(archive: zipfile.ZipFile, name: str, count: int, parts: Iterator[Array]) -> None:
+    first = next(parts, np.empty(0, np.float32))
+    header = {"descr": first.dtype.str, "fortran_order": False, "shape": (count, *first.shape[1:])}
+    with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
+        npy.write_array_header_1_0(member, header)
+        member.write(first.tobytes())
+        for part in parts:
+            member.write(part.tobytes())

@@ -1,0 +1,144 @@
+"""An output file, which appears only when whole, and the files that go with it."""
+
+import contextlib
+import importlib
+import itertools
+import os
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, BinaryIO, TypeAlias
+
+import numpy as np
+import orjson
+
+from edgepool.extras import needs_extra
+from edgepool.ops.batch import Batch
+from edgepool.ops.errors import Error, InputError
+from edgepool.ops.tensor import Shape
+from edgepool.outputs.form import Named, ResultForm
+from edgepool.outputs.journal import FAILED, Journal
+
+Ids: TypeAlias = Callable[[], Iterable[str | int] | None]
+_FORMATS = (".jsonl", ".npz", ".csv", ".parquet")
+_ANY_SHAPE = (".jsonl", ".parquet")
+
+
+class UnevenRows(Error):
+    """Rows differ in shape, and the output's format cannot hold that."""
+
+
+class Target:
+    def __init__(self, path: Path, replaces: bool) -> None:
+        """Refuses a path that cannot be written, or that exists unless it `replaces` that."""
+        self.path, self._suffix = path, path.suffix.lower()
+        if self._suffix not in _FORMATS:
+            raise InputError(f"The output's name must end in one of {', '.join(_FORMATS)}: {path}")
+        with needs_extra("parquet", str(path)):
+            self._writer = importlib.import_module(f"edgepool.outputs{self._suffix}")
+        if path.is_dir():
+            raise InputError(f"The output {path} is a folder. Give a file's name.")
+        if not path.parent.is_dir():
+            raise InputError(f"There is no folder {path.parent} for the output. Make it first.")
+        if not os.access(path.parent, os.W_OK):
+            raise InputError(f"Cannot write in the folder {path.parent}. Choose another output.")
+        if os.path.lexists(path) and not replaces:
+            raise InputError(f"{path} exists. Give --overwrite to replace it, or another name.")
+        self._shapes: dict[str, Shape] = {}
+
+    @property
+    def errors(self) -> Path:
+        return self.beside("errors.jsonl")
+
+    def beside(self, suffix: str) -> Path:
+        return self.path.with_name(f"{self.path.name}.{suffix}")
+
+    @contextlib.contextmanager
+    def writing(self) -> Iterator[None]:
+        """Explains a disk that is full or gone."""
+        try:
+            yield
+        except OSError as error:
+            raise Error(
+                f"Cannot write {self.path}: {error.strerror or error}. The finished rows are kept. "
+                "Make room on the disk, and run the same command to go on."
+            ) from None
+
+    def admit(self, batch: Batch) -> None:
+        """Raises at the first row that the format cannot hold, not when all work is done."""
+        for name, column in {} if self._suffix in _ANY_SHAPE else batch.columns.items():
+            for row in column[:1] if isinstance(column, np.ndarray) else column:
+                if (usual := self._shapes.setdefault(name, np.shape(row))) != np.shape(row):
+                    raise UnevenRows(
+                        f"The output {name!r} is {list(usual)} for one row and "
+                        f"{list(np.shape(row))} for another, which {self._suffix} cannot hold. "
+                        "Write .jsonl or .parquet; for text, --embed gives one vector a row."
+                    )
+
+    def publish(self, journal: Journal, form: ResultForm, ids: Ids) -> None:
+        """The output comes last, so whoever sees it also sees its list of errors."""
+        with self.writing(), _whole(self.path) as file:
+            self._writer.write(file, form, _Pieces(self, journal, ids))
+            file.flush()
+            if not journal.count(FAILED):
+                self.errors.unlink(missing_ok=True)
+                return
+            with _whole(self.errors) as errors:
+                errors.writelines(_error_lines(journal, ids))
+
+
+@dataclass(frozen=True)
+class _Pieces:
+    """The rows that succeeded. They can be gone through any number of times."""
+
+    target: Target
+    journal: Journal
+    ids: Ids
+
+    def __iter__(self) -> Iterator[Named]:
+        for batch, ids, _ in _with_ids(self.journal, self.ids):
+            if len(batch):
+                self.target.admit(batch)
+                yield Named(ids, batch)
+
+
+def _error_lines(journal: Journal, ids: Ids) -> Iterator[bytes]:
+    for batch, _, failed in _with_ids(journal, ids):
+        for id, reason in zip(failed, batch.failures.values(), strict=True):
+            yield orjson.dumps({"id": id, "error": reason}, option=orjson.OPT_APPEND_NEWLINE)
+
+
+def _with_ids(
+    journal: Journal, ids: Ids
+) -> Iterator[tuple[Batch, list[str | int], list[str | int]]]:
+    """Each batch in order, with the ids of its rows and of its failures."""
+    given, start = ids(), 0
+    names = None if given is None else iter(given)
+    for batch in journal.in_order():
+        rows: list[Any] = batch.rows.tolist()
+        failed: list[Any] = list(batch.failures)
+        if names is not None:
+            own = list(itertools.islice(names, len(rows) + len(failed)))
+            rows, failed = ([own[row - start] for row in part] for part in (rows, failed))
+            start += len(own)
+        yield batch, rows, failed
+
+
+@contextlib.contextmanager
+def _whole(path: Path) -> Iterator[BinaryIO]:
+    """The file gets its name once all of it is on the disk."""
+    unfinished = path.with_name(f".{path.name}.writing")
+    try:
+        with unfinished.open("wb", buffering=2**18) as file:
+            yield file
+            file.flush()
+            os.fsync(file.fileno())
+        unfinished.replace(path)
+    finally:
+        unfinished.unlink(missing_ok=True)
+    folder = os.open(path.parent, os.O_RDONLY)
+    try:
+        with contextlib.suppress(OSError):  # Some network file systems cannot sync a folder.
+            os.fsync(folder)
+    finally:
+        os.close(folder)

@@ -1,0 +1,1 @@
+"""What is added around a model for a kind of input or result."""

@@ -1,0 +1,160 @@
+"""What is added after a model: pooling into an embedding, probabilities and the best classes."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from edgepool.ops import layers
+from edgepool.ops.building import GraphBuilder
+from edgepool.ops.errors import InputError
+from edgepool.ops.graph import Graph, Port
+from edgepool.ops.steps.decode import GEOMETRY
+from edgepool.ops.tensor import TensorInfo
+from edgepool.options import Embed, Scores
+from edgepool.recipes.text import role
+from edgepool.sources.text_files import read_json, read_text
+
+EMBEDDING = "embedding"
+_KEEP_MEANING = ("Identity", "Reshape", "Squeeze", "Flatten", "Cast", "Quantize", "Dequantize")
+
+Tensors = Mapping[str, TensorInfo]
+
+
+def with_embedding(graph: Graph, tensors: Tensors, how: Embed) -> Graph:
+    """Pools the first output that has a vector for each token, and scales it to length 1."""
+    ranks = {port.name: len(_info(tensors, port).shape) for port in _own_outputs(graph)}
+    name = next((name for rank in (3, 2) for name in ranks if ranks[name] == rank), None)
+    if name is None:
+        raise InputError(f"--embed needs an output of [rows, tokens, values]. See {list(ranks)}.")
+    builder = _extending(graph)
+    (x,) = builder.add(layers.Cast("float32"), [name], "embed.real")
+    if ranks[name] == 3 and how == "cls":
+        (x,) = builder.add(layers.Gather(1), [x, np.array(0)], "embed.first")
+    elif ranks[name] == 3:
+        for mask in [port.name for port in graph.inputs if role(port) == "mask"][:1]:
+            (weights,) = builder.add(layers.Cast("float32"), [mask], "embed.weights")
+            (weights,) = builder.add(layers.Unsqueeze(), [weights, np.array([2])], "embed.column")
+            (x,) = builder.add(layers.ElementwiseBinary("Mul"), [x, weights], "embed.masked")
+        # The sum and the mean point the same way, and only the direction is kept.
+        (x,) = builder.add(layers.Reduce("Sum", (1,)), [x], "embed.sum")
+    (x,) = builder.add(layers.L2Normalization(axis=1), [x], "embed.unit")
+    passing = [port for port in graph.outputs if port.name == GEOMETRY]
+    return _renamed(builder.graph([Port(x), *passing]).pruned(), {x: EMBEDDING})
+
+
+def with_scores(graph: Graph, tensors: Tensors, how: Scores) -> Graph:
+    """A model that already ends in that function is left as it is."""
+    port = sole_output(graph, "--scores")
+    shape = _info(tensors, port).shape
+    axis = next((axis for axis in range(len(shape) - 1, 0, -1) if shape[axis] > 1), -1)
+    if len(shape) == 4 and shape[1] > 1 and how == "softmax":
+        raise InputError(f"--scores softmax cannot tell which axis of {list(shape)} has classes.")
+    if how == "softmax" and math.prod(shape[1:]) == 1 and len(shape) > 1:
+        raise InputError(
+            "The model gives one score a row, whose softmax is 1. Use --scores sigmoid."
+        )
+    if _ends_in(graph, port.name, how):
+        return graph
+    builder = _extending(graph)
+    (x,) = builder.add(layers.Cast("float32"), [port.name], "scores.real")
+    layer = layers.Softmax(axis) if how == "softmax" else layers.Activation("Sigmoid")
+    (x,) = builder.add(layer, [x], "scores")
+    outputs = [Port(x, "float32", port.dims) if own is port else own for own in graph.outputs]
+    return _renamed(builder.graph(outputs), {x: port.name})
+
+
+def class_count(graph: Graph, tensors: Tensors, copies: int) -> int:
+    shape = _info(tensors, port := sole_output(graph, "--top-k")).shape
+    sides = [n for n in (shape[1:] if shape[:1] == (copies,) else shape) if n != 1]
+    if len(sides) > 1:
+        raise InputError(
+            f"--top-k needs one score for each class, but {port.name!r} has the shape "
+            f"{list(shape)}. Leave it out to get the whole output."
+        )
+    return math.prod(sides)
+
+
+def sole_output(graph: Graph, option: str) -> Port:
+    ports = _own_outputs(graph)
+    if len(ports) != 1:
+        names = [port.name for port in ports]
+        raise InputError(f"{option} works on one output. Choose one of {names} with --outputs.")
+    return ports[0]
+
+
+def read_labels(path: Path, classes: int) -> tuple[str, ...]:
+    """One name a line, a JSON list, or a JSON object by index such as a config's `id2label`."""
+    if path.suffix.lower() == ".json":
+        labels = _json_labels(path)
+    else:
+        labels = [line.strip() for line in read_text(path).rstrip().split("\n")]
+    if len(labels) != classes:
+        mend = "Use the model's own list."
+        if len(labels) == classes + 1:
+            mend = f"If the first, {labels[0][:40]!r}, is a background class or a title, drop it."
+        elif "" in labels:
+            mend = f"Line {labels.index('') + 1} is blank."
+        raise InputError(
+            f"{path} has {len(labels)} labels, but the model gives {classes} scores, "
+            f"so names would not match their classes. {mend}"
+        )
+    return tuple(labels)
+
+
+def _json_labels(path: Path) -> list[str]:
+    labels = read_json(path)
+    if isinstance(labels, dict):
+        by_index = labels.get("id2label", labels)
+        is_object = isinstance(by_index, dict)
+        labels = [by_index.get(str(index)) for index in range(len(by_index))] if is_object else None
+    if not isinstance(labels, list) or not all(isinstance(label, str) for label in labels):
+        raise InputError(f"{path} holds no list of names, and no names by index from 0.")
+    return labels
+
+
+def _own_outputs(graph: Graph) -> list[Port]:
+    return [port for port in graph.outputs if port.name != GEOMETRY]
+
+
+def _info(tensors: Tensors, port: Port) -> TensorInfo:
+    if port.name not in tensors:
+        raise InputError(
+            f"The shape of {port.name!r} depends on the data, so it is no list of scores."
+        )
+    return tensors[port.name]
+
+
+def _extending(graph: Graph) -> GraphBuilder:
+    builder = GraphBuilder()
+    builder.extend(graph)
+    return builder
+
+
+def _ends_in(graph: Graph, name: str, how: Scores) -> bool:
+    for node in reversed(graph.nodes):
+        if name in node.outputs:
+            if node.kind not in _KEEP_MEANING:
+                last = getattr(node.layer, "activation", None) or node.layer
+                if how == "sigmoid":
+                    return last == layers.Activation("Sigmoid")
+                return isinstance(last, layers.Softmax) and not last.log
+            name = node.inputs[0]
+    return False
+
+
+def _renamed(graph: Graph, names: Mapping[str, str]) -> Graph:
+    """A tensor that already has one of the new names gives it up."""
+    names = {**{new: f"{new}:model" for new in names.values()}, **names}
+
+    def rename(own: tuple[str, ...]) -> tuple[str, ...]:
+        return tuple(names.get(name, name) for name in own)
+
+    return Graph(
+        graph.inputs,
+        tuple(replace(port, name=names.get(port.name, port.name)) for port in graph.outputs),
+        tuple(replace(n, inputs=rename(n.inputs), outputs=rename(n.outputs)) for n in graph.nodes),
+        {names.get(name, name): value for name, value in graph.constants.items()},
+    )

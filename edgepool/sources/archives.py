@@ -1,0 +1,100 @@
+"""Lists and reads the files in zip and tar archives, without unpacking them."""
+
+import contextlib
+import lzma
+import tarfile
+import zipfile
+import zlib
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+from edgepool.ops.errors import InputError
+
+SUFFIXES = (".zip", ".tar", ".tgz", ".tar.gz", ".tbz2", ".tar.bz2", ".txz", ".tar.xz")
+DAMAGE = (
+    OSError,
+    EOFError,
+    RuntimeError,  # A zip member that is encrypted, or packed in a way that Python lacks.
+    tarfile.TarError,
+    zipfile.BadZipFile,
+    zlib.error,
+    lzma.LZMAError,
+)
+_PIECE_BYTES = 2**20
+
+
+class Member(NamedTuple):
+    """`place` is its number in a zip, or its offset in a tar. Links and devices have none."""
+
+    name: str
+    place: int | None
+    size: int
+    version: bytes
+
+
+def is_archive(path: Path) -> bool:
+    return path.name.lower().endswith(SUFFIXES)
+
+
+def version(size: int, checksum: int) -> bytes:
+    return b"%d %d" % (size, checksum)
+
+
+def members(path: Path) -> Iterator[Member]:
+    """The files, in the order in which they are stored."""
+    try:
+        yield from _zip_members(path) if _is_zip(path) else _tar_members(path)
+    except DAMAGE as error:
+        cause = str(error).partition("\n")[0].rstrip(":")
+        raise InputError(f"{path} is not a whole archive ({cause}). Copy it again.") from None
+
+
+@contextlib.contextmanager
+def reader(path: Path) -> Iterator[Callable[[int, int], bytes]]:
+    """A function from a member's place and size to its content. It is fastest in stored order."""
+    if _is_zip(path):
+        with zipfile.ZipFile(path) as zipped:
+            yield lambda place, size: zipped.read(zipped.infolist()[place])
+        return
+    with tarfile.open(path) as tar:
+
+        def read(place: int, size: int) -> bytes:
+            tar.fileobj.seek(place)
+            return tar.fileobj.read(size)
+
+        yield read
+
+
+def _is_zip(path: Path) -> bool:
+    return path.suffix.lower() == ".zip"
+
+
+def _zip_members(path: Path) -> Iterator[Member]:
+    with zipfile.ZipFile(path) as zipped:
+        for place, info in enumerate(zipped.infolist()):
+            name = info.filename.replace("\\", "/")  # As Windows PowerShell writes them.
+            if not name.endswith("/"):
+                yield Member(name, place, info.file_size, version(info.file_size, info.CRC))
+
+
+def _tar_members(path: Path) -> Iterator[Member]:
+    with tarfile.open(path) as tar:
+        while (info := tar.next()) is not None:
+            vars(tar)["members"].clear()  # Or it would remember every one.
+            if info.isfile() and not info.issparse():
+                yield Member(info.name, info.offset_data, info.size, _tar_version(tar, info))
+            elif not info.isdir():
+                yield Member(info.name, None, 0, b"")
+        tar.fileobj.seek(tar.offset)
+        if tar.fileobj.read(tarfile.BLOCKSIZE) != bytes(tarfile.BLOCKSIZE):
+            raise EOFError("it stops before its end mark")
+
+
+def _tar_version(tar: tarfile.TarFile, info: tarfile.TarInfo) -> bytes:
+    """A tar keeps no checksum of a file, and its times are often all zero."""
+    tar.fileobj.seek(info.offset_data)
+    checksum = 0
+    for start in range(0, info.size, _PIECE_BYTES):
+        checksum = zlib.crc32(tar.fileobj.read(min(_PIECE_BYTES, info.size - start)), checksum)
+    return version(info.size, checksum)

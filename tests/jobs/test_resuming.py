@@ -1,0 +1,177 @@
+"""Kills, full disks, changed inputs and second tries, on real processes."""
+
+import json
+import os
+import resource
+import shutil
+import signal
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import numpy as np
+import pytest
+from PIL import Image
+
+ROWS = np.arange(20_000 * 8, dtype=np.float32).reshape(-1, 8)
+JOB = "model.onnx", "rows.npy", "-o", "out.npz"
+COMMAND = [sys.executable, "-m", "edgepool", "run", "--backends=reference", "--json"]
+JOURNAL = Path("out.npz.resume")
+
+
+@pytest.fixture
+def scaling(model):
+    def scaling(factor):
+        nodes, constants = [("Mul", ["x", "f"], "y")], {"f": np.float32(factor)}
+        return model({"x": ("float32", ["n", 8])}, nodes, constants=constants)
+
+    scaling(2)
+    np.save("rows.npy", ROWS)
+    return scaling
+
+
+@pytest.fixture
+def midway(scaling):
+    """A job that is frozen after it has saved some rows."""
+    with subprocess.Popen([*COMMAND, *JOB, "--batch-size=1"], stderr=subprocess.PIPE) as process:
+        while not (JOURNAL.exists() and JOURNAL.stat().st_size > 20_000):
+            assert process.poll() is None, process.stderr.read()
+            time.sleep(0.002)
+        process.send_signal(signal.SIGSTOP)
+        yield process
+        process.kill()
+
+
+@pytest.fixture
+def killed(midway):
+    midway.kill()
+    midway.wait()
+
+
+def assert_done(factor=2, rows=ROWS):
+    np.testing.assert_array_equal(np.load("out.npz")["y"], rows * factor)
+    assert sorted(os.listdir()) == ["model.onnx", "out.npz", "rows.npy"]
+
+
+@pytest.mark.parametrize("tail", [b"", bytes(4096), b"\x40\0\0\0\0\0\0\0torn"])
+def test_a_killed_job_redoes_only_what_was_not_saved(run, killed, tail):
+    assert not Path("out.npz").exists()
+    with JOURNAL.open("ab") as file:
+        file.write(tail)
+    summary = run(*JOB, "--batch-size=100").summary
+    assert 50 < summary["resumed"] < len(ROWS)
+    assert summary["tasks"] == -(-(len(ROWS) - summary["resumed"]) // 100)
+    assert_done()
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+def test_an_interrupt_is_tidy(run, midway, number):
+    assert "Another run is writing" in run(*JOB, expect=2).message
+    midway.send_signal(number)
+    midway.send_signal(signal.SIGCONT)
+    assert midway.wait() == 130
+    assert b"Traceback" not in midway.stderr.read()
+    assert run(*JOB, "--overwrite").summary["resumed"] > 0
+    assert_done()
+
+
+def test_changes_are_never_mixed_in(run, scaling, killed):
+    saved = JOURNAL.read_bytes()
+    assert "the options have changed" in run(*JOB, "--top-k=1", expect=2).message
+    assert "the inputs have changed" in run(*JOB, "--limit=19999", expect=2).message
+    scaling(3)
+    assert "the model" in run(*JOB, expect=2).message
+    scaling(2)
+    times = os.stat("rows.npy")
+    np.save("rows.npy", -ROWS)
+    os.utime("rows.npy", ns=(times.st_atime_ns, times.st_mtime_ns))
+    assert "the inputs have changed" in run(*JOB, expect=2).message
+    assert JOURNAL.read_bytes() == saved
+    assert run(*JOB, "--overwrite").summary["resumed"] == 0
+    assert_done(rows=-ROWS)
+
+
+@pytest.mark.parametrize(("out", "room"), [("out.npz", 100_000), ("out.jsonl", 1_000_000)])
+def test_a_full_disk_keeps_the_finished_rows(run, scaling, out, room):
+    """The journal fills the first, and the output the second."""
+    job = *JOB[:3], out
+
+    def limit():
+        resource.setrlimit(resource.RLIMIT_FSIZE, (room, room))
+
+    done = subprocess.run([*COMMAND, *job], capture_output=True, text=True, preexec_fn=limit)
+    assert done.returncode == 1
+    assert "finished rows are kept" in done.stderr
+    assert "Traceback" not in done.stderr
+    assert sorted(os.listdir()) == ["model.onnx", f"{out}.resume", "rows.npy"]
+    assert run(*job).summary["resumed"] >= (1000 if out == "out.npz" else len(ROWS))
+
+
+def test_a_journal_of_the_first_version_still_opens(cases):
+    from edgepool.outputs.journal import Journal
+
+    with open(cases / "version_1.resume", "rb", buffering=0) as file:
+        journal = Journal(file)
+        journal.load()
+        (batch,) = journal.in_order()
+    assert batch.rows.tolist() == [0, 2]
+    assert batch.columns["y"].tolist() == [[1, 2], [5, 6]]
+    assert list(batch.failures) == [1]
+
+
+def test_failed_photos_may_be_mended_or_removed(run, identity, lines):
+    os.mkdir("album")
+    for grey in range(6):
+        Image.new("L", (4, 4), grey).save(f"album/{grey}.png")
+    shutil.copy("album/2.png", "spare.png")
+    for name in ("0", "2", "4"):
+        Path(f"album/{name}.png").write_text("broken")
+    job = identity(1, 1, 1), "album", "-o", "out.jsonl", "--preprocess=raw"
+    run(*job, expect=3)
+    assert "have changed" in run(*job, "--top-k=1", "--retry-failed", expect=2).message
+    os.remove("album/0.png")
+    shutil.move("spare.png", "album/2.png")
+    summary = run(*job, "--retry-failed", "--batch-size=1", expect=3).summary
+    assert (summary["resumed"], summary["tasks"], summary["failed"]) == (3, 2, 1)
+    assert [error["id"] for error in lines("out.jsonl.errors.jsonl")] == ["4.png"]
+    Image.new("L", (4, 4), 4).save("album/4.png")
+    Image.new("L", (4, 4), 50).save("album/5.png")
+    assert run(*job, "--retry-failed").summary["resumed"] == 3
+    rows = [(line["id"], np.ravel(line["outputs"]["y"])[0]) for line in lines("out.jsonl")]
+    assert rows == [("1.png", 1), ("2.png", 2), ("3.png", 3), ("4.png", 4), ("5.png", 50)]
+    assert sorted(os.listdir()) == ["album", "model.onnx", "out.jsonl"]
+
+
+def test_a_mended_cell_is_merged_in(run, identity):
+    job = identity(2), "table.csv", "-o", "out.csv"
+    Path("table.csv").write_text("a,b\n1,2\n3,?\n1,2\n5,6\n")
+    run(*job, expect=3)
+    assert run(*job, "--overwrite", expect=3).summary["resumed"] == 0
+    Path("table.csv").write_text("a,b\n1,2\n3,4\n1,2\n5,6\n")
+    assert run(*job, "--retry-failed").summary["resumed"] == 3
+    expected = "id,y_0,y_1\n0,1.0,2.0\n1,3.0,4.0\n2,1.0,2.0\n3,5.0,6.0\n"
+    assert Path("out.csv").read_text() == expected
+
+
+def peak_megabytes(*arguments):
+    """The child reports its own peak, since what `wait` gives includes this process's."""
+    script = (
+        "import atexit; from edgepool.cli import main; "
+        "atexit.register(lambda: print(open('/proc/self/status').read())); main()"
+    )
+    command = [sys.executable, "-c", script, *COMMAND[3:], *arguments]
+    out = subprocess.run(command, capture_output=True, text=True, check=True).stdout
+    return json.loads(out.partition("\n")[0])["rows"], int(out.split("VmHWM:")[1].split()[0]) / 1024
+
+
+@pytest.mark.parametrize(("name", "out"), [("rows.npy", "npz"), ("rows.csv", "jsonl")])
+def test_memory_stays_flat(identity, name, out):
+    path, peaks = identity(32 if out == "npz" else 3), {}
+    for count in (10_000, 1_000_000):
+        np.lib.format.open_memmap("rows.npy", "w+", np.float32, (count, 32))
+        Path("rows.csv").write_text("key,a,b,c\n" + "some key,1.5,2.5,3.5\n" * count)
+        keys = ["--id-column=key"] if out == "jsonl" else []
+        rows, peaks[count] = peak_megabytes(path, name, *keys, "-o", f"{count}.{out}")
+        assert rows == count
+    assert peaks[1_000_000] < peaks[10_000] + 20
