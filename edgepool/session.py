@@ -14,7 +14,9 @@ from edgepool.ops.backends import Backends, checked_names, present
 from edgepool.ops.batch import Batch, Column
 from edgepool.ops.errors import InputError, ShapeError
 from edgepool.ops.executor import Executor
+from edgepool.ops.graph import Graph as Plain
 from edgepool.ops.graph import Port
+from edgepool.ops.real_values import with_real_values
 from edgepool.ops.rows import Enter, Leave, check_names, check_shape, converted, row_form
 from edgepool.ops.survey import Survey, survey, survey_assuming
 from edgepool.ops.tensor import Array, TensorInfo
@@ -36,11 +38,11 @@ class Session:
         self._graph = as_graph(model)
         self._allowed = None if backends is None else checked_names(backends)
         self._backends = Backends(threads)
-        self._executors: list[Executor] = []
-        self._row_forms: dict[tuple[tuple[np.dtype, int], ...], tuple[Enter, Leave]] = {}
+        self._executors: dict[Plain, list[Executor]] = {}
+        self._row_forms: dict[tuple[tuple[np.dtype, int], ...], tuple[Enter, Plain, Leave]] = {}
         self._lock = threading.Lock()
         with contextlib.suppress(ShapeError):  # No usual size fits, so wait for a real one.
-            self._partition(survey_assuming(self._graph, {}))
+            self._partition(self._graph, survey_assuming(self._graph, {}))
 
     @property
     def inputs(self) -> tuple[Port, ...]:
@@ -53,7 +55,7 @@ class Session:
     @property
     def backends_used(self) -> set[str]:
         """The backends that have run part of the model so far."""
-        return {name for executor in self._executors for name in executor.used}
+        return {name for stages in self._executors.values() for s in stages for name in s.used}
 
     def run(
         self, inputs: Mapping[str, ArrayLike], profiler: Profiler | None = None
@@ -64,11 +66,11 @@ class Session:
             check_shape(port, tensors[port.name].shape)
             tensors[port.name] = converted(port, tensors[port.name])
         with self._lock:
-            if not self._executors:
+            if self._graph not in self._executors:
                 infos = {name: TensorInfo.of(x) for name, x in tensors.items()}
-                self._partition(survey(self._graph, infos))
+                self._partition(self._graph, survey(self._graph, infos))
             given = dict(tensors)
-            for executor in self._executors:
+            for executor in self._executors[self._graph]:
                 tensors.update(executor.run(tensors, profiler))
         return {p.name: _own(tensors[p.name], p.name in given) for p in self.outputs}
 
@@ -77,6 +79,7 @@ class Session:
     ) -> dict[str, Array]:
         """Any number of rows along the first axis, each as if it had run alone.
 
+        A quantised model takes floats or its own type, and gives real values.
         An output whose shape differs between rows comes as an array of arrays.
         """
         arrays = self._arrays(inputs)
@@ -84,10 +87,10 @@ class Session:
         if len(set(counts.values())) != 1 or not (count := min(counts.values())):
             raise InputError(f"Every input needs the same number of rows, from 1, not {counts}.")
         with self._lock:
-            enter, leave = self._row_form(arrays)
+            enter, graph, leave = self._row_form(arrays)
             batch = enter.apply(Batch(np.arange(count), arrays))
             columns = dict(batch.columns)
-            for executor in self._executors:
+            for executor in self._executors[graph]:
                 columns.update(executor.map(columns, count, profiler))
         left = leave.apply(batch.with_columns(columns)).columns
         return {p.name: _own(as_array(left[p.name]), p.name in arrays) for p in self.outputs}
@@ -102,22 +105,23 @@ class Session:
         except ValueError as error:
             raise InputError(f"An input is not an array of one shape: {error}") from None
 
-    def _row_form(self, arrays: Mapping[str, Array]) -> tuple[Enter, Leave]:
+    def _row_form(self, arrays: Mapping[str, Array]) -> tuple[Enter, Plain, Leave]:
         key = tuple((x.dtype, x.ndim) for x in arrays.values())
         if key not in self._row_forms:
             rows = {name: TensorInfo(x.dtype, x.shape[1:]) for name, x in arrays.items()}
-            enter, found, leave = row_form(self._graph, rows)
-            if not self._executors:
-                self._partition(found)
-            self._row_forms[key] = enter, leave
+            graph = with_real_values(self._graph, {name: x.dtype for name, x in arrays.items()})
+            enter, found, leave = row_form(graph, rows)
+            if graph not in self._executors:
+                self._partition(graph, found)
+            self._row_forms[key] = enter, graph, leave
         return self._row_forms[key]
 
-    def _partition(self, found: Survey) -> None:
+    def _partition(self, graph: Plain, found: Survey) -> None:
         allowed = self._allowed or default_backends(found)
-        stages = partition(self._graph, tag(found, allowed), "auto", allowed)
+        stages = partition(graph, tag(found, allowed), "auto", allowed)
         for stage in stages:
             self._backends.works(stage.backends[0])  # A missing device is reported now.
-        self._executors = [
+        self._executors[graph] = [
             Executor(stage.graph, list(dict.fromkeys(stage.backends + allowed)), self._backends)
             for stage in stages
         ]

@@ -48,6 +48,10 @@ class GraphBuilder:
         self.constants[name] = np.asarray(value, order="C")
         return name
 
+    def placeholder(self) -> str:
+        """Stands for a tensor that cannot be made, in a model that will be refused."""
+        return self.constant(np.zeros(()))
+
     def add(
         self, layer: Layer, inputs: Sequence[Source], id: str, count: int = 1
     ) -> tuple[str, ...]:

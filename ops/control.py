@@ -92,8 +92,7 @@ def _spliced(
     nodes = []
     for inner in graph.nodes:
         names.update((name, f"{node.outputs[0]}@{iteration}/{name}") for name in inner.outputs)
-        reads, writes = (tuple(names[n] for n in some) for some in (inner.inputs, inner.outputs))
-        nodes.append(Node(node.id, inner.layer, reads, writes))
+        nodes.append(replace(inner.renamed(names), id=node.id))
     return nodes, [names[port.name] for port in graph.outputs]
 
 

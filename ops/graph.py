@@ -39,6 +39,11 @@ class Node:
     def kind(self) -> str:
         return self.layer.kind
 
+    def renamed(self, names: Mapping[str, str]) -> Node:
+        """With new names for some of its tensors."""
+        inputs = tuple(names.get(name, name) for name in self.inputs)
+        return Node(self.id, self.layer, inputs, tuple(names.get(n, n) for n in self.outputs))
+
 
 @travels
 @dataclass(frozen=True, eq=False)

@@ -8,7 +8,7 @@ from numpy.typing import DTypeLike
 
 from edgepool.ops import layers
 from edgepool.ops.building import GraphBuilder
-from edgepool.ops.graph import Graph, Node, Port
+from edgepool.ops.graph import Graph, Port
 
 
 def with_real_values(graph: Graph, given: Mapping[str, DTypeLike]) -> Graph:
@@ -34,14 +34,10 @@ def with_real_values(graph: Graph, given: Mapping[str, DTypeLike]) -> Graph:
         (result,) = builder.add(layer, inputs, f"{port.name} ({layer.kind.lower()})")
         builder.rename(result, target, fresh=True)
 
-    def renamed(node: Node) -> Node:
-        reads, writes = (tuple(stored.get(n, n) for n in ns) for ns in (node.inputs, node.outputs))
-        return replace(node, inputs=reads, outputs=writes)
-
     builder.extend(replace(graph, inputs=tuple(map(real, graph.inputs)), nodes=()))
     for port in entering:
         convert(layers.Quantize(), port, port.name, stored[port.name])
-    builder.extend(Graph((), (), tuple(map(renamed, graph.nodes)), {}))
+    builder.extend(Graph((), (), tuple(node.renamed(stored) for node in graph.nodes), {}))
     for port in leaving:
         convert(layers.Dequantize(), port, stored[port.name], port.name)
     return builder.graph([real(port) for port in graph.outputs])

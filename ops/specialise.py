@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import inspect
+import typing
 from collections import deque
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
@@ -105,7 +106,8 @@ def _check_inputs(kind: type, present: tuple[bool, ...]) -> None:
     if len(present) > len(parameters):
         raise ShapeError(f"it takes at most {len(parameters)} input(s), not {len(present)}")
     for index, parameter in enumerate(parameters):
-        if parameter.default is inspect.Parameter.empty and not any(present[index : index + 1]):
+        optional = parameter.default is None or type(None) in typing.get_args(parameter.annotation)
+        if not optional and not any(present[index : index + 1]):
             raise ShapeError(f"its input {parameter.name!r} is missing")
 
 

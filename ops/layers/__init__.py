@@ -23,7 +23,7 @@ from edgepool.ops.layers.indexing import (
     ScatterNd,
 )
 from edgepool.ops.layers.integer import IntegerProduct
-from edgepool.ops.layers.movement import Concat, Pad, Stack, Tile
+from edgepool.ops.layers.movement import Concat, Pad, Paste, Stack, Tile
 from edgepool.ops.layers.normalisation import (
     L2Normalization,
     LayerNormalization,
@@ -99,6 +99,7 @@ __all__ = [
     "Normalization",
     "OneHot",
     "Pad",
+    "Paste",
     "Pooling2d",
     "PoolingIndices",
     "Quantisation",

@@ -30,6 +30,26 @@ class Stack(Layer):
 
 
 @layer
+class Paste(Layer):
+    """`x` with `patch` in the place `starts`, which is moved back until the patch fits."""
+
+    def lower(self, lowering: Lowering, x: Tensor, patch: Tensor, starts: Tensor) -> Tensor:
+        wanted = lowering.integers(starts)
+        room = [side - length for side, length in zip(x.shape, patch.shape, strict=False)]
+        if not len(wanted) == x.rank == patch.rank or min(room, default=0) < 0:
+            raise ShapeError(f"{describe(patch)} does not fit in {describe(x)} at {wanted}")
+        corner, pieces = [0] * x.rank, []
+        rest = x
+        for axis, length in enumerate(patch.shape):
+            start = min(max(wanted[axis], 0), room[axis])
+            for part in (range(start), range(start + length, x.shape[axis])):
+                corner[axis] = part.start
+                pieces.append((rest.sliced(axis, part), tuple(corner)))
+            rest, corner[axis] = rest.sliced(axis, range(start, start + length)), start
+        return lowering.assemble(x.shape, [*pieces, (patch, tuple(corner))])
+
+
+@layer
 class Tile(Layer):
     def lower(self, lowering: Lowering, x: Tensor, repeats: Tensor) -> Tensor:
         counts = lowering.integers(repeats)
@@ -62,8 +82,11 @@ class Pad(Layer):
         fill = lowering.reshape(value, ()) if value and value.size else Tensor.of(0, x.dtype)
         margins = {}
         for axis, before, after in zip(chosen, counts, counts[len(chosen) :], strict=False):
-            x = x.sliced(axis, range(max(-before, 0), x.shape[axis] - max(-after, 0)))
-            margins[axis] = max(before, 0), max(after, 0)
+            side = x.shape[axis]
+            length = checked_size([before + side + after])
+            x = x.sliced(axis, range(max(-before, 0), side - max(-after, 0)))
+            first = min(max(before, 0), length)
+            margins[axis] = first, length - first - x.shape[axis]
         sides = [side + sum(margins.get(axis, ())) for axis, side in enumerate(x.shape)]
         checked_size(sides)
         if self.mode == "constant":

@@ -28,6 +28,7 @@ from edgepool.ops.layers.quantisation import Quantisation
 from edgepool.ops.layers.reductions import GlobalPooling, Reduce, collapse
 from edgepool.ops.layers.resizing import Resize
 from edgepool.ops.layers.shapes import Identity
+from edgepool.ops.layers.transposed import TransposeConvolution
 from edgepool.ops.layers.windows import Pooling2d, as_window, channels_last, from_channels_last
 from edgepool.ops.lowering import Lowering, describe
 from edgepool.ops.primitives import Pair
@@ -133,7 +134,9 @@ def _convolution(
     x: Tensor,
     weights: Tensor,
     bias: Tensor | None = None,
+    shape: Tensor | None = None,
 ) -> Tensor | None:
+    inner = inner.sized(lowering, shape) if isinstance(inner, TransposeConvolution) else inner
     inner.check_per_channel(weights, bias)
     summation = layer.summation(lowering, weights, bias, inner.output_axis)
     if summation is None or inner.activation or (inner.output_axis and inner.groups > 1):
@@ -217,6 +220,7 @@ def _requantise(inner: Identity, layer: Quantised, lowering: Lowering, x: Tensor
 def _binary(
     inner: ElementwiseBinary, layer: Quantised, lowering: Lowering, x: Tensor, y: Tensor
 ) -> Tensor | None:
+    """Sums are in fixed point with multipliers of 21 bits, as in LiteRT's fastest kernels."""
     first, second, output = layer.first, layer.inputs[1], layer.output
     if (
         inner.operation not in ("Add", "Sub")
@@ -227,9 +231,16 @@ def _binary(
         return None
     a = first.scale / output.scale
     b = second.scale / output.scale * (1 if inner.operation == "Add" else -1)
-    terms = (lowering.apply("Mul", lowering.cast(t, FLOAT32), n) for t, n in ((x, a), (y, b)))
-    offset = output.zero_point - a * first.zero_point - b * second.zero_point
-    return layer.stored(lowering, lowering.apply("Add", *terms), offset)
+    shift = min(21 - math.frexp(max(a, abs(b)))[1], 22)
+    if shift < 1 or not all(t.dtype.name in EIGHT_BITS for t in (x, y)):
+        return None
+    apply = lowering.apply
+    a, b = (round(float(np.float32(ratio)) * 2**shift) for ratio in (a, b))
+    terms = (apply("Mul", lowering.cast(t, np.int32), n) for t, n in ((x, a), (y, b)))
+    offset = (2 * output.zero_point + 1 << shift - 1) - a * first.zero_point - b * second.zero_point
+    low, high = (bound << shift for bound in layer.bounds)
+    total = apply("Minimum", apply("Maximum", apply("Add", apply("Add", *terms), offset), low), high)
+    return lowering.cast(apply("ShiftRight", lowering.cast(total, np.uint32), shift), output.dtype)
 
 
 @_exact.register

@@ -1,6 +1,7 @@
 """Transposed convolution, as a plain one for each phase of the stride."""
 
 import math
+from dataclasses import replace
 
 from edgepool.ops.errors import ShapeError
 from edgepool.ops.layers.base import layer
@@ -21,6 +22,20 @@ class TransposeConvolution(Convolution):
 
     extra: Shape = ()
     sides: Shape = ()
+
+    def lower(
+        self,
+        lowering: Lowering,
+        x: Tensor,
+        weights: Tensor,
+        bias: Tensor | None = None,
+        shape: Tensor | None = None,
+    ) -> Tensor:
+        return Convolution.lower(self.sized(lowering, shape), lowering, x, weights, bias)
+
+    def sized(self, lowering: Lowering, shape: Tensor | None) -> "TransposeConvolution":
+        """With the `sides` of an NHWC shape that came as an input."""
+        return self if shape is None else replace(self, sides=tuple(lowering.integers(shape)[1:-1]))
 
     @property
     def output_axis(self) -> int:

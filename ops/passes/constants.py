@@ -34,4 +34,21 @@ def fold_constants(graph: Graph, spared: tuple[type[Layer], ...] = ()) -> Graph:
         if isinstance(node.layer, Identity) and len(node.inputs) == 1:
             same[node.outputs[0]] = node.inputs[0]
         nodes.append(node)
-    return replace(graph, nodes=tuple(nodes), constants=constants).pruned()
+    return _without_final_copies(replace(graph, nodes=tuple(nodes), constants=constants).pruned())
+
+
+def _without_final_copies(graph: Graph) -> Graph:
+    """An `Identity` that is left only names an output, which its producer can do as well."""
+    ports = {port.name for port in graph.outputs}
+    renamable = {name for node in graph.nodes for name in node.outputs} - ports
+    names: dict[str, str] = {}
+    nodes = []
+    for node in graph.nodes:
+        if isinstance(node.layer, Identity) and node.inputs[0] in renamable:
+            names[node.inputs[0]] = node.outputs[0]
+            renamable.remove(node.inputs[0])
+        else:
+            nodes.append(node)
+    return replace(
+        graph, nodes=tuple(node.renamed(names) for node in nodes) if names else graph.nodes
+    )

@@ -31,12 +31,16 @@ def affine_into_convolution(node: Node, upstream: Upstream) -> Node | None:
         known = [value for value in parameters if value is not None]
         if layer.activation or not known or len(known) < len(parameters) or known[0].ndim < 3:
             continue
-        weights, bias = (*known, np.zeros(len(known[0]), known[0].dtype))[:2]
+        if len(known) > 2 or (layer.output_axis and layer.groups > 1):
+            continue
+        weights = known[0].swapaxes(0, layer.output_axis)
+        bias = known[1] if len(known) > 1 else np.zeros(len(weights), weights.dtype)
         affine = _channel_affine(node, x, upstream, layer, weights)
         if affine is None or bias.shape != weights.shape[:1]:
             continue
         scale, shift = affine
         scaled = weights * scale.reshape(-1, *[1] * (weights.ndim - 1))
+        scaled = scaled.swapaxes(0, layer.output_axis)
         inputs = (
             producer.inputs[0],
             upstream.constant(producer.inputs[1], scaled.astype(weights.dtype)),

@@ -6,10 +6,15 @@ from dataclasses import replace
 from edgepool.ops.building import GraphBuilder, Source
 from edgepool.ops.graph import Graph, Port
 from edgepool.ops.passes import optimise
+from edgepool.scheduler.importers.site import Missing
 
 
-def sealed(builder: GraphBuilder, outputs: Sequence[Port]) -> tuple[Graph, list[Source]]:
+def sealed(
+    builder: GraphBuilder, outputs: Sequence[Port], missing: Missing
+) -> tuple[Graph, list[Source]]:
     """The optimised body, with its constants as further inputs, and the values of those."""
+    if missing:  # Its placeholders would only confuse the passes.
+        return builder.graph(outputs), []
     body = optimise(builder.graph(outputs))
     inputs = (*body.inputs, *map(Port, body.constants))
     return replace(body, inputs=inputs, constants={}), list(body.constants.values())

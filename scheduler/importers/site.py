@@ -1,6 +1,7 @@
 """What every importer's operator functions share."""
 
-from collections.abc import Callable, Iterable
+import contextlib
+from collections.abc import Callable, Iterator
 from typing import Generic, TypeAlias, TypeVar
 
 import numpy as np
@@ -29,12 +30,22 @@ class Operators(dict[str, Callable[[S], Results]], Generic[S]):
         return add
 
 
-def refuse_missing(missing: Iterable[str]) -> None:
-    if listed := ", ".join(missing):
-        raise ModelError(
-            f"It uses what edgepool does not run: {listed}. Export the model without these; "
-            "docs/operators.md lists what runs."
-        )
+class Missing(dict[str, None]):
+    """What a model uses and edgepool does not run, so that one message can list it all."""
+
+    @contextlib.contextmanager
+    def noting(self, what: str) -> Iterator[None]:
+        try:
+            yield
+        except NotSupported as form:
+            self[f"{what} {form}".strip()] = None
+
+    def refuse(self) -> None:
+        if self:
+            raise ModelError(
+                f"It uses what edgepool does not run: {', '.join(self)}. "
+                "Export the model without these; docs/operators.md lists what runs."
+            )
 
 
 def integers(*values: int) -> Array:

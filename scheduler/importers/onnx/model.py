@@ -14,7 +14,6 @@ from edgepool.scheduler.importers.onnx import operators  # noqa: F401
 from edgepool.scheduler.importers.onnx.functions import Types, opsets_of
 from edgepool.scheduler.importers.onnx.scope import Reading, Scope
 from edgepool.scheduler.importers.onnx.values import port_of
-from edgepool.scheduler.importers.site import refuse_missing
 
 FIRST_OPSET = 7
 
@@ -43,8 +42,8 @@ def convert(model: onnx.ModelProto, file: Path | None = None) -> Graph:
     given.update(tensor.values.name for tensor in graph.sparse_initializer)
     for value in graph.input:
         if value.name not in given:
-            with reading.noting(f"the input {value.name!r}"):
-                scope.names[value.name] = scope.placeholder()
+            with reading.missing.noting(f"the input {value.name!r}"):
+                scope.names[value.name] = builder.placeholder()
                 port = port_of(value)
                 scope.names[value.name] = builder.input(port)
                 if port.dtype == "float16":
@@ -53,11 +52,11 @@ def convert(model: onnx.ModelProto, file: Path | None = None) -> Graph:
                     )
     ports = {}
     for value in graph.output:
-        with reading.noting(f"the output {value.name!r}"):
+        with reading.missing.noting(f"the output {value.name!r}"):
             ports[value.name] = port_of(value)
     scope.halves = {name for name, port in ports.items() if port.dtype == "float16"}
     scope.walk(graph)
-    refuse_missing(reading.missing)
+    reading.missing.refuse()
     return builder.graph(list(ports.values()))
 
 

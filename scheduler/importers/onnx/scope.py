@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
-from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -20,7 +18,7 @@ from edgepool.ops.tensor import Array
 from edgepool.scheduler.importers.onnx import functions
 from edgepool.scheduler.importers.onnx.functions import Types
 from edgepool.scheduler.importers.onnx.values import NIBBLES, array_of
-from edgepool.scheduler.importers.site import NotSupported, Operators, Site
+from edgepool.scheduler.importers.site import Missing, NotSupported, Operators, Site
 
 LAST_OPSET = 29
 """The operator functions follow the specification up to here."""
@@ -34,15 +32,7 @@ class Reading:
     """What all the scopes of a model share."""
 
     file: Path | None
-    missing: dict[str, None] = field(default_factory=dict)
-
-    @contextlib.contextmanager
-    def noting(self, what: str) -> Iterator[None]:
-        """Carries on past what is not supported, so that one message can list it all."""
-        try:
-            yield
-        except NotSupported as form:
-            self.missing[f"{what} {form}".strip()] = None
+    missing: Missing = field(default_factory=Missing)
 
 
 @dataclass
@@ -70,8 +60,8 @@ class Scope:
             values = tensor if isinstance(tensor, onnx.TensorProto) else tensor.values
             if values.data_type in NIBBLES:
                 self.nibbles.add(values.name)
-            with self.reading.noting("constants"):
-                self.names[values.name] = self.placeholder()
+            with self.reading.missing.noting("constants"):
+                self.names[values.name] = self.builder.placeholder()
                 self._define(
                     values.name, self.builder.constant(array_of(tensor, self.reading.file))
                 )
@@ -79,11 +69,11 @@ class Scope:
             domain = functions.domain_of(node.domain)
             kind = f"{domain}.{node.op_type}" if domain else node.op_type
             results, known = None, len(self.builder.nodes)
-            with self.reading.noting(kind):
+            with self.reading.missing.noting(kind):
                 results = self._convert(node, kind, domain)
             for index, name in enumerate(node.output):
                 if name and results is None:
-                    self.names[name] = self.placeholder()
+                    self.names[name] = self.builder.placeholder()
                 elif name and results:
                     self._define(name, results[index], len(self.builder.nodes) > known)
 
@@ -107,10 +97,6 @@ class Scope:
         return Scope(
             self.reading, GraphBuilder(), self.opsets, self.types, outer=self, nibbles=self.nibbles
         )
-
-    def placeholder(self) -> str:
-        """Stands for a tensor that cannot be made, in a model that will be refused."""
-        return self.builder.constant(np.zeros(()))
 
     def _define(self, name: str, tensor: str, fresh: bool = False) -> None:
         self.names[name] = tensor

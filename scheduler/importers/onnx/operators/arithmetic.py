@@ -111,9 +111,7 @@ def _where(site: NodeSite) -> str:
 
 @operator("Cast")
 def _cast(site: NodeSite) -> str:
-    dtype = dtype_of(site.attribute("to"))
-    y = site.cast(site.input(0), dtype)
-    return y if computed(dtype) == dtype else site.cast(y, computed(dtype))
+    return site.cast(site.input(0), computed(dtype_of(site.attribute("to"))))
 
 
 @operator("CastLike")

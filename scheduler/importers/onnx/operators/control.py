@@ -21,9 +21,7 @@ def _walked(scope: Scope, graph: onnx.GraphProto) -> list[Port]:
 
 def _body(scope: Scope, outputs: list[Port]) -> tuple[Graph, list[Source]]:
     """The body, and what it reads beyond its formal inputs."""
-    if scope.reading.missing:  # Its placeholders would only confuse the passes.
-        return scope.builder.graph(outputs), []
-    body, constants = sealed(scope.builder, outputs)
+    body, constants = sealed(scope.builder, outputs, scope.reading.missing)
     return body, [*scope.captured, *constants]
 
 

@@ -59,7 +59,12 @@ def _transposed(site: NodeSite) -> str:
 
 @operator("AveragePool")
 def _average_pooling(site: NodeSite) -> str:
-    return site.add(pooling_of(site, "Average"), *site.inputs)
+    pooling = pooling_of(site, "Average")
+    counts_overhang = (pooling.rounding, pooling.padding_method) == ("Ceiling", "IgnoreValue")
+    if counts_overhang and max(pooling.dilations, default=1) > 1:
+        # ONNX's own test and ONNX Runtime divide by different counts here.
+        raise NotSupported("with dilations, ceil_mode and count_include_pad together")
+    return site.add(pooling, *site.inputs)
 
 
 @operator("MaxPool")
