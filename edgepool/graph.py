@@ -9,6 +9,7 @@ from typing import Any, Literal, TypeAlias
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
+from edgepool.hub import model_file
 from edgepool.ops import graph, layers
 from edgepool.ops.building import GraphBuilder, Source
 from edgepool.ops.errors import ModelError
@@ -42,7 +43,7 @@ class Graph:
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> Graph:
         """The model's tensors keep their names. Its outputs hold until `output` is first called."""
-        loaded, self = load_model(path), cls()
+        loaded, self = load_model(model_file(path)), cls()
         self._builder.extend(loaded)
         self._loaded = loaded.outputs
         return self
@@ -201,7 +202,7 @@ class Graph:
 def as_graph(model: str | os.PathLike[str] | Graph | graph.Graph) -> graph.Graph:
     if isinstance(model, graph.Graph):
         return model
-    return model.build() if isinstance(model, Graph) else load_model(model)
+    return model.build() if isinstance(model, Graph) else load_model(model_file(model))
 
 
 def _source(operand: Operand | None) -> Source:

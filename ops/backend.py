@@ -189,6 +189,10 @@ class Backend(ABC):
         """How many rows to put through the plan for one row at a time."""
         return max(1, min(64, 2**25 // max(plan.working_bytes, 1)))
 
+    def head_steps(self, plan: Plan) -> int:
+        """How many first steps to give a `batch_rows` of their own, apart from the rest."""
+        return 0
+
     def sequence(self, workloads: Sequence[Workload]) -> Callable[[], None]:
         """A function that launches the workloads in turn, on whatever is bound by then.
 

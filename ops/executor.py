@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import threading
-from collections import OrderedDict, defaultdict
-from collections.abc import Callable, Hashable, Mapping, Sequence
-from typing import Generic, TypeVar
+from collections import defaultdict
+from collections.abc import Hashable, Mapping, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
@@ -13,33 +13,29 @@ from edgepool.ops.arena import Arena
 from edgepool.ops.backend import Profiler
 from edgepool.ops.backends import Backends, backend_class
 from edgepool.ops.batch import Column, joined_rows, take
-from edgepool.ops.batching import batched, most_rows
+from edgepool.ops.chunks import Chunked
 from edgepool.ops.errors import DeviceError, Unsupported
 from edgepool.ops.graph import Graph
 from edgepool.ops.plan import Plan
-from edgepool.ops.program import Program
+from edgepool.ops.recent import Recent
 from edgepool.ops.specialise import specialise
 from edgepool.ops.tensor import Array, TensorInfo
 
-T = TypeVar("T")
 CACHED_SHAPES = 32
-CACHED_BATCH_SIZES = 4
 
 
-class _Recent(Generic[T]):
-    """A bounded cache. It evicts after making, so that what two entries share is made once."""
+class Specialised(NamedTuple):
+    """A graph at the shapes of one row. `rest` is what follows a size that depends on data."""
 
-    def __init__(self, limit: int) -> None:
-        self._limit = limit
-        self._entries: OrderedDict[Hashable, T] = OrderedDict()
+    chunked: Chunked
+    rest: Executor | None
 
-    def get(self, key: Hashable, make: Callable[[], T]) -> T:
-        if key not in self._entries:
-            self._entries[key] = make()
-            if len(self._entries) > self._limit:
-                self._entries.popitem(last=False)
-        self._entries.move_to_end(key)
-        return self._entries[key]
+
+class _Part(NamedTuple):
+    """Some of the rows of a call, and their places in it."""
+
+    columns: dict[str, Column]
+    rows: Array
 
 
 class Executor:
@@ -59,7 +55,7 @@ class Executor:
         self._backends = backends
         self._steering = steering
         self._arenas = {} if arenas is None else arenas
-        self._specialised: _Recent[Specialised] = _Recent(CACHED_SHAPES)
+        self._specialised: Recent[Specialised] = Recent(CACHED_SHAPES)
         self._lock = threading.Lock()
 
     def run(
@@ -76,21 +72,27 @@ class Executor:
 
         Rows that agree in shape run together. An output whose shape varies comes as a list.
         """
-        columns = {port.name: columns[port.name] for port in self.graph.inputs}
+        given = {port.name: columns[port.name] for port in self.graph.inputs}
+        # A list and not recursion, because a loop may end a segment in each of its iterations.
+        pending: list[tuple[Executor, _Part]] = [(self, _Part(given, np.arange(rows)))]
+        done: list[_Part] = []
         with self._lock:
-            if not self._steering and all(isinstance(c, np.ndarray) for c in columns.values()):
-                return self._map_alike(columns, rows, profiler)
-            groups: defaultdict[Hashable, list[int]] = defaultdict(list)
-            for row in range(rows):
-                groups[self._key({name: c[row] for name, c in columns.items()})].append(row)
-            parts = [
-                self._map_alike(
-                    {n: take(c, group) for n, c in columns.items()}, len(group), profiler
-                )
-                for group in groups.values()
-            ]
-        order = np.argsort(np.concatenate(list(groups.values())))
-        return {name: take(joined_rows([part[name] for part in parts]), order) for name in parts[0]}
+            while pending:
+                executor, whole = pending.pop()
+                for part in executor._alike(whole):
+                    outputs, rest = executor._map_alike(part.columns, len(part.rows), profiler)
+                    self.used |= executor.used
+                    if rest is None:
+                        done.append(_Part(outputs, part.rows))
+                    else:
+                        pending.append((rest, _Part(outputs, part.rows)))
+        if len(done) == 1:
+            return done[0].columns
+        order = np.argsort(np.concatenate([part.rows for part in done]))
+        return {
+            name: take(joined_rows([part.columns[name] for part in done]), order)
+            for name in done[0].columns
+        }
 
     def specialised(self, row: Mapping[str, Array]) -> Specialised:
         """The graph at the shapes of one run's inputs."""
@@ -101,21 +103,31 @@ class Executor:
         steering = tuple(x.tobytes() for name, x in row.items() if name in self._steering)
         return tuple((x.dtype, x.shape) for x in row.values()), steering
 
+    def _alike(self, whole: _Part) -> list[_Part]:
+        """The rows in groups that agree in their shapes and in the values that steer."""
+        columns = whole.columns
+        if not self._steering and all(isinstance(c, np.ndarray) for c in columns.values()):
+            return [whole]
+        groups: defaultdict[Hashable, list[int]] = defaultdict(list)
+        for row in range(len(whole.rows)):
+            groups[self._key({name: c[row] for name, c in columns.items()})].append(row)
+        return [
+            _Part({name: take(c, group) for name, c in columns.items()}, whole.rows[group])
+            for group in groups.values()
+        ]
+
     def _map_alike(
         self, columns: Mapping[str, Column], rows: int, profiler: Profiler | None
-    ) -> dict[str, Column]:
+    ) -> tuple[dict[str, Column], Executor | None]:
         arrays = {name: np.asarray(column) for name, column in columns.items()}
-        specialised = self.specialised({name: x[0, ...] for name, x in arrays.items()})
+        chunked, rest = self.specialised({name: x[0, ...] for name, x in arrays.items()})
         try:
-            outputs: dict[str, Column] = dict(specialised.map(arrays, rows, profiler))
+            outputs: dict[str, Column] = dict(chunked.map(arrays, rows, profiler))
         except DeviceError as error:
-            self._backends.take_out(specialised.arena.backend.name, error)
+            self._backends.take_out(chunked.arena.backend.name, error)
             return self._map_alike(arrays, rows, profiler)
-        self.used.add(specialised.arena.backend.name)
-        if specialised.rest is not None:
-            outputs = specialised.rest.map(outputs, rows, profiler)
-            self.used |= specialised.rest.used
-        return outputs
+        self.used.add(chunked.arena.backend.name)
+        return outputs, rest
 
     def _specialise(self, row: Mapping[str, Array]) -> Specialised:
         segment = specialise(
@@ -129,7 +141,7 @@ class Executor:
             rest = Executor(
                 segment.rest, self._names, self._backends, segment.steering, self._arenas
             )
-        return Specialised(arena.backend.fuse(segment.plan), arena, rest)
+        return Specialised(Chunked.of(arena.backend.fuse(segment.plan), arena), rest)
 
     def _capable(self, plan: Plan) -> str:
         refusals = []
@@ -143,45 +155,3 @@ class Executor:
         if failures := [why for name, why in self._backends.failed.items() if name in self._names]:
             raise DeviceError(f"{failures[0]} Allow another backend too, such as neon.")
         raise Unsupported(f"{'; '.join(refusals)}. Allow another backend, such as reference.")
-
-
-class Specialised:
-    """A graph at the shapes of one row, with a program for each number of rows met lately."""
-
-    def __init__(self, plan: Plan, arena: Arena, rest: Executor | None) -> None:
-        self.plan = plan
-        self.arena = arena
-        self.rest = rest
-        self._batch_rows = 0
-        self._programs: _Recent[Program] = _Recent(CACHED_BATCH_SIZES)
-
-    @property
-    def batch_rows(self) -> int:
-        if not self._batch_rows:
-            self._batch_rows = min(self.arena.backend.batch_rows(self.plan), most_rows(self.plan))
-        return self._batch_rows
-
-    def program(self, rows: int) -> Program:
-        return self._programs.get(
-            rows, lambda: Program(batched(self.plan, rows) if rows > 1 else self.plan, self.arena)
-        )
-
-    def map(
-        self, inputs: Mapping[str, Array], rows: int, profiler: Profiler | None
-    ) -> dict[str, Array]:
-        outputs = {n: np.empty((rows, *x.shape), x.dtype) for n, x in self.plan.outputs.items()}
-        parts = -(-rows // self.batch_rows) if rows > 1 else 1
-        size = -(-rows // parts)
-        batches = []
-        for start in range(0, rows, size):
-            # The last part reaches back a little if that saves making a program of its own.
-            spare = start + size - rows
-            start -= spare if 0 < spare <= rows // 32 else 0
-            part = slice(start, start + size)
-            given = {name: inputs[name][part] for name in self.plan.inputs}
-            batches.append((part, min(size, rows - start), given))
-        for index, (part, count, given) in enumerate(batches, 1):
-            upcoming = batches[index][2] if index < len(batches) else None
-            wanted = {name: x[part] for name, x in outputs.items()}
-            self.program(count).run(given, wanted, profiler, upcoming)
-        return outputs

@@ -32,6 +32,17 @@ class Plan:
                 needed.update(tensor.storage for tensor in step.inputs)
         return self.with_steps(reversed(kept))
 
+    def cut(self, count: int) -> tuple[Plan, Plan]:
+        """The first `count` steps, and the rest, which takes their outputs."""
+        first, rest = self.steps[:count], self.steps[count:]
+        made = {step.output.storage for step in rest}
+        read = [*(x for step in rest for x in step.inputs), *self.outputs.values()]
+        storages = dict.fromkeys(
+            x.storage for x in read if not x.is_constant and x.storage not in made
+        )
+        crossing = {str(i): Tensor(s, (s.size,), (1,)) for i, s in enumerate(storages)}
+        return Plan(self.inputs, crossing, first), Plan(crossing, self.outputs, rest)
+
     def readers(self) -> Counter[Storage]:
         """How many steps read each storage. Being an output counts as one more."""
         counts = Counter({tensor.storage for tensor in self.outputs.values()})

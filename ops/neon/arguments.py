@@ -18,6 +18,7 @@ class Job(NamedTuple):
 class Sequence(NamedTuple):
     jobs: list[Job]
     length: int
+    threads: int
     scratch: Bytes
 
 

@@ -9,9 +9,10 @@ from edgepool.ops.backend import Buffer, Workload
 from edgepool.ops.errors import RowError
 from edgepool.ops.fusion import rewrite
 from edgepool.ops.host import HostBackend, address_of
+from edgepool.ops.neon import chunking
 from edgepool.ops.neon.arguments import Job
 from edgepool.ops.neon.calls import Call
-from edgepool.ops.neon.machine import cache_bytes, fast_cores, supported
+from edgepool.ops.neon.machine import fast_cores, supported
 from edgepool.ops.neon.team import Schedule, Team
 from edgepool.ops.neon.validation import refusal
 from edgepool.ops.neon.workloads import (
@@ -26,6 +27,7 @@ from edgepool.ops.neon.workloads import (
 from edgepool.ops.neon.workloads.bottleneck import Bottleneck, bottleneck, fuse_bottleneck
 from edgepool.ops.neon.workloads.convolution import convolution
 from edgepool.ops.neon.workloads.site import Site, aligned
+from edgepool.ops.neon.workloads.stem import gather_strides
 from edgepool.ops.plan import Plan
 from edgepool.ops.primitives import Step
 from edgepool.ops.tensor import Array
@@ -50,7 +52,6 @@ _CALLS: dict[type[p.Primitive], Callable[[Site, Any], list[Call]]] = {
     Bottleneck: bottleneck,
 }
 _PAGE_BYTES, _WORD_BYTES = 4096, 4
-TUNE = {"rows": 0}
 
 
 class NeonBackend(HostBackend):
@@ -69,21 +70,20 @@ class NeonBackend(HostBackend):
         return refusal(step) if type(step.primitive) in _CALLS else f"it has no {step.kind} kernel"
 
     def fuse(self, plan: Plan) -> Plan:
-        return rewrite(fuse_attention(plan), [fuse_bottleneck])
+        return rewrite(gather_strides(fuse_attention(plan)), [fuse_bottleneck])
 
     def batch_rows(self, plan: Plan) -> int:
-        """Enough to share the traffic of the weights, and otherwise few enough for the cache."""
-        products = [s.inputs[1] for s in plan.steps if isinstance(s.primitive, p.Product)]
-        weights = sum(x.info.nbytes for x in products if x.is_constant)
-        room = max(cache_bytes(2) * self.team.threads, min(2 * weights, 2**26))
-        return TUNE["rows"] or max(1, min(room // max(plan.working_bytes, 1), 4096))
+        return chunking.batch_rows(plan, self.team.threads)
+
+    def head_steps(self, plan: Plan) -> int:
+        return chunking.head_steps(plan)
 
     def workload(self, step: Step) -> Workload:
         return _NeonWorkload(self, step)
 
     def sequence(self, workloads: Sequence[Workload]) -> Callable[[], None]:
         own = [workload for workload in workloads if isinstance(workload, _NeonWorkload)]
-        schedule = Schedule([job for workload in own for job in workload.jobs])
+        schedule = Schedule([job for workload in own for job in workload.jobs], self.team.threads)
         return lambda: self.team.run(schedule, own[0].scratch_address) if own else None
 
     def wrap(self, array: Array) -> Buffer | None:
@@ -96,7 +96,12 @@ class _NeonWorkload(Workload):
     def __init__(self, backend: NeonBackend, step: Step) -> None:
         super().__init__(backend, step)
         self._team = team = backend.team
-        site = Site(backend, step, team.threads, lambda call: team.run(Schedule([_job(call)]), 0))
+        site = Site(
+            backend,
+            step,
+            team.threads,
+            lambda call: team.run(Schedule([_job(call)], team.threads), 0),
+        )
         self._calls = _CALLS[type(step.primitive)](site, step.primitive)
         own = aligned(max(call.scratch_bytes for call in self._calls))
         self.scratch_bytes = site.shared_bytes + own * team.threads
@@ -104,7 +109,7 @@ class _NeonWorkload(Workload):
         self.scratch_address = 0
         self.can_fail = site.error is not None
         self._site = site
-        self._schedule = Schedule(self.jobs)
+        self._schedule = Schedule(self.jobs, team.threads)
 
     def attach(
         self, inputs: Sequence[Buffer | None], output: Buffer, scratch: Buffer | None

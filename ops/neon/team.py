@@ -23,8 +23,8 @@ _KERNEL = ctypes.CFUNCTYPE(ctypes.c_int32, _POINTER, _POINTER, _POINTER, _INTEGE
 class Schedule:
     """Jobs in order. Their arguments must outlive every run."""
 
-    def __init__(self, jobs: Sequence[arguments.Job]) -> None:
-        self.words = Words([arguments.Sequence(list(jobs), len(jobs), Bytes(SCRATCH))])
+    def __init__(self, jobs: Sequence[arguments.Job], threads: int) -> None:
+        self.words = Words([arguments.Sequence(list(jobs), len(jobs), threads, Bytes(SCRATCH))])
         self.length = len(jobs)
         self.most_parts = max((job.parts for job in jobs), default=0)
 
@@ -42,7 +42,7 @@ class Team:
     def run(self, schedule: Schedule, scratch: int) -> None:
         """Returns when all parts are done. A helper that wakes later finds nothing to take."""
         schedule.words.attach([scratch])
-        counters = np.zeros(2 * schedule.length + 1, np.int64)
+        counters = np.zeros((self.threads + 1) * schedule.length + 1, np.int64)
         for thread in range(1, min(self.threads, schedule.most_parts)):
             with contextlib.suppress(
                 RuntimeError
@@ -52,7 +52,7 @@ class Team:
 
     def _work(self, schedule: Schedule, thread: int, counters: Array) -> None:
         start = address_of(counters)
-        unused = start + 16 * schedule.length  # For Numba's result and exception.
+        unused = start + counters.nbytes - 8  # For Numba's result and exception.
         self._kernel(unused, unused, schedule.words.address, thread, start)
 
 

@@ -1,4 +1,4 @@
-"""The matrices of Winograd's F(m, r), by Toom and Cook's construction."""
+"""The matrices of Winograd's F(m, r) along one axis, by Toom and Cook's construction."""
 
 import functools
 from typing import NamedTuple
@@ -17,7 +17,6 @@ _POINTS = {
     7: (1, -1, 0.5, -0.5, 2, -2),
     8: (1, -1, 0.5, -0.5, 2, -2, 0),
 }
-SIDES = tuple(_POINTS)
 
 
 class Matrices(NamedTuple):
@@ -29,9 +28,36 @@ class Matrices(NamedTuple):
     pairs: int
 
 
+class Method(NamedTuple):
+    """A strided correlation is the sum of `stride` plain ones, on every `stride`-th element."""
+
+    outputs: int
+    taps: int
+    stride: int
+
+    @property
+    def phases(self) -> list[Matrices]:
+        return [
+            _matrices(self.outputs, len(range(i, self.taps, self.stride)))
+            for i in range(self.stride)
+        ]
+
+    @property
+    def inputs(self) -> int:
+        """How many it reads, which is also how many products it takes."""
+        return (self.outputs - 1) * self.stride + self.taps
+
+    @property
+    def weights(self) -> Array:
+        taps = np.eye(self.taps)
+        return np.vstack([m.weights @ taps[i :: self.stride] for i, m in enumerate(self.phases)])
+
+
 @functools.cache
-def matrices(outputs: int, taps: int) -> Matrices:
+def _matrices(outputs: int, taps: int) -> Matrices:
     side = outputs + taps - 1
+    if taps == 1:
+        return Matrices(np.eye(side), np.ones((side, 1)), np.eye(side), 0)
     points = np.array(_POINTS[side], float)
     into = np.zeros((side, side))
     for index in range(side - 1):

@@ -33,7 +33,7 @@ class _Rectangle:
 def _by_element(r: _Rectangle, _: int) -> None:
     for row in steps(0, r.move.rows):
         for column in steps(0, r.move.columns):
-            r.target(row, column)[0] = r.source(row, column)[0]
+            store(r.target(row, column), load(r.source(row, column), lanes=1))
 
 
 def _by_row(r: _Rectangle, step: int) -> None:

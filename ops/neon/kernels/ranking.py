@@ -22,7 +22,8 @@ def _precedes(values: Any, i: int, j: int, largest: bool) -> bool:
 
 @jit
 def _sink(heap: Ints, size: int, at: int, values: Any, largest: bool) -> None:
-    while (child := 2 * at + 1) < size:
+    while 2 * at + 1 < size:
+        child = 2 * at + 1
         if child + 1 < size and _precedes(values, heap[child + 1], heap[child], largest):
             child += 1
         if not _precedes(values, heap[child], heap[at], largest):

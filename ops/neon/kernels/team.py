@@ -6,6 +6,7 @@ from numba import types
 
 from edgepool.ops.neon.arguments import Sequence
 from edgepool.ops.neon.kernels.simd import call, intrinsic, jit
+from edgepool.ops.neon.kernels.tiling import ceil_div
 from edgepool.ops.neon.kernels.value import Value, as_type, call_llvm, emit
 from edgepool.ops.neon.memory import Longs
 
@@ -38,20 +39,25 @@ def _wait(counter: Longs, value: int) -> None:
 
 
 def run() -> Callable[..., None]:
-    """Threads take parts on demand, so a slow or late one holds back at most the part it has.
+    """A thread starts on its own share of each job, whose data its cache may hold already, and
+    then takes from the others' shares. So a slow or late one holds back at most the part it has.
 
-    `counters` start at zero: for each job, the parts taken and the parts done.
+    `counters` start at zero. For each job they hold the parts done, then those taken of each share.
     """
 
     def kernel(sequence: Sequence, thread: int, counters: Longs) -> None:
+        threads = sequence.threads
         for index in range(sequence.length):
-            job = sequence.jobs[index]
-            taken, done = counters + 2 * index, counters + (2 * index + 1)
-            scratch, part = sequence.scratch + (job.first + thread * job.stride), _increment(taken)
-            while part < job.parts:
-                call(job.code, job.arguments, part, scratch)
-                _increment(done)
-                part = _increment(taken)
+            job, done = sequence.jobs[index], counters + index * (threads + 1)
+            scratch = sequence.scratch + (job.first + thread * job.stride)
+            for turn in range(threads):
+                owner = (thread + turn) % threads
+                first, taken = ceil_div(job.parts * owner, threads), done + (1 + owner)
+                part = first + _increment(taken)
+                while part < ceil_div(job.parts * (owner + 1), threads):
+                    call(job.code, job.arguments, part, scratch)
+                    _increment(done)
+                    part = first + _increment(taken)
             _wait(done, job.parts)
 
     return kernel

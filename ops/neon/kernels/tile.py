@@ -23,6 +23,15 @@ class _Tile:
         self.sums = [[Cell(vector) for vector in start] for _ in range(rows)]
         self.weights = Cell(pointer_to(panel.weights, "uint8"))
 
+    def fetch_residual(self, first: Value) -> None:
+        """A residual comes from far back in the network, so it is seldom in the cache."""
+        panel, width = self.panel, 4 * LANES * len(self.sums[0])
+        with when(convert(panel.adds_residual, types.boolean)):
+            for row in steps(first, first + len(self.sums)):
+                for at in range(0, width, _CACHE_LINE):
+                    prefetch(panel.residual + (row * panel.stride + at))
+                    prefetch(panel.out + (row * panel.stride + at))
+
     def accumulate(self, first: Value, ahead: Cell, pace: Value) -> None:
         """While it works it fetches the next slice's weights, at `pace` bytes a word."""
         panel = self.panel
@@ -88,6 +97,7 @@ def panel(vectors: int, method: str, element: str, result: str) -> Callable[...,
 
         def tile(first: Value, height: int) -> None:
             registers = _Tile(arguments, METHODS[method](element), height, vectors)
+            registers.fetch_residual(first)
             registers.accumulate(first, ahead, pace)
             registers.store(first, result)
 

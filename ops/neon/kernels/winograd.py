@@ -22,9 +22,7 @@ from edgepool.ops.neon.kernels.vectors import (
     store,
 )
 from edgepool.ops.neon.memory import Bytes, Floats, Longs
-from edgepool.ops.neon.transforms import Matrices, matrices
-
-_TABLE_BYTES = 1024
+from edgepool.ops.neon.transforms import Matrices, Method
 
 
 def _combined(coefficients: Iterable[float], values: Iterable[Value]) -> Value:
@@ -37,7 +35,7 @@ def _combined(coefficients: Iterable[float], values: Iterable[Value]) -> Value:
     return total
 
 
-def _forward(m: Matrices, d: Sequence[Value]) -> list[Value]:
+def _spread(m: Matrices, d: Sequence[Value]) -> list[Value]:
     """The rows of opposite points differ only in the sign of their even terms."""
     result = []
     for pair in range(m.pairs):
@@ -50,7 +48,7 @@ def _forward(m: Matrices, d: Sequence[Value]) -> list[Value]:
     return result + [_combined(row, d) for row in m.into[2 * m.pairs :]]
 
 
-def _backward(m: Matrices, d: Sequence[Value]) -> list[Value]:
+def _collect(m: Matrices, d: Sequence[Value]) -> list[Value]:
     ends = 2 * m.pairs
     sums = [d[i] + d[i + 1] for i in range(0, ends, 2)]
     differences = [d[i] - d[i + 1] for i in range(0, ends, 2)]
@@ -60,6 +58,16 @@ def _backward(m: Matrices, d: Sequence[Value]) -> list[Value]:
     ]
 
 
+def _forward(m: Method, d: Sequence[Value]) -> list[Value]:
+    return [x for i, phase in enumerate(m.phases) for x in _spread(phase, d[i :: m.stride])]
+
+
+def _backward(m: Method, d: Sequence[Value]) -> list[Value]:
+    products = iter(d)
+    parts = [_collect(phase, [next(products) for _ in phase.into]) for phase in m.phases]
+    return [sum(terms[1:], terms[0]) for terms in zip(*parts, strict=True)]
+
+
 @jit
 def _locate(t: Transform, tile: int, outputs: int, side: int, table: Longs) -> None:
     """The addresses of a tile's pixels. Those outside the image are the padding's."""
@@ -67,16 +75,17 @@ def _locate(t: Transform, tile: int, outputs: int, side: int, table: Longs) -> N
     rest, across = divmod(tile, ceil_div(g.out_width, outputs))
     image, down = divmod(rest, ceil_div(g.out_height, outputs))
     for i in range(side):
-        y = down * outputs - g.top + i
+        y = down * outputs * g.stride_y - g.top + i
         line = t.image + (image * g.height + y) * g.width * g.channels
         for j in range(side):
-            x = across * outputs - g.left + j
+            x = across * outputs * g.stride_x - g.left + j
             inside = (y >= 0) & (y < g.height) & (x >= 0) & (x < g.width)
             table[i * side + j] = address(line + x * g.channels if inside else t.padding)
 
 
-def into(outputs: int, taps: int) -> Callable[..., None]:
-    m, side = matrices(outputs, taps), outputs + taps - 1
+def into(outputs: int, taps: int, stride: int) -> Callable[..., None]:
+    m = Method(outputs, taps, stride)
+    side = m.inputs
 
     @intrinsic
     def transform(t: Transform, table: Value, planes: Value) -> None:
@@ -104,9 +113,10 @@ def _pixel(table: Value, index: int) -> Value:
     return at_address(table[index], "float32")
 
 
-def out_of(outputs: int, taps: int) -> Callable[..., None]:
+def out_of(outputs: int, taps: int, stride: int) -> Callable[..., None]:
     """Pixels outside the image are written to the scratch, which stands in for the padding."""
-    m, side = matrices(outputs, taps), outputs + taps - 1
+    m = Method(outputs, taps, stride)
+    side = m.inputs
 
     @intrinsic
     def transform(t: Transform, table: Value, planes: Value) -> None:
@@ -128,7 +138,7 @@ def out_of(outputs: int, taps: int) -> Callable[..., None]:
                         store(_pixel(table, i * outputs + j) + at, finished, count)
 
     def kernel(t: Transform, part: int, scratch: Bytes) -> None:
-        table, pixels, spill = longs(scratch), outputs * outputs, address(scratch) + _TABLE_BYTES
+        table, pixels, spill = longs(scratch), outputs * outputs, address(scratch) + 16 * outputs**2
         channels, apart = t.geometry.channels, address(t.residual) - address(t.image)
         for tile in range(t.total):
             _locate(t, t.first + tile, outputs, outputs, table)

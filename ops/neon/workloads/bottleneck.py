@@ -29,13 +29,13 @@ class Bottleneck(Primitive):
     depthwise: Step
     project: Step
 
+    @property
+    def parts(self) -> list[Step]:
+        return [step for step in (self.expand, self.depthwise, self.project) if step]
+
     def multiplications(self, step: Step) -> int:
-        parts = filter(None, (self.expand, self.depthwise, self.project))
-        return (
-            sum(part.multiplications for part in parts)
-            * step.output.size
-            // self.project.output.size
-        )
+        rows = step.output.size // self.project.output.size
+        return rows * sum(part.multiplications for part in self.parts)
 
 
 def _is_pointwise(step: Step) -> bool:

@@ -70,7 +70,16 @@ def copy_call(
     target: tuple[Bytes, Shape],
 ) -> Call:
     """Each side is its first element and its strides."""
-    sides, (reads, writes), is_turned = rectangles(shape, [source[1], target[1]])
+    shape, strides = coalesce(shape, [source[1], target[1]])
+    run, is_run = shape[-1], len(shape) > 1 and all(steps[-1] == 1 for steps in strides)
+    if (
+        is_run
+        and run * itemsize in (2, 4, 8)
+        and not any(n % run for steps in strides for n in steps[:-1])
+    ):
+        shape, itemsize = shape[:-1], run * itemsize  # A short run moves as one wide element.
+        strides = [tuple(n // run for n in steps[:-1]) for steps in strides]
+    sides, (reads, writes), is_turned = rectangles(shape, strides)
     tiles = tiling(site, sides, is_turned, _TILE_ELEMENTS)
     move = mover(itemsize, tiles.tile_rows, tiles.tile_columns, reads[-2:], writes[-2:])
     arguments = Copying(

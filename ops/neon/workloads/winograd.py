@@ -11,7 +11,7 @@ from edgepool.ops.neon.calls import Call
 from edgepool.ops.neon.library import kernel
 from edgepool.ops.neon.machine import cache_bytes, instruction_set
 from edgepool.ops.neon.memory import Bytes, Floats
-from edgepool.ops.neon.transforms import matrices
+from edgepool.ops.neon.transforms import Method
 from edgepool.ops.neon.workloads.elementwise import finish
 from edgepool.ops.neon.workloads.packing import ROW_MULTIPLE, TABLE_PADDING, Form
 from edgepool.ops.neon.workloads.site import (
@@ -26,25 +26,25 @@ from edgepool.ops.neon.workloads.site import (
 from edgepool.ops.primitives import Convolution, Step
 from edgepool.ops.tensor import Array
 
-_SIDES = (4, 5, 6, 7)
+_POINTS = (4, 5, 6, 7)
 """Beyond 7 points, rounding errors would near 1e-4 in a deep network."""
 
-_TABLE_BYTES = 1024
+_MOST_PLANES = 121
+_MOST_WEIGHT_BYTES = 40 * 2**20
 TUNE = {"tiles": 0, "m": 0, "stream": 6.0, "transform": 5.0}
 
 
 @dataclass(frozen=True)
 class Tiles:
-    """F(outputs, taps) on both axes, for one convolution."""
+    """One method on both axes of a convolution."""
 
-    outputs: int
-    taps: int
+    method: Method
     total: int
     form: Form
 
     @property
     def planes(self) -> int:
-        return (self.outputs + self.taps - 1) ** 2
+        return self.method.inputs**2
 
     @property
     def per_part(self) -> int:
@@ -72,37 +72,42 @@ def product_cost(form: Form, rows: int, rows_per_pass: int) -> float:
     return float(np.hypot(round_up(rows, 3) * vectors, fetching * (rows <= rows_per_pass * 4)))
 
 
+def direct_cost(step: Step) -> float:
+    weights, outputs = step.inputs[1], step.output.shape[3]
+    form = Form(1, weights.size // outputs, outputs)
+    return product_cost(form, step.output.size // outputs, 4 * ROW_MULTIPLE)
+
+
 def best_tiles(step: Step) -> Tiles | None:
     """None if the direct product is expected to be about as quick."""
-    primitive, weights, (images, height, width, outputs) = (
-        step.primitive,
-        step.inputs[1],
-        step.output.shape,
-    )
+    primitive, weights = step.primitive, step.inputs[1]
     assert isinstance(primitive, Convolution)
-    window, taps = primitive.window, primitive.window.kernel[0]
-    plain = window.strides == window.dilations == (1, 1) and primitive.groups == 1
-    if not (plain and weights.is_constant and window.kernel == (taps, taps) and taps > 1):
+    (images, height, width, outputs), window = step.output.shape, primitive.window
+    taps, stride = window.kernel[0], window.strides[0]
+    square = window.kernel[1] == taps and window.strides[1] == stride and window.dilations == (1, 1)
+    if not (square and weights.is_constant and primitive.groups == 1 and stride < min(taps, 3)):
         return None
-    form, pixels = Form(1, weights.shape[3], outputs), images * height * width
+    form = Form(1, weights.shape[3], outputs)
     candidates = [
-        Tiles(m, taps, images * ceil_div(height, m) * ceil_div(width, m), form)
-        for m in (side - taps + 1 for side in _SIDES)
+        Tiles(Method(m, taps, stride), images * ceil_div(height, m) * ceil_div(width, m), form)
+        for m in (points - ceil_div(taps, stride) + 1 for points in _POINTS)
         if m > 1 and TUNE["m"] in (0, m)
     ]
-    best = min(candidates, key=lambda tiles: tiles.cost, default=None)
-    direct = taps**2 * product_cost(form, pixels, 4 * ROW_MULTIPLE)
-    return best if best is not None and best.cost < 0.9 * direct else None
+    small = [
+        tiles
+        for tiles in candidates
+        if tiles.planes * form.nbytes <= _MOST_WEIGHT_BYTES and tiles.planes <= _MOST_PLANES
+    ]
+    best = min(small, key=lambda tiles: tiles.cost, default=None)
+    return best if best is not None and best.cost < 0.9 * direct_cost(step) else None
 
 
 def _transformed(site: Site, tiles: Tiles, weights: Array) -> Array:
-    by_tap = tiles.form.pack(
-        weights.transpose(1, 2, 3, 0).reshape(tiles.taps**2, *weights.shape[::-3])
-    )
-    one_axis = matrices(tiles.outputs, tiles.taps).weights
-    matrix = np.kron(one_axis.reshape(-1), one_axis.reshape(-1)).reshape(*one_axis.shape * 2)
+    outputs, taps, _, inputs = weights.shape
+    by_tap = tiles.form.pack(weights.transpose(1, 2, 3, 0).reshape(taps**2, inputs, outputs))
+    one_axis = tiles.method.weights
     # Planes are numbered by column first, as the transforms store them.
-    matrix = np.ascontiguousarray(matrix.transpose(2, 0, 1, 3), np.float32)
+    matrix = np.einsum("yi,xj->xyij", one_axis, one_axis).astype(np.float32, order="C")
     planes = aligned_bytes(tiles.planes * tiles.form.nbytes)
     mixing = Mixing(Floats(matrix), len(by_tap), Floats(by_tap), Floats(planes), by_tap.shape[1])
     site.run_now(Call(kernel("winograd.mix"), mixing, tiles.planes))
@@ -114,7 +119,7 @@ def winograd(site: Site, primitive: Convolution, tiles: Tiles) -> list[Call]:
     # With too few blocks of tiles to go round, the threads share each stage of all tiles.
     apart = site.threads > 1 and tiles.total < 3 * site.threads * tiles.per_part
     held = tiles.total if apart else tiles.per_part
-    lanes, variant = instruction_set().lanes, (tiles.outputs, tiles.taps)
+    lanes, variant = instruction_set().lanes, tiles.method
     padding = Floats(filled(max(form.depth, form.columns)))
 
     def transform(shape: arguments.Geometry, image: Floats) -> Transform:
@@ -132,11 +137,19 @@ def winograd(site: Site, primitive: Convolution, tiles: Tiles) -> list[Call]:
     seen = geometry(x.shape, y.shape, primitive.window)
     source = transform(seen, site.input(0, Floats))
     target = transform(
-        seen._replace(height=y.shape[1], width=y.shape[2], channels=y.shape[3], top=0, left=0),
+        seen._replace(
+            height=y.shape[1],
+            width=y.shape[2],
+            channels=y.shape[3],
+            top=0,
+            left=0,
+            stride_y=1,
+            stride_x=1,
+        ),
         site.output(Floats),
     )
     plane_bytes = 4 * tiles.planes * (source.plane_stride + target.plane_stride)
-    small = aligned(max(_TABLE_BYTES + 4 * form.padded_columns, 8 * (held + TABLE_PADDING)))
+    small = aligned(max(16 * tiles.planes + 4 * form.padded_columns, 8 * (held + TABLE_PADDING)))
     record = arguments.Winograd(
         kernel("winograd.into", *variant),
         source,

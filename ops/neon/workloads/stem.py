@@ -1,0 +1,74 @@
+"""Makes a strided convolution on few channels into a plain one that Winograd's method suits.
+
+Each block of stride by stride pixels becomes one pixel with that many times the channels.
+"""
+
+from dataclasses import replace
+
+import numpy as np
+
+from edgepool.ops.neon.workloads.site import ceil_div
+from edgepool.ops.neon.workloads.winograd import best_tiles, direct_cost
+from edgepool.ops.plan import Plan
+from edgepool.ops.primitives import Convolution, Copy, Step, Window
+from edgepool.ops.tensor import Tensor
+
+_FEW_CHANNELS = 4
+
+
+def gather_strides(plan: Plan) -> Plan:
+    producers = {step.output.storage: step for step in plan.steps}
+    steps = []
+    for step in plan.steps:
+        steps += _gathered(step, producers.get(step.inputs[0].storage)) or [step]
+    return plan.with_steps(steps).pruned()
+
+
+def _gathered(step: Step, producer: Step | None) -> list[Step]:
+    if not isinstance(primitive := step.primitive, Convolution):
+        return []
+    (x, weights, *rest), window = step.inputs, primitive.window
+    (images, height, width, channels), stride = x.shape, window.strides[0]
+    plain = primitive.groups == 1 and window.dilations == (1, 1) and window.strides[1] == stride > 1
+    if (
+        not (plain and weights.is_constant and channels <= _FEW_CHANNELS)
+        or height % stride
+        or width % stride
+    ):
+        return []
+    if (
+        producer
+        and isinstance(producer.primitive, Copy)
+        and producer.inputs[0].shape == x.shape == producer.output.shape
+    ):
+        x = producer.inputs[0]  # One copy can change the layout too.
+    # Zero taps in front make the padding a whole number of blocks.
+    leads = [-before % stride for before in window.before]
+    kernel = [
+        ceil_div(lead + side, stride) for lead, side in zip(leads, window.kernel, strict=True)
+    ]
+    margins = [
+        (n, k * stride - n - side) for n, k, side in zip(leads, kernel, window.kernel, strict=True)
+    ]
+    order = (2, 4, 5) if x.strides[3] == 1 else (5, 2, 4)  # Keeps neighbours in memory together.
+    padded = np.pad(weights.array, [(0, 0), *margins, (0, 0)])
+    blocks = padded.reshape(-1, kernel[0], stride, kernel[1], stride, channels).transpose(
+        0, 1, 3, *order
+    )
+    source = x.viewed(
+        (images, height // stride, stride, width // stride, stride, channels)
+    ).permuted((0, 1, 3, *order))
+    copied = Tensor.new(x.dtype, source.shape)
+    before = ceil_div(window.before[0], stride), ceil_div(window.before[1], stride)
+    inputs = (
+        copied.viewed((*source.shape[:3], stride**2 * channels)),
+        Tensor.of(blocks.reshape(*blocks.shape[:3], -1)),
+    )
+    plain_window = Window((kernel[0], kernel[1]), before=before)
+    gathered = replace(
+        step, primitive=replace(primitive, window=plain_window), inputs=(*inputs, *rest)
+    )
+    tiles = best_tiles(gathered)
+    if tiles is None or tiles.cost > 0.8 * direct_cost(step):
+        return []
+    return [Step(step.id, Copy(((copied.strides, 0),)), (source,), copied), gathered]
