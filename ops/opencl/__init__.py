@@ -1,1 +1,1 @@
-"""The backend for GPUs. Only `device`, `devices` and `programs` need a driver."""
+"""The backend for GPUs. Describing and validating kernels needs no driver."""

@@ -1,9 +1,11 @@
 """One device's memory and queues. Whatever the driver raises leaves here as a `DeviceError`."""
 
 import contextlib
+import functools
+import os
 import time
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import pyopencl as cl
 
@@ -11,6 +13,7 @@ from edgepool.ops.errors import DeviceError
 from edgepool.ops.opencl import settings
 from edgepool.ops.opencl.devices import chosen_device
 from edgepool.ops.opencl.launch import Hardware
+from edgepool.ops.opencl.pinned import CHUNK_BYTES, PinnedMemory
 from edgepool.ops.tensor import Array
 
 _DEFAULT_TIMEOUT = 120.0
@@ -40,6 +43,10 @@ class Device:
         self.identity = f"{self.info.name}, {self.handle.version}, {self.info.driver}"
         self._last: cl.Event | None = None
 
+    @functools.cached_property
+    def _pinned(self) -> PinnedMemory:
+        return PinnedMemory(self._side_queue)
+
     def failure(self, what: str) -> DeviceError:
         return DeviceError(f"The OpenCL device {self.info.name} {what}")
 
@@ -49,7 +56,7 @@ class Device:
             yield
         except cl.Error as error:
             reason = "is out of memory, so it " if isinstance(error, cl.MemoryError) else ""
-            raise self.failure(f"{reason}cannot {action}: {_first_lines(str(error))}.") from None
+            raise self.failure(f"{reason}cannot {action}: {_gist(str(error))}.") from None
 
     def allocate(self, nbytes: int) -> cl.Buffer:
         if nbytes > self.hardware.allocation_limit:
@@ -76,6 +83,8 @@ class Device:
                 access = cl.map_flags.WRITE_INVALIDATE_REGION
                 with self._mapped(memory, offset, array, access) as mapped:
                     mapped[...] = array
+            elif array.nbytes >= 2 * CHUNK_BYTES:
+                self._pinned.upload(memory, offset, array)
             else:
                 cl.enqueue_copy(self._side_queue, memory, array, dst_offset=offset)
 
@@ -121,15 +130,18 @@ class Device:
     def _wait(self, queue: cl.CommandQueue, event: cl.Event) -> None:
         """Polls, because OpenCL's own waits have no time limit, and Ctrl-C cannot end them."""
         queue.flush()
-        start = time.perf_counter()
+        waited, then = 0.0, time.perf_counter()
         while event.command_execution_status > cl.command_execution_status.COMPLETE:
-            waited = time.perf_counter() - start
+            now = time.perf_counter()
+            waited, then = waited + min(now - then, 1.0), now  # A suspended process is no hang.
             if waited > self._timeout:
                 raise self.failure(
                     f"hangs: it has not answered for {self._timeout:g} seconds. "
                     f"If it is only slow, raise {settings.TIMEOUT}."
                 )
-            if waited > _EAGER_SECONDS or self.hardware.is_cpu:
+            if waited < _EAGER_SECONDS:
+                os.sched_yield()
+            else:
                 time.sleep(min(waited / 50, 0.002))
         event.wait()  # It raises if the work failed, and makes the results visible to other queues.
 
@@ -137,13 +149,13 @@ class Device:
     def _mapped(
         self, memory: cl.Buffer, offset: int, like: Array, access: cl.map_flags
     ) -> Iterator[Array]:
-        mapped, _ = cl.enqueue_map_buffer(
-            self._side_queue, memory, access, offset, (like.size,), like.dtype
+        queue = self._side_queue
+        mapped, event = cl.enqueue_map_buffer(
+            queue, memory, access, offset, (like.size,), like.dtype, is_blocking=False
         )
-        try:
-            yield mapped.reshape(like.shape)
-        finally:
-            mapped.base.release(self._side_queue).wait()
+        self._wait(queue, event)
+        yield mapped.reshape(like.shape)
+        self._wait(queue, cast(cl.MemoryMap, mapped.base).release(queue))
 
 
 def _hardware(device: cl.Device) -> Hardware:
@@ -160,6 +172,7 @@ def _hardware(device: cl.Device) -> Hardware:
     )
 
 
-def _first_lines(text: str) -> str:
-    """A compiler's log can run to pages, and its first errors say enough."""
-    return " ".join([line for line in text.splitlines() if line.strip()][:4])
+def _gist(text: str) -> str:
+    """A compiler's log can run to pages, and its first error says enough."""
+    lines = text.splitlines()
+    return next((line for line in lines if "error" in line), lines[0])

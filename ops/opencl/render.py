@@ -1,11 +1,11 @@
-"""Renders the terms of `formulas` as OpenCL C functions on scalars.
+"""Renders the terms of `formulas` as OpenCL C functions.
 
 A value is stored in the C type of its size. It is held in the same, except that a float16 is held
 as a float, since few devices can compute on halves.
 """
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
@@ -35,7 +35,6 @@ _FLOAT = {
     "neg": "-{0}",
     "abs": "fabs({0})",
     "round": "rint({0})",
-    "pow": "{1} == 2 ? {0} * {0} : pow({0}, {1})",
 }
 # Signed overflow is undefined in C, so these compute in the unsigned type `{u}`, which wraps.
 _UNSIGNED = {
@@ -87,6 +86,8 @@ def cast(expression: str, source: DType, target: DType) -> str:
         return f"({expression} != 0)"
     if target == FLOAT16:
         return f"from_half(to_half({expression}))"
+    if source == target:
+        return expression
     if source.kind == "f" and target.kind != "f":
         return f"(isnan({expression}) ? 0 : convert_{held_type(target)}_sat({expression}))"
     return f"({held_type(target)})({expression})"
@@ -94,28 +95,43 @@ def cast(expression: str, source: DType, target: DType) -> str:
 
 def function(name: str, formula: str, arguments: Sequence[DType], result: DType) -> str:
     """Defines `name(x, ..., a, b)`, which takes the formula's arguments and both parameters."""
-    return _function(name, formula, tuple(arguments), result)
+    return _function(name, formula, tuple(arguments), result, held_type)
+
+
+def vector_function(name: str, formula: str) -> str:
+    """As `function`, on vectors of float32. A driver's `exp` and the like are faster on those."""
+    return _function(name, formula, (FLOAT32,) * FORMULAS[formula].arity, FLOAT32, _vector_type)
+
+
+def _vector_type(dtype: DType) -> str:
+    return "VECTOR(int)" if dtype == BOOL else "VECTOR(float)"
 
 
 @functools.cache
-def _function(name: str, formula: str, arguments: tuple[DType, ...], result: DType) -> str:
+def _function(
+    name: str,
+    formula: str,
+    arguments: tuple[DType, ...],
+    result: DType,
+    c_type: Callable[[DType], str],
+) -> str:
     leaves = dict(zip("xyz", arguments, strict=False)) | {"a": FLOAT32, "b": FLOAT32}
     lines: list[str] = []
 
     def evaluate(term: Operand) -> tuple[str, DType]:
         if isinstance(term, int | float):
-            return _literal(term, arguments[-1]), arguments[-1]
+            return f"(({c_type(arguments[-1])}){_literal(term, arguments[-1])})", arguments[-1]
         if not term.arguments:
             return term.operator, leaves[term.operator]
         values, types = zip(*map(evaluate, term.arguments), strict=True)
         dtype = BOOL if term.operator in _TESTS else types[-1]
         value = _operation(term.operator, values, types[-1])
-        lines.append(f"    const {held_type(dtype)} t{len(lines)} = {value};")
+        lines.append(f"    const {c_type(dtype)} t{len(lines)} = {value};")
         return f"t{len(lines) - 1}", dtype
 
     value, dtype = evaluate(FORMULAS[formula].term)
-    parameters = ", ".join(f"{held_type(kind)} {leaf}" for leaf, kind in leaves.items())
-    head = f"INLINE {held_type(result)} {name}({parameters}) {{"
+    parameters = ", ".join(f"{c_type(kind)} {leaf}" for leaf, kind in leaves.items())
+    head = f"INLINE {c_type(result)} {name}({parameters}) {{"
     return "\n".join([head, *lines, f"    return {cast(value, dtype, result)};", "}\n"])
 
 
@@ -128,4 +144,4 @@ def _operation(operator: str, values: Sequence[str], dtype: DType) -> str:
 
 
 def _literal(value: float, dtype: DType) -> str:
-    return f"({float(value)!r}f)" if dtype.kind == "f" else f"(({held_type(dtype)}){int(value)})"
+    return f"{float(value)!r}f" if dtype.kind == "f" else str(int(value))

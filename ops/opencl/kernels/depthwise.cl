@@ -2,9 +2,9 @@
 
 INLINE Sums begin(Operands o, int channel, int at) { return initial(o, channel, at, WIDTH); }
 
-INLINE Sums load_input(Operands o, int at, bool is_inside) {
+INLINE Sums load_input(Operands o, global const INPUT *input, bool is_inside) {
     Sums x = {0};
-    if (is_inside) x.all = WIDEN(CONVERT(NUMBER, LOAD(INPUT, o.x + at)));
+    if (is_inside) x.all = WIDEN(CONVERT(NUMBER, LOAD(INPUT, input)));
     return x;
 }
 

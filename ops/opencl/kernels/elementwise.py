@@ -20,9 +20,10 @@ from edgepool.ops.opencl.launch import (
     input_of,
     output_of,
 )
-from edgepool.ops.tensor import DType, Shape
+from edgepool.ops.tensor import FLOAT32, DType, Shape
 
 _GENERAL_RANK = 4
+_EACH_LANE = "FOR_EACH(lane, WIDTH) "
 # Quantised models round what they compute, so a fused multiply-add would change their bytes.
 _EXACT = "#pragma OPENCL FP_CONTRACT OFF\n"
 
@@ -102,40 +103,39 @@ def _is_whole(view: View, strides: Shape, width: int) -> bool:
 def _compute(
     program: Sequence[p.Instruction], inputs: Sequence[View], result: DType, walk: Walk, width: int
 ) -> str:
-    """Defines `compute`, which gives one vector of the output. `rN` is register N of a lane."""
-    types = [view.first.dtype for view in inputs]
-    functions, loads, lane = [], [], []
+    """Defines `compute`, which gives one vector of the output. `rN` is register N."""
+    types = [view.first.dtype for view in inputs] + [i.dtype for i in program]
+    functions = []
+    lines = [f"LANES({render.held_type(dtype)}) r{n};" for n, dtype in enumerate(types)]
     for index, view in enumerate(inputs):
-        name, dtype = f"x{index}", types[index]
-        kind, strides = render.stored_type(dtype), walk.strides.get(name)
-        if strides is None:
-            value = f"o.{name}"
-        elif width == 1 or strides[-1] == 0:
-            value = f"o.{name}[at.{name}]"
-        elif _is_whole(view, strides, width):
-            loads.append(f"const LANES({kind}) {name} = {{LOAD({kind}, o.{name} + at.{name})}};")
-            value = f"{name}.at[lane]"
-        else:
-            value = f"o.{name}[at.{name} + lane * o.{name}_step]"
-        lane.append(f"const {render.held_type(dtype)} r{index} = {render.loaded(value, dtype)};")
+        lines += _load(index, view, walk.strides.get(f"x{index}"), width)
     for index, i in enumerate(program):
         taken = [types[register] for register in i.arguments]
-        functions.append(render.function(f"f{index}", i.function, taken, i.dtype))
-        registers = ", ".join(f"r{register}" for register in i.arguments)
+        if {*taken, i.dtype} == {FLOAT32}:
+            functions.append(render.vector_function(f"f{index}", i.function))
+            loop, part = "", "all"
+        else:
+            functions.append(render.function(f"f{index}", i.function, taken, i.dtype))
+            loop, part = _EACH_LANE, "at[lane]"
+        registers = ", ".join(f"r{register}.{part}" for register in i.arguments)
         call = f"f{index}({registers}, o.a{index}, o.b{index})"
-        lane.append(f"const {render.held_type(i.dtype)} r{len(types)} = {call};")
-        types.append(i.dtype)
-    lane.append(f"y.at[lane] = {render.stored(f'r{len(types) - 1}', result)};")
-    return "\n".join(
-        [
-            *functions,
-            "INLINE VECTOR(OUTPUT) compute(Operands o, Offsets at) {",
-            *loads,
-            "LANES(OUTPUT) y;",
-            "FOR_EACH(lane, WIDTH) {",
-            *lane,
-            "}",
-            "return y.all;",
-            "}\n",
-        ]
-    )
+        lines.append(f"{loop}r{len(inputs) + index}.{part} = {call};")
+    last = render.stored(f"r{len(types) - 1}.at[lane]", result)
+    lines += ["LANES(OUTPUT) y;", f"{_EACH_LANE}y.at[lane] = {last};", "return y.all;"]
+    head = "INLINE VECTOR(OUTPUT) compute(Operands o, Offsets at) {"
+    return "\n".join([*functions, head, *lines, "}\n"])
+
+
+def _load(index: int, view: View, strides: Shape | None, width: int) -> list[str]:
+    """Fills an input's register."""
+    name, dtype, lines = f"x{index}", view.first.dtype, []
+    if strides is None:
+        value = f"o.{name}"
+    elif width == 1 or strides[-1] == 0:
+        value = f"o.{name}[at.{name}]"
+    elif _is_whole(view, strides, width):
+        kind, value = render.stored_type(dtype), f"{name}.at[lane]"
+        lines.append(f"const LANES({kind}) {name} = {{LOAD({kind}, o.{name} + at.{name})}};")
+    else:
+        value = f"o.{name}[at.{name} + lane * o.{name}_step]"
+    return [*lines, f"{_EACH_LANE}r{index}.at[lane] = {render.loaded(value, dtype)};"]

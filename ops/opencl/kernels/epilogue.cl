@@ -7,17 +7,21 @@ typedef LANES(NUMBER) Sums;
 
 #define WIDEN(x) ((x) - o.input_zero)
 
-INLINE OUTPUT result(Operands o, int sum, int channel) {
-    if (sizeof(OUTPUT) == sizeof(int)) return sum;
-    const float steps = rint((float)sum * o.scale[channel]) + o.output_zero;
-    return (int)fmin(fmax(steps, o.low), o.high);
+INLINE VECTOR(OUTPUT) results_of(Operands o, Sums sums, int channel, int lanes) {
+    if (sizeof(OUTPUT) == sizeof(int)) return CONVERT(OUTPUT, sums.all);
+    LANES(float) scales;
+    FOR_EACH(lane, WIDTH) scales.at[lane] = o.scale[channel + min(lane, lanes - 1)];
+    const VECTOR(float) steps = rint(CONVERT(float, sums.all) * scales.all) + o.output_zero;
+    return CONVERT(OUTPUT, fmin(fmax(steps, o.low), o.high));
 }
 
 #else
 
 #define WIDEN(x) (x)
 
-INLINE float result(Operands o, float sum, int channel) { return activate(o, sum); }
+INLINE VECTOR(float) results_of(Operands o, Sums sums, int channel, int lanes) {
+    return ACTIVATED(sums.all);
+}
 
 #endif
 
@@ -37,8 +41,7 @@ INLINE Sums initial(Operands o, int channel, int at, int lanes) {
 }
 
 INLINE void store_results(Operands o, Sums sums, int channel, int at, int lanes) {
-    LANES(OUTPUT) results;
-    FOR_EACH(lane, WIDTH) results.at[lane] = result(o, sums.at[lane], channel + min(lane, lanes - 1));
+    const LANES(OUTPUT) results = {results_of(o, sums, channel, lanes)};
     if (lanes == WIDTH && (WHOLE_VECTORS || WIDTH > 4)) {
         STORE(OUTPUT, o.y + at, results.all);
     } else {

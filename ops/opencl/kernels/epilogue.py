@@ -15,7 +15,6 @@ from edgepool.ops.opencl.launch import (
     input_of,
     output_of,
 )
-from edgepool.ops.tensor import FLOAT32
 
 
 @dataclass(frozen=True)
@@ -47,9 +46,9 @@ class Epilogue:
         functions, value = [], "x"
         for index, function in enumerate(_as_bounds(activations)):
             arguments |= {f"a{index}": float(function.a), f"b{index}": float(function.b)}
-            functions.append(render.function(f"f{index}", function.name, [FLOAT32], FLOAT32))
+            functions.append(render.vector_function(f"f{index}", function.name))
             value = f"f{index}({value}, o.a{index}, o.b{index})"
-        functions.append(f"INLINE float activate(Operands o, float x) {{ return {value}; }}\n")
+        functions.append(f"#define ACTIVATED(x) {value}\n")
         types: Defines = dict.fromkeys(("INPUT", "WEIGHT", "NUMBER", "OUTPUT"), "float")
         return cls(arguments, types, "".join(functions))
 

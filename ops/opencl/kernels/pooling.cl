@@ -1,12 +1,12 @@
 // Pooling, for windows.cl. `combine` is generated: a maximum or a sum. Padding is `o.neutral`.
 
-typedef LANES(NUMBER) Sums;
+typedef LANES(INPUT) Sums;
 
-INLINE Sums begin(Operands o, int channel, int at) { return (Sums){(VECTOR(NUMBER))o.neutral}; }
+INLINE Sums begin(Operands o, int channel, int at) { return (Sums){(VECTOR(INPUT))o.neutral}; }
 
-INLINE Sums load_input(Operands o, int at, bool is_inside) {
-    Sums x = {(VECTOR(NUMBER))o.neutral};
-    if (is_inside) x.all = LOAD(NUMBER, o.x + at);
+INLINE Sums load_input(Operands o, global const INPUT *input, bool is_inside) {
+    Sums x = {(VECTOR(INPUT))o.neutral};
+    if (is_inside) x.all = LOAD(INPUT, input);
 #if defined(POOL_L2) || defined(POOL_Response)
     x.all *= x.all;
 #endif
@@ -18,24 +18,36 @@ INLINE Sums add_tap(Operands o, Sums sums, Sums x, int weight_at) {
     return sums;
 }
 
-// How many of a window's taps lie in the rectangle of that size, given the window's corner in it.
-INLINE int taps_within(Operands o, int top, int left, uint height, uint width) {
-    int rows = 0, columns = 0;
-    EACH_TAP(i, KERNEL_HEIGHT) rows += top + (uint)i * o.dilation_y < height;
-    EACH_TAP(j, KERNEL_WIDTH) columns += left + (uint)j * o.dilation_x < width;
-    return rows * columns;
+// How many of a window's taps along one axis lie from 0 up to `side`.
+INLINE int taps_within(int first, int taps, uint dilation, uint side) {
+    int count = 0;
+    EACH_TAP(i, taps) count += first + i * dilation < side;
+    return count;
+}
+
+// One over a count of taps. An unrolled window picks it from constants, which beats dividing.
+INLINE float share(int count, int taps) {
+    if (!IS_UNROLLED) return 1.0f / count;
+    float found = 0;
+    EACH_TAP(i, taps) found = count == i + 1 ? 1.0f / (i + 1) : found;
+    return found;
 }
 
 INLINE void end(Operands o, Sums sums, int channel, int at, int top, int left) {
-    const int inside = taps_within(o, top, left, o.height, o.width);
+    int rows = taps_within(top, KERNEL_HEIGHT, DILATION_Y, o.height);
+    int columns = taps_within(left, KERNEL_WIDTH, DILATION_X, o.width);
+    const bool sees_input = rows && columns;
 #if defined(POOL_Average) || defined(POOL_L2)
-    const int padded = taps_within(o, top + o.before_y, left + o.before_x, o.padded_height, o.padded_width);
-    sums.all /= (float)(COUNTS_PADDING ? padded : inside);
+    if (COUNTS_PADDING) {
+        rows = taps_within(top + o.before_y, KERNEL_HEIGHT, DILATION_Y, o.padded_height);
+        columns = taps_within(left + o.before_x, KERNEL_WIDTH, DILATION_X, o.padded_width);
+    }
+    sums.all *= share(rows, KERNEL_HEIGHT) * share(columns, KERNEL_WIDTH);
 #endif
 #if defined(POOL_L2)
     sums.all = sqrt(sums.all);
 #elif defined(POOL_Response)
     sums.all = LOAD(float, o.x + at) * pow(o.k + o.alpha * sums.all, (VECTOR(float))(-o.beta));
 #endif
-    STORE(NUMBER, o.y + at, inside ? sums.all : (VECTOR(NUMBER))0);
+    STORE(INPUT, o.y + at, sees_input ? sums.all : (VECTOR(INPUT))0);
 }

@@ -49,7 +49,7 @@ class Product:
         return self.channels * (math.prod(self.image.window.kernel) if self.image else 1)
 
     def variants(self, hardware: Hardware) -> list[Variant]:
-        sizes = math.prod(self.batch.shape), self.rows, self.columns, self.depth
+        sizes = math.prod(self.batch.shape), self.rows, self.columns
         shared = self._arguments()
         return [
             Variant(tiling.name, (self._launch(tiling, shared, hardware),))

@@ -12,7 +12,7 @@ DEPTH_MULTIPLE = 16
 class Tiling:
     """A tile for each group, a block for each item, and the depth of a slice in local memory.
 
-    `speed` is its share of the device's arithmetic on a large product.
+    `speed` is its share of the device's arithmetic on a large product, measured on an H100.
     """
 
     tile: tuple[int, int]
@@ -35,7 +35,7 @@ class Tiling:
     def local_bytes(self) -> int:
         return 2 * 4 * self.step * (sum(self.tile) + 4)
 
-    def cost(self, batch: int, rows: int, columns: int, depth: int, hardware: Hardware) -> float:
+    def cost(self, batch: int, rows: int, columns: int, hardware: Hardware) -> float:
         """In proportion to the time of the unit that gets the most tiles."""
         tiles = batch * pieces(rows, self.tile[0]) * pieces(columns, self.tile[1])
         turns = pieces(tiles, hardware.units)
@@ -49,28 +49,27 @@ def _direct(rows: int, columns: int, speed: float = 0.3) -> Tiling:
 
 
 TILED = (
-    Tiling((128, 128), (8, 8), 8, 0.65),
+    Tiling((128, 128), (16, 8), 8, 0.67),
+    Tiling((64, 128), (8, 8), 16, 0.66),
     Tiling((128, 64), (8, 8), 16, 0.65),
-    Tiling((128, 64), (8, 8), 8, 0.62),
-    Tiling((64, 128), (8, 8), 16, 0.62),
-    Tiling((64, 64), (8, 8), 8, 0.56),
+    Tiling((64, 64), (8, 8), 16, 0.6),
     Tiling((64, 64), (8, 4), 16, 0.55),
     Tiling((64, 96), (4, 12), 16, 0.55),
-    Tiling((128, 32), (8, 4), 16, 0.5),
-    Tiling((128, 32), (8, 4), 8, 0.5),
-    Tiling((64, 32), (4, 4), 16, 0.42),
+    Tiling((64, 32), (8, 4), 16, 0.54),
+    Tiling((128, 32), (8, 4), 16, 0.52),
+    Tiling((32, 64), (4, 8), 16, 0.48),
+    Tiling((32, 32), (4, 4), 16, 0.44),
     Tiling((128, 16), (4, 4), 16, 0.35),
-    Tiling((32, 32), (4, 4), 16, 0.38),
 )
-DIRECT = (_direct(4, 8, 0.3), _direct(4, 4, 0.25), _direct(1, 4, 0.1))
+DIRECT = (_direct(4, 8, 0.3), _direct(8, 4, 0.28), _direct(4, 4, 0.25), _direct(1, 4, 0.1))
 
 
-def tilings(batch: int, rows: int, columns: int, depth: int, hardware: Hardware) -> list[Tiling]:
+def tilings(batch: int, rows: int, columns: int, hardware: Hardware) -> list[Tiling]:
     """The most promising first. Where local memory is slow, those that use it come last."""
 
     def cost(tiling: Tiling) -> tuple[bool, float]:
         is_slow = bool(tiling.step) and not hardware.local_is_dedicated
-        return is_slow, tiling.cost(batch, rows, columns, depth, hardware)
+        return is_slow, tiling.cost(batch, rows, columns, hardware)
 
     if hardware.is_cpu:
         return [_direct(6, min(2 * hardware.lanes, PANEL))]

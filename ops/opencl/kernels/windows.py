@@ -20,6 +20,8 @@ from edgepool.ops.opencl.launch import (
 from edgepool.ops.tensor import Shape, limits
 
 _MOST_UNROLLED_TAPS = 25
+_STRIPS = {True: (2, 4, 7, 1), False: (7, 14, 4, 2)}
+"""By whether items take vectors. Those that do not need longer strips to keep memory busy."""
 
 
 @dataclass(frozen=True)
@@ -55,15 +57,14 @@ def pooling(primitive: p.Pooling, step: p.Step, hardware: Hardware) -> list[Vari
     arguments: Arguments = {
         "y": output_of(step),
         "neutral": dtype.type(limits(dtype)[0] if is_max else 0),
-        "counts_padding": int(primitive.counts_padding),
         "k": float(primitive.k),
         "alpha": float(primitive.alpha),
         "beta": float(primitive.beta),
     }
     defines: Defines = {
         f"POOL_{primitive.function}": 1,
-        "NUMBER": render.stored_type(dtype),
-        "COUNTS_PADDING": "o.counts_padding",
+        "INPUT": render.stored_type(dtype),
+        "COUNTS_PADDING": int(primitive.counts_padding),
     }
     combine = render.function("combine", "Maximum" if is_max else "Add", [dtype] * 2, dtype)
     found = []
@@ -92,6 +93,8 @@ def sliding(
     }
     is_unrolled = is_large and math.prod(window.kernel) <= _MOST_UNROLLED_TAPS
     defines = _window_defines(window, is_unrolled) | {"WIDTH": lanes, "WHOLE_VECTORS": 1}
+    defines["IS_UNROLLED"] = int(is_unrolled)
+    defines["CHANNELS"] = 1 if is_unrolled and channels == 1 else "o.channels"
 
     def variant(strip: int, group: int) -> Variant:
         strips = pieces(height, strip)
@@ -102,7 +105,7 @@ def sliding(
 
     shares_rows = is_unrolled and window.dilations[0] == 1 and window.strides[0] <= window.kernel[0]
     is_plenty = step.output.size // lanes >= 4 * hardware.full_items and height >= 4
-    strips = ([4, 2, 7, 1] if is_plenty else [1, 2, 4]) if shares_rows else [1]
+    strips = (_STRIPS[lanes > 1] if is_plenty else (1, 2, 4)) if shares_rows else (1,)
     groups = dict.fromkeys([min(hardware.group, 128), hardware.group])
     return [variant(strip, group) for group in groups for strip in strips]
 
@@ -114,10 +117,14 @@ def _window_defines(window: p.Window, is_unrolled: bool) -> Defines:
             "KERNEL_HEIGHT": window.kernel[0],
             "KERNEL_WIDTH": window.kernel[1],
             "STRIDE_Y": window.strides[0],
+            "DILATION_Y": window.dilations[0],
+            "DILATION_X": window.dilations[1],
         }
     return {
         "EACH_TAP(i, count)": "for (int i = 0; i < (count); i++)",
         "KERNEL_HEIGHT": "o.kernel_height",
         "KERNEL_WIDTH": "o.kernel_width",
         "STRIDE_Y": "o.stride_y",
+        "DILATION_Y": "o.dilation_y",
+        "DILATION_X": "o.dilation_x",
     }

@@ -1,0 +1,58 @@
+"""Variants planned for other devices run on this one too, so all of them are checked anywhere."""
+
+import numpy as np
+import pytest
+
+from edgepool.ops.opencl.kernels import PRIMITIVES, variants
+from edgepool.ops.opencl.launch import Divisor
+from edgepool.ops.opencl.source import FOLDER
+from tests.opencl.cases import CASES, HARDWARE
+from tests.opencl.running import check, distinct_variants
+
+
+def check_all(opencl, step, found):
+    for variant in found:
+        check(opencl, step, variant)
+        check(opencl, step, variant, [np.nan, np.inf, -np.inf])
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_the_first_choice_for_a_gpu_agrees_with_the_reference(opencl, name):
+    check_all(opencl, CASES[name], distinct_variants(CASES[name], ["desktop", "mali"], most=1))
+
+
+@pytest.mark.parametrize("device", ["mali", "avx512"])
+@pytest.mark.parametrize("name", ["winograd", "winograd of odd channels"])
+def test_winograd_keeps_nan_and_infinity_to_their_windows(opencl, name, device):
+    found = [v for v in variants(CASES[name], HARDWARE[device]) if "winograd" in v.name]
+    check_all(opencl, CASES[name], [found[0]])
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", CASES)
+def test_every_variant_agrees_with_the_reference(opencl, name):
+    check_all(opencl, CASES[name], distinct_variants(CASES[name], HARDWARE))
+
+
+def test_the_cases_reach_every_primitive_and_every_file():
+    found = [v for step in CASES.values() for v in distinct_variants(step, HARDWARE)]
+    used = {file for variant in found for launch in variant.launches for file in launch.files}
+    assert used | {"prelude.cl"} == {f.name for f in FOLDER.iterdir() if f.name.endswith(".cl")}
+    assert {type(step.primitive) for step in CASES.values()} == PRIMITIVES
+
+
+def test_mali_needs_no_local_memory():
+    for name, step in CASES.items():
+        first, *rest = variants(step, HARDWARE["mali"])
+        plain = [v for v in (first, *rest) if not any(x.local_bytes for x in v.launches)]
+        assert plain, name
+        assert first is plain[0] or name == "sum of rows"
+
+
+@pytest.mark.parametrize("value", [1, 2, 3, 7, 49, 1000, 2**16 + 1, 2**30 + 1, 2**31 - 1])
+def test_a_divisor_is_exact_for_every_index(value):
+    _, multiplier, shift = Divisor(value).words
+    last = (2**31 - 1) // value * value
+    assert multiplier < 2**32
+    for index in {0, value - 1, value, last - 1, last, 2**31 - 1}:
+        assert ((index * multiplier >> 32) + index) % 2**32 >> shift == index // value
