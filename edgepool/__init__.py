@@ -19,6 +19,8 @@ _MODULES = {"Graph": "graph", "Job": "pool.job", "Pool": "pool.client", "Session
 
 
 def __getattr__(name: str) -> Any:
+    if name == "onnx_backend":
+        return importlib.import_module("edgepool.onnx_backend")
     if name not in _MODULES:
         raise AttributeError(f"module 'edgepool' has no attribute {name!r}")
     return getattr(importlib.import_module(f"edgepool.{_MODULES[name]}"), name)

@@ -79,7 +79,12 @@ class Quantised(Layer):
 
     def in_floats(self, lowering: Lowering, *inputs: Tensor | None) -> Tensor:
         pairs = zip(inputs, self.inputs, strict=True)
-        y = self.layer.lower(lowering, *(q.real(lowering, x) if x and q else x for x, q in pairs))
+        real = [q.real(lowering, x) if x and q else x for x, q in pairs]
+        if self.layer == ElementwiseBinary("SqDiff"):  # As two operations, which round alike.
+            difference = ElementwiseBinary("Sub").lower(lowering, *real)  # type: ignore[arg-type]
+            y: object = lowering.apply("Square", difference)
+        else:
+            y = self.layer.lower(lowering, *real)
         assert isinstance(y, Tensor)
         return self.stored(lowering, lowering.apply("Mul", y, 1 / self.output.scale))
 
@@ -187,8 +192,6 @@ def look_up(lowering: Lowering, table: Tensor, x: Tensor) -> Tensor:
 def _curve(
     inner: Activation | ElementwiseUnary, layer: Quantised, lowering: Lowering, x: Tensor
 ) -> Tensor | None:
-    if isinstance(inner, Activation) and inner.function in ("Linear", "LeakyReLu", "Abs", "Square"):
-        return None
     every = Tensor.of(np.arange(256, dtype=np.uint8).view(x.dtype))
     return look_up(lowering, layer.in_floats(lowering, every), x)
 
@@ -239,7 +242,9 @@ def _binary(
     terms = (apply("Mul", lowering.cast(t, np.int32), n) for t, n in ((x, a), (y, b)))
     offset = (2 * output.zero_point + 1 << shift - 1) - a * first.zero_point - b * second.zero_point
     low, high = (bound << shift for bound in layer.bounds)
-    total = apply("Minimum", apply("Maximum", apply("Add", apply("Add", *terms), offset), low), high)
+    total = apply(
+        "Minimum", apply("Maximum", apply("Add", apply("Add", *terms), offset), low), high
+    )
     return lowering.cast(apply("ShiftRight", lowering.cast(total, np.uint32), shift), output.dtype)
 
 

@@ -43,9 +43,14 @@ class Reduce(Layer):
         chosen = {x.axis(i) for i in (self.axes if axes is None else lowering.integers(axes))}
         if not chosen and self.empty_is_all:
             chosen = set(range(x.rank))
-        if x.dtype.kind == "b" and self.function not in ("Max", "Min"):
-            raise ShapeError(f"there is no {self.function} of booleans")
-        if self.function in ("L1", "L2", "SumSquare"):
+        if x.dtype.kind == "b":
+            if self.function not in ("Max", "Min"):
+                raise ShapeError(f"there is no {self.function} of booleans")
+            y = collapse(
+                lowering, lowering.cast(x, "uint8"), chosen, primitives.Reduce(self.function)
+            )
+            y = lowering.cast(y, bool)
+        elif self.function in ("L1", "L2", "SumSquare"):
             x = lowering.apply("Abs" if self.function == "L1" else "Square", x)
             y = collapse(lowering, x, chosen, primitives.Reduce("Sum"))
         else:

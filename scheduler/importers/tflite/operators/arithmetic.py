@@ -1,6 +1,7 @@
 """Operators that work element by element, and reductions."""
 
 import functools
+import math
 from typing import Any
 
 from edgepool.ops import layers
@@ -111,6 +112,17 @@ def _floored_quotient(site: OperatorSite) -> str:
     if site.tensor(0).dtype.startswith("float"):
         return site.unary("Floor", site.binary("Div", x, y))
     return site.binary("Div", site.binary("Sub", x, site.binary("Mod", x, y)), y)
+
+
+@operator("ATAN2")
+def _angle(site: OperatorSite) -> str:
+    y, x = site.raw(0), site.raw(1)
+    zero, pi = site.number(0, x), site.number(math.pi, x)
+    below = site.binary("Less", y, zero)
+    turn = site.add(layers.Where(), below, site.number(-math.pi, x), pi)
+    turn = site.add(layers.Where(), site.binary("Less", x, zero), turn, zero)
+    slope = site.add(layers.Where(), site.binary("Equal", y, zero), zero, site.binary("Div", y, x))
+    return site.binary("Add", site.unary("Atan", slope), turn)
 
 
 @operator("SELECT", "SELECT_V2")

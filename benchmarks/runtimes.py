@@ -1,0 +1,71 @@
+"""Each model's own runtime on one thread, and rows to feed the models of the corpus."""
+
+import json
+import os
+from pathlib import Path
+
+import numpy as np
+from PIL import Image
+
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+
+
+def onnx_runtime(model: Path | bytes, optimise: bool = True):
+    """A function from inputs to outputs, both by name."""
+    import onnxruntime
+
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = options.inter_op_num_threads = 1
+    options.log_severity_level = 3
+    if not optimise:
+        options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    session = onnxruntime.InferenceSession(model, options, ["CPUExecutionProvider"])
+    names = [output.name for output in session.get_outputs()]
+    return lambda inputs: dict(zip(names, session.run(None, inputs), strict=True))
+
+
+def litert(model: Path, kernels: str = "AUTO"):
+    """`kernels` is AUTO (XNNPACK), BUILTIN_WITHOUT_DEFAULT_DELEGATES or BUILTIN_REF."""
+    from ai_edge_litert.interpreter import Interpreter, OpResolverType
+
+    interpreter = Interpreter(
+        str(model), num_threads=1, experimental_op_resolver_type=OpResolverType[kernels]
+    )
+    interpreter.allocate_tensors()
+    inputs = {port["name"]: port["index"] for port in interpreter.get_input_details()}
+    outputs = {port["name"]: port["index"] for port in interpreter.get_output_details()}
+
+    def run(given):
+        interpreter.reset_all_variables()
+        for name, index in inputs.items():
+            interpreter.set_tensor(index, given[name])
+        interpreter.invoke()
+        return {name: interpreter.get_tensor(index) for name, index in outputs.items()}
+
+    return run
+
+
+def own_runtime(model: Path):
+    return litert(model) if model.suffix == ".tflite" else onnx_runtime(model)
+
+
+def corpus_inputs(data: Path) -> dict[Path, list[dict]]:
+    """Each model of the corpus, with the name, shape and type of its inputs."""
+    entries = json.loads((data / "corpus" / "manifest.json").read_text())
+    return {data / "corpus" / e["file"]: e["inputs"] for e in entries if "inputs" in e}
+
+
+def sample_rows(data: Path, port: dict, count: int) -> np.ndarray:
+    """Photos where the input is an image in colour, and seeded noise otherwise."""
+    shape, dtype = port["shape"][1:], np.dtype(port["dtype"])
+    if len(shape) == 3 and 3 in (shape[0], shape[2]):
+        files = sorted((data / "corpus" / "photos").glob("*.jpg"))
+        size = (shape[2], shape[1]) if shape[0] == 3 else (shape[1], shape[0])
+        photos = np.stack([Image.open(f).convert("RGB").resize(size) for f in files[:count]])
+        pixels = np.resize(photos, (count, *photos.shape[1:]))
+        pixels = np.ascontiguousarray(pixels.transpose(0, 3, 1, 2) if shape[0] == 3 else pixels)
+    else:
+        pixels = np.random.default_rng(0).integers(0, 256, (count, *shape), np.uint8)
+    if dtype.kind == "f":
+        return (pixels / 255).astype(dtype)
+    return pixels if dtype == np.uint8 else (pixels ^ 128).view(dtype)

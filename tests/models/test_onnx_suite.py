@@ -1,0 +1,84 @@
+"""ONNX's own node tests, through `edgepool.onnx_backend`."""
+
+import warnings
+
+import numpy as np
+import onnx
+import pytest
+from onnx import helper, numpy_helper
+from onnx.backend.test.loader import load_model_tests
+
+import edgepool
+
+PLAIN_TYPES = {helper.np_dtype_to_tensor_dtype(np.dtype(code)) for code in "efd?bhiqBHIQ"}
+
+
+@pytest.fixture(scope="module")
+def cases():
+    with warnings.catch_warnings(action="ignore"):
+        return load_model_tests(kind="node")
+
+
+def is_plain(case):
+    ports = (*case.model.graph.input, *case.model.graph.output)
+    return all(port.type.tensor_type.elem_type in PLAIN_TYPES for port in ports)
+
+
+def as_array(value):
+    return numpy_helper.to_array(value) if isinstance(value, onnx.TensorProto) else value
+
+
+def matches(actual, expected, case):
+    """By the case's own tolerance. Where that demands more than the type holds, as when the
+    expected value is the rounding noise of a true zero, by one rounding of the largest value."""
+    if (actual.dtype, actual.shape) != (expected.dtype, expected.shape):
+        return False
+    if expected.dtype.kind != "f":
+        return np.array_equal(actual, expected)
+    largest = float(np.abs(expected[np.isfinite(expected)]).max(initial=1))
+    rounding = 0 if expected.dtype == np.float16 else np.finfo(expected.dtype).eps * largest
+    return np.allclose(actual, expected, case.rtol, max(case.atol, rounding), equal_nan=True)
+
+
+def outcome(case, backends):
+    try:
+        prepared = edgepool.onnx_backend.prepare(case.model, backends=backends, threads=1)
+        for inputs, outputs in case.data_sets:
+            results = prepared.run([as_array(x) for x in inputs])
+            pairs = zip(results, outputs, strict=True)
+            if not all(matches(y, np.asarray(as_array(wanted)), case) for y, wanted in pairs):
+                return "wrong"
+    except edgepool.ops.errors.Refused:
+        return "refused"
+    return "passed"
+
+
+@pytest.mark.parametrize(
+    ("backends", "share"),
+    [
+        ("reference", 0.94),
+        ("neon", 0.85),
+        pytest.param("opencl", 0.85, marks=[pytest.mark.slow, pytest.mark.timeout(3600)]),
+    ],
+)
+def test_most_pass_and_the_rest_are_refused(cases, backends, share):
+    outcomes = {case.name: outcome(case, backends) for case in cases}
+    assert [name for name, result in outcomes.items() if result == "wrong"] == []
+    plain = [outcomes[case.name] for case in cases if is_plain(case)]
+    print(f"{backends}: {plain.count('passed')} of {len(plain)} pass")
+    assert plain.count("passed") >= share * len(plain)
+
+
+def test_it_is_a_standard_backend():
+    backend, x = edgepool.onnx_backend, np.array([-1, 2], np.float32)
+    assert backend.supports_device("CPU")
+    assert not backend.supports_device("CUDA")
+    outputs = backend.run_node(helper.make_node("Relu", ["x"], ["y"]), [x])
+    assert outputs[0].tolist() == outputs["y"].tolist() == [0, 2]
+    model = onnx.parser.parse_model(
+        '<ir_version: 10, opset_import: ["" : 18]> g (float[2] x) => (float[2] y) { y = Neg(x) }'
+    )
+    assert backend.is_compatible(model)
+    assert backend.run_model(model, {"x": x})[0].tolist() == [1, -2]
+    model.graph.node[0].op_type = "Det"
+    assert not backend.is_compatible(model)
