@@ -61,9 +61,22 @@ class Link:
         with self._explained():
             return self._redis.execute_command(*words)  # type: ignore[no-untyped-call]
 
-    def call(self, operation: str, *arguments: Argument, upload: Sequence[wire.Piece] = ()) -> Any:
-        """Runs an operation of the ledger, which may keep the pieces in `upload`."""
-        words = (_SCRIPT_HASH, 0, self.address.prefix, wire.VERSION, operation, *arguments)
+    def call(
+        self,
+        operation: str,
+        *arguments: Argument,
+        upload: Sequence[wire.Piece] = (),
+        fleeting: bool = False,
+        urgent: bool = False,
+    ) -> Any:
+        """Runs an operation of the ledger, which may keep the pieces in `upload`.
+
+        Pieces that are `fleeting` never reach Redis's append-only file. `urgent` ones are taken
+        even at `maxmemory`. Only a script can write like that, and it costs a copy.
+        """
+        inline, upload = (upload, ()) if fleeting or urgent else ((), upload)
+        head = _SCRIPT_HASH, 0, self.address.prefix, wire.VERSION, operation
+        words = (*head, int(fleeting), int(urgent), len(inline), *inline, *arguments)
         with self._explained():
             try:
                 return self._evaluate(words, upload)
@@ -74,7 +87,6 @@ class Link:
     def _evaluate(self, words: tuple[Any, ...], upload: Sequence[wire.Piece]) -> Any:
         if not upload:
             return self._redis.evalsha(*words)
-        # Tensors go around Lua, which would copy and hash them.
         with self._redis.pipeline() as transaction:
             transaction.rpush(self.key("upload"), *upload)
             transaction.evalsha(*words)

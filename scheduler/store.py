@@ -28,13 +28,19 @@ class StoredStage:
 @wire.travels
 @dataclass(frozen=True)
 class JobSpec:
-    """All that a slot must know of a job."""
+    """All that a slot must know of a job.
+
+    The client of a `streamed` job limits the rows in the pool, and can send them again. That lets
+    its tensors be `fleeting`: kept off the disk of a Redis that has one.
+    """
 
     stages: tuple[StoredStage, ...]
     before: tuple[RowStep, ...]
     after: tuple[RowStep, ...]
     threads: int | None
     traced: bool
+    streamed: bool
+    fleeting: bool
 
 
 def pack_batch(batch: Batch) -> list[wire.Piece]:
@@ -112,6 +118,10 @@ def next_results(link: Link, job: str, after: bytes, wait: float) -> list[Result
         else Result(id, fields[b"blob"].decode(), None)
         for id, fields in (reply[0][1] if reply else ())
     ]
+
+
+def is_persistent(link: Link) -> bool:
+    return bool(link.command("INFO", "persistence")["aof_enabled"])
 
 
 def free_memory(link: Link) -> float:

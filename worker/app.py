@@ -1,11 +1,13 @@
 """The Celery worker of one slot: a parent that consumes and keeps the lease, and one child."""
 
 import functools
+import multiprocessing
+import tempfile
 import time
 from collections.abc import Callable
 from typing import Any
 
-from celery import Celery, bootsteps
+from celery import Celery, bootsteps, signals
 from celery.app.trace import setup_worker_optimizations
 from celery.worker import state
 from celery.worker.request import Request
@@ -78,6 +80,9 @@ def serve(
         except Exception as error:  # Celery would stop the whole worker for a MemoryError.
             raise Error(f"it raised {error!r}") from None
 
+    signals.setup_logging.connect(lambda **_: None, weak=False)  # Celery then leaves the log alone.
+    # Celery's pool would make a folder for files that it unlinks at once, and a kill would leave it.
+    multiprocessing.current_process()._config["tempdir"] = tempfile.gettempdir()  # type: ignore[attr-defined]
     app.finalize()
     for name in set(app.tasks) - {TASK_NAME}:
         app.tasks.unregister(name)

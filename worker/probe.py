@@ -29,6 +29,8 @@ from edgepool.worker.settings import Device, SlotPlan, usable_cores
 T = TypeVar("T")
 forking = multiprocessing.get_context("fork")
 
+_PROBE_SECONDS = 900
+"""With an empty cache a self-test compiles kernels, which takes a small board minutes."""
 _ECHO_BYTES = 2**19
 _THROTTLED_NOW = 0b1110
 """The bits of a Raspberry Pi's firmware flags that say its clock is being held down."""
@@ -81,7 +83,7 @@ def measured_speed(plan: SlotPlan, backend: str) -> float:
     if backend == "reference":
         return BASIC_SPEED
     probe = Apart(lambda: checked_speed(backend, Backends(plan.threads)))
-    return probe.result(10 * plan.worker.task_timeout)
+    return probe.result(_PROBE_SECONDS)
 
 
 def measure_link(link: Link) -> tuple[float, float]:

@@ -13,7 +13,7 @@ from edgepool.ops.batch import Batch
 from edgepool.ops.stage import StageRunner
 from edgepool.ops.trace import Recorder
 from edgepool.scheduler.address import Address
-from edgepool.scheduler.errors import JobGone
+from edgepool.scheduler.errors import JobGone, PoolFull
 from edgepool.scheduler.fleet import Slot
 from edgepool.scheduler.link import Link, patiently
 from edgepool.scheduler.store import JobSpec, blob_pieces, pack_batch, unpack_batch
@@ -34,7 +34,6 @@ class Claim:
     blob: str
     first: int
     count: int
-    strikes: int
     now: str
     verdict: str | None = None
 
@@ -55,7 +54,7 @@ class TaskRunner:
             self._run(ticket, claim)
         except (JobGone, wire.WireError) as error:
             if self._claim(ticket):  # Else its data went because the task is no longer wanted.
-                self._link.call("fail", claim.job, f"Redis lost or damaged its data: {error}.")
+                self._link.call("lose", claim.job, f"Redis lost or damaged its data: {error}.")
                 self._claim(ticket)
 
     def _claim(self, ticket: str) -> Claim | None:
@@ -69,23 +68,30 @@ class TaskRunner:
         name = f"stage {claim.stage}"
         with recorder.span("task", name, job=claim.job, task=claim.id, rows=claim.count):
             with recorder.span("transfer", "fetch rows"):
-                batch = self._rows(claim)
-            backends = ""
-            if claim.verdict:
-                batch = batch.failing({0: claim.verdict})
-            elif len(batch):
-                with recorder.span("transfer", "fetch model"):
-                    runner = self._runner(spec, claim.stage)
-                batch = runner.run(batch, recorder.workload if spec.traced else None)
-                backends = ",".join(sorted(runner.executor.used))
+                rows = self._rows(claim)
+            batch, backends = self._compute(rows, claim, spec, recorder)
+            is_bounded = spec.streamed or claim.stage > 0 or batch.nbytes <= rows.nbytes
             with recorder.span("transfer", "send rows"):
-                counted = self._commit(ticket, batch, backends, spec.traced)
+                counted = self._commit(ticket, batch, backends, spec, is_bounded)
         if counted and spec.traced:
             trace = wire.pack((self._slot.worker, self._slot.kind, recorder.spans))
             patiently(lambda: self._link.call("trace", claim.job, trace), self._patience)
         outcome = "done" if counted else "ignored, as it is no longer this slot's"
         seconds = time.perf_counter() - start
         log.info("job %s %s: %d rows in %.3f s, %s", claim.job, name, claim.count, seconds, outcome)
+
+    def _compute(
+        self, rows: Batch, claim: Claim, spec: JobSpec, recorder: Recorder
+    ) -> tuple[Batch, str]:
+        """The result, and the backends that made it."""
+        if claim.verdict:
+            return rows.failing({0: claim.verdict}), ""
+        if not len(rows):
+            return rows, ""
+        with recorder.span("transfer", "fetch model"):
+            runner = self._runner(spec, claim.stage)
+        batch = runner.run(rows, recorder.workload if spec.traced else None)
+        return batch, ",".join(sorted(runner.executor.used))
 
     def _read_spec(self, job: str, opened: str) -> JobSpec:
         """`opened` tells apart the jobs that a resumed run opens under one id."""
@@ -117,9 +123,22 @@ class TaskRunner:
         )
         return runner
 
-    def _commit(self, ticket: str, batch: Batch, backends: str, traced: bool) -> bool:
+    def _commit(
+        self, ticket: str, batch: Batch, backends: str, spec: JobSpec, is_bounded: bool
+    ) -> bool:
+        """A full Redis would stay full if results could not go in, so those that are known not to
+        pile up go in all the same."""
         example = next(iter(batch.failures.values()), "")[:500].encode(errors="replace")
-        outcome = len(batch), len(batch.failures), backends, example, int(traced)
+        outcome = len(batch), len(batch.failures), backends, example, int(spec.traced)
+        call = functools.partial(self._link.call, "commit", self._slot.id, ticket, *outcome)
         pieces = pack_batch(batch)
-        commit = functools.partial(self._link.call, "commit", self._slot.id, ticket, *outcome)
-        return bool(patiently(lambda: commit(upload=pieces), self._patience))
+
+        def commit() -> bool:
+            try:
+                return bool(call(upload=pieces, fleeting=spec.fleeting))
+            except PoolFull:
+                if not is_bounded:
+                    raise
+            return bool(call(upload=pieces, fleeting=spec.fleeting, urgent=True))
+
+        return patiently(commit, self._patience)

@@ -14,7 +14,7 @@ from edgepool.scheduler.link import Link
 from edgepool.scheduler.placement import Placed, place
 from edgepool.scheduler.routing import capable, unmet
 from edgepool.scheduler.sizing import Sizing, sizing
-from edgepool.scheduler.store import JobSpec, StoredStage, put_graph
+from edgepool.scheduler.store import JobSpec, StoredStage, is_persistent, put_graph
 from edgepool.work import Work
 
 log = logging.getLogger("edgepool")
@@ -70,7 +70,7 @@ def admitted_plan(link: Link, work: Work, can_wait: bool = True) -> JobPlan:
     return plan
 
 
-def open_job(link: Link, job: str, work: Work, plan: JobPlan) -> None:
+def open_job(link: Link, job: str, work: Work, plan: JobPlan, streamed: bool) -> JobSpec:
     """Replaces any job of this id. It is then ready for rows."""
     name = work.name.encode(errors="replace")
     counts = work.source.count, work.options.priority, len(plan.placed)
@@ -81,6 +81,10 @@ def open_job(link: Link, job: str, work: Work, plan: JobPlan) -> None:
         )
         for p in plan.placed
     )
-    spec = JobSpec(stages, work.before, work.after, work.options.threads, bool(work.options.trace))
+    options, fleeting = work.options, streamed and is_persistent(link)
+    spec = JobSpec(
+        stages, work.before, work.after, options.threads, bool(options.trace), streamed, fleeting
+    )
     link.call("describe", job, wire.pack(spec))
     reroute(link, job, read_fleet(link))
+    return spec

@@ -36,7 +36,7 @@ _TRACE_SECONDS = 2
 class Feed:
     """The rows still to send. `in_pool` counts those that were sent and are not back."""
 
-    def __init__(self, work: Work, plan: JobPlan, done: Array) -> None:
+    def __init__(self, work: Work, plan: JobPlan, done: Array, fleeting: bool) -> None:
         self.plan = plan
         self.unsent = len(done) - int(np.count_nonzero(done))
         self.in_pool = 0
@@ -44,7 +44,7 @@ class Feed:
         self.pace: float | None = None
         self._batches = work.source.batches(self._rows, done.copy())
         self._next: Batch | None = None
-        self._sent = 0
+        self._sent, self._fleeting = 0, fleeting
 
     def top_up(self, link: Link, job: str) -> None:
         """If this raises, the next call sends the same batch again."""
@@ -52,7 +52,8 @@ class Feed:
             if self._next is None:
                 self._next = next(self._batches)
             batch = self._next
-            if not link.call("add", job, self._sent + 1, len(batch), upload=pack_batch(batch)):
+            add = "add", job, self._sent + 1, len(batch)
+            if not link.call(*add, upload=pack_batch(batch), fleeting=self._fleeting):
                 return
             self._next, self._sent = None, self._sent + 1
             self.unsent -= row_count(batch)

@@ -27,6 +27,7 @@ from edgepool.work import Work
 log = logging.getLogger("edgepool")
 _PATIENCE_SECONDS = 120
 _PRIVATE_PATIENCE_SECONDS = 3
+_OPENING_SECONDS = 30
 _FRUITLESS_ROUNDS = 8
 
 
@@ -75,14 +76,17 @@ class PoolRun:
             before = np.count_nonzero(self._done)
             self._wait_for_workers()
             with contextlib.suppress(JobGone):
-                patiently(lambda: open_job(self._link, self.job, self._work, self._plan), 30)
-                yield from self._play(Feed(self._work, self._plan, self._done), trace)
+                yield from self._play(patiently(self._open, _OPENING_SECONDS), trace)
             fruitless = 0 if np.count_nonzero(self._done) > before else fruitless + 1
             if fruitless >= _FRUITLESS_ROUNDS:
                 raise JobFailed("The pool keeps losing the job. Check that Redis evicts nothing.")
             if not self._done.all():
                 log.warning("The pool no longer has the unfinished rows, so they are sent again.")
                 self._plan_anew()
+
+    def _open(self) -> Feed:
+        spec = open_job(self._link, self.job, self._work, self._plan, streamed=True)
+        return Feed(self._work, self._plan, self._done, spec.fleeting)
 
     def _play(
         self, feed: Feed | None, trace: TraceFile | None, earlier: Status | None = None

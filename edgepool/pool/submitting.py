@@ -11,7 +11,7 @@ from edgepool.scheduler.errors import Denied, JobFailed, JobGone, PoolFull, Unav
 from edgepool.scheduler.ledger import read_fleet
 from edgepool.scheduler.link import Link, patiently
 from edgepool.scheduler.sizes import megabytes
-from edgepool.scheduler.store import free_memory, pack_batch
+from edgepool.scheduler.store import free_memory, is_persistent, pack_batch
 from edgepool.work import Work
 
 KEEP_SECONDS = 7 * 24 * 3600
@@ -41,7 +41,7 @@ def submit(link: Link, work: Work) -> str:
 
 def wait_until_stored(link: Link) -> None:
     """Returns once Redis has synced to its disk all that it was sent, if it keeps a file at all."""
-    if not link.command("INFO", "persistence")["aof_enabled"]:
+    if not is_persistent(link):
         return
     time.sleep(1.1)  # It starts a sync each second.
     deadline = time.monotonic() + 60
@@ -70,7 +70,7 @@ def _packable(name: str | int) -> bytes | int:
 
 
 def _send(link: Link, job: str, work: Work, plan: JobPlan) -> None:
-    open_job(link, job, work, plan)
+    open_job(link, job, work, plan, streamed=False)
     ids = work.source.ids()
     names = None if ids is None else [_packable(name) for name in ids]
     link.call("attach", job, FORM_BLOB, upload=wire.pack_pieces([work.form, names]))

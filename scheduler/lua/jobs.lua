@@ -151,6 +151,11 @@ function operations.fail(job, reason)
   if is_active(job) then stop(job, 'failed', reason) end
 end
 
+-- Some of the job's data is missing. The client of a run then sends again what it needs.
+function operations.lose(job, reason)
+  if call('HGET', key('job', job), 'keep') then operations.fail(job, reason) else forget(job) end
+end
+
 operations.forget = forget
 
 function queries.status(job)

@@ -1,6 +1,8 @@
--- ARGV is the prefix, the caller's wire version, the operation's name and then its arguments.
+-- ARGV is the prefix, the caller's wire version, the operation's name, whether the upload is fleeting
+-- and whether it is urgent, a count of pieces to upload, those pieces, and then the arguments.
 
-local name = ARGV[3]
+local pieces = tonumber(ARGV[6])
+local name, arguments = ARGV[3], {unpack(ARGV, 7 + pieces)}
 local spoken = call('HGET', key('pool'), 'version')
 
 -- Only a broker may move its pool to another version, and not while that holds a job.
@@ -15,15 +17,18 @@ end
 
 if spoken and spoken ~= version then
   if name == 'greet' then
-    call('HSET', key('refused'), ARGV[4], version)
+    call('HSET', key('refused'), arguments[1], version)
     call('EXPIRE', key('refused'), REMEMBERED)
   end
   return redis.error_reply('WIREVERSION ' .. spoken)
 end
-if queries[name] then return queries[name](unpack(ARGV, 4)) end
+if queries[name] then return queries[name](unpack(arguments)) end
 
--- Once a script has written, Redis lets it go on at `maxmemory`. Leases, acknowledgements and
--- cancels must work then, since they are what frees memory; a deletion is always allowed.
-call('HDEL', key('pool'), 'nothing')
+-- Once a script has written, Redis lets it go on at `maxmemory`, and a deletion is always allowed.
+-- Leases, acknowledgements and cancels must work then, since they are what frees memory.
+if pieces == 0 or is_urgent then unlogged('HDEL', key('pool'), 'nothing') end
+if pieces > 0 then write_tensors('RPUSH', key('upload'), unpack(ARGV, 7, 6 + pieces)) end
 if not spoken then call('HSET', key('pool'), 'version', version) end
-return operations[name](unpack(ARGV, 4))
+local reply = operations[name](unpack(arguments))
+if pieces > 0 then write_tensors('DEL', key('upload')) end
+return reply

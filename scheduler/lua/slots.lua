@@ -100,6 +100,7 @@ function operations.claim(slot, ticket)
   end
   call('HSET', key('slot', slot), 'claimed', 1)
   call('HSETNX', key('job', job), 'started', now)
+  task.strikes, task.suspect = nil, nil
   task.job, task.id, task.now = job, id, string.format('%.6f', now)
   task.opened = call('HGET', key('job', job), 'opened')
   return cjson.encode(task)
@@ -173,7 +174,7 @@ function operations.blame(slot, ticket, reason)
     if task.count > 1 then
       halve(job, id, task)
     else
-      task.strikes = task.strikes + 1
+      task.strikes, task.suspect = task.strikes + 1, slot
       task.verdict = task.strikes >= 2 and reason or nil
       make_ready(job, id, task, 'LPUSH')
       local guilty = task.verdict and call('HINCRBY', key('job', job), 'guilty', 1) or 0

@@ -25,7 +25,7 @@
 --   job:J:models        set     the hashes of its stages' graphs
 --   model:H             list    a graph and its weights, in pieces of msgpack
 --   model:H:jobs        set     the jobs that need it
---   upload              list    pieces on their way in, only within a transaction
+--   upload              list    pieces on their way in, only within one call
 
 local LEASE = 6           -- A slot that is silent for this long is dead.
 local ABANDONED = 60      -- A job whose client is silent for this long is dropped.
@@ -33,6 +33,7 @@ local REMEMBERED = 86400  -- How long the summary of a job stays after its tenso
 
 local call = redis.call
 local prefix, version = ARGV[1], ARGV[2]
+local is_fleeting, is_urgent = ARGV[4] == '1', ARGV[5] == '1'
 local clock = call('TIME')
 local now = clock[1] + clock[2] / 1e6
 local operations, queries = {}, {}
@@ -52,12 +53,15 @@ local function unique()
   return string.format('%s.%s.%d', clock[1], clock[2], call('HINCRBY', key('pool'), 'serial', 1))
 end
 
--- Heartbeats stay out of the append-only file, so that an idle pool does not wear its SD card.
+-- Heartbeats, and tensors that a client can send again, stay out of the append-only file, which
+-- would wear out an SD card.
 local function unlogged(...)
   redis.set_repl(redis.REPL_NONE)
   call(...)
   redis.set_repl(redis.REPL_ALL)
 end
+
+local write_tensors = is_fleeting and unlogged or call
 
 local function is_live(slot)
   return tonumber(call('ZSCORE', key('leases'), slot) or 0) >= now

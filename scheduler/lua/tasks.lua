@@ -19,7 +19,7 @@ local function refer(job, blob, change)
 end
 
 local function keep_upload(job, blob)
-  call('RENAME', key('upload'), key('job', job, 'blob', blob))
+  write_tensors('RENAME', key('upload'), key('job', job, 'blob', blob))
   refer(job, blob, 1)
 end
 
@@ -88,11 +88,27 @@ local function runs(route, stage)
   return string.sub(route, stage + 1, stage + 1) == '1'
 end
 
+-- A row that crashed one slot gets its second try on another, since the board may be at fault.
+local function needs_another(job, id, slot)
+  local task = read_task(job, id)
+  if task.suspect ~= slot or task.verdict then return false end
+  for other, route in pairs(fields(key('job', job, 'routes'))) do
+    if other ~= slot and runs(route, task.stage) and is_live(other) then return true end
+  end
+end
+
+-- In a pipeline a quick stage must not fill Redis with tensors that the next has no time for.
+local function is_backed_up(job, stage)
+  local waiting = call('LLEN', key('job', job, 'ready', stage + 1))
+  return waiting > 0 and waiting >= call('HLEN', key('job', job, 'routes'))
+end
+
 -- Later stages go first, which frees memory and brings results early.
-local function next_ready(job, route)
+local function next_ready(job, route, slot)
   for _, stage in ipairs(call('ZRANGE', key('job', job, 'waiting'), 0, -1, 'REV')) do
-    if runs(route, stage) then
-      local ready = key('job', job, 'ready', stage)
+    local ready = key('job', job, 'ready', stage)
+    if runs(route, stage) and not is_backed_up(job, stage)
+        and not needs_another(job, call('LINDEX', ready, 0), slot) then
       local id = call('LPOP', ready)
       if call('EXISTS', ready) == 0 then call('ZREM', key('job', job, 'waiting'), stage) end
       return id

@@ -17,6 +17,7 @@ import redis
 import edgepool
 from edgepool.scheduler.address import Address
 from edgepool.scheduler.errors import Unavailable
+from edgepool.scheduler.processes import die_with_parent
 
 EDGEPOOL = [sys.executable, "-m", "edgepool"]
 SCRIPTED = [sys.executable, str(Path(__file__).with_name("scripted_worker.py"))]
@@ -86,6 +87,7 @@ class Cluster:
                 text=True,
                 env={**os.environ, "EDGEPOOL_URL": self.url or "", **(env or {})},
                 start_new_session=True,
+                preexec_fn=die_with_parent,
             )
         self._processes.append(process)
         return process
@@ -162,7 +164,7 @@ class Cluster:
     def leftovers(self):
         """Keys other than those of live slots and of jobs' summaries."""
         kept = {"pool", "leases", "idle", "jobs", "slot", "queue", "refused"}
-        names = [key.decode().split(":")[1:] for key in self.redis.keys()]
+        names = [key.decode().split(":")[1:] for key in self.redis.scan_iter()]
         return [
             name
             for name in names

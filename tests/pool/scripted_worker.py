@@ -12,9 +12,10 @@ import numpy as np
 
 from edgepool.cli import main
 from edgepool.ops import wire
+from edgepool.ops.errors import DeviceError
 from edgepool.ops.executor import Executor
 
-CRASH, HANG, RAISE = 1, 2, 3
+CRASH, HANG, RAISE, DEVICE = 1, 2, 3, 4
 real_map = Executor.map
 
 
@@ -32,6 +33,8 @@ def scripted_map(self, columns, count, profiler=None):
             time.sleep(3600)
         if RAISE in faults:
             raise MemoryError
+        if DEVICE in faults:
+            raise DeviceError("The device is out of memory.")
     return real_map(self, columns, count, profiler)
 
 

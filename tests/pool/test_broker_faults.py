@@ -92,7 +92,7 @@ def test_a_run_waits_while_redis_is_full(cluster):
     run = cluster.start_run(rows, "--batch-size", 2)
     wait_for(cluster.ran)
     cluster.redis.config_set("maxmemory", "1")
-    wait_for(lambda: "out of memory" in cluster.log("w"))
+    wait_for(lambda: cluster.redis.info("errorstats").get("errorstat_OOM", {}).get("count", 0) > 3)
     assert cluster.names() == ["w"]
     cluster.redis.config_set("maxmemory", "100mb")
     cluster.finish_run(run, rows)
@@ -119,3 +119,13 @@ def test_a_batch_that_redis_lost_fails_the_job_and_not_silently(cluster):
     cluster.worker("w")
     with pytest.raises(JobFailed, match="lost"):
         job.result()
+
+
+def test_a_run_keeps_its_tensors_off_the_brokers_disk(cluster):
+    cluster.worker("w")
+    rows = script(100, width=2**15)
+    cluster.pool.run(cluster.model, {"script": rows}, split="workload")
+    written = cluster.redis.info("persistence")["aof_current_size"]
+    assert written < rows.nbytes / 20
+    cluster.submit(rows).result()
+    assert cluster.redis.info("persistence")["aof_current_size"] > written + rows.nbytes

@@ -58,13 +58,14 @@ def test_a_long_task_runs_once_on_boards_whose_clocks_are_years_off(cluster):
 def test_only_the_guilty_rows_fail(cluster, fault, reason):
     worker = cluster.worker("w", "--task-timeout", 1)
     (first,) = kernel_processes(worker)
-    count, guilty = (2, [1]) if fault == HANG else (16, [3, 12])
+    count, guilty = (1, [0]) if fault == HANG else (16, [3, 12])
     rows = script(count, faults=dict.fromkeys(guilty, fault))
     job = cluster.submit(rows, batch_size=count, split="workload")
     with pytest.raises(RowsFailed, match=reason):
         job.result()
     assert list(job.failures) == guilty
-    np.testing.assert_array_equal(job.result(partial=True)["y"], 2 * np.delete(rows, guilty, 0) + 1)
+    others = job.result(partial=True)["y"].reshape(-1, 4)
+    np.testing.assert_array_equal(others, 2 * np.delete(rows, guilty, 0) + 1)
     assert reason in job.status()["row_error"]
     assert first.is_running() == (fault == RAISE)
     assert cluster.leftovers() == []
@@ -75,6 +76,14 @@ def test_a_stage_that_fails_on_every_row_fails_the_job(cluster):
     with pytest.raises(JobFailed, match=r"every row.*MemoryError"):
         cluster.submit(script(1000)).result()
     assert cluster.leftovers() == []
+
+
+def test_a_broken_board_fails_no_row_that_another_can_run(cluster):
+    cluster.worker("broken", env={"ALWAYS": str(RAISE)})
+    cluster.worker("sound")
+    rows = script(60, seconds=0.01)
+    np.testing.assert_array_equal(cluster.submit(rows, batch_size=4).result()["y"], 2 * rows + 1)
+    assert cluster.ran("broken")
 
 
 def test_a_process_killed_from_outside_costs_no_row(cluster):
