@@ -1,11 +1,17 @@
 """One block of memory for all the tensors of a plan, shared by those never alive together."""
 
 import bisect
-from collections import defaultdict
+import weakref
+from collections import defaultdict, deque
+
+import numpy as np
 
 from edgepool.ops.backend import ALIGNMENT, Backend, Buffer
+from edgepool.ops.host import aligned_bytes
 from edgepool.ops.plan import Plan
-from edgepool.ops.tensor import Storage
+from edgepool.ops.tensor import Array, Storage, TensorInfo
+
+_RECYCLED_BYTES = range(2**20, 2**28)
 
 
 def lay_out(plan: Plan) -> tuple[dict[Storage, int], int]:
@@ -44,6 +50,19 @@ class Arena:
     def __init__(self, backend: Backend) -> None:
         self.backend = backend
         self.buffer: Buffer | None = None
+        self._returned: deque[Array] = deque(maxlen=2)
+
+    def result(self, info: TensorInfo) -> Array:
+        """An array for the caller. A large one reuses memory that the caller has let go of, since
+        the system takes longer to clear fresh pages than most kernels take to fill them."""
+        if info.nbytes not in _RECYCLED_BYTES:
+            return np.empty(info.shape, info.dtype)
+        block = self._returned.popleft() if self._returned else None
+        if block is None or not info.nbytes <= block.nbytes < 2 * info.nbytes:
+            block = aligned_bytes(info.nbytes)
+        lent = np.frombuffer(block.data[: info.nbytes], info.dtype)  # Every view of it holds it.
+        weakref.finalize(lent, _give_back, weakref.ref(self._returned), block).atexit = False
+        return lent.reshape(info.shape)
 
     def reserve(self, nbytes: int) -> Buffer:
         if self.buffer is None or self.buffer.nbytes < nbytes:
@@ -51,3 +70,8 @@ class Arena:
             grown = 0 if self.buffer is None else min(2 * self.buffer.nbytes, nbytes + 2**28)
             self.buffer = self.backend.allocate(max(nbytes, grown, ALIGNMENT))
         return self.buffer
+
+
+def _give_back(returned: "weakref.ref[deque[Array]]", block: Array) -> None:
+    if (blocks := returned()) is not None:
+        blocks.append(block)

@@ -4,15 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 
-import numpy as np
-
 from edgepool.ops.arena import Arena
 from edgepool.ops.backend import Profiler
 from edgepool.ops.batching import batched, most_rows
 from edgepool.ops.plan import Plan
 from edgepool.ops.program import Program
 from edgepool.ops.recent import Recent
-from edgepool.ops.tensor import Array
+from edgepool.ops.tensor import Array, TensorInfo
 
 CACHED_BATCH_SIZES = 4
 
@@ -49,7 +47,10 @@ class Chunked:
     def map(
         self, inputs: Mapping[str, Array], rows: int, profiler: Profiler | None
     ) -> dict[str, Array]:
-        outputs = {n: np.empty((rows, *x.shape), x.dtype) for n, x in self.plan.outputs.items()}
+        outputs = {
+            n: self.arena.result(TensorInfo(x.dtype, (rows, *x.shape)))
+            for n, x in self.plan.outputs.items()
+        }
         parts = -(-rows // self.batch_rows) if rows > 1 else 1
         size = -(-rows // parts)
         batches = []

@@ -316,6 +316,8 @@ class Pooling(NamedTuple):
     lines: int
     lines_per_part: int
     padded: int
+    pitch: int
+    shrinkage: int
     runs: int
     run: int
     line_shares: Floats

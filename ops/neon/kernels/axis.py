@@ -13,7 +13,7 @@ from edgepool.ops.neon.kernels.folding import Across, Along, Place, Term, Walk
 from edgepool.ops.neon.kernels.maths import equal, exp_of_negative, log, where
 from edgepool.ops.neon.kernels.simd import Cell, intrinsic, steps
 from edgepool.ops.neon.kernels.tiling import ceil_div, share
-from edgepool.ops.neon.kernels.value import Value, at_least, convert, fma, operate
+from edgepool.ops.neon.kernels.value import Value, at_least, at_most, convert, fma, operate
 from edgepool.ops.neon.kernels.vectors import load, pointer_to, splat, store, sweep
 from edgepool.ops.neon.memory import Bytes
 
@@ -21,18 +21,19 @@ _REDUCING = ("Sum", "Mean", "Product", "Max", "Min", "ArgMax", "ArgMin")
 _STATISTIC_BYTES = 8
 
 
-def _extreme(walk: Walk, function: str, x: Value) -> Value:
+def _extreme(
+    walk: Walk, function: str, combine: Callable[[Value, Value], Value], x: Value
+) -> Value:
     element = str(x.kind.dtype)
     limits: Any = np.iinfo(element) if element != "float32" else None
     lowest, highest = (limits.min, limits.max) if limits else (-math.inf, math.inf)
-    combine = functools.partial(operate, "maximum" if function == "Max" else "minimum")
-    neutral = splat(lowest if function == "Max" else highest, element)
+    neutral = splat(lowest if function.endswith("Max") else highest, element)
     return walk.fold(combine, neutral, lambda place: place.load(x))
 
 
 def _reduce(walk: Walk, function: str, x: Value, out: Value, lines: Lines) -> None:
     if function in ("Max", "Min"):
-        total = _extreme(walk, function, x)
+        total = _extreme(walk, function, functools.partial(operate, f"{function.lower()}imum"), x)
     else:
         combine, neutral = (operator.mul, 1) if function == "Product" else (operator.add, 0)
         total = walk.fold(combine, splat(neutral, str(x.kind.dtype)), lambda place: place.load(x))
@@ -40,16 +41,17 @@ def _reduce(walk: Walk, function: str, x: Value, out: Value, lines: Lines) -> No
 
 
 def _arg_reduce(walk: Walk, function: str, x: Value, out: Value, lines: Lines) -> None:
-    """Finds the extreme, which is a NaN if there is one, and then its first place."""
-    best, nowhere = _extreme(walk, function.removeprefix("Arg"), x), np.iinfo(np.int32).max
+    """Finds the extreme and then its first place. A NaN's place is made negative, so it wins."""
+    combine = at_least if function == "ArgMax" else at_most
+    best, nowhere = _extreme(walk, function, combine, x), np.iinfo(np.int32).max
 
     def found(place: Place) -> Value:
-        value = place.load(x)
-        hit = equal(value, place.read(best)) | operate("not", equal(value, value))
-        return where(hit, place.indices(), nowhere)
+        value = place.fetch_next(x).load(x)
+        hit = where(equal(value, place.read(best)), place.indices(), nowhere)
+        return where(equal(value, value), hit, place.indices() | ~nowhere)
 
     first = walk.fold(functools.partial(operate, "minimum"), splat(nowhere, "int32"), found)
-    walk.give(out, lambda first: convert(first, out.kind.dtype), first)
+    walk.give(out, lambda first: convert(first & nowhere, out.kind.dtype), first)
 
 
 def softmax(walk: Walk, logits: Term, out: Value) -> None:
@@ -64,12 +66,12 @@ def softmax(walk: Walk, logits: Term, out: Value) -> None:
 
 def _softmax(walk: Walk, function: str, x: Value, out: Value, lines: Lines) -> None:
     if function == "Softmax":
-        softmax(walk, lambda place: place.load(x), out)
+        softmax(walk, lambda place: place.fetch_next(x).load(x), out)
         return
     top = walk.fold(at_least, splat(-math.inf), lambda p: p.load(x))
     total = walk.fold(operator.add, splat(0), lambda p: exp_of_negative(p.load(x) - p.read(top)))
     shift = walk.derive(log, total)
-    walk.each(lambda p: p.store(out, p.load(x) - p.read(top) - p.read(shift)))
+    walk.each(lambda p: p.store(out, p.fetch_next(x).load(x) - p.read(top) - p.read(shift)))
 
 
 def _sum_of_squares(walk: Walk, term: Term) -> Value:
@@ -82,7 +84,7 @@ def _unit_length(walk: Walk, function: str, x: Value, out: Value, lines: Lines) 
         return where(equal(length, 0), 0, 1 / length)
 
     scale = walk.derive(inverse, _sum_of_squares(walk, lambda place: place.load(x)))
-    walk.each(lambda p: p.store(out, p.load(x) * p.read(scale)))
+    walk.each(lambda p: p.store(out, p.fetch_next(x).load(x) * p.read(scale)))
 
 
 def _standardise(walk: Walk, function: str, x: Value, out: Value, lines: Lines) -> None:

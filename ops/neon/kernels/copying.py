@@ -10,6 +10,7 @@ from edgepool.ops.neon.kernels.vectors import (
     load,
     load_every,
     pointer_to,
+    prefetch,
     store,
     sweep,
     transposed,
@@ -30,9 +31,11 @@ class _Rectangle:
         return pointer_to(self.move.target + at, f"uint{8 * self.itemsize}")
 
 
-def _by_element(r: _Rectangle, _: int) -> None:
-    for row in steps(0, r.move.rows):
-        for column in steps(0, r.move.columns):
+def _by_element(r: _Rectangle, is_tall: int) -> None:
+    """The longer side is the inner loop."""
+    for outer in steps(0, r.move.columns if is_tall else r.move.rows):
+        for inner in steps(0, r.move.rows if is_tall else r.move.columns):
+            row, column = (inner, outer) if is_tall else (outer, inner)
             store(r.target(row, column), load(r.source(row, column), lanes=1))
 
 
@@ -56,6 +59,7 @@ def _turn(r: _Rectangle, _: int) -> None:
                 if is_whole:
                     square = [load(r.source(row, column + i)) for i in range(LANES)]
                     for i, vector in enumerate(transposed(square)):
+                        prefetch(r.source(row + 4 * LANES, column + i))
                         store(r.target(row + i, column), vector)
                 else:
                     _turn_edge(r, row, column, rows, columns)

@@ -11,9 +11,19 @@ from edgepool.ops.neon.kernels.halves import from_half, to_half
 from edgepool.ops.neon.kernels.maths import FUNCTIONS
 from edgepool.ops.neon.kernels.simd import call, intrinsic
 from edgepool.ops.neon.kernels.tiling import corner, place, share
-from edgepool.ops.neon.kernels.value import Value, as_type, convert, element_type, operate
-from edgepool.ops.neon.kernels.vectors import address, load, longs, pointer_to, store, sweep
+from edgepool.ops.neon.kernels.value import LANES, Value, as_type, convert, element_type, operate
+from edgepool.ops.neon.kernels.vectors import (
+    address,
+    load,
+    longs,
+    pointer_to,
+    store,
+    sweep,
+)
 from edgepool.ops.neon.memory import Bytes
+
+_LANES = 2 * LANES
+"""Two vectors at once hide the latency of a long formula."""
 
 
 def render(term: Operand, leaves: Mapping[str, Value], kind: Any) -> Value:
@@ -29,9 +39,8 @@ def render(term: Operand, leaves: Mapping[str, Value], kind: Any) -> Value:
 
 
 def _read(pointer: Bytes, dtype: str, at: Value, count: Value | None) -> Value:
-    if dtype == "float16":
-        return from_half(load(pointer_to(pointer, "uint16") + at, count))
-    return convert(load(pointer_to(pointer, dtype) + at, count), element_type(dtype))
+    vector = load(pointer_to(pointer, dtype.replace("float16", "uint16")) + at, count, _LANES)
+    return from_half(vector) if dtype == "float16" else convert(vector, element_type(dtype))
 
 
 def _write(pointer: Bytes, dtype: str, at: Value, vector: Value, count: Value | None) -> None:
@@ -45,7 +54,7 @@ def _write(pointer: Bytes, dtype: str, at: Value, vector: Value, count: Value | 
 def formula(name: str, result: str, *dtypes: str) -> Callable[..., None]:
     @intrinsic
     def apply(block: Block) -> None:
-        for at, count in sweep(block.length):
+        for at, count in sweep(block.length, _LANES):
             inputs = [_read(p, t, at, count) for p, t in zip(block[1:4], dtypes, strict=False)]
             kind = inputs[-1].kind
             leaves = dict(zip("xyz", inputs, strict=False))

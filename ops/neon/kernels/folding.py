@@ -17,11 +17,13 @@ from edgepool.ops.neon.kernels.vectors import (
     lane_numbers,
     load,
     pointer_to,
+    prefetch,
     splat,
     store,
     sweep,
 )
 
+_LEAST_AHEAD = 1024
 _UNROLL = 4
 _CHUNK = 256
 """Sums restart after this many terms a lane, so that rounding does not grow with the length."""
@@ -34,7 +36,13 @@ class Place:
     offset: Value
     count: Value | None
     index: Value
+    onward: Value
     column: Value | None = None
+
+    def fetch_next(self, tensor: Value) -> "Place":
+        """Asks for the same place in a later strip, so that memory is busy during this pass."""
+        prefetch(tensor + (self.offset + self.onward))
+        return self
 
     def load(self, tensor: Value) -> Value:
         return load(tensor + self.offset, self.count)
@@ -62,6 +70,7 @@ Term: TypeAlias = Callable[[Place], Value]
 class Along:
     def __init__(self, length: Value) -> None:
         self.length = length
+        self._onward = operate("maximum", length, _LEAST_AHEAD)
 
     def fold(self, combine: Callable[[Value, Value], Value], neutral: Value, term: Term) -> Value:
         total, whole = Cell(neutral), self.length & -(_UNROLL * LANES)
@@ -71,11 +80,11 @@ class Along:
             for start in steps(chunk, end, _UNROLL * LANES):
                 for i, part in enumerate(sums):
                     at = start + i * LANES
-                    part.value = combine(part.value, term(Place(at, None, at)))
+                    part.value = combine(part.value, term(Place(at, None, at, self._onward)))
             pairs = combine(a.value, b.value), combine(c.value, d.value)
             total.value = combine(total.value, combine(*pairs))
         for start, count in sweep(self.length - whole):
-            value = term(Place(whole + start, count, whole + start))
+            value = term(Place(whole + start, count, whole + start, self._onward))
             value = value if count is None else operate("where", first_lanes(count), value, neutral)
             total.value = combine(total.value, value)
         return across_lanes(total.value, combine)
@@ -85,7 +94,7 @@ class Along:
 
     def each(self, term: Term) -> None:
         for at, count in sweep(self.length):
-            term(Place(at, count, at))
+            term(Place(at, count, at, self._onward))
 
     def give(self, out: Value, function: Callable[[Value], Value], statistic: Value) -> None:
         vector = function(statistic)
@@ -132,7 +141,7 @@ class Across:
             store(out + at, function(load(statistic + at)), count)
 
     def _place(self, row: Value, column: Value, count: Value | None) -> Place:
-        return Place(row * self.inner + column, count, row, column)
+        return Place(row * self.inner + column, count, row, self.width, column)
 
     def _row(self, like: Value) -> Value:
         row, self._free = self._free, self._free + self._pitch

@@ -12,10 +12,12 @@ import numpy as np
 from numba import types
 from numpy.polynomial import Chebyshev, Polynomial
 
+from edgepool.ops.neon.kernels.simd import Cell, when
 from edgepool.ops.neon.kernels.value import (
     Value,
     as_type,
     at_least,
+    call_llvm,
     clamp,
     convert,
     fma,
@@ -29,6 +31,7 @@ _LN2_HIGH = round(_LN2 * 2**12) / 2**12  # Short enough that its multiples are e
 _ROUNDER = 1.5 * 2**23  # Adding it leaves a whole number in the low bits.
 _MANTISSA_BITS, _BIAS = 23, 127
 _SIGN = -(2**31)
+_SMALLEST_NORMAL = 2.0**-126
 
 where = functools.partial(operate, "where")
 equal = functools.partial(operate, "equal")
@@ -91,14 +94,18 @@ def expm1(x: Value) -> Value:
     return where(operate("abs", x) < 0.34, x * _near_zero_expm1(x), exp(x) - 1)
 
 
-def _split_log(x: Value) -> tuple[Value, Value]:
-    """`(n, l)` with `log(x) = n * ln 2 + l`, for a positive finite `x`."""
-    subnormal = x < 2.0**-126
-    bits = _bits(where(subnormal, x * 2.0**24, x))
-    n = (bits - int(np.float32(math.sqrt(0.5)).view(np.int32))) >> _MANTISSA_BITS
-    f = _from_bits(bits - (n << _MANTISSA_BITS)) - 1
+def _split_normal(x: Value) -> tuple[Value, Value]:
+    """`(n, l)` with `log(x) = n * ln 2 + l`, for a positive, finite and normal `x`."""
+    n = (_bits(x) - int(np.float32(math.sqrt(0.5)).view(np.int32))) >> _MANTISSA_BITS
+    f = _from_bits(_bits(x) - (n << _MANTISSA_BITS)) - 1
     tail = _polynomial(f, _fit(lambda f: (np.log1p(f) - f) / f**2, -0.293, 0.415, 8))
-    return convert(where(subnormal, n - 24, n), types.float32), fma(f * f, tail, f)
+    return convert(n, types.float32), fma(f * f, tail, f)
+
+
+def _split_log(x: Value) -> tuple[Value, Value]:
+    subnormal = x < _SMALLEST_NORMAL
+    n, rest = _split_normal(where(subnormal, x * 2.0**24, x))
+    return where(subnormal, n - 24, n), rest
 
 
 def log(x: Value) -> Value:
@@ -114,7 +121,24 @@ def log1p(x: Value) -> Value:
 
 
 def power(x: Value, y: Value) -> Value:
-    """As C's `powf`: a negative base with a whole exponent is a real number."""
+    """As C's `powf`. Vectors of positive bases with ordinary results take a short way."""
+    exponent, rest = _split_normal(x)
+    log2_rest = rest * (1 / _LN2)
+    shifted = fma(y, exponent + log2_rest, _ROUNDER)
+    n = shifted - _ROUNDER
+    r = fma(y, log2_rest, fma(y, exponent, -n)) * _LN2
+    result = Cell(
+        _from_bits(_bits(fma(_near_zero_expm1(r), r, 1)) + (_bits(shifted) << _MANTISSA_BITS))
+    )
+    ordinary = (x >= _SMALLEST_NORMAL) & (x < math.inf) & (operate("abs", n) < 125)
+    all_ordinary = call_llvm("llvm.vector.reduce.and", types.boolean, [ordinary], ordinary.kind)
+    with when(operate("not", all_ordinary), likely=False):
+        result.value = _any_power(x, y)
+    return result.value
+
+
+def _any_power(x: Value, y: Value) -> Value:
+    """A negative base with a whole exponent is a real number."""
     size = operate("abs", x)
     exponent, rest = _split_log(size)
     log2_rest = rest * (1 / _LN2)

@@ -41,7 +41,7 @@ class _Tile:
             table = panel.rows + (tap * panel.pitch + first)
             rows = [at_address(table[row], "uint8") for row in range(len(self.sums))]
             for word in steps(panel.shift, panel.shift + 4 * whole, 4 * at_once):
-                prefetch(ahead.value)
+                prefetch(ahead.value, level=2)
                 ahead.value += pace * at_once
                 self._step([row + word for row in rows], at_once)
             if at_once > 1:

@@ -150,9 +150,9 @@ def transposed(rows: Sequence[Value]) -> Sequence[Value]:
     return rows
 
 
-def prefetch(pointer: Value) -> None:
-    """Asks for a line in the second-level cache. Any address will do."""
-    read, keep, data = (as_type(value, types.int32) for value in (0, 2, 1))
+def prefetch(pointer: Value, level: int = 1) -> None:
+    """Asks for a line in the cache of that level. Any address will do."""
+    read, keep, data = (as_type(value, types.int32) for value in (0, 4 - level, 1))
     call_llvm("llvm.prefetch", None, [as_bytes(pointer), read, keep, data], pointer.kind)
 
 

@@ -29,7 +29,7 @@ def along_axis(site: Site, primitive: p.AlongAxis) -> list[Call]:
     """A strip is as wide as lets its second pass come from the cache."""
     (x, *vectors), y, lanes = site.step.inputs, site.step.output, instruction_set().lanes
     outer, length, inner = x.shape
-    cached = _WIDEST_STRIP if isinstance(primitive, p.Reduce) else cache_bytes(2) // (16 * length)
+    cached = _WIDEST_STRIP if isinstance(primitive, p.Reduce) else cache_bytes(2) // (32 * length)
     most = min(max(cached, _NARROWEST_STRIP), _WIDEST_STRIP, site.per_part(outer * inner, length))
     strip = round_up(evened(inner, most), lanes)
     strips = outer * ceil_div(inner, strip)

@@ -16,7 +16,7 @@ from edgepool.ops.neon.workloads.product import by_group, is_pointwise, packed_w
 from edgepool.ops.neon.workloads.site import Site, aligned, ceil_div, evened, geometry
 from edgepool.ops.primitives import Convolution, Primitive, Step
 
-TUNE = {"pixels": 96, "vectors": 0}
+_PIXELS_PER_BAND = 96
 
 
 @dataclass(frozen=True)
@@ -68,12 +68,10 @@ def fuse_bottleneck(step: Step, sole_producer: SoleProducer) -> Step | None:
     return replace(step, primitive=Bottleneck(first, middle, step), inputs=inputs)
 
 
-def _pointwise(
-    site: Site, step: Step, most_vectors: int = 0
-) -> tuple[arguments.Panels, Bytes, Bytes]:
+def _pointwise(site: Site, step: Step) -> tuple[arguments.Panels, Bytes, Bytes]:
     assert isinstance(step.primitive, Convolution)
     weights, bias = step.inputs[1:3]
-    form = Form(1, weights.shape[3], weights.shape[0], most_vectors=most_vectors)
+    form = Form(1, weights.shape[3], weights.shape[0])
     packed, _ = packed_weights(site, 1, form, by_group(weights, 1))
     return form.panels(finish(step.primitive.activations)), packed, Bytes(padded_vector(bias.array))
 
@@ -85,7 +83,7 @@ def bottleneck(site: Site, primitive: Bottleneck) -> list[Call]:
     (_, height, width, channels), (images, out_height, out_width, _) = wide.shape, y.shape
     share = site.per_part(images * out_height, out_width * channels)
     per_part = evened(out_height, max(share, ceil_div(out_height, site.threads)))
-    per_band = evened(per_part, ceil_div(TUNE["pixels"], out_width))
+    per_band = evened(per_part, ceil_div(_PIXELS_PER_BAND, out_width))
     ring_lines = min(
         (per_band - 1) * window.strides[0] + (window.kernel[0] - 1) * window.dilations[0] + 1,
         height,
@@ -95,7 +93,7 @@ def bottleneck(site: Site, primitive: Bottleneck) -> list[Call]:
         expand, pitch = (project[0]._replace(total=0), *project[1:]), 4 * channels
         slot = np.asarray
     else:
-        expand = _pointwise(site, primitive.expand, TUNE["vectors"])
+        expand = _pointwise(site, primitive.expand)
         pitch, slot = aligned(4 * expand[0].slices[0].width), lambda lines: lines % ring_lines
     band_pitch = aligned(4 * channels)
     band = aligned(8 * (max(ring_lines * width, per_band * out_width) + TABLE_PADDING))

@@ -9,22 +9,21 @@ from edgepool.ops.neon.calls import Call
 from edgepool.ops.neon.library import kernel
 from edgepool.ops.neon.machine import instruction_set
 from edgepool.ops.neon.memory import Bytes, Code
-from edgepool.ops.neon.workloads.site import Site, ceil_div, longs
+from edgepool.ops.neon.workloads.site import Site, ceil_div, evened, longs
 from edgepool.ops.tensor import Shape, coalesce
 
 _TILE_ELEMENTS = 2**14
-_TURNED_SIDE = 64
 _MOST_WOVEN = 4
 
 
 def mover(itemsize: int, rows: int, columns: int, source: Shape, target: Shape) -> Code:
     """The kernel for a rectangle, by its (row, column) strides in elements on both sides."""
-    method, parameter = "element", 0
+    method, parameter = "element", int(rows > columns)
     if target[1] == 1 and source[0] == 1 and source[1] != 1 and rows > 1:
         if 1 < columns <= _MOST_WOVEN and target[0] == columns:
             method, parameter = "weave", columns
         elif min(rows, columns) >= instruction_set().lanes:
-            method = "turn"
+            method, parameter = "turn", 0
     if method == "element" and target[1] == 1 and source[1] in (0, 1, 2) and columns > 1:
         method, parameter = "row", source[1]
     return kernel("copying.move", itemsize, method, parameter)
@@ -48,7 +47,8 @@ def rectangles(shape: Shape, strides: Sequence[Shape]) -> tuple[Shape, list[Shap
 def tiling(site: Site, sides: Shape, is_turned: bool, elements: int) -> Tiling:
     """Tiles of at most `elements`: squarish if a view is transposed, else of whole rows."""
     *outer, rows, columns = sides
-    tile_columns = min(columns, max(_TURNED_SIDE, elements // rows) if is_turned else elements)
+    widest = max(math.isqrt(elements), elements // rows) if is_turned else elements
+    tile_columns = evened(columns, widest, instruction_set().lanes)
     tile_rows = min(rows, max(elements // tile_columns, 1))
     if (lanes := instruction_set().lanes) < tile_rows < rows:
         tile_rows -= tile_rows % lanes

@@ -17,6 +17,7 @@ ROW_MULTIPLE = 24
 """Every tile's rows divide it."""
 
 TABLE_PADDING = 8
+_SLICES_IN_CACHE = 8
 _WORD_BYTES = {"floats": 4, "dots": 4, "pairs": 8, "widening": 8}
 
 
@@ -98,7 +99,7 @@ class Form:
 
     def _cuts(self) -> list[tuple[int, int, int, int]]:
         """(first tap, taps, first word, words). Only floats can go on from a stored sum."""
-        most = max(SLICE_BYTES[0] // (4 * self.strips[0].padded), 1)
+        most = max(cache_bytes(2) // (_SLICES_IN_CACHE * 4 * self.strips[0].padded), 1)
         if self.method != "floats" or self.taps * self.depth <= most:
             return [(0, self.taps, 0, self.depth)]
         if self.depth <= most:
@@ -107,9 +108,6 @@ class Form:
         each = evened(self.depth, most, 16)
         words = range(0, self.depth, each)
         return [(t, 1, w, min(each, self.depth - w)) for t in range(self.taps) for w in words]
-
-
-SLICE_BYTES = [cache_bytes(2) // 8]
 
 
 def padded_vector(values: Array, groups: int = 1) -> Array:

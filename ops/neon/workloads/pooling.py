@@ -12,6 +12,7 @@ from edgepool.ops.neon.workloads.site import Site, ceil_div, geometry, round_up
 from edgepool.ops.primitives import Window
 from edgepool.ops.tensor import Array
 
+_LONGEST_UNROLLED, _MOST_FETCHED = 5, 4
 _ROOTED_BETAS = (0.5, 0.75, 1.0)
 
 
@@ -59,7 +60,8 @@ def pooling(site: Site, primitive: primitives.Pooling) -> list[Call]:
     g = geometry(x, y, window)
     runs, step = (1, g.stride_x) if g.stride_x == 1 or g.channels == 1 else (g.out_width, 1)
     reach = (g.out_width - 1) * g.stride_x + (g.kernel_width - 1) * g.dilation_x + 1
-    padded = round_up(max(reach, g.left + g.width) * g.channels + 2 * lanes, 4 * lanes)
+    padded = max(reach, g.left + g.width) * g.channels
+    pitch = round_up(padded + 2 * lanes, lanes)
     lines = x[0] * g.out_height
     each = min(
         site.per_part(lines, padded), max(cache_bytes(1) // (4 * padded * dtype.itemsize), 1)
@@ -72,6 +74,8 @@ def pooling(site: Site, primitive: primitives.Pooling) -> list[Call]:
         lines,
         each,
         padded,
+        pitch,
+        min(g.stride_y * g.stride_x, _MOST_FETCHED),
         runs,
         g.out_width * g.channels // runs,
         Floats(shares[0]),
@@ -83,6 +87,12 @@ def pooling(site: Site, primitive: primitives.Pooling) -> list[Call]:
     beta = float(primitive.beta) if primitive.beta in _ROOTED_BETAS else 0.0
     blanks = primitive.function == "Max" and not all(share.all() for share in shares)
     code = kernel(
-        "pooling.pool", primitive.function, dtype.name, step if step < 3 else 0, beta, int(blanks)
+        "pooling.pool",
+        primitive.function,
+        dtype.name,
+        *(n * (n <= _LONGEST_UNROLLED) for n in window.kernel),
+        step * (step <= 2),
+        beta,
+        int(blanks),
     )
-    return [Call(code, arguments, ceil_div(lines, each), each * padded * dtype.itemsize)]
+    return [Call(code, arguments, ceil_div(lines, each), each * pitch * dtype.itemsize)]

@@ -1,5 +1,7 @@
 """Chooses a Winograd tile for a convolution by estimated cost, and runs it."""
 
+import math
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 import numpy as np
@@ -31,7 +33,15 @@ _POINTS = (4, 5, 6, 7)
 
 _MOST_PLANES = 121
 _MOST_WEIGHT_BYTES = 40 * 2**20
-TUNE = {"tiles": 0, "m": 0, "stream": 6.0, "transform": 5.0}
+_MANY_IMAGES = 64
+
+# Costs are in vector multiply-adds, of which a core does about two a cycle.
+_BYTES_FETCHED_PER_COST = 4
+_CACHED_TRANSFORM_COST, _TRANSFORM_COST = 6, 14
+"""For each vector of each plane, in the second-level cache and beyond it."""
+
+_CACHED_CHANNELS = 256
+_ROWS_PER_PASS = 3 * ROW_MULTIPLE
 
 
 @dataclass(frozen=True)
@@ -47,35 +57,42 @@ class Tiles:
         return self.method.inputs**2
 
     @property
+    def cached_tiles(self) -> int:
+        """How many fit in the cache beside the weights."""
+        room = cache_bytes(2) - self.planes * self.form.nbytes
+        return max(room // (4 * self.planes * (self.form.depth + self.form.columns)), 0)
+
+    @property
     def per_part(self) -> int:
         """Few enough to stay in the cache if the weights do too, else enough to pay for those."""
-        tile_bytes = 4 * self.planes * (self.form.depth + self.form.columns)
-        room = cache_bytes(2) - self.planes * self.form.nbytes
-        most = room // tile_bytes if room > tile_bytes * ROW_MULTIPLE // 2 else 4 * ROW_MULTIPLE
-        most = TUNE["tiles"] or most
-        return (
-            evened(self.total, most, 6) if most > ROW_MULTIPLE else min(most - most % 6, self.total)
-        )
+        if self.cached_tiles < ROW_MULTIPLE // 2:
+            return evened(self.total, _ROWS_PER_PASS, 6)
+        return min(ROW_MULTIPLE // (1 if self.cached_tiles >= ROW_MULTIPLE else 2), self.total)
 
     @property
     def cost(self) -> float:
         lanes, form = instruction_set().lanes, self.form
-        vectors = ceil_div(form.depth, lanes) + ceil_div(form.columns, lanes)
-        transforms = TUNE["transform"] * 2 * self.planes * self.total * vectors
-        return self.planes * product_cost(form, self.total, self.per_part) + transforms
+        vectors = self.total * (ceil_div(form.depth, lanes) + ceil_div(form.columns, lanes))
+        each = (
+            _CACHED_TRANSFORM_COST
+            if form.depth + form.columns <= _CACHED_CHANNELS
+            else _TRANSFORM_COST
+        )
+        return self.planes * (_product_cost(form, self.total) + each * vectors)
 
 
-def product_cost(form: Form, rows: int, rows_per_pass: int) -> float:
-    """In vector multiply-adds. Weights too large for the cache are fetched on every pass."""
-    vectors = form.nbytes // (4 * instruction_set().lanes)
-    fetching = 2 * form.nbytes / TUNE["stream"] * ceil_div(rows, rows_per_pass)
-    return float(np.hypot(round_up(rows, 3) * vectors, fetching * (rows <= rows_per_pass * 4)))
+def _product_cost(form: Form, rows: int) -> float:
+    """Multiplying and fetching the weights overlap, but not wholly."""
+    multiplying = round_up(rows, 3) * form.nbytes / (4 * instruction_set().lanes)
+    return math.hypot(
+        multiplying, form.nbytes / _BYTES_FETCHED_PER_COST * ceil_div(rows, _ROWS_PER_PASS)
+    )
 
 
 def direct_cost(step: Step) -> float:
     weights, outputs = step.inputs[1], step.output.shape[3]
     form = Form(1, weights.size // outputs, outputs)
-    return product_cost(form, step.output.size // outputs, 4 * ROW_MULTIPLE)
+    return _product_cost(form, step.output.size // outputs)
 
 
 def best_tiles(step: Step) -> Tiles | None:
@@ -88,18 +105,20 @@ def best_tiles(step: Step) -> Tiles | None:
     if not (square and weights.is_constant and primitive.groups == 1 and stride < min(taps, 3)):
         return None
     form = Form(1, weights.shape[3], outputs)
-    candidates = [
-        Tiles(Method(m, taps, stride), images * ceil_div(height, m) * ceil_div(width, m), form)
-        for m in (points - ceil_div(taps, stride) + 1 for points in _POINTS)
-        if m > 1 and TUNE["m"] in (0, m)
-    ]
-    small = [
-        tiles
-        for tiles in candidates
-        if tiles.planes * form.nbytes <= _MOST_WEIGHT_BYTES and tiles.planes <= _MOST_PLANES
-    ]
-    best = min(small, key=lambda tiles: tiles.cost, default=None)
-    return best if best is not None and best.cost < 0.9 * direct_cost(step) else None
+
+    def cheapest(methods: Iterable[Method], images: int) -> list[Tiles]:
+        tiles = (
+            Tiles(m, images * ceil_div(height, m.outputs) * ceil_div(width, m.outputs), form)
+            for m in methods
+        )
+        return sorted(tiles, key=lambda tiles: tiles.cost)[:1]
+
+    methods = [Method(points - ceil_div(taps, stride) + 1, taps, stride) for points in _POINTS]
+    most_planes = min(_MOST_PLANES, _MOST_WEIGHT_BYTES // form.nbytes)
+    methods = [m for m in methods if m.outputs > 1 and m.inputs**2 <= most_planes]
+    # Each method needs weights of its own, so all batch sizes make do with two of them.
+    finalists = [tiles.method for count in (1, _MANY_IMAGES) for tiles in cheapest(methods, count)]
+    return next((t for t in cheapest(finalists, images) if t.cost < 0.9 * direct_cost(step)), None)
 
 
 def _transformed(site: Site, tiles: Tiles, weights: Array) -> Array:
