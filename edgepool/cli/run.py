@@ -53,14 +53,14 @@ def run(
     """
     start = time.monotonic()
     _check_apart(out, [model, *inputs])
-    from edgepool.outputs.target import Target
-
-    target = Target(out, replaces=overwrite or retry_failed)
     try:
         with _engine(pool, workers, options) as engine:
+            # The pool boots while these load.
+            from edgepool.outputs.target import Target
             from edgepool.running import run_to_file
             from edgepool.work import prepare
 
+            target = Target(out, replaces=overwrite or retry_failed)
             work = prepare(model, inputs, options)
             summary = run_to_file(engine, work, target, overwrite, retry_failed)
     except KeyboardInterrupt:

@@ -1,5 +1,6 @@
 """How a model wants its photos: the named recipes, and the publishers' config files."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -76,6 +77,8 @@ def _checked(recipe: Recipe) -> Recipe:
         raise ValueError(f"the resize is {recipe.filter}, to {recipe.zoom:g} times the crop")
     if {len(recipe.mean), len(recipe.std)} - {1, 3}:
         raise ValueError("the mean and the deviation have one value or three")
+    if not all(map(math.isfinite, (recipe.scale, *recipe.mean, *recipe.std))):
+        raise ValueError("the scale, mean or deviation is not finite")
     return recipe
 
 

@@ -92,7 +92,7 @@ def _with_options(recipe: Recipe, options: JobOptions) -> Recipe:
         recipe = replace(recipe, scale=1.0, mean=(0.0,), std=(1.0,))
     recipe = replace(recipe, mean=options.mean or recipe.mean, std=options.std or recipe.std)
     if not (np.isfinite(recipe.mean + recipe.std).all() and min(recipe.std) > 0):
-        raise InputError(f"The deviation must be above 0 and the mean finite, not {recipe.std}.")
+        raise InputError("The mean must be finite, and the deviation above 0.")
     return recipe
 
 

@@ -5,13 +5,14 @@ import functools
 import itertools
 import re
 from collections import Counter
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from edgepool.ops.errors import InputError
+from edgepool.sources.csv_rows import Layout, Row, extent, read_rows
 from edgepool.sources.numbers import looks_numeric
-from edgepool.sources.table import Cells, Table, chunk_rows, same_name
+from edgepool.sources.table import Table, same_name
 from edgepool.sources.text_files import open_text
 
 MAX_CELL_CHARACTERS = 2**24
@@ -21,17 +22,8 @@ _DELIMITERS = "\t;,|"
 _SAMPLED_LINES = 200
 _DECLARED_DELIMITER = re.compile(r'"?sep=(.)"?\s*')
 
-Row = list[str]
-
-
-@dataclass(frozen=True)
-class _Layout:
-    """The rows start after `preamble` lines. If `is_spaced`, a space follows each delimiter."""
-
-    delimiter: str
-    names: Row
-    preamble: int
-    is_spaced: bool = False
+Sample = dict[tuple[int, int], Row]
+"""The first rows that are not blank, by the lines at which they start and end."""
 
 
 def csv_table(path: Path, wanted: Sequence[str], values: int | None) -> Table:
@@ -55,11 +47,10 @@ def csv_table(path: Path, wanted: Sequence[str], values: int | None) -> Table:
     layout = layout or _first_full_row(samples[delimiter], delimiter, values != 0)
     is_spaced = f"{layout.delimiter} " in lines[max(layout.preamble - 1, 0)]
     layout = replace(layout, is_spaced=is_spaced)
-    return Table(path, layout.names, functools.partial(_read, path, layout), layout.delimiter)
+    return Table(path, layout.names, functools.partial(read_rows, path, layout), layout.delimiter)
 
 
-def _sample(lines: Sequence[str], delimiter: str) -> dict[tuple[int, int], Row]:
-    """The rows that are not blank, by the lines at which they start and end."""
+def _sample(lines: Sequence[str], delimiter: str) -> Sample:
     reader, rows, start = csv.reader(lines, delimiter=delimiter, skipinitialspace=True), {}, 0
     for row in reader:
         if "".join(row).strip():
@@ -73,7 +64,7 @@ def _usual(widths: Sequence[int]) -> int:
     return max(counts, key=lambda width: (counts[width], width))
 
 
-def _evenness(sample: dict[tuple[int, int], Row], delimiter: str) -> tuple[bool, bool, bool]:
+def _evenness(sample: Sample, delimiter: str) -> tuple[bool, bool, bool]:
     widths = [len(row) for row in sample.values()]
     splits = (usual := _usual(widths)) > 1
     return (
@@ -83,7 +74,7 @@ def _evenness(sample: dict[tuple[int, int], Row], delimiter: str) -> tuple[bool,
     )
 
 
-def _has_only_decimal_commas(samples: dict[str, dict[tuple[int, int], Row]]) -> bool:
+def _has_only_decimal_commas(samples: dict[str, Sample]) -> bool:
     """A lone column of them has no semicolon to give it away, but its header has no comma."""
     first, *rows = samples.get(";", {}).values() or [[","]]
     are_numbers = [len(row) == 1 and looks_numeric(row[0]) for row in rows]
@@ -91,10 +82,10 @@ def _has_only_decimal_commas(samples: dict[str, dict[tuple[int, int], Row]]) -> 
 
 
 def _named_header(
-    samples: dict[str, dict[tuple[int, int], Row]], likeliest: str, wanted: Sequence[str]
-) -> _Layout | None:
+    samples: dict[str, Sample], likeliest: str, wanted: Sequence[str]
+) -> Layout | None:
     layouts = [
-        _Layout(delimiter, row, end)
+        Layout(delimiter, row, end)
         for delimiter, sample in samples.items()
         for (_, end), row in sample.items()
         if wanted and all(any(same_name(cell, name) for cell in row) for name in wanted)
@@ -104,21 +95,19 @@ def _named_header(
     return min(layouts, key=lambda x: (x.preamble, x.delimiter != ","), default=None)
 
 
-def _first_full_row(sample: dict[tuple[int, int], Row], delimiter: str, numeric: bool) -> _Layout:
+def _first_full_row(sample: Sample, delimiter: str, numeric: bool) -> Layout:
     """That row is the header, unless numbers come first."""
-    width = _usual([_extent(row) for row in sample.values()])
+    width = _usual([extent(row) for row in sample.values()])
     following = [*list(sample.values())[1:], []]
     for ((start, end), row), after in zip(sample.items(), following, strict=True):
         numbers = sum(map(looks_numeric, row))
         if numeric and _is_data(row, after, numbers, width):
-            return _Layout(delimiter, [str(place + 1) for place in range(width)], start)
+            return Layout(delimiter, [str(place + 1) for place in range(width)], start)
         filled = sum(bool(cell.strip()) for cell in row) + (not row[0].strip())
         if filled >= width or (filled > max(width / 2, 1) and not row[0].startswith("#")):
-            return _Layout(
-                delimiter, [cell.strip() for cell in row[: max(width, _extent(row))]], end
-            )
+            return Layout(delimiter, [cell.strip() for cell in row[: max(width, extent(row))]], end)
     (_, end), row = next(iter(sample.items()))
-    return _Layout(delimiter, row, end)
+    return Layout(delimiter, row, end)
 
 
 def _is_data(row: Row, after: Row, numbers: int, width: int) -> bool:
@@ -126,64 +115,4 @@ def _is_data(row: Row, after: Row, numbers: int, width: int) -> bool:
     names = row[1:] if row[0] == "" else row
     if names == [str(place) for place in range(len(names))] and len(row) > 1:
         return row[0] != "" and all(cell.lstrip("-").isdigit() for cell in after)
-    return (
-        numbers > 0 and numbers >= sum(map(looks_numeric, after)) / 2 and _extent(row) > width / 2
-    )
-
-
-def _extent(row: Row) -> int:
-    """Spreadsheets pad rows with empty cells."""
-    return max((place + 1 for place, cell in enumerate(row) if cell.strip()), default=0)
-
-
-def _read(path: Path, layout: _Layout, places: Sequence[int]) -> Iterator[Cells]:
-    width, most = len(layout.names), chunk_rows(len(layout.names))
-    rows: list[Row] = []
-    faults: dict[int, str] = {}
-    for row, fault in _rows(path, layout):
-        if fault or len(row) != width:
-            if fault:
-                faults[len(rows)] = fault
-            row = (row + [""] * width)[:width]
-        rows.append(row)
-        if len(rows) == most:
-            yield _by_column(rows, places, faults)
-            rows, faults = [], {}
-    if rows:
-        yield _by_column(rows, places, faults)
-
-
-def _by_column(rows: Sequence[Row], places: Sequence[int], faults: dict[int, str]) -> Cells:
-    columns = list(zip(*rows, strict=True))
-    return Cells([columns[place] for place in places], faults)
-
-
-def _rows(path: Path, layout: _Layout) -> Iterator[tuple[Row, str | None]]:
-    width = len(layout.names)
-    with open_text(path) as file:
-        lines = itertools.islice(file, layout.preamble, None)
-        reader = csv.reader(
-            lines, delimiter=layout.delimiter, skipinitialspace=layout.is_spaced, strict=True
-        )
-        while True:
-            line = layout.preamble + reader.line_num + 1
-            try:
-                row = next(reader)
-            except StopIteration:
-                return
-            except csv.Error as error:
-                if layout.preamble + reader.line_num > line:
-                    raise InputError(
-                        f"{path} has a quotation mark on line {line} that is not closed, so its "
-                        f"later rows cannot be told apart ({error}). Close or double the mark."
-                    ) from None
-                yield [], f"Line {line} has a stray quotation mark or too long a cell: {error}."
-                continue
-            if not (row and row[0].strip()) and not "".join(row).strip():
-                continue
-            if len(row) == width or (len(row) > width and _extent(row) <= width):
-                yield row, None
-            elif width == 1:  # A lone column needs no quotes around its commas.
-                yield [layout.delimiter.join(row)], None
-            else:
-                yield row, f"Line {line} has {len(row)} cells, and the table has {width} columns."
+    return numbers > 0 and numbers >= sum(map(looks_numeric, after)) / 2 and extent(row) > width / 2

@@ -96,6 +96,11 @@ class Features:
                     f"values, in {listed(names)}. Choose columns with --column, and name a "
                     "column of keys with --id-column."
                 )
+            if len(names) > 1 and not (named or table.is_ordered):
+                raise InputError(
+                    f"The keys in {table.path} have no order, and the input {port.name!r} needs "
+                    f"one. Name {listed(names)} with --column, as the model takes them."
+                )
             self.shapes[port.name] = shape
         return True
 

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+import orjson
 
 from edgepool.ops.errors import InputError
 from edgepool.ops.tensor import Array
@@ -23,6 +24,7 @@ _FORMS = {
 _NO_GROUPS = {mark: str.maketrans(mark, ".", f"{group} '’") for mark, group in (".,", ",.")}  # noqa: RUF001
 _TRUTHS = {"true": 1, "false": 0}
 _SAMPLED_CELLS = 2000
+_SLOW_CELLS = 256
 
 
 def looks_numeric(cell: str) -> bool:
@@ -33,6 +35,11 @@ def _plain(cell: str, mark: str) -> str | None:
     """As Python writes it, if the cell is a number with that decimal mark."""
     text = cell.translate(_SPELLING).strip()
     return text.translate(_NO_GROUPS[mark]) if _FORMS[mark].fullmatch(text) else None
+
+
+def _has_no_marks(cells: Sequence[Any]) -> bool:
+    text = "".join(cells) if set(map(type, cells)) == {str} else "."
+    return "." not in text and "," not in text
 
 
 class Numbers:
@@ -49,7 +56,7 @@ class Numbers:
             return
         votes, doubtful = {".": 0, ",": 0}, []
         for column in columns:
-            texts = () if isinstance(column, np.ndarray) else column
+            texts = () if isinstance(column, np.ndarray) or _has_no_marks(column) else column
             marked = [x for x in texts if isinstance(x, str) and ("." in x or "," in x)]
             for cell in marked[: _SAMPLED_CELLS // len(columns) + 1]:
                 fitting = [mark for mark in _FORMS if _plain(cell, mark)]
@@ -77,6 +84,13 @@ class Numbers:
             cells = cells.tolist()
         if (plain := self._at_once(cells, dtype)) is not None:
             return plain.reshape(len(cells), -1), {}
+        if isinstance(cells[0], str) and len(cells) > _SLOW_CELLS:  # Most of them may be plain.
+            middle = len(cells) // 2
+            (head, faults), (tail, later) = (
+                self.convert(half, whole) for half in (cells[:middle], cells[middle:])
+            )
+            if head.shape[1] == tail.shape[1]:
+                return np.concatenate([head, tail]), faults | {middle + i: later[i] for i in later}
         rows, faults = {}, {}
         for position, cell in enumerate(cells):
             try:
@@ -95,14 +109,19 @@ class Numbers:
                 return (
                     array if array.dtype.kind in ("iub" if dtype.kind == "i" else "iubf") else None
                 )
-            text = "\0".join(cells)
-            if "_" in text or (self._mark == "," and "." in text):
-                return None
-            plain = text.replace(",", ".").split("\0") if self._mark == "," else cells
-            array = np.fromiter(map(int if dtype.kind == "i" else float, plain), dtype)
+            return self._texts_at_once(cells, dtype)
         except (ValueError, TypeError, OverflowError):
             return None
-        return array if len(array) == len(cells) and np.isfinite(array).all() else None
+
+    def _texts_at_once(self, cells: Sequence[str], dtype: np.dtype[Any]) -> Array | None:
+        """Plain numbers are JSON's too, and orjson reads them faster than `float` does."""
+        text = ";".join(cells)
+        if any(other in text for other in ('"', "[", "." if self._mark == "," else ",")):
+            return None
+        values = orjson.loads(f"[{text.replace(',', '.').replace(';', ',')}]")
+        array = np.array(values, None if dtype.kind == "i" else dtype)
+        is_right = array.dtype == dtype and len(array) == len(cells) and np.isfinite(array).all()
+        return array if is_right else None
 
     def _values(self, cell: Any, whole: bool) -> list[float]:
         if isinstance(cell, list):

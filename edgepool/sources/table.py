@@ -33,6 +33,7 @@ class Table:
     names: Sequence[str]
     read: Callable[[Sequence[int]], Iterator[Cells]]
     delimiter: str | None = None
+    is_ordered: bool = True
 
     def place(self, name: str) -> int:
         exact = [i for i, own in enumerate(self.names) if own == name]

@@ -98,7 +98,7 @@ def _json_table(path: Path) -> Table:
             ]
             yield Cells([[row.get(names[place]) for row in rows] for place in places], faults)
 
-    return Table(path, names, read)
+    return Table(path, names, read, is_ordered=False)
 
 
 def _json_objects(path: Path) -> Iterator[dict[str, Any] | str]:

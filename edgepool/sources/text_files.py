@@ -17,7 +17,8 @@ def open_text(path: Path) -> Iterator[TextIO]:
     """Stray bytes come through as surrogates, so that they spoil only the row that holds them."""
     try:
         with path.open(encoding="utf-8-sig", errors="surrogateescape") as file:
-            if b"\0" in file.buffer.peek()[:64]:  # type: ignore[attr-defined]
+            start: bytes = file.buffer.peek()[:64]  # type: ignore[attr-defined]
+            if start.count(0) > 2:  # UTF-16 is valid as UTF-8, but is half NULs.
                 raise InputError(f"{path} {NOT_UTF8}")
             yield file
     except OSError as error:

@@ -127,6 +127,12 @@ def test_json_lines(read):
     assert rows == {"a": [1, 2, 3], 1: [7, 8, 9]}
 
 
+def test_the_order_of_json_keys_is_not_trusted(read, refusal, identity):
+    content = '{"b": 2, "a": 1}\n{"a": 3, "b": 4}\n'
+    assert read(content, "--column=a,b", name="table.jsonl", row=(2,)) == {0: [1, 2], 1: [3, 4]}
+    assert "--column" in refusal(identity(2), "table.jsonl")
+
+
 def test_columns_feed_the_inputs_of_their_names(run, model, lines):
     path = model({"a": ("float32", ["n", 1]), "b": ("float32", ["n"])}, [("Sub", ["a", "b"], "y")])
     Path("table.csv").write_text("b,other,a\n1,0,10\n2,0,20\n")

@@ -1,0 +1,39 @@
+"""The scripts that a user would write for a job: `python job_scripts.py NAME MODEL INPUT OUT`.
+
+Each imports its own libraries, since the peers live in an environment of their own.
+"""
+
+import json
+import sys
+from pathlib import Path
+
+import numpy as np
+
+
+def sentence_transformers(model: str, texts: str, out: str) -> None:
+    from sentence_transformers import SentenceTransformer
+
+    encoder = SentenceTransformer(model, device="cpu")
+    encoder.max_seq_length = 128  # As in the tokenizer.json of the ONNX export.
+    lines = Path(texts).read_text().splitlines()
+    np.savez(out, embedding=encoder.encode(lines, normalize_embeddings=True))
+
+
+def pandas(model: str, table: str, out: str) -> None:
+    import onnxruntime
+    import pandas
+
+    rows = pandas.read_csv(table).to_numpy(np.float32)
+    np.savez(out, y=onnxruntime.InferenceSession(model).run(None, {"x": rows})[0])
+
+
+def submit(model: str, inputs: str, out: str, options: str) -> None:
+    import edgepool
+
+    with edgepool.Pool.local(workers=2) as pool:
+        np.savez(out, **pool.submit(model, inputs, **json.loads(options)).result())
+
+
+if __name__ == "__main__":
+    scripts = {script.__name__: script for script in (sentence_transformers, pandas, submit)}
+    scripts[sys.argv[1]](*sys.argv[2:])

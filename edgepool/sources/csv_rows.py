@@ -1,0 +1,95 @@
+"""Reads the rows of a CSV file whose layout is known."""
+
+import csv
+import itertools
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from edgepool.ops.errors import InputError
+from edgepool.sources.table import Cells
+from edgepool.sources.text_files import open_text
+
+Row = list[str]
+_BLOCK_CHARACTERS = 2**18
+
+
+@dataclass(frozen=True)
+class Layout:
+    """The rows start after `preamble` lines. If `is_spaced`, a space follows each delimiter."""
+
+    delimiter: str
+    names: Row
+    preamble: int
+    is_spaced: bool = False
+
+
+def extent(row: Row) -> int:
+    """Spreadsheets pad rows with empty cells."""
+    return max((place + 1 for place, cell in enumerate(row) if cell.strip()), default=0)
+
+
+def read_rows(path: Path, layout: Layout, places: Sequence[int]) -> Iterator[Cells]:
+    with open_text(path) as file:
+        read = sum(1 for _ in itertools.islice(file, layout.preamble))
+        while lines := file.readlines(_BLOCK_CHARACTERS):
+            if (cells := _split(lines, layout, places)) is None:
+                cells, count = _parse(path, layout, places, lines, file, read)
+                read += count
+            else:
+                read += len(lines)
+            if cells.length:
+                yield cells
+
+
+def _split(lines: Sequence[str], layout: Layout, places: Sequence[int]) -> Cells | None:
+    """Lines with no quotes, blanks or missing cells are cut up all at once, which is far faster."""
+    text, mark, width = "".join(lines), layout.delimiter, len(layout.names)
+    if '"' in text or layout.is_spaced:
+        return None
+    cells = text.replace("\n", f"{mark}\n{mark}").split(mark)[:-1]
+    ends = cells[width :: width + 1]
+    is_even = len(cells) == len(lines) * (width + 1) and ends.count("\n") == len(lines)
+    if not (is_even and all(map(str.strip, cells[:: width + 1]))):
+        return None
+    return Cells([cells[place :: width + 1] for place in places], {})
+
+
+def _parse(
+    path: Path,
+    layout: Layout,
+    places: Sequence[int],
+    lines: Sequence[str],
+    rest: Iterable[str],
+    before: int,
+) -> tuple[Cells, int]:
+    """Also says how many lines it took, since the last row may run on into the `rest`."""
+    reader = csv.reader(
+        itertools.chain(lines, rest),
+        delimiter=layout.delimiter,
+        skipinitialspace=layout.is_spaced,
+        strict=True,
+    )
+    width, rows, faults = len(layout.names), [], {}
+    while reader.line_num < len(lines):
+        line, fault = before + reader.line_num + 1, None
+        try:
+            row = next(reader)
+        except csv.Error as error:
+            if before + reader.line_num > line:
+                raise InputError(
+                    f"{path} has a quotation mark on line {line} that is not closed, so its later "
+                    f"rows cannot be told apart ({error}). Close or double the mark."
+                ) from None
+            row, fault = [], f"Line {line} has a stray quotation mark or too long a cell: {error}."
+        if not (fault or "".join(row).strip()):
+            continue
+        if len(row) < width or (len(row) > width and extent(row) > width):
+            if width == 1 and row:  # A lone column needs no quotes around its commas.
+                row = [layout.delimiter.join(row)]
+            else:
+                uneven = f"Line {line} has {len(row)} cells, and the table has {width} columns."
+                faults[len(rows)] = fault or uneven
+                row += [""] * width
+        rows.append(row)
+    return Cells([[row[place] for row in rows] for place in places], faults), reader.line_num
