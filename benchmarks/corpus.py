@@ -111,9 +111,8 @@ def main():
         if not options.names or any(name in path.name for name in options.names)
     }
     if corpus := [ratio for name, ratio in ratios.items() if name != "minilm_int8"]:
-        print(
-            f"\nGeometric mean of {len(corpus)} corpus models: {statistics.geometric_mean(corpus):.2f}"
-        )
+        mean = statistics.geometric_mean(corpus)
+        print(f"\nGeometric mean of {len(corpus)} corpus models: {mean:.2f}")
 
 
 if __name__ == "__main__":

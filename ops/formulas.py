@@ -3,7 +3,7 @@
 A backend renders the operators in `OPERATORS` for the type of their arguments. Integer `div` rounds
 towards zero, and it and `fmod` give 0 for a zero divisor. `maximum` and `minimum` keep a NaN.
 Casts from float to integer round towards zero and saturate, with NaN as 0; between integers they
-wrap.
+wrap. A shift of a signed number is defined only for counts within its width.
 """
 
 from __future__ import annotations
@@ -153,12 +153,16 @@ FORMULAS = {
     "Or": _plain("or", 2, _BITS),
     "Xor": _plain("xor", 2, _BITS),
     "ShiftLeft": _plain("shift_left", 2, "u"),
-    "ShiftRight": _plain("shift_right", 2, "u"),
+    "ShiftRight": _plain("shift_right", 2, "iu"),
     "Equal": _plain("equal", 2, _ANY, is_test=True),
     "Less": _plain("less", 2, _NUMBER, is_test=True),
     "LessOrEqual": _plain("less_equal", 2, _NUMBER, is_test=True),
     "Greater": _formula(_NUMBER, lambda x, y: x > y, is_test=True),
     "GreaterOrEqual": _formula(_NUMBER, lambda x, y: call("less_equal", y, x), is_test=True),
+    "MulAdd": _formula("iu", lambda x, y, z: x * y + z),
+    "Clamp": _formula("iu", lambda x, y, z: _clamp(x, y, z)),
+    "RoundedProduct": _formula(_F, lambda x, y, z: call("round", x * y) + z),
+    "RoundedQuotient": _formula(_F, lambda x, y, z: call("round", x / y) + z),
     "Where": _plain("where", 3, _ANY),
     "Cast": Formula(Term("x"), 1, _ANY),
 }

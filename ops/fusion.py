@@ -4,6 +4,7 @@ A rule looks at one step and at the producers that nothing else reads, and retur
 the work of them all, or None.
 """
 
+import itertools
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -49,7 +50,7 @@ def rewrite(plan: Plan, rules: Sequence[Rule]) -> Plan:
 
 def fuse(plan: Plan) -> Plan:
     """The fusions that every backend gets."""
-    return rewrite(rewrite(plan.pruned(), [_epilogue, _standardise_affine]), [_chain])
+    return rewrite(rewrite(plan.pruned(), [_epilogue, _standardise_affine]), [_chain, _absorb_cast])
 
 
 def single_instruction(step: Step) -> tuple[Instruction, list[Tensor]] | None:
@@ -154,6 +155,27 @@ def _chain(step: Step, sole_producer: SoleProducer) -> Step | None:
         for shape in (step.output.shape, producer.output.shape):
             if joined := _joined(producer, step, shape):
                 return joined
+    return None
+
+
+def _absorb_cast(step: Step, sole_producer: SoleProducer) -> Step | None:
+    """An instruction converts its own result, in place of a cast that alone reads it."""
+    if not isinstance(step.primitive, Elementwise):
+        return None
+    program, first = step.primitive.program, len(step.inputs)
+    types = [x.dtype for x in (*step.inputs, *program)]
+    for index, (maker, cast) in enumerate(itertools.pairwise(program)):
+        register = first + index
+        readers = [i for i in program if register in i.arguments]
+        if cast.function != "Cast" or cast.arguments != (register,) or len(readers) > 1:
+            continue
+        if maker.dtype == types[maker.arguments[-1]] and maker.dtype.name in ("float32", "int32"):
+            later = [
+                replace(i, arguments=tuple(n - (n > register) for n in i.arguments))
+                for i in program[index + 2 :]
+            ]
+            merged = (*program[:index], replace(maker, dtype=cast.dtype), *later)
+            return replace(step, primitive=Elementwise(merged))
     return None
 
 

@@ -4,7 +4,9 @@ Transposing, slicing and broadcasting only change a view, and results keep the m
 their operands. So a network stays in NHWC between convolutions, whatever layout it was written in.
 """
 
+import itertools
 import math
+import operator
 from collections.abc import Callable, Sequence
 
 import numpy as np
@@ -90,7 +92,10 @@ class Lowering:
     def reshape(self, tensor: Tensor, shape: Sequence[int]) -> Tensor:
         if math.prod(shape) != tensor.size or any(side < 0 for side in shape):
             raise ShapeError(f"the shape {list(tensor.shape)} cannot become {list(shape)}")
-        return tensor.reshaped(shape) or self.dense(tensor).viewed(shape)
+        if view := tensor.reshaped(shape):
+            return view
+        order = _order_for_reshaping(tensor, shape)
+        return self.dense(tensor.permuted(order)).unpermuted(order).viewed(shape)
 
     def apply(
         self, function: str, *operands: Tensor | float, a: float = 0.0, b: float = 0.0
@@ -176,6 +181,29 @@ class Lowering:
 
 def describe(tensor: Tensor) -> str:
     return f"{tensor.dtype.name} {list(tensor.shape)}"
+
+
+def _order_for_reshaping(tensor: Tensor, shape: Sequence[int]) -> list[int]:
+    """The order nearest to the tensor's own that keeps together the axes which `shape` mixes.
+
+    So shuffling the channels of an NHWC tensor leaves it in NHWC.
+    """
+    ends = set(itertools.accumulate(shape, operator.mul))
+    runs: list[list[int]] = [[]]
+    for axis, size in enumerate(itertools.accumulate(tensor.shape, operator.mul)):
+        runs[-1].append(axis)
+        if size in ends:
+            runs.append([])
+
+    def finest_stride(run: list[int]) -> float:
+        moving = (abs(tensor.strides[i]) for i in run if tensor.shape[i] > 1)
+        return min(moving, default=math.inf)
+
+    if tensor.is_constant or any(
+        n > 1 and not s for n, s in zip(tensor.shape, tensor.strides, strict=True)
+    ):
+        return list(range(tensor.rank))
+    return [axis for run in sorted(runs, key=finest_stride, reverse=True) for axis in run]
 
 
 def _leading_order(tensors: Sequence[Tensor]) -> Shape:

@@ -35,9 +35,7 @@ class Requantisation:
             repeated(lowering, x, groups, total.shape[-1]) for x in (self.bias, self.scale)
         )
         total = lowering.cast(lowering.apply("Add", total, bias), FLOAT32)
-        low, high = (bound - self.output.zero_point for bound in self.bounds)
-        steps = lowering.apply("BoundedReLu", lowering.apply("Mul", total, scale), a=high, b=low)
-        return self.output.stored(lowering, steps)
+        return self.output.stored(lowering, total, scale, self.bounds)
 
 
 @dataclass(frozen=True)

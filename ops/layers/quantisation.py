@@ -9,7 +9,8 @@ from edgepool.ops.errors import ShapeError
 from edgepool.ops.layers.base import Layer, layer, require_floats
 from edgepool.ops.layers.reductions import collapse
 from edgepool.ops.lowering import Lowering, describe
-from edgepool.ops.tensor import FLOAT32, Tensor
+from edgepool.ops.primitives import Pair
+from edgepool.ops.tensor import FLOAT32, Tensor, limits
 from edgepool.ops.wire import travels
 
 
@@ -37,13 +38,23 @@ class Quantisation:
         scale = np.array(self.scales, FLOAT32).reshape(shape)
         return scale, np.array(self.zero_points).astype(self.dtype).reshape(shape)
 
+    def bounds(self, low: float, high: float) -> Pair:
+        """The integers that stand for two real values, with a tie going away from zero."""
+        steps = np.array([low, high]) / self.scale
+        rounded = np.trunc(steps + np.copysign(0.5, steps)) + self.zero_point
+        lowest, highest = np.clip(rounded, *limits(np.dtype(self.dtype)))
+        return int(lowest), int(highest)
+
     def real(self, lowering: Lowering, x: Tensor) -> Tensor:
         return Dequantize(self.axis or 0).lower(lowering, x, *map(Tensor.of, self.arrays()))
 
-    def stored(self, lowering: Lowering, steps: Tensor) -> Tensor:
-        """A number of steps of `scale`, rounded to even and saturated."""
-        whole = lowering.apply("Round", steps)
-        whole = lowering.apply("Add", whole, self.zero_point) if self.zero_point else whole
+    def stored(
+        self, lowering: Lowering, x: Tensor, factor: Tensor | float, bounds: Pair | None = None
+    ) -> Tensor:
+        """`x * factor` steps of `scale`, rounded to even and saturated, or kept within `bounds`."""
+        whole = lowering.apply("RoundedProduct", x, factor, self.zero_point)
+        if bounds is not None and bounds != limits(np.dtype(self.dtype)):
+            whole = lowering.apply("BoundedReLu", whole, a=bounds[1], b=bounds[0])
         return lowering.cast(whole, self.dtype)
 
 
@@ -76,8 +87,7 @@ class Quantize(Layer):
             _spread(lowering, lowering.cast(values, scale.dtype), x, self.axis, self.block)
             for values in (scale, zero)
         )
-        steps = lowering.apply("Round", lowering.apply("Div", lowering.cast(x, scale.dtype), scale))
-        steps = steps if offset.scalar == 0 else lowering.apply("Add", steps, offset)
+        steps = lowering.apply("RoundedQuotient", lowering.cast(x, scale.dtype), scale, offset)
         return lowering.cast(steps, zero.dtype)
 
 

@@ -73,13 +73,13 @@ class QuantisedLstm(Layer):
         apply = lowering.apply
         admit, show, keep, candidate = parts(gates, 4)
         admit = apply("Sub", 1 - 2**-15, keep) if self.coupled else admit
-        fresh = apply("Round", apply("Mul", apply("Mul", admit, candidate), 1 / self.cell_scale))
-        cell = apply("Add", apply("Round", apply("Mul", keep, cell)), fresh)
+        fresh = apply("RoundedProduct", apply("Mul", admit, candidate), 1 / self.cell_scale, 0)
+        cell = apply("RoundedProduct", keep, cell, fresh)
         bound = self.cell_clip // self.cell_scale if self.cell_clip > 0 else _LEVELS
         cell = _saturated(lowering, cell, min(bound, _LEVELS // 2))
         places = lowering.cast(apply("Add", cell, _LEVELS // 2), np.int32)
         hidden = apply("Mul", show, take(lowering, _curves(self.cell_scale), places, 0))
-        return self.output.stored(lowering, apply("Mul", hidden, 1 / self.output.scale)), cell
+        return self.output.stored(lowering, hidden, 1 / self.output.scale), cell
 
     def _sums(self, lowering: Lowering, x: Tensor, weights: Tensor, of: Quantisation) -> Tensor:
         summation = IntegerSummation(Tensor.of(of.arrays()[1]), Tensor.of(0, weights.dtype))
@@ -89,5 +89,6 @@ class QuantisedLstm(Layer):
         self, lowering: Lowering, sums: Tensor, of: Quantisation, scales: tuple[float, ...]
     ) -> Tensor:
         factors = np.repeat(scales, sums.shape[-1] // 4) * of.scale / _GATE_STEP
-        real = lowering.apply("Mul", lowering.cast(sums, FLOAT32), Tensor.of(factors, FLOAT32))
-        return lowering.apply("Round", real)
+        return lowering.apply(
+            "RoundedProduct", lowering.cast(sums, FLOAT32), Tensor.of(factors, FLOAT32), 0
+        )

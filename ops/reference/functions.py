@@ -90,9 +90,17 @@ PLAIN: dict[str, Callable[..., Array]] = {
     "LessOrEqual": np.less_equal,
     "Greater": np.greater,
     "GreaterOrEqual": np.greater_equal,
+    "MulAdd": lambda x, y, z: x * y + z,
+    "Clamp": lambda x, y, z: np.minimum(np.maximum(x, y), z),
+    "RoundedProduct": lambda x, y, z: np.rint(x * y) + z,
+    "RoundedQuotient": lambda x, y, z: np.rint(x / y) + z,
     "Where": np.where,
     "Cast": np.asarray,
 }
+
+
+UNWIDENED = frozenset({"RoundedProduct", "RoundedQuotient"})
+"""These decide the bytes of a quantised tensor, so they round as their own type does."""
 
 
 def apply(function: str, arguments: list[Array], a: float, b: float) -> Array:

@@ -7,7 +7,7 @@ import numpy as np
 
 from edgepool.ops import primitives as p
 from edgepool.ops.errors import RowError
-from edgepool.ops.reference.functions import apply, cast
+from edgepool.ops.reference.functions import UNWIDENED, apply, cast
 from edgepool.ops.tensor import Array, Shape, Tensor, limits
 
 
@@ -29,8 +29,12 @@ def _wide(x: Array) -> Array:
 def _elementwise(primitive: p.Elementwise, output: Tensor, *inputs: Array) -> Array:
     registers = list(inputs)
     for i in primitive.program:
-        arguments = [_wide(registers[register]) for register in i.arguments]
-        registers.append(cast(apply(i.function, arguments, i.a, i.b), i.dtype))
+        given = [registers[register] for register in i.arguments]
+        result = apply(
+            i.function, given if i.function in UNWIDENED else [*map(_wide, given)], i.a, i.b
+        )
+        own = result if result.dtype.kind == "b" else cast(result, given[-1].dtype)
+        registers.append(cast(own, i.dtype))
     return registers[-1]
 
 

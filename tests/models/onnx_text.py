@@ -35,12 +35,14 @@ def build(nodes, inputs, constants=None, opset=18, outputs="y", functions=""):
 
 
 def assert_close(actual, expected, tolerance=1e-5):
-    """Within `tolerance` of the largest value, or for integers within that many steps."""
+    """Within `tolerance` of the largest value, or for integers within that many steps.
+
+    Small outputs count as 0.01, as ONNX Runtime's sigmoid is itself off by 1e-7 near zero.
+    """
     assert (actual.dtype, actual.shape) == (expected.dtype, expected.shape)
-    scale = (
-        np.abs(expected[np.isfinite(expected)]).max(initial=0) if expected.dtype.kind == "f" else 1
-    )
-    np.testing.assert_allclose(actual.astype(float), expected.astype(float), 0, tolerance * scale)
+    if expected.dtype.kind == "f":
+        tolerance *= float(np.abs(expected[np.isfinite(expected)]).max(initial=0.01))
+    np.testing.assert_allclose(actual.astype(float), expected.astype(float), 0, tolerance)
 
 
 def agree(model, inputs, backend="neon", tolerance=1e-5, optimise=False):
