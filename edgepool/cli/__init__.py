@@ -11,7 +11,7 @@ from typing import Annotated, NoReturn
 
 import typer
 
-from edgepool.cli import fleet, jobs, plan, run
+from edgepool.cli import bench, fleet, jobs, plan, run
 from edgepool.cli.console import ExitCode, print_json, say
 from edgepool.ops.errors import Error, Refused
 
@@ -26,6 +26,7 @@ for module in (
     run,
     jobs,
     plan,
+    bench,
     fleet,
 ):
     app.add_typer(module.commands)

@@ -7,7 +7,7 @@ import typer
 from edgepool.cli.console import JsonFlag, print_json
 from edgepool.cli.job_options import ModelArgument
 from edgepool.cli.pool_option import PoolOption, connected
-from edgepool.ops.errors import InputError
+from edgepool.cli.shape_option import ShapeOption, known_shapes
 from edgepool.options import JobOptions
 
 if TYPE_CHECKING:
@@ -21,10 +21,7 @@ commands = typer.Typer()
 @commands.command()
 def plan(
     model: ModelArgument,
-    shape: Annotated[
-        list[str] | None,
-        typer.Option(metavar="NAME=1x3x48x320", help="An input's shape. May repeat."),
-    ] = None,
+    shape: ShapeOption = None,
     backends: Annotated[str | None, typer.Option(metavar="LIST", help="Allow only these.")] = None,
     split: Annotated[str, typer.Option(metavar="auto|workload", help="Where to cut.")] = "auto",
     require: Annotated[
@@ -44,7 +41,7 @@ def plan(
     options = JobOptions.of(backends=backends, split=split, require=require)
     named = checked_names(options.backends) if options.backends else None
     graph = load_model(model_file(model))
-    known = dict(_input(graph, text) for text in shape or ())
+    known = known_shapes(graph, shape)
     survey = survey_assuming(graph, known)
     if pool:
         with connected(pool) as client:
@@ -53,24 +50,6 @@ def plan(
     else:
         found = explain_here(graph, survey, named, options.split)
     (print_json if as_json else _print_plan)({**found, **_shapes(graph, survey, known)})
-
-
-def _input(graph: "Graph", text: str) -> tuple[str, "TensorInfo"]:
-    import numpy as np
-
-    from edgepool.ops.rows import check_shape
-    from edgepool.ops.tensor import TensorInfo
-
-    ports = {port.name: port for port in graph.inputs}
-    name, _, sides = text.rpartition("=")
-    name = name or (graph.inputs[0].name if len(ports) == 1 else "")
-    if name not in ports:
-        raise InputError(f"--shape {text}: the model's inputs are {', '.join(ports)}. Name one.")
-    if not all(side.isdecimal() and int(side) for side in sides.lower().split("x")):
-        raise InputError(f"--shape is written like {name}=1x3x48x320, not {text!r}.")
-    shape = tuple(map(int, sides.lower().split("x")))
-    check_shape(ports[name], shape)
-    return name, TensorInfo(np.dtype(ports[name].dtype or "float32"), shape)
 
 
 def _shapes(graph: "Graph", survey: "Survey", known: dict[str, "TensorInfo"]) -> dict[str, Any]:

@@ -1,0 +1,52 @@
+"""`edgepool bench`."""
+
+from typing import Annotated, Any
+
+import typer
+
+from edgepool.cli.console import JsonFlag, print_json
+from edgepool.cli.job_options import ModelArgument
+from edgepool.cli.shape_option import ShapeOption, known_shapes
+
+commands = typer.Typer()
+
+
+@commands.command()
+def bench(
+    model: ModelArgument,
+    shape: ShapeOption = None,
+    backends: Annotated[str | None, typer.Option(metavar="LIST", help="Allow only these.")] = None,
+    threads: Annotated[int | None, typer.Option(min=1, help="For the CPU's kernels.")] = None,
+    batch_size: Annotated[int | None, typer.Option(min=1, help="Rows in each call.")] = None,
+    seconds: Annotated[float, typer.Option(min=0, help="About how long to time for.")] = 3,
+    as_json: JsonFlag = False,
+) -> None:
+    """Time a model on this board: each workload, and rows a second."""
+    from edgepool.benching import measure
+    from edgepool.graph import as_graph
+
+    graph = as_graph(model)
+    found = measure(graph, known_shapes(graph, shape), backends, threads, batch_size, seconds)
+    (print_json if as_json else _print_timings)(found)
+
+
+def _print_timings(found: dict[str, Any]) -> None:
+    from edgepool.cli.tables import print_table, printable
+
+    total = sum(workload["seconds"] for workload in found["workloads"])
+    print_table(
+        ["WORKLOAD", "KIND", "BACKEND", "MS A ROW", "SHARE", "G MULTIPLICATIONS/S"],
+        (
+            [
+                *(workload[column] for column in ("id", "kind", "backend")),
+                f"{workload['seconds'] * 1e3:.4f}",
+                f"{workload['seconds'] / total:.1%}",
+                f"{workload['multiplications'] / workload['seconds'] / 1e9:.1f}",
+            ]
+            for workload in found["workloads"]
+        ),
+    )
+    shapes = ", ".join(f"{n} {'x'.join(map(str, sides))}" for n, sides in found["inputs"].items())
+    print(printable(f"Inputs: {shapes}"))
+    print(f"{found['rows_per_second']:,.1f} rows a second, in calls of {found['batch_size']} rows.")
+    print(f"{found['latency_seconds'] * 1e3:.3f} ms for one row alone.")

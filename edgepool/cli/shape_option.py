@@ -1,0 +1,37 @@
+"""`--shape`, for the commands that look at a model without any rows."""
+
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from edgepool.ops.errors import InputError
+
+if TYPE_CHECKING:
+    from edgepool.ops.graph import Graph
+    from edgepool.ops.tensor import TensorInfo
+
+ShapeOption = Annotated[
+    list[str] | None, typer.Option(metavar="NAME=1x3x48x320", help="An input's shape. May repeat.")
+]
+
+
+def known_shapes(graph: "Graph", texts: list[str] | None) -> dict[str, "TensorInfo"]:
+    return dict(_input(graph, text) for text in texts or ())
+
+
+def _input(graph: "Graph", text: str) -> tuple[str, "TensorInfo"]:
+    import numpy as np
+
+    from edgepool.ops.rows import check_shape
+    from edgepool.ops.tensor import TensorInfo
+
+    ports = {port.name: port for port in graph.inputs}
+    name, _, sides = text.rpartition("=")
+    name = name or (graph.inputs[0].name if len(ports) == 1 else "")
+    if name not in ports:
+        raise InputError(f"--shape {text}: the model's inputs are {', '.join(ports)}. Name one.")
+    if not all(side.isdecimal() and int(side) for side in sides.lower().split("x")):
+        raise InputError(f"--shape is written like {name}=1x3x48x320, not {text!r}.")
+    shape = tuple(map(int, sides.lower().split("x")))
+    check_shape(ports[name], shape)
+    return name, TensorInfo(np.dtype(ports[name].dtype or "float32"), shape)
