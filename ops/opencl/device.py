@@ -54,7 +54,7 @@ class Device:
     def reporting(self, action: str) -> Iterator[None]:
         try:
             yield
-        except cl.Error as error:
+        except (cl.Error, OSError) as error:  # PyOpenCL needs a cache folder of its own.
             reason = "is out of memory, so it " if isinstance(error, cl.MemoryError) else ""
             raise self.failure(f"{reason}cannot {action}: {_gist(str(error))}.") from None
 

@@ -46,7 +46,8 @@ def _devices() -> list[cl.Device]:
         platforms = cl.get_platforms()
     except cl.Error:  # This is how the loader says that no driver is installed.
         return []
-    found = [device for platform in platforms for device in _usable(platform)]
+    # A driver that is registered twice gives the same devices twice.
+    found = dict.fromkeys(device for platform in platforms for device in _usable(platform))
     return sorted(found, key=lambda device: not _is_gpu(device))
 
 

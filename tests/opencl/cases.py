@@ -8,7 +8,7 @@ from edgepool.ops.tensor import FLOAT32, Tensor
 
 SMALL_GPU = {"group_limit": 256, "local_bytes": 32768, "allocation_limit": 2**28}
 HARDWARE = {
-    "desktop": Hardware(is_cpu=False, units=2, lanes=4, local_is_dedicated=True, **SMALL_GPU),
+    "desktop": Hardware(is_cpu=False, units=1, lanes=4, local_is_dedicated=True, **SMALL_GPU),
     "mali": Hardware(is_cpu=False, units=4, lanes=4, local_is_dedicated=False, **SMALL_GPU),
     "avx2": Hardware(is_cpu=True, units=2, lanes=8, local_is_dedicated=False, **SMALL_GPU),
     "avx512": Hardware(is_cpu=True, units=2, lanes=16, local_is_dedicated=False, **SMALL_GPU),
@@ -127,7 +127,7 @@ CASES = {
     "convolution by given weights": convolution((1, 5, 5, 4), 6, 3, groups=2, weights=given),
     "winograd": convolution((2, 6, 9, 16), 48, 3, residual=True, pad=1),
     "winograd of odd channels": convolution((1, 7, 6, 17), 19, 3),
-    "depthwise": convolution((2, 17, 15, 16), 16, 3, groups=16, residual=True, pad=1),
+    "depthwise": convolution((2, 25, 21, 16), 16, 3, groups=16, residual=True, pad=1),
     "strided depthwise": convolution((1, 37, 35, 9), 9, 5, groups=9, stride=2, pad=2),
     "small depthwise": convolution((1, 9, 8, 5), 5, 3, groups=5, dilation=2, pad=1),
     "quantised convolution": quantised((1, 9, 7, 8), 12, 3, "uint8", "uint8", pad=1),

@@ -38,9 +38,10 @@ def summing(backends):
 
 
 @pytest.fixture
-def on_pocl():
-    """The choice of the CPU device. No test hangs a real GPU, or fills it."""
-    return {"EDGEPOOL_OPENCL_DEVICE": next(d.number for d in list_devices() if not d.is_gpu)}
+def on_pocl(monkeypatch):
+    """Picks the CPU device. No test hangs a real GPU, fills it or runs broken kernels on it."""
+    number = next(device.number for device in list_devices() if not device.is_gpu)
+    monkeypatch.setenv("EDGEPOOL_OPENCL_DEVICE", str(number))
 
 
 @pytest.mark.parametrize(
@@ -51,7 +52,7 @@ def on_pocl():
         (COMPUTES_NOTHING, "answers wrongly"),
     ],
 )
-def test_a_bad_driver_is_taken_out_once(monkeypatch, caplog, options, reason):
+def test_a_bad_driver_is_taken_out_once(monkeypatch, caplog, on_pocl, options, reason):
     monkeypatch.setenv("PYOPENCL_BUILD_OPTIONS", options)
     session = summing(["opencl", "reference"])
     for _ in range(2):
@@ -68,27 +69,40 @@ def test_with_no_backend_left_the_error_has_the_reason_and_the_mend(monkeypatch)
 
 def test_a_device_that_hangs_is_taken_out(python, on_pocl):
     options = {"PYOPENCL_BUILD_OPTIONS": NEVER_ENDS, "EDGEPOOL_OPENCL_TIMEOUT": 2}
-    done = python("-c", JOB, "4", "opencl", "reference", **options, **on_pocl)
+    done = python("-c", JOB, "4", "opencl", "reference", **options)
     assert json.loads(done.stdout) == ["reference", 3]
     assert "hangs: it has not answered for 2 seconds" in done.stderr
 
 
 def test_a_device_that_is_out_of_memory_is_taken_out(python, on_pocl):
-    done = python("-c", JOB, "8200", "opencl", "reference", POCL_MEMORY_LIMIT=1, **on_pocl)
+    done = python("-c", JOB, "8200", "opencl", "reference", POCL_MEMORY_LIMIT=1)
     assert json.loads(done.stdout) == ["reference", 3]
     assert "is out of memory" in done.stderr
 
 
-def test_with_no_driver_the_default_backends_work(python, tmp_path):
-    assert json.loads(python("-c", JOB, "4", OCL_ICD_VENDORS=tmp_path).stdout) == ["neon", 3]
+@pytest.fixture
+def no_driver(monkeypatch, tmp_path):
+    monkeypatch.setenv("OCL_ICD_VENDORS", str(tmp_path))
+    monkeypatch.delenv("OCL_ICD_FILENAMES", raising=False)
+
+
+def test_with_no_driver_the_default_backends_work(python, no_driver):
+    assert json.loads(python("-c", JOB, "4").stdout) == ["neon", 3]
     asking = "from edgepool.ops.backends import present; print(*present())"
-    assert python("-c", asking, OCL_ICD_VENDORS=tmp_path).stdout == "neon reference\n"
+    assert python("-c", asking).stdout == "neon reference\n"
 
 
-def test_with_no_driver_naming_the_backend_gives_the_mend(python, tmp_path):
-    kind, message = json.loads(python("-c", JOB, "4", "opencl", OCL_ICD_VENDORS=tmp_path).stdout)
+def test_with_no_driver_naming_the_backend_gives_the_mend(python, no_driver):
+    kind, message = json.loads(python("-c", JOB, "4", "opencl").stdout)
     assert kind == "Unsupported"
     assert "Install the GPU's driver" in message
+
+
+def test_a_driver_registered_twice_gives_each_device_once(python, no_driver, tmp_path):
+    counting = "from edgepool.ops.opencl.devices import list_devices; print(len(list_devices()))"
+    for name in ("one", "two"):
+        (tmp_path / f"{name}.icd").write_text("libpocl.so.2")
+    assert python("-c", counting).stdout == "1\n"
 
 
 def test_a_device_that_does_not_exist_is_refused_with_those_that_do(monkeypatch):

@@ -18,6 +18,8 @@ from edgepool.ops.opencl.launch import (
 
 _GENERAL_COLUMNS = 16
 _MOST_UNROLLED = 128
+_MOST_HELD = 64
+"""The numbers of a query and its result, up to which an item has registers for two queries."""
 
 
 def attention(primitive: p.Attention, step: p.Step, hardware: Hardware) -> list[Variant]:
@@ -26,14 +28,12 @@ def attention(primitive: p.Attention, step: p.Step, hardware: Hardware) -> list[
     tensors = {"q": q, "k": k, "v": v, "mask": mask, "y": step.output}
     walk = Walk.over(batch, {name: x.strides[:-2] for name, x in tensors.items()}).padded(2)
     defines, part = _form(step, hardware)
-    items = math.prod(batch) * pieces(columns, part) * queries
     arguments: Arguments = {
         **walk.arguments,
         **{name: input_of(step, index) for index, name in enumerate(["q", "k", "v", "mask"])},
         "y": output_of(step),
-        "items": items,
         "scale": float(primitive.scale),
-        "queries": Divisor(queries),
+        "queries": queries,
         "parts": Divisor(pieces(columns, part)),
         "keys": k.shape[-1],
         "depth": q.shape[-1],
@@ -47,13 +47,18 @@ def attention(primitive: p.Attention, step: p.Step, hardware: Hardware) -> list[
         "mask_step": mask.strides[-1],
         "y_row_stride": step.output.strides[-2],
     }
-    return [
-        Variant(
-            f"groups of {group}",
-            (Launch(("attention.cl",), arguments, items, group, defines, walk.source),),
-        )
-        for group in dict.fromkeys([min(hardware.group, 64), min(hardware.group, 128)])
-    ]
+
+    def variant(block: int, group: int) -> Variant:
+        blocks = pieces(queries, block)
+        items = math.prod(batch) * pieces(columns, part) * blocks
+        sizes: Arguments = {**arguments, "query_blocks": Divisor(blocks), "items": items}
+        form = defines | {"QUERIES": block}
+        launch = Launch(("attention.cl",), sizes, items, group, form, walk.source)
+        return Variant(f"blocks of {block} in groups of {group}", (launch,))
+
+    blocks = (2, 1) if "WIDTH" in defines and q.shape[-1] + part <= _MOST_HELD else (1,)
+    groups = dict.fromkeys([min(hardware.group, 64), min(hardware.group, 128)])
+    return [variant(block, group) for group in groups for block in blocks]
 
 
 def _form(step: p.Step, hardware: Hardware) -> tuple[Defines, int]:

@@ -1,6 +1,6 @@
 // A depthwise convolution, for windows.cl. The weights are [taps, channels].
 
-INLINE Sums begin(Operands o, int channel, int at) { return initial(o, channel, at, WIDTH); }
+INLINE Sums begin(Operands o, int at) { return initial(o, at, WIDTH); }
 
 INLINE Sums load_input(Operands o, global const INPUT *input, bool is_inside) {
     Sums x = {0};

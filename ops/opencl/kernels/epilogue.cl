@@ -25,24 +25,25 @@ INLINE VECTOR(float) results_of(Operands o, Sums sums, int channel, int lanes) {
 
 #endif
 
-// A sum starts from its bias and residual, so that they arrive while the factors do.
-INLINE Sums initial(Operands o, int channel, int at, int lanes) {
-    Sums sums;
-    if (lanes == WIDTH && (WHOLE_VECTORS || WIDTH > 4)) {
-        sums.all = LOAD(NUMBER, o.bias + channel);
-        if (o.has_residual) sums.all += LOAD(NUMBER, o.residual + at);
-    } else {
-        FOR_EACH(lane, WIDTH) {
-            const int real = min(lane, lanes - 1);
-            sums.at[lane] = o.bias[channel + real] + (o.has_residual ? o.residual[at + real] : 0);
-        }
-    }
-    return sums;
+INLINE bool is_whole(int lanes) { return lanes == WIDTH && (WHOLE_VECTORS || WIDTH > 4); }
+
+INLINE Sums load_lanes(global const NUMBER *first, int lanes) {
+    Sums loaded;
+    if (is_whole(lanes)) loaded.all = LOAD(NUMBER, first);
+    else FOR_EACH(lane, WIDTH) loaded.at[lane] = first[min(lane, lanes - 1)];
+    return loaded;
 }
 
+// A sum starts from its residual, so that this arrives from memory while the factors do.
+INLINE Sums initial(Operands o, int at, int lanes) {
+    return o.has_residual ? load_lanes(o.residual + at, lanes) : (Sums){0};
+}
+
+// The bias comes last, since it is often large, and would cost each addition some precision.
 INLINE void store_results(Operands o, Sums sums, int channel, int at, int lanes) {
+    sums.all += load_lanes(o.bias + channel, lanes).all;
     const LANES(OUTPUT) results = {results_of(o, sums, channel, lanes)};
-    if (lanes == WIDTH && (WHOLE_VECTORS || WIDTH > 4)) {
+    if (is_whole(lanes)) {
         STORE(OUTPUT, o.y + at, results.all);
     } else {
         FOR_EACH(lane, WIDTH) if (lane < lanes) o.y[at + lane] = results.at[lane];

@@ -2,7 +2,7 @@
 
 typedef LANES(INPUT) Sums;
 
-INLINE Sums begin(Operands o, int channel, int at) { return (Sums){(VECTOR(INPUT))o.neutral}; }
+INLINE Sums begin(Operands o, int at) { return (Sums){(VECTOR(INPUT))o.neutral}; }
 
 INLINE Sums load_input(Operands o, global const INPUT *input, bool is_inside) {
     Sums x = {(VECTOR(INPUT))o.neutral};

@@ -53,7 +53,7 @@ INLINE Sums begin_sums(Operands o, Tile tile, int row, int column) {
     row = min(row, o.rows - 1);
     column = column < o.columns ? column : 0;
     const int at = tile.at.y + row * o.y_stride + column;
-    return initial(o, tile.at.bias + column, at, lanes_from(o, column));
+    return initial(o, at, lanes_from(o, column));
 }
 
 INLINE void end_sums(Operands o, Tile tile, int row, int column, Sums sums) {

@@ -17,7 +17,7 @@ kernel void run(PARAMETERS) {
     const long corner = ((long)(image * o.height) + top) * o.width + left;
 
     Sums sums[STRIP];
-    FOR_EACH(s, STRIP) sums[s] = begin(o, channel, y_at + min(s, rows - 1) * y_step);
+    FOR_EACH(s, STRIP) sums[s] = begin(o, y_at + min(s, rows - 1) * y_step);
     global const INPUT *inputs = o.x + corner * CHANNELS + channel;
     EACH_TAP(i, (STRIP - 1) * STRIDE_Y + KERNEL_HEIGHT) {
         EACH_TAP(j, KERNEL_WIDTH) {

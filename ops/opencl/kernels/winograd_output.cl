@@ -15,7 +15,7 @@ INLINE void convolve_patch(Operands o, Patch patch) {
     global const float *weights = o.weights + patch.channel / PANEL * o.panel_size + patch.channel % PANEL;
     _Pragma("nounroll") for (int i = 0; i < 16; i++) {
         if (!is_output(o, patch, i)) continue;
-        Sums sums = initial(o, patch.channel, output_offset(o, patch, i), WIDTH);
+        Sums sums = initial(o, output_offset(o, patch, i), WIDTH);
         _Pragma("nounroll") for (int tap = 0; tap < 9; tap++) {
             const int down = patch.top + i / 4 + tap / 3, across = patch.left + i % 4 + tap % 3;
             int at;
@@ -43,7 +43,7 @@ kernel void run(PARAMETERS) {
     FOR_EACH(i, 16) {
         const int at = output_offset(o, patch, is_output(o, patch, i) ? i : 0);
         total.all += values[i / 4 * 6 + i % 4];
-        sums[i].all = values[i / 4 * 6 + i % 4] + initial(o, patch.channel, at, WIDTH).all;
+        sums[i].all = values[i / 4 * 6 + i % 4] + initial(o, at, WIDTH).all;
     }
     bool is_finite = true;
     FOR_EACH(lane, WIDTH) is_finite &= fabs(total.at[lane]) < INFINITY;
