@@ -21,7 +21,8 @@ PIECE_BYTES = 2**20
 Piece: TypeAlias = bytes | memoryview
 
 _TENSOR, _DESCRIPTOR = 1, 2
-_EXT_32 = struct.Struct(">BIb")
+_EXT_32, _EXT_32_MARKER = struct.Struct(">BIb"), 0xC9
+_SMALL_BYTES = 2**16
 _HEADER_LENGTH_BYTES = 2
 _DTYPES = frozenset(
     [
@@ -63,18 +64,23 @@ def unpack(packed: bytes | bytearray | memoryview) -> Any:
 
 
 def pack_pieces(values: Iterable[object]) -> list[Piece]:
-    """One msgpack stream of the values, in pieces. Those of a large array are its own memory."""
+    """One msgpack stream of the values, in pieces.
+
+    A large array's header is a piece of its own, and the pieces after it are the array's memory.
+    """
     pieces: list[Piece] = []
     small = bytearray()
-    for part in (part for value in values for part in _parts(value)):
-        if small and len(small) + len(part) > PIECE_BYTES:
+    for value in values:
+        parts = _parts(value)
+        is_large = len(parts[-1]) > _SMALL_BYTES
+        if small and (is_large or len(small) > PIECE_BYTES - _SMALL_BYTES):
             pieces.append(memoryview(small))
             small = bytearray()
-        if len(part) > PIECE_BYTES:
-            starts = range(0, len(part), PIECE_BYTES)
-            pieces.extend(memoryview(part)[at : at + PIECE_BYTES] for at in starts)
-        else:
-            small += part
+        if not is_large:
+            small += b"".join(parts)
+            continue
+        for part in map(memoryview, parts):
+            pieces.extend(part[at : at + PIECE_BYTES] for at in range(0, len(part), PIECE_BYTES))
     return [*pieces, memoryview(small)] if small else pieces
 
 
@@ -84,16 +90,41 @@ def unpack_pieces(pieces: Iterable[Piece]) -> list[Any]:
         ext_hook=_value, use_list=False, strict_map_key=False, max_buffer_size=0
     )
     values: list[Any] = []
-    length = 0
-    for piece in pieces:
-        length += len(piece)
-        with _checked():
-            unpacker.feed(piece)
-            values.extend(unpacker)
+    fed, unpacked, rest = 0, 0, iter(pieces)
     with _checked():
-        if unpacker.tell() != length:
+        for piece in rest:
+            if fed == unpacked and _is_tensor_header(piece):
+                values.append(_filled(piece[_EXT_32.size :], rest))
+                continue
+            unpacker.feed(piece)
+            fed += len(piece)
+            for value in unpacker:
+                values.append(value)
+                unpacked = unpacker.tell()
+        if fed != unpacked:
             raise ValueError("the stream is cut short")
     return values
+
+
+def _is_tensor_header(piece: Piece) -> bool:
+    if len(piece) < _EXT_32.size:
+        return False
+    marker, _, code = _EXT_32.unpack_from(piece)
+    own_length = _EXT_32.size + _header_length(piece[_EXT_32.size :])
+    return (marker, code, own_length) == (_EXT_32_MARKER, _TENSOR, len(piece))
+
+
+def _filled(header: Piece, pieces: Iterator[Piece]) -> np.ndarray[Any, Any]:
+    """Copies the elements once, where msgpack would copy them three times."""
+    dtype, shape = _described(header)
+    flat = np.empty(math.prod(shape) * dtype.itemsize, np.uint8)
+    at = 0
+    while at < len(flat):
+        if (piece := next(pieces, None)) is None:
+            raise ValueError("the stream is cut short")
+        flat.data[at : at + len(piece)] = piece
+        at += len(piece)
+    return flat.view(dtype).reshape(shape).astype(dtype.name, copy=False)
 
 
 @contextmanager
@@ -108,7 +139,7 @@ def _parts(value: object) -> tuple[Piece, ...]:
     if not (isinstance(value, np.ndarray) and is_numeric(value.dtype)):
         return (pack(value),)
     header, elements = _tensor(value)
-    return _EXT_32.pack(0xC9, len(header) + len(elements), _TENSOR) + header, elements
+    return _EXT_32.pack(_EXT_32_MARKER, len(header) + len(elements), _TENSOR) + header, elements
 
 
 def _tensor(array: np.ndarray[Any, Any]) -> tuple[bytes, memoryview]:
@@ -134,11 +165,19 @@ def _value(code: int, data: bytes) -> Any:
         return _descriptors[name](**fields)
     if code != _TENSOR:
         raise ValueError(f"extension type {code}")
-    start = _HEADER_LENGTH_BYTES + int.from_bytes(data[:_HEADER_LENGTH_BYTES], "little")
-    version, dtype, shape = msgpack.unpackb(data[_HEADER_LENGTH_BYTES:start])
-    if version != VERSION or dtype not in _DTYPES:
-        raise ValueError(f"a {dtype} tensor of version {version}")
-    view = np.frombuffer(data, np.dtype(dtype).newbyteorder("<"), offset=start)
+    dtype, shape = _described(data)
+    view = np.frombuffer(data, dtype, offset=_header_length(data))
     if view.size != math.prod(shape):
         raise ValueError(f"{view.size} values for the shape {shape}")
-    return view.reshape(shape).astype(dtype)  # A copy: the view is unaligned and read-only.
+    return view.reshape(shape).astype(dtype.name)  # A copy: the view is unaligned and read-only.
+
+
+def _header_length(tensor: Piece) -> int:
+    return _HEADER_LENGTH_BYTES + int.from_bytes(tensor[:_HEADER_LENGTH_BYTES], "little")
+
+
+def _described(tensor: Piece) -> tuple[np.dtype[Any], list[int]]:
+    version, dtype, shape = msgpack.unpackb(tensor[_HEADER_LENGTH_BYTES : _header_length(tensor)])
+    if version != VERSION or dtype not in _DTYPES:
+        raise ValueError(f"a {dtype} tensor of version {version}")
+    return np.dtype(dtype).newbyteorder("<"), shape

@@ -11,6 +11,9 @@ from edgepool.scheduler.routing import capable
 TASK_SECONDS = 0.4
 """Long enough to hide a task's fixed cost, short enough that little is lost with a board."""
 
+TASKS_PER_SLOT = 3
+"""A run keeps this many in the pool: one at work, and the rest ready or on their way back."""
+
 _TASK_BYTES = 2**23
 _UNPACKED_BYTES = 2**25
 _WINDOW_BYTES = 2**27
@@ -18,7 +21,6 @@ _ROW_NUMBER_BYTES = 8
 _MOST_ROWS = 2**13
 _DECODED_BYTES_A_SECOND = 3e7
 _USUAL_SPEED = 1e10
-_TASKS_PER_SLOT = 3
 
 
 @dataclass(frozen=True)
@@ -35,7 +37,7 @@ class Sizing:
     pace: float
     fixed: int | None
 
-    def rows(self, left: int, slots: int, pace: float | None = None) -> int:
+    def rows(self, left: int, slots: int, pace: float | None = None, most: float = math.inf) -> int:
         """For the next task, with `left` rows unfinished.
 
         Tasks shrink towards the end, so that slots finish together. Sizes are powers of two,
@@ -43,15 +45,14 @@ class Sizing:
         """
         if self.fixed:
             return self.fixed
-        usual = min(self.most_rows, TASK_SECONDS / max(pace or self.pace, 1e-9))
-        share = left / (2 * _TASKS_PER_SLOT * max(slots, 1))
+        usual = min(most, self.most_rows, TASK_SECONDS / max(pace or self.pace, 1e-9))
+        share = left / (2 * TASKS_PER_SLOT * max(slots, 1))
         smallest = min(usual / 4, 2 * share)
         return 1 << int(math.log2(max(1, min(usual, max(share, smallest)))))
 
-    def window(self, rows: int, slots: int, free_bytes: float) -> int:
+    def window(self, slots: int, free_bytes: float) -> int:
         """The most rows in the pool at once. A task's result lies beside its input for a moment."""
-        by_bytes = min(_WINDOW_BYTES * max(1, slots / 8), free_bytes / 3) / self.row_bytes
-        return max(1, int(min(_TASKS_PER_SLOT * max(slots, 1) * rows, by_bytes)))
+        return max(1, int(min(_WINDOW_BYTES * max(1, slots / 8), free_bytes / 3) / self.row_bytes))
 
 
 def sizing(

@@ -81,7 +81,7 @@ def serve(
             raise Error(f"it raised {error!r}") from None
 
     signals.setup_logging.connect(lambda **_: None, weak=False)  # Celery then leaves the log alone.
-    # Celery's pool would make a folder for files that it unlinks at once, and a kill would leave it.
+    # Celery would make a folder for files that it unlinks at once, and a kill would leave that.
     multiprocessing.current_process()._config["tempdir"] = tempfile.gettempdir()  # type: ignore[attr-defined]
     app.finalize()
     for name in set(app.tasks) - {TASK_NAME}:

@@ -6,12 +6,10 @@ import time
 from collections.abc import Callable, Iterator
 from typing import TypeVar
 
-import numpy as np
-
 from edgepool.ops.batch import Batch
-from edgepool.ops.tensor import Array
 from edgepool.ops.trace import TraceFile
-from edgepool.pool.admission import JobPlan, plan_job
+from edgepool.pool.admission import plan_job
+from edgepool.pool.feed import Feed
 from edgepool.scheduler.errors import JobFailed, JobGone, PoolFull
 from edgepool.scheduler.ledger import Status, read_fleet, read_status
 from edgepool.scheduler.link import Link, patiently
@@ -21,7 +19,6 @@ from edgepool.scheduler.store import (
     blob_pieces,
     free_memory,
     next_results,
-    pack_batch,
     unpack_batch,
 )
 from edgepool.work import Work
@@ -29,44 +26,9 @@ from edgepool.work import Work
 T = TypeVar("T")
 log = logging.getLogger("edgepool")
 _LOOK_SECONDS = 0.5
+_EAGER_LOOK_SECONDS = 0.02
 _FULL_SECONDS = 30
 _TRACE_SECONDS = 2
-
-
-class Feed:
-    """The rows still to send. `in_pool` counts those that were sent and are not back."""
-
-    def __init__(self, work: Work, plan: JobPlan, done: Array, fleeting: bool) -> None:
-        self.plan = plan
-        self.unsent = len(done) - int(np.count_nonzero(done))
-        self.in_pool = 0
-        self.slots, self.free_bytes = 1, 0.0
-        self.pace: float | None = None
-        self._batches = work.source.batches(self._rows, done.copy())
-        self._next: Batch | None = None
-        self._sent, self._fleeting = 0, fleeting
-
-    def top_up(self, link: Link, job: str) -> None:
-        """If this raises, the next call sends the same batch again."""
-        while self.unsent and self.in_pool < self._window():
-            if self._next is None:
-                self._next = next(self._batches)
-            batch = self._next
-            add = "add", job, self._sent + 1, len(batch)
-            if not link.call(*add, upload=pack_batch(batch), fleeting=self._fleeting):
-                return
-            self._next, self._sent = None, self._sent + 1
-            self.unsent -= row_count(batch)
-            self.in_pool += row_count(batch)
-
-    def _rows(self) -> int:
-        rows = self.plan.sizing.rows(self.unsent + self.in_pool, self.slots, self.pace)
-        return self.plan.sizing.fixed or min(rows, self._window())
-
-    def _window(self) -> int:
-        sizing = self.plan.sizing
-        rows = sizing.rows(self.unsent + self.in_pool, self.slots, self.pace)
-        return sizing.window(rows, self.slots, self.free_bytes + self.in_pool * sizing.row_bytes)
 
 
 class Round:
@@ -124,9 +86,10 @@ class Round:
             log.warning("Waiting for a worker. %s.", problem)
         self._problem = problem
         if self._feed:
-            self._feed.slots, self._feed.pace = self._feed.plan.slot_count(slots), status.pace
-            self._feed.free_bytes = free_memory(self._link)
-        self._look_at = time.monotonic() + _LOOK_SECONDS
+            count = self._feed.plan.slot_count(slots)
+            self._feed.observe(count, status.pace, free_memory(self._link))
+        is_eager = self._feed and not self._feed.is_timed
+        self._look_at = time.monotonic() + (_EAGER_LOOK_SECONDS if is_eager else _LOOK_SECONDS)
         return status
 
     def _needs_new_plan(self, status: Status) -> bool:
@@ -165,7 +128,7 @@ class Round:
             yield batch
             self._moved_at = time.monotonic()
             if self._feed:
-                self._feed.in_pool = max(self._feed.in_pool - row_count(batch), 0)
+                self._feed.came_back(batch)
         elif self._trace:
             self._trace.write(*result.trace)
         self._patiently(functools.partial(self._link.call, "acknowledge", self._job, result.id))
@@ -184,7 +147,3 @@ class Round:
 
     def _patiently(self, action: Callable[[], T]) -> T:
         return patiently(action, self._patience)
-
-
-def row_count(batch: Batch) -> int:
-    return len(batch) + len(batch.failures)

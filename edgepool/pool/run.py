@@ -18,7 +18,8 @@ from edgepool.ops.batch import Batch
 from edgepool.ops.tensor import Array
 from edgepool.ops.trace import TraceFile
 from edgepool.pool.admission import admitted_plan, open_job, plan_job
-from edgepool.pool.round import Feed, Round
+from edgepool.pool.feed import Feed, row_numbers
+from edgepool.pool.round import Round
 from edgepool.scheduler.errors import Denied, JobFailed, JobGone, Unavailable
 from edgepool.scheduler.ledger import Status, read_fleet, read_status
 from edgepool.scheduler.link import Link, patiently
@@ -100,7 +101,7 @@ class PoolRun:
 
     def _is_new(self, batch: Batch) -> bool:
         """Redis, back from an older state, may hand out a batch or its halves a second time."""
-        rows = [*batch.rows.tolist(), *batch.failures]
+        rows = row_numbers(batch)
         is_new = not self._done[rows].all()
         self._done[rows] = True
         return is_new

@@ -115,7 +115,7 @@ def test_batches_follow_time_memory_and_the_end_of_the_job():
     assert sizes.rows(10**6, 1, pace=1e-9) * 4096 <= 8 * MB
     tight = sizing(stages, [cpu("a", memory=5 * MB)], 4096, 4096, 4096, None)
     assert 2 * 4096 * tight.rows(10**6, 1, pace=1e-9) <= MB
-    assert sizes.window(1024, 4, free_bytes=3 * MB) * 4096 <= MB
+    assert sizes.window(4, free_bytes=3 * MB) * 4096 <= MB
 
 
 def test_slow_cores_and_each_gpu_get_a_slot_of_their_own():

@@ -1,0 +1,56 @@
+import pickle
+
+import msgpack
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from edgepool.ops import wire
+
+ARRAYS = st.builds(
+    lambda dtype, size: (np.arange(2 * size) % 251).astype(dtype).reshape(size, 2).T,
+    st.sampled_from(["bool", "uint8", "int64", "float16", ">f4"]),
+    st.sampled_from([0, 1, 7, 2**13 + 1, 2**18 + 3]),
+)
+
+
+@given(
+    st.lists(ARRAYS | st.text() | st.just(b"\xc9" * 2**21), max_size=4), st.integers(2**10, 2**21)
+)
+def test_pieces_are_one_msgpack_stream_however_they_are_cut(values, size):
+    pieces = wire.pack_pieces(values)
+    assert all(len(piece) <= wire.PIECE_BYTES + 64 for piece in pieces)
+    stream = b"".join(pieces)
+    recut = [stream[at : at + size] for at in range(0, len(stream), size)]
+    for found in (wire.unpack_pieces(pieces), wire.unpack_pieces(recut)):
+        for x, value in zip(found, values, strict=True):
+            if isinstance(value, np.ndarray):
+                np.testing.assert_array_equal(x, value)
+                assert (x.dtype.name, x.flags.aligned, x.flags.writeable) == (
+                    value.dtype.name,
+                    1,
+                    1,
+                )
+            else:
+                assert x == value
+
+
+@pytest.mark.parametrize("value", [np.ones(2**19), np.ones(3), list(range(99))])
+def test_a_stream_that_is_cut_short_is_refused(value):
+    *pieces, last = wire.pack_pieces([value])
+    with pytest.raises(wire.WireError):
+        wire.unpack_pieces([*pieces, last[:-1]])
+
+
+@pytest.mark.parametrize(
+    "packed",
+    [
+        pickle.dumps(print),
+        msgpack.packb(msgpack.ExtType(2, msgpack.packb(["Popen", {"args": "true"}]))),
+        wire.pack(np.ones(1, np.uint64)).replace(b"uint64", b"object"),
+    ],
+)
+def test_only_tensors_and_known_descriptors_unpack(packed):
+    with pytest.raises(wire.WireError):
+        wire.unpack(packed)
