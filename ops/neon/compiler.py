@@ -12,7 +12,7 @@ from llvmlite import binding
 from numba import types
 
 from edgepool.ops.neon.kernels.simd import jit, numba_type
-from edgepool.ops.neon.kernels.value import ISA
+from edgepool.ops.neon.kernels.value import DISGUISE, ISA
 
 LENGTH_BYTES = 8
 
@@ -32,7 +32,7 @@ def numba_module(name: str, variant: Sequence[Any], symbol: str) -> binding.Modu
     signature = types.CPointer(record), types.int64, scratch
     entry.compile(signature)  # type: ignore[attr-defined]
     compiled = entry.overloads[signature]  # type: ignore[attr-defined]
-    parsed = binding.parse_assembly(compiled.library.get_llvm_str())
+    parsed = binding.parse_assembly(compiled.library.get_llvm_str().replace(f"@{DISGUISE}", "@"))
     for value in (*parsed.functions, *parsed.global_variables):
         if value.name == compiled.fndesc.mangled_name:
             value.name, value.linkage = symbol, "external"

@@ -93,14 +93,14 @@ class Compiler:
 
 
 def _environment(isa: InstructionSet) -> dict[str, str]:
+    """Numba's own machine code is thrown away, so it is told to spend no time on it."""
     inherited = {k: v for k, v in os.environ.items() if not k.startswith("NUMBA_")}
-    native = isa.triple == instruction_set().triple
     return inherited | {
         "PYTHONPATH": os.pathsep.join(os.path.abspath(folder) for folder in sys.path),
         "EDGEPOOL_COMPILE_FOR": isa.name,
-        "NUMBA_OPT": "0",  # The compiler optimises once, when the kernel is whole.
-        "NUMBA_CPU_NAME": isa.cpu if native else "generic",
-        "NUMBA_CPU_FEATURES": isa.features if native else "",
+        "NUMBA_OPT": "0",
+        "NUMBA_CPU_NAME": "generic",
+        "NUMBA_CPU_FEATURES": "",
         "OPENBLAS_NUM_THREADS": "1",
     }
 

@@ -34,10 +34,11 @@ def refusal(step: Step) -> str | None:
     primitive = step.primitive
     if isinstance(primitive, p.Elementwise):
         types = [x.dtype.name for x in (*step.inputs, *primitive.program)]
-        if "float64" in types and any(i.function != "Cast" for i in primitive.program):
-            return "it computes in float32, not float64"
         for i in primitive.program:
-            if {"float16", "float64"} <= {i.dtype.name, types[i.arguments[0]]}:
+            arguments = {types[register] for register in i.arguments}
+            if "float64" in arguments and i.function != "Cast":
+                return "it computes in float32, not float64"
+            if {"float16", "float64"} <= {*arguments, i.dtype.name}:
                 return "it does not convert between float16 and float64"
         return None
     allowed, dtype = _types(primitive), step.inputs[0].dtype.name

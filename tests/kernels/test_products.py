@@ -171,6 +171,18 @@ def test_wide_convolution_with_a_residual(
     assert kinds == ["Convolution"]
 
 
+@pytest.mark.parametrize(
+    ("sides", "kernel", "inputs", "pad"),
+    [((64, 70), 7, 3, 3), ((66, 64), 6, 3, 2), ((33, 40), 3, 48, 1), ((40, 40), 3, 64, 0)],
+)
+@pytest.mark.parametrize("layout", ["NCHW", "NHWC"])
+def test_large_strided_convolution(fast_backend, sides, kernel, inputs, pad, layout):
+    rng = np.random.default_rng(3)
+    x, weights = normal(rng, 2, *sides, inputs), normal(rng, 128, kernel, kernel, inputs)
+    layer = Convolution((2, 2), (), ((pad, pad),) * 2, 1, layout, Activation("ReLu"))
+    check(fast_backend, layer, in_layout(x, layout), Fixed(in_layout(weights, layout)), atol=4e-5)
+
+
 def test_a_deep_convolution_is_summed_in_slices(fast_backend):
     rng = np.random.default_rng(2)
     for kernel, inputs in (((3, 2), 300), ((2, 1), 2100)):

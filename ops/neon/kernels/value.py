@@ -6,7 +6,7 @@ import os
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from llvmlite import ir
+from llvmlite import binding, ir
 from numba import types
 from numba.core import cgutils
 from numba.core.datamodel import default_manager
@@ -16,6 +16,10 @@ from edgepool.ops.neon.machine import INSTRUCTION_SETS
 
 ISA = INSTRUCTION_SETS[os.environ["EDGEPOOL_COMPILE_FOR"]]
 LANES = ISA.lanes
+DISGUISE = "disguised."
+"""Numba generates code for a plain CPU of this machine's kind, and would abort on an instruction of
+another. Such a one passes as a call of a function by this prefix, which the compiler takes off."""
+
 BUILDERS: list[Any] = []
 """The last one is where instructions go."""
 
@@ -104,6 +108,9 @@ def call_llvm(name: str, result: Any, arguments: Sequence[Value], *overloads: An
     returned = ir.VoidType() if result is None else llvm_type(result)
     signature = ir.FunctionType(returned, [x.code.type for x in arguments])
     full_name = ".".join([name, *map(_suffix, overloads)])
+    if name.startswith(("llvm.x86", "llvm.aarch64")):
+        full_name = DISGUISE + full_name
+        binding.add_symbol(full_name, 1)
     function = cgutils.get_or_insert_function(emit().module, signature, full_name)
     return Value(emit().call(function, [x.code for x in arguments]), result)
 
