@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
 from typing import Any, Protocol, TypeAlias
 
@@ -14,6 +15,8 @@ from edgepool.ops.wire import travels
 
 Column: TypeAlias = Array | Sequence[Any]
 """One entry a row: an array along its first axis, or a list of arrays, bytes or text."""
+
+_PARTS_A_THREAD = 4
 
 
 @travels
@@ -70,10 +73,23 @@ class Batch:
 
 
 class RowStep(Protocol):
-    """Work on each row before or after the graph, such as decoding. A descriptor that travels."""
+    """Work on each row before or after the graph, such as decoding. A descriptor that travels.
+
+    One that spends long outside Python says so with `is_slow = True`, and is shared among threads.
+    """
 
     def apply(self, batch: Batch) -> Batch:
         """Takes at least one row."""
+
+
+def apply_step(step: RowStep, batch: Batch, threads: int) -> Batch:
+    parts = min(len(batch), threads * _PARTS_A_THREAD)
+    if min(parts, threads) < 2 or not getattr(step, "is_slow", False):
+        return step.apply(batch) if parts else batch
+    bounds = np.linspace(0, len(batch), parts + 1, dtype=int).tolist()
+    with ThreadPoolExecutor(threads) as team:
+        done = list(team.map(step.apply, map(batch.part, bounds, bounds[1:])))
+    return Batch.join([*done, Batch(batch.rows[:0], {}, batch.failures)])
 
 
 def take(column: Column, positions: Sequence[int] | Array) -> Column:

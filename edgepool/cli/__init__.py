@@ -4,6 +4,8 @@ Each module here offers a `commands` group, and imports what a command needs ins
 so that `edgepool --help` answers at once.
 """
 
+import atexit
+import gc
 import os
 import signal
 import sys
@@ -62,6 +64,8 @@ def main() -> None:
         _stop(str(error), ExitCode.FAILED)
     except MemoryError:
         _stop("This machine ran out of memory. Try a smaller --batch-size.", ExitCode.FAILED)
+    finally:
+        atexit.register(gc.freeze)  # A last search for cycles would take longer than a small job.
 
 
 def _stop(message: str, code: ExitCode) -> NoReturn:

@@ -44,6 +44,7 @@ class Target:
             raise InputError(f"Cannot write in the folder {path.parent}. Choose another output.")
         if os.path.lexists(path) and not replaces:
             raise InputError(f"{path} exists. Give --overwrite to replace it, or another name.")
+        self._replaces = replaces
         self._shapes: dict[str, Shape] = {}
 
     @property
@@ -80,6 +81,10 @@ class Target:
         with self.writing(), _whole(self.path) as file:
             self._writer.write(file, form, _Pieces(self, journal, ids))
             file.flush()
+            if os.path.lexists(self.path) and not self._replaces:
+                raise Error(
+                    f"{self.path} appeared while the job ran. Move it, or give --overwrite."
+                )
             if not journal.count(FAILED):
                 self.errors.unlink(missing_ok=True)
                 return

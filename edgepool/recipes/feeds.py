@@ -138,7 +138,10 @@ def _check_count(source: Source, paths: Sequence[Path]) -> Source:
     if not isinstance(source, PhotoSource):
         raise InputError(f"There are no rows in {where}.")
     skipped = f", only {n} other files" if (n := source.notes["skipped"]) else ""
-    raise InputError(f"There are no rows in {where}: no JPEG, PNG, WebP, BMP or TIFF{skipped}.")
+    raise InputError(
+        f"There are no rows in {where}: no JPEG, PNG, WebP, BMP or TIFF{skipped}. "
+        "Arrays, tables and archives are named as files, as in folder/*.npy."
+    )
 
 
 def _from_memory(

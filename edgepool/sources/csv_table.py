@@ -37,7 +37,11 @@ def csv_table(path: Path, wanted: Sequence[str], values: int | None) -> Table:
     declared = _DECLARED_DELIMITER.fullmatch(lines[0]) if lines else None
     if declared:
         lines[0] = "\n"
-    samples = {mark: _sample(lines, mark) for mark in (declared[1] if declared else _DELIMITERS)}
+    marks = declared[1] if declared else _DELIMITERS
+    try:
+        samples = {mark: _sample(lines, mark) for mark in marks}
+    except csv.Error as error:
+        raise InputError(f"Cannot read {path} as a table: {error}. Save arrays as .npy.") from None
     if not all(samples.values()):
         raise InputError(f"{path} has no rows.")
     delimiter = max(samples, key=lambda mark: _evenness(samples[mark], mark))

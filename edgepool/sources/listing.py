@@ -15,6 +15,7 @@ from edgepool.sources.text_files import open_text
 
 PHOTO_SUFFIXES = (".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".webp", ".bmp", ".tif", ".tiff")
 LIST_SUFFIXES = (".txt", ".lst", ".list")
+_SAMPLED_NAMES = 20
 _LITTER = frozenset(
     [
         "thumbs.db",
@@ -72,7 +73,7 @@ def listing(path: Path) -> Listing:
         return Listing(str(path), _walk(str(path), "", frozenset()), True)
     if archives.is_archive(path):
         return Listing(str(path), _archived(path), False)
-    if path.suffix.lower() in LIST_SUFFIXES:
+    if path.suffix.lower() in LIST_SUFFIXES and _names_photos(path):
         return Listing(str(path), _listed(path), False)
     return Listing(str(path.parent), iter([_file(path.name, str(path))]), False)
 
@@ -127,10 +128,24 @@ def _archived(path: Path) -> Iterator[Found]:
             yield Found("/".join(parts), str(path), place, size, version, wanted)
 
 
-def _listed(path: Path) -> Iterator[Found]:
-    """A relative path starts from the list's folder or, if nothing is there, from the current."""
+def _names(path: Path) -> Iterator[str]:
     with open_text(path) as lines:
         for line in lines:
             if (name := line.strip().strip('"')) and not name.startswith("# "):
-                beside = os.path.join(path.parent, os.path.expanduser(name))
-                yield _file(name, beside if os.path.exists(beside) else name, is_listed=True)
+                yield name
+
+
+def _names_photos(path: Path) -> bool:
+    """A shell's `folder/*` also brings in the notes that lie among the photos."""
+    first = itertools.islice(_names(path), _SAMPLED_NAMES)
+    return any(is_photo(name) or os.path.isfile(_located(name, path)) for name in first)
+
+
+def _located(name: str, list_file: Path) -> str:
+    """A relative path starts from the list's folder or, if nothing is there, from the current."""
+    beside = os.path.join(list_file.parent, os.path.expanduser(name))
+    return beside if os.path.exists(beside) else name
+
+
+def _listed(path: Path) -> Iterator[Found]:
+    return (_file(name, _located(name, path), is_listed=True) for name in _names(path))

@@ -1,5 +1,6 @@
 """What the readers of CSV, JSON Lines and Parquet have in common."""
 
+import functools
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -35,8 +36,15 @@ class Table:
     delimiter: str | None = None
     is_ordered: bool = True
 
+    @functools.cached_property
+    def _places(self) -> Mapping[str, list[int]]:
+        places: dict[str, list[int]] = {}
+        for place, name in enumerate(self.names):
+            places.setdefault(name, []).append(place)
+        return places
+
     def place(self, name: str) -> int:
-        exact = [i for i, own in enumerate(self.names) if own == name]
+        exact = self._places.get(name)
         places = exact or [i for i, own in enumerate(self.names) if same_name(own, name)]
         if len(places) > 1:
             raise InputError(f"{self.path} has {len(places)} columns called {name!r}. Rename one.")

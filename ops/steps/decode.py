@@ -1,7 +1,7 @@
 """A photo's bytes to the pixels that a model sees."""
 
 from dataclasses import dataclass
-from typing import Literal, NamedTuple
+from typing import ClassVar, Literal, NamedTuple
 
 import numpy as np
 
@@ -81,6 +81,7 @@ class Decode:
     framing: Framing
     channels: Literal["RGB", "BGR", "L"] = "RGB"
     geometry: bool = False
+    is_slow: ClassVar[bool] = True
 
     def apply(self, batch: Batch) -> Batch:
         from edgepool.ops.steps.pixels import read_pixels  # Only photo jobs pay for Pillow.

@@ -131,7 +131,7 @@ def album():
         Path("album", name).parent.mkdir(parents=True, exist_ok=True)
         Image.new("L", (4, 4), grey).save(f"album/{name}")
     for name in ("Thumbs.db", "desktop.ini", ".DS_Store", "notes.txt", "sub/clip.mov"):
-        Path("album", name).touch()
+        Path("album", name).write_text("Taken in May.")
     return {name: grey for grey, name in enumerate(names)}
 
 

@@ -76,6 +76,15 @@ def test_an_interrupt_is_tidy(run, midway, number):
     assert_done()
 
 
+def test_an_output_that_appears_meanwhile_is_not_replaced(run, midway):
+    Path("out.npz").write_text("precious")
+    midway.send_signal(signal.SIGCONT)
+    assert midway.wait() == 1
+    assert Path("out.npz").read_text() == "precious"
+    assert run(*JOB, "--overwrite").summary["resumed"] == len(ROWS)
+    assert_done()
+
+
 def test_changes_are_never_mixed_in(run, scaling, killed):
     saved = JOURNAL.read_bytes()
     assert "the options have changed" in run(*JOB, "--top-k=1", expect=2).message
