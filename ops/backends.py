@@ -39,13 +39,13 @@ class Backends:
     def __init__(self, threads: int | None = None) -> None:
         if threads is not None and threads < 1:
             raise InputError(f"The number of threads must be at least 1, not {threads}.")
-        self._threads = threads
+        self.threads = threads
         self._open: dict[str, Backend] = {}
         self.failed: dict[str, str] = {}
 
     def __getitem__(self, name: str) -> Backend:
         if name not in self._open:
-            self._open[name] = backend_class(name)(self._threads)
+            self._open[name] = backend_class(name)(self.threads)
         return self._open[name]
 
     def works(self, name: str) -> bool:

@@ -5,10 +5,11 @@ from dataclasses import dataclass
 
 from edgepool.ops.backend import Profiler
 from edgepool.ops.backends import Backends
-from edgepool.ops.batch import Batch, RowStep
+from edgepool.ops.batch import Batch, RowStep, apply_step
 from edgepool.ops.errors import RowError, ShapeError
 from edgepool.ops.executor import Executor
 from edgepool.ops.graph import Graph
+from edgepool.ops.neon.machine import fast_cores
 from edgepool.ops.wire import travels
 
 
@@ -38,10 +39,11 @@ class StageRunner:
     def __init__(self, stage: Stage, names: Sequence[str], backends: Backends) -> None:
         self.stage = stage
         self.executor = Executor(stage.graph, names, backends)
+        self._threads = backends.threads or len(fast_cores())
 
     def run(self, batch: Batch, profiler: Profiler | None = None) -> Batch:
         """A row that cannot be computed fails alone."""
-        batch = apply_steps(self.stage.before, batch)
+        batch = apply_steps(self.stage.before, batch, self._threads)
         batch = self._compute(batch, profiler) if len(batch) else batch
         return apply_steps(self.stage.after, batch)
 
@@ -58,7 +60,7 @@ class StageRunner:
         return batch.with_columns({name: columns[name] for name in self.stage.keeps})
 
 
-def apply_steps(steps: Sequence[RowStep], batch: Batch) -> Batch:
+def apply_steps(steps: Sequence[RowStep], batch: Batch, threads: int = 1) -> Batch:
     for step in steps:
-        batch = step.apply(batch) if len(batch) else batch
+        batch = apply_step(step, batch, threads)
     return batch
