@@ -13,7 +13,7 @@ from typing import Literal, TypeAlias
 import numpy as np
 
 from edgepool.ops.primitives import Step
-from edgepool.ops.tensor import Array, DType, Tensor
+from edgepool.ops.tensor import MAX_ELEMENTS, Array, DType, Tensor
 
 LARGE = 2**16
 """From this many multiplications, a step repays the building of a kernel fitted to it."""
@@ -110,6 +110,8 @@ class Variant:
     scratch_bytes: int = 0
 
     def fits(self, hardware: Hardware) -> bool:
+        if any(launch.items > MAX_ELEMENTS for launch in self.launches):
+            return False
         return self.scratch_bytes <= hardware.allocation_limit and all(
             launch.local_bytes <= hardware.local_bytes and launch.group <= hardware.group_limit
             for launch in self.launches

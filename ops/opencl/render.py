@@ -57,7 +57,8 @@ _SIGNED = {
     "div": "{1} == -1 ? -({u}){0} : {1} ? {0} / {1} : 0",
     "fmod": "{1} && {1} != -1 ? {0} % {1} : 0",
 }
-_OPERATORS = {"f": _FLOAT, "u": _UNSIGNED, "i": _SIGNED, "b": {**_ANY, "not": "!{0}"}}
+_BOOLEAN = {**_ANY, "not": "!{0}", "add": _ANY["or"], "mul": _ANY["and"]}
+_OPERATORS = {"f": _FLOAT, "u": _UNSIGNED, "i": _SIGNED, "b": _BOOLEAN}
 
 
 def stored_type(dtype: DType) -> str:

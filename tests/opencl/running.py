@@ -69,7 +69,7 @@ def check(backend, step, variant, specials=()):
     backend.read(output, result)
     actual = step.output.over(result)
     if expected.dtype.kind == "f":
-        scale = np.abs(expected[np.isfinite(expected)]).max()
+        scale = np.abs(expected[np.isfinite(expected)]).max(initial=0)
         np.testing.assert_allclose(actual, expected, 1e-5, 1e-5 * scale, err_msg=variant.name)
     else:
         np.testing.assert_array_equal(actual, expected, err_msg=variant.name)

@@ -30,8 +30,10 @@ def test_winograd_keeps_nan_and_infinity_to_their_windows(opencl, name, device):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("name", CASES)
-def test_every_variant_agrees_with_the_reference(opencl, name):
-    check_all(opencl, CASES[name], distinct_variants(CASES[name], HARDWARE))
+def test_other_variants_agree_with_the_reference(opencl, name):
+    """All of them on a GPU. PoCL takes seconds to build each, so it leaves most to Oclgrind."""
+    most = 2 if opencl.device.hardware.is_cpu else None
+    check_all(opencl, CASES[name], distinct_variants(CASES[name], HARDWARE, most))
 
 
 def test_the_cases_reach_every_primitive_and_every_file():

@@ -10,7 +10,7 @@ from edgepool.ops.opencl.kernels import (
     elementwise,
     indexing,
     lines,
-    product,
+    matmul,
     sequences,
     windows,
 )
@@ -21,7 +21,7 @@ _VARIANTS: dict[type[p.Primitive], Callable[[Any, p.Step, Hardware], list[Varian
     p.Copy: elementwise.copy,
     p.Convolution: convolution.convolution,
     p.IntegerConvolution: convolution.convolution,
-    p.MatMul: product.matmul,
+    p.MatMul: matmul.matmul,
     p.Attention: attention.attention,
     p.Pooling: windows.pooling,
     p.Reduce: lines.reduce,

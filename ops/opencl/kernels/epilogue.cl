@@ -1,5 +1,5 @@
 // How a sum of products starts and ends. Sums are of NUMBER: float, or int for quantised models.
-// `channel` is that of the first lane, `at` its offset in the output, and `lanes` how many are real.
+// `channel` is that of the first lane, `at` its offset in the output, `lanes` how many are real.
 
 typedef LANES(NUMBER) Sums;
 

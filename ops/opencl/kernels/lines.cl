@@ -34,7 +34,8 @@ INLINE Line find_line(Operands o) {
 #define POSITION(lane) (ALONG ? PLACE * WIDTH + (lane) : PLACE)
 
 INLINE void load_chunk(Operands o, Line line, uint chunk, Inputs *held) {
-    FOR_EACH(i, HELD) if (PLACE < o.places) held[i].all = LOAD(INPUT, o.x + line.first + PLACE * o.step);
+    FOR_EACH(i, HELD) if (PLACE < o.places)
+        held[i].all = LOAD(INPUT, o.x + line.first + PLACE * o.step);
 }
 
 #if TEAMS
@@ -76,7 +77,8 @@ kernel void run(PARAMETERS) {
             FOR_EACH(n, LINES) part[n] = start(o, pass);
             FOR_EACH(i, HELD) if (PLACE < o.places) FOR_EACH(lane, WIDTH) {
                 const int n = LINE_OF(lane);
-                const State one = term(o, pass, LOADED(held[i].at[lane]), POSITION(lane), totals[0][n]);
+                const State first = totals[0][n];
+                const State one = term(o, pass, LOADED(held[i].at[lane]), POSITION(lane), first);
                 part[n] = join(o, pass, part[n], one);
             }
             FOR_EACH(n, LINES) totals[pass][n] = join(o, pass, totals[pass][n], part[n]);
@@ -97,7 +99,8 @@ kernel void run(PARAMETERS) {
             Inputs y;
             FOR_EACH(lane, WIDTH) {
                 const int n = LINE_OF(lane);
-                y.at[lane] = finish(o, held[i].at[lane], POSITION(lane), totals[0][n], totals[PASSES - 1][n]);
+                const State first = totals[0][n], last = totals[PASSES - 1][n];
+                y.at[lane] = finish(o, held[i].at[lane], POSITION(lane), first, last);
             }
             STORE(float, o.y + line.first + PLACE * o.step, y.all);
         }

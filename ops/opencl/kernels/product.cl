@@ -33,7 +33,8 @@ INLINE Corner find_corner(Operands o, int row) {
 }
 
 INLINE bool is_inside(Operands o, Corner corner, int down, int across) {
-    return !WINDOWED || ((uint)(corner.top + down) < o.height) & ((uint)(corner.left + across) < o.width);
+    const uint y = corner.top + down, x = corner.left + across;
+    return !WINDOWED || (y < o.height) & (x < o.width);
 }
 
 INLINE uint tap_offset(Operands o, int down, int across) {
@@ -42,7 +43,8 @@ INLINE uint tap_offset(Operands o, int down, int across) {
 
 INLINE global const WEIGHT *weights_of(Operands o, Tile tile, int column) {
     column = min(column, o.padded_columns - WIDTH) & -WIDTH;
-    return o.weights + tile.at.weights + (column & -PANEL) * o.padded_depth + (column & (PANEL - 1));
+    const int panel_at = tile.at.weights + (column & -PANEL) * o.padded_depth;
+    return o.weights + panel_at + (column & (PANEL - 1));
 }
 
 INLINE int lanes_from(Operands o, int column) {

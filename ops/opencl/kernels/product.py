@@ -12,17 +12,15 @@ from edgepool.ops.opencl.kernels.walking import Walk
 from edgepool.ops.opencl.kernels.windows import Image
 from edgepool.ops.opencl.launch import (
     Arguments,
-    Constant,
     Divisor,
     Hardware,
     Launch,
     Pointer,
     Variant,
     dense_constant,
-    input_of,
     pieces,
 )
-from edgepool.ops.tensor import FLOAT32, Array, Tensor, dense_strides
+from edgepool.ops.tensor import FLOAT32, Array, Tensor
 
 
 @dataclass(frozen=True)
@@ -120,39 +118,6 @@ def panels(matrices: Array) -> Array:
 
 def panels_size(depth: int, columns: int) -> int:
     return _padded(depth, DEPTH_MULTIPLE) * _padded(columns, PANEL)
-
-
-def matmul(primitive: p.MatMul, step: p.Step, hardware: Hardware) -> list[Variant]:
-    a, b = step.inputs[:2]
-    *batch, rows, columns = step.output.shape
-    depth = a.shape[-1]
-    for axis, stride in enumerate(b.strides[:-2]):  # What is broadcast is packed once.
-        b = b if stride else b.sliced(axis, range(1))
-    size = panels_size(depth, columns)
-    apart = zip(b.shape, dense_strides(b.shape[:-2]), strict=False)
-    strides = {
-        "x": a.strides[:-2],
-        "weights": [size * stride if side > 1 else 0 for side, stride in apart],
-        "bias": [0] * len(batch),
-        "y": dense_strides(step.output.shape)[:-2],
-    }
-    weights = Pointer(Constant(b, "panels", panels) if b.is_constant else "scratch", FLOAT32)
-    product = Product(
-        batch=Walk.over(batch, strides),
-        rows=rows,
-        columns=columns,
-        channels=depth,
-        x=input_of(step, 0),
-        pixel_stride=a.strides[-2],
-        weights=weights,
-        y_stride=columns,
-        epilogue=Epilogue.of(step),
-    )
-    found = product.variants(hardware)
-    if b.is_constant:
-        return found
-    pack = packing(b, input_of(step, 1), hardware)
-    return [Variant(v.name, (pack, *v.launches), 4 * pack.items) for v in found]
 
 
 def packing(b: Tensor, source: Pointer, hardware: Hardware) -> Launch:

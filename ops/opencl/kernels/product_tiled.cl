@@ -64,8 +64,8 @@ INLINE Share fetch(Operands o, Tile tile, const Corner *corners, int item, int k
 INLINE void deposit(local Slice *slice, Share share, uint item) {
     FOR_EACH(i, X_LOADS) {
         const uint row = item / X_ITEMS + i * X_ROWS;
-        if (IN_X_SLICE(row))
-            FOR_EACH(k, 4) ((local NUMBER *)slice->x[item % X_ITEMS * 4 + k])[row] = share.x[i].at[k];
+        if (IN_X_SLICE(row)) FOR_EACH(k, 4)
+            ((local NUMBER *)slice->x[item % X_ITEMS * 4 + k])[row] = share.x[i].at[k];
     }
     FOR_EACH(i, W_LOADS) if (IN_W_SLICE(item + i * ITEMS)) slice->w[item + i * ITEMS] = share.w[i];
 }

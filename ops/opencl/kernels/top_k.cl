@@ -9,7 +9,9 @@ INLINE bool comes_after(Operands o, global const NUMBER *line, int a, int b) {
 }
 
 // Puts `place` in the heap of `size`, at `hole` or below it.
-INLINE void sink(Operands o, global const NUMBER *line, global int *heap, int size, int hole, int place) {
+INLINE void sink(
+    Operands o, global const NUMBER *line, global int *heap, int size, int hole, int place
+) {
     while (hole < size / 2) {
         int child = 2 * hole + 1;
         if (child + 1 < size && comes_after(o, line, heap[child + 1], heap[child])) child++;

@@ -11,4 +11,6 @@ INLINE State settle(Operands o, int pass, State squares) {
     return root == 0 ? 0 : 1 / root;
 }
 
-INLINE float finish(Operands o, float x, int position, State factor, State last) { return x * factor; }
+INLINE float finish(Operands o, float x, int position, State factor, State last) {
+    return x * factor;
+}

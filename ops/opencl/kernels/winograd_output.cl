@@ -1,18 +1,21 @@
 // See winograd.cl.
 
 INLINE bool is_output(Operands o, Patch patch, int i) {
-    return (patch.top + i / 4 < o.output_height.value) & (patch.left + i % 4 < o.output_width.value);
+    const uint y = patch.top + i / 4, x = patch.left + i % 4;
+    return (y < o.output_height.value) & (x < o.output_width.value);
 }
 
 INLINE int output_offset(Operands o, Patch patch, int i) {
     const uint row = patch.image * o.output_height.value + patch.top + i / 4;
-    return (row * o.output_width.value + patch.left + i % 4) * o.vectors.value * WIDTH + patch.channel;
+    const uint pixel = row * o.output_width.value + patch.left + i % 4;
+    return pixel * o.vectors.value * WIDTH + patch.channel;
 }
 
 // The transforms spread a NaN or an infinity over the whole patch, where a convolution keeps it to
 // the windows that see it. Such a patch is computed again by the definition.
 INLINE void convolve_patch(Operands o, Patch patch) {
-    global const float *weights = o.weights + patch.channel / PANEL * o.panel_size + patch.channel % PANEL;
+    const int panel_at = patch.channel / PANEL * o.panel_size;
+    global const float *weights = o.weights + panel_at + patch.channel % PANEL;
     _Pragma("nounroll") for (int i = 0; i < 16; i++) {
         if (!is_output(o, patch, i)) continue;
         Sums sums = initial(o, output_offset(o, patch, i), WIDTH);
