@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import itertools
 import math
+import operator
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, TypeAlias
@@ -175,6 +177,8 @@ class Tensor:
         """The same elements in another shape, or None if no strides can express it."""
         if not self.size:
             return Tensor.new(self.dtype, shape)
+        if self.is_dense:
+            return Tensor(self.storage, tuple(shape), dense_strides(shape))
         sides, (steps,) = coalesce(self.shape, [self.strides])
         runs = list(zip(sides, steps, strict=True))
         strides: list[int] = []
@@ -209,7 +213,7 @@ def checked_axis(axis: int, rank: int) -> int:
 
 
 def dense_strides(shape: Sequence[int]) -> Shape:
-    return tuple(math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
+    return tuple(itertools.accumulate(shape[::-1], operator.mul, initial=1))[-2::-1]
 
 
 def broadcast_shapes(*shapes: Shape) -> Shape:

@@ -1,9 +1,10 @@
 """A kernel with its arguments laid out in memory."""
 
 import functools
+import struct
 import typing
-from collections.abc import Iterator, Sequence
-from typing import Any, get_args, get_origin
+from collections.abc import Sequence
+from typing import Any, TypeVar, get_args, get_origin
 
 import numpy as np
 
@@ -11,6 +12,7 @@ from edgepool.ops.host import address_of
 from edgepool.ops.neon.memory import Code, Pointer
 
 Record = tuple[Any, ...]
+R = TypeVar("R", bound=Record)
 
 
 @functools.cache
@@ -28,16 +30,13 @@ class Words:
     """Records one after another, in eight bytes a field. A list is a pointer to more of them."""
 
     def __init__(self, records: Sequence[Record]) -> None:
-        values = [value for record in records for value in _leaves(record)]
-        self._words = np.zeros(len(values), np.int64)
-        self._held = values
+        self._held = records
         self._bound: list[tuple[int, int, int]] = []
         self._lists: list[Words] = []
-        for place, (kind, value) in enumerate(values):
-            if kind is float:
-                self._words.view(np.float64)[place] = value
-            else:
-                self._words[place] = self._integer(place, value)
+        words: list[int] = []
+        for record in records:
+            self._append(words, record)
+        self._words = np.array(words, np.int64)
         self.address = address_of(self._words)
 
     def attach(self, addresses: Sequence[int]) -> None:
@@ -47,25 +46,35 @@ class Words:
         for words in self._lists:
             words.attach(addresses)
 
-    def _integer(self, place: int, value: Any) -> int:
+    def _append(self, words: list[int], record: Record) -> None:
+        for kind, value in zip(field_types(type(record)), record, strict=True):  # type: ignore[arg-type]
+            if kind is int:
+                words.append(value)
+            elif kind is float:
+                words += struct.unpack("q", struct.pack("d", value))
+            elif isinstance(value, tuple):
+                self._append(words, value)
+            else:
+                words.append(self._address(len(words), value))
+
+    def _address(self, place: int, value: Pointer | Code | list[Record]) -> int:
+        if isinstance(value, Code | Table):
+            return value.address
         if isinstance(value, list):
             self._lists.append(Words(value))
             return self._lists[-1].address
-        if isinstance(value, Code):
-            return value.address
-        if not isinstance(value, Pointer):
-            return int(value)
         if isinstance(value.base, int):
             self._bound.append((place, value.base, value.offset))
         return value.offset + (address_of(value.base) if isinstance(value.base, np.ndarray) else 0)
 
 
-def _leaves(record: Record) -> Iterator[tuple[Any, Any]]:
-    for kind, value in zip(field_types(type(record)), record, strict=True):  # type: ignore[arg-type]
-        if isinstance(value, tuple):
-            yield from _leaves(value)
-        else:
-            yield kind, value
+class Table(list[R]):
+    """Records that point into no bound buffer, laid out once for all the calls that share them."""
+
+    def __init__(self, records: Sequence[R]) -> None:
+        super().__init__(records)
+        self._words = Words(records)
+        self.address = self._words.address
 
 
 class Call:

@@ -47,3 +47,10 @@ def test_the_inner_loops_multiply_by_element_and_never_spill(
     assert loaded_bytes(loops[0]) == operand_bytes
     for loop in loops:
         assert not [line for line in loop if "[sp" in line or line.startswith("st")]
+
+
+def test_a_tail_is_one_masked_instruction_where_the_cpu_has_it():
+    compiler = Compiler(INSTRUCTION_SETS["avx512"])
+    assembly = compiler.build("copying.move", (1, "row", 1), "move", "assembly").decode()
+    compiler.close()
+    assert re.search(r"vmovdqu8\s+%zmm\d+, \S+ \{%k\d\}", assembly)

@@ -4,6 +4,7 @@ from collections.abc import Callable
 
 from edgepool.ops.neon.arguments import Bottleneck
 from edgepool.ops.neon.kernels.depthwise import some_lines
+from edgepool.ops.neon.kernels.finishing import activate
 from edgepool.ops.neon.kernels.panels import list_rows, multiply
 from edgepool.ops.neon.kernels.simd import jit
 from edgepool.ops.neon.kernels.tiling import ceil_div
@@ -27,7 +28,9 @@ def _expand(b: Bottleneck, panel: int, table: Longs, start: int, stop: int, ring
 
 @jit
 def _project(b: Bottleneck, table: Longs, band: Bytes, first: int, pixels: int) -> None:
-    list_rows(table, band, b.depthwise.first.out_pixel_bytes, pixels)
+    pitch = b.depthwise.first.out_pixel_bytes
+    activate(b.depthwise.finish, band, pixels, b.geometry.channels, pitch)
+    list_rows(table, band, pitch, pixels)
     stride, chosen = b.out_pixel_bytes, range(b.project.total)
     weights, bias = b.project_weights, b.project_bias
     residual, out = b.residual + first * stride, b.out + first * stride

@@ -124,7 +124,6 @@ def some_lines(
         d.zero,
     )
     call(plan.code, piece)
-    activate(plan.finish, out, height * d.out_width, channels, d.out_pixel_bytes)
 
 
 def convolve() -> Callable[..., None]:
@@ -135,5 +134,6 @@ def convolve() -> Callable[..., None]:
         out = d.out + (image * d.height + first) * d.out_width * d.out_pixel_bytes
         height = min(plan.lines_per_part, d.height - first)
         some_lines(plan, d.x + image * plan.image_bytes, first, height, 0, d.channels, out)
+        activate(plan.finish, out, height * d.out_width, d.channels, d.out_pixel_bytes)
 
     return kernel

@@ -1,9 +1,12 @@
 """float16, which is only ever stored: as the bits of a uint16."""
 
-from llvmlite import ir
+from llvmlite import binding, ir
 from numba import types
 
 from edgepool.ops.neon.kernels.value import Value, emit, llvm_type
+
+for symbol in ("__extendhfsf2", "__truncsfhf2"):  # Only in Numba's own code, which never runs.
+    binding.add_symbol(symbol, 1)
 
 
 def from_half(bits: Value) -> Value:

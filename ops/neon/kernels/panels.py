@@ -67,4 +67,7 @@ def multiply(
                 finish.zero,
             )
             call(piece.code, arguments)
-        activate(finish, out + at, height, piece.width, stride)
+    start = panels.slices[chosen.start * panels.cuts].column
+    activate(
+        finish, out + start * panels.itemsize, height, piece.column + piece.width - start, stride
+    )

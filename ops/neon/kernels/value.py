@@ -17,8 +17,9 @@ from edgepool.ops.neon.machine import INSTRUCTION_SETS
 ISA = INSTRUCTION_SETS[os.environ["EDGEPOOL_COMPILE_FOR"]]
 LANES = ISA.lanes
 DISGUISE = "disguised."
-"""Numba generates code for a plain CPU of this machine's kind, and would abort on an instruction of
-another. Such a one passes as a call of a function by this prefix, which the compiler takes off."""
+"""Numba also generates code, for a plain CPU of this machine's kind. That would abort on another
+CPU's intrinsics, and rewrite masked ones as scalar code in the IR that is kept. So each passes as
+the call of a function with this prefix, which the compiler takes off."""
 
 BUILDERS: list[Any] = []
 """The last one is where instructions go."""
@@ -108,7 +109,7 @@ def call_llvm(name: str, result: Any, arguments: Sequence[Value], *overloads: An
     returned = ir.VoidType() if result is None else llvm_type(result)
     signature = ir.FunctionType(returned, [x.code.type for x in arguments])
     full_name = ".".join([name, *map(_suffix, overloads)])
-    if name.startswith(("llvm.x86", "llvm.aarch64")):
+    if name.startswith("llvm."):
         full_name = DISGUISE + full_name
         binding.add_symbol(full_name, 1)
     function = cgutils.get_or_insert_function(emit().module, signature, full_name)

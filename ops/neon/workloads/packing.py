@@ -1,5 +1,6 @@
 """Weights in the order that the tile reads them: panels a few vectors wide, each in one run."""
 
+import functools
 import itertools
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -7,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from edgepool.ops.neon.arguments import Finish, Panels, Slice
+from edgepool.ops.neon.calls import Table
 from edgepool.ops.neon.library import kernel
 from edgepool.ops.neon.machine import cache_bytes, instruction_set
 from edgepool.ops.neon.memory import Bytes
@@ -61,25 +63,7 @@ class Form:
         return self.padded_columns * self.column_bytes
 
     def panels(self, finish: Finish, element: str = "float32", result: str = "float32") -> Panels:
-        strips, cuts, lanes = self.strips, self._cuts(), instruction_set().lanes
-        slices = []
-        for column, width, padded in strips:
-            code = kernel("tile.panel", padded // lanes, self.method, element, result)
-            at, bias = column * self.column_bytes, column * (4 if self.method == "floats" else 8)
-            for tap, taps, word, depth in cuts:
-                nbytes = taps * depth * padded * _WORD_BYTES[self.method]
-                slices.append(
-                    Slice(code, column, width, tap, taps, 4 * word, depth, at, nbytes, bias)
-                )
-                at += nbytes
-        return Panels(
-            slices,
-            len(strips),
-            len(cuts),
-            np.dtype(result).itemsize,
-            Bytes(filled(self.padded_columns)),
-            finish,
-        )
+        return _panels(self, element, result)._replace(finish=finish)
 
     def pack(self, weights: Array) -> Array:
         """From [groups, ..., columns], with one more axis for values that share a lane."""
@@ -97,7 +81,7 @@ class Form:
             panel[..., :width, :] = weights[..., column : column + width, :]
         return packed
 
-    def _cuts(self) -> list[tuple[int, int, int, int]]:
+    def cuts(self) -> list[tuple[int, int, int, int]]:
         """(first tap, taps, first word, words). Only floats can go on from a stored sum."""
         most = max(cache_bytes(2) // (_SLICES_IN_CACHE * 4 * self.strips[0].padded), 1)
         if self.method != "floats" or self.taps * self.depth <= most:
@@ -108,6 +92,24 @@ class Form:
         each = evened(self.depth, most, 16)
         words = range(0, self.depth, each)
         return [(t, 1, w, min(each, self.depth - w)) for t in range(self.taps) for w in words]
+
+
+@functools.lru_cache(maxsize=1024)
+def _panels(form: Form, element: str, result: str) -> Panels:
+    """Cached, since every new batch size or text length asks for the same again."""
+    strips, cuts, lanes = form.strips, form.cuts(), instruction_set().lanes
+    slices = []
+    for column, width, padded in strips:
+        code = kernel("tile.panel", padded // lanes, form.method, element, result)
+        at, bias = column * form.column_bytes, column * (4 if form.method == "floats" else 8)
+        for tap, taps, word, depth in cuts:
+            nbytes = taps * depth * padded * _WORD_BYTES[form.method]
+            slices.append(Slice(code, column, width, tap, taps, 4 * word, depth, at, nbytes, bias))
+            at += nbytes
+    zeros, unfinished = Bytes(filled(form.padded_columns)), Finish(0, 0, 0, [], 0)
+    return Panels(
+        Table(slices), len(strips), len(cuts), np.dtype(result).itemsize, zeros, unfinished
+    )
 
 
 def padded_vector(values: Array, groups: int = 1) -> Array:
