@@ -70,7 +70,8 @@ def _parse(
         skipinitialspace=layout.is_spaced,
         strict=True,
     )
-    width, rows, faults = len(layout.names), [], {}
+    rows: list[Row] = []
+    width, faults = len(layout.names), {}
     while reader.line_num < len(lines):
         line, fault = before + reader.line_num + 1, None
         try:

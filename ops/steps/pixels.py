@@ -8,7 +8,7 @@ import numpy as np
 from PIL import ExifTags, Image, UnidentifiedImageError
 
 from edgepool.ops.errors import RowError
-from edgepool.ops.steps.decode import Framing
+from edgepool.ops.steps.decode import Box, Framing
 from edgepool.ops.tensor import Array
 
 MAX_JPEG_PIXELS = 260_000_000
@@ -29,7 +29,7 @@ _TURNS = {
     7: Image.Transpose.TRANSVERSE,
     8: Image.Transpose.ROTATE_90,
 }
-_SIDEWAYS = (5, 6, 7, 8)
+_SIDEWAYS, _LAST_GOES_LEFT, _LAST_GOES_UP = (5, 6, 7, 8), (2, 3, 6, 7), (3, 4, 7, 8)
 
 Image.MAX_IMAGE_PIXELS = None  # Pillow's own limit is below a 200-megapixel phone's photos.
 warnings.filterwarnings("ignore", module=r"PIL\.")  # They are about metadata, and name no file.
@@ -38,7 +38,7 @@ warnings.filterwarnings("ignore", module=r"PIL\.")  # They are about metadata, a
 def read_pixels(content: bytes, framing: Framing, channels: str, out: Array) -> tuple[int, int]:
     """Fills `out`, and gives the width and height of the upright photo."""
     try:
-        photo, size = _upright(content, framing)
+        photo, size, extent = _upright(content, framing)
         photo = _eight_bit(photo)
     except RowError:
         raise
@@ -48,9 +48,7 @@ def read_pixels(content: bytes, framing: Framing, channels: str, out: Array) -> 
     except Exception as error:  # Damaged files make Pillow's parsers raise nearly anything.
         raise RowError(f"The photo is damaged: {error or type(error).__name__}") from None
     source, (left, top, right, bottom) = framing.place(*size)
-    shrunk = [photo.width / size[0], photo.height / size[1]] * 2
-    x0, y0, x1, y1 = (bound * scale for bound, scale in zip(source, shrunk, strict=True))
-    box = x0, y0, min(x1, photo.width), min(y1, photo.height)
+    box = _within(extent, source, size)
     resample = Image.Resampling[framing.filter.upper()]
     photo = photo.resize((right - left, bottom - top), resample, box)
     if channels == "L":
@@ -62,14 +60,18 @@ def read_pixels(content: bytes, framing: Framing, channels: str, out: Array) -> 
     return size
 
 
-def _upright(content: bytes, framing: Framing) -> tuple[Image.Image, tuple[int, int]]:
-    """The photo, perhaps reduced, and its full size."""
+def _upright(content: bytes, framing: Framing) -> tuple[Image.Image, tuple[int, int], Box]:
+    """The photo, perhaps reduced, its full size, and the box that it fills.
+
+    Reducing rounds the size up, so the last row and column may be only partly the photo's.
+    """
     photo = Image.open(io.BytesIO(content), formats=_FORMATS)
     width, height = photo.size
     shrink = min(*framing.place(width, height).scale, *framing.place(height, width).scale)
+    reduced = None
     if shrink >= 2 * _DRAFT_MARGIN and framing.filter != "nearest":
         least = _DRAFT_MARGIN / shrink
-        photo.draft(None, (math.ceil(width * least), math.ceil(height * least)))
+        reduced = photo.draft(None, (math.ceil(width * least), math.ceil(height * least)))
     if width * height > MAX_JPEG_PIXELS or math.prod(photo.size) > MAX_DECODED_PIXELS:
         raise RowError(
             f"The photo is too large: {width} x {height} pixels. The limit is "
@@ -77,10 +79,22 @@ def _upright(content: bytes, framing: Framing) -> tuple[Image.Image, tuple[int, 
         )
     photo.load()  # This turns a TIFF upright, and finds EXIF at the end of a PNG.
     orientation = _orientation(photo)
-    if orientation not in _TURNS:
-        return photo, (width, height)
-    size = (height, width) if orientation in _SIDEWAYS else (width, height)
-    return photo.transpose(_TURNS[orientation]), size
+    if orientation in _TURNS:
+        photo = photo.transpose(_TURNS[orientation])
+    across, down = reduced[1][2:] if reduced else (width, height)
+    if orientation in _SIDEWAYS:
+        width, height, across, down = height, width, down, across
+    left = photo.width - across if orientation in _LAST_GOES_LEFT else 0
+    top = photo.height - down if orientation in _LAST_GOES_UP else 0
+    return photo, (width, height), (left, top, left + across, top + down)
+
+
+def _within(extent: Box, source: Box, size: tuple[int, int]) -> Box:
+    """Where a box of the full photo lies in the reduced one."""
+    left, top, right, bottom = extent
+    x0, x1 = (min(left + x * (right - left) / size[0], right) for x in source[::2])
+    y0, y1 = (min(top + y * (bottom - top) / size[1], bottom) for y in source[1::2])
+    return x0, y0, x1, y1
 
 
 def _orientation(photo: Image.Image) -> int:

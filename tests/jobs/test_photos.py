@@ -10,7 +10,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from PIL import Image
+from PIL import Image, ImageOps
 
 MEAN, STD = np.float32([0.485, 0.456, 0.406]), np.float32([0.229, 0.224, 0.225])
 
@@ -199,11 +199,16 @@ def test_imagenet_is_a_resize_and_a_crop(seen, size):
     np.testing.assert_allclose(pixels, centre_crop(scene(*size), 256, 224), atol=1.01)
 
 
-def test_a_camera_photo_decoded_small_looks_the_same(seen):
-    noise = np.random.default_rng(0).integers(-40, 40, (1501, 2003, 3))
-    Image.fromarray((np.asarray(scene(2003, 1501)) + noise).clip(0, 255).astype("u1")).save("a.jpg")
+@pytest.mark.parametrize("orientation", range(1, 9))
+def test_a_camera_photo_decoded_small_stays_in_place(seen, orientation):
+    """Its sides are no multiples of the reduction, and its fine detail would show any shift."""
+    detail = np.random.default_rng(0).integers(0, 256, (100, 130), np.uint8)
+    exif = Image.Exif()
+    exif[0x0112] = orientation
+    Image.fromarray(detail).resize((2601, 2097), Image.Resampling.BICUBIC).save("a.jpg", exif=exif)
     got = seen("a.jpg", how=["--preprocess=imagenet"], row=(224, 224, 3))["a.jpg"]
-    assert np.abs((got * STD + MEAN) * 255 - centre_crop(Image.open("a.jpg"), 256, 224)).mean() < 1
+    expected = centre_crop(ImageOps.exif_transpose(Image.open("a.jpg")).convert("RGB"), 256, 224)
+    assert np.abs((got * STD + MEAN) * 255 - expected).mean() < 1
 
 
 @pytest.mark.parametrize(
