@@ -1,11 +1,12 @@
 """What the pool adds to the kernels, and how it scales.
 
-    python -m benchmarks.pool [scaling] [overhead] [transfer] [fleet] [memory] [footprint] [disk]
+    python -m benchmarks.pool [MEASURE...]
 
 Every figure comes from a real Redis and real Celery workers on this machine.
 """
 
 import argparse
+import contextlib
 import json
 import multiprocessing
 import statistics
@@ -15,18 +16,20 @@ import time
 from pathlib import Path
 
 import numpy as np
+import onnx
 import psutil
 
 import edgepool
 from benchmarks.models import model_path
 from benchmarks.timing import seconds
+from edgepool.scheduler.importers import load_model
 from tests.pool.cluster import EDGEPOOL, Cluster, script, wait_for
 
 MB = 2**20
 
 
-def image_rows(count):
-    return np.random.default_rng(0).standard_normal((count, 3, 224, 224), np.float32)
+def image_rows(count, dtype=np.float32):
+    return np.random.default_rng(0).integers(0, 256, (count, 3, 224, 224), np.uint8).astype(dtype)
 
 
 def real_worker(cluster, name):
@@ -46,38 +49,64 @@ def cpu_seconds(processes):
     return sum(sum(process.cpu_times()[:2]) for process in processes)
 
 
-def bare_session(model, count, barrier):
+def taking_pixels(path, folder):
+    """The model with a uint8 input, whose rows are a quarter of the size."""
+    model = onnx.load(path)
+    port = model.graph.input[0]
+    cast = onnx.helper.make_node("Cast", ["pixels"], [port.name], to=onnx.TensorProto.FLOAT)
+    model.graph.node.insert(0, cast)
+    port.name, port.type.tensor_type.elem_type = "pixels", onnx.TensorProto.UINT8
+    onnx.save(model, folder / "pixels.onnx")
+    return folder / "pixels.onnx"
+
+
+def bare_session(model, count, dtype, barrier):
     session = edgepool.Session(model, backends="neon", threads=1)
-    inputs = {session.inputs[0].name: image_rows(count)}
+    inputs = {session.inputs[0].name: image_rows(count, dtype)}
     while True:
         barrier.wait()
         session.map(inputs)
         barrier.wait()
 
 
-def scaling(cluster, count=1000, rounds=3):
-    """ResNet-18 on float32 rows, so 600 KB a row go through Redis on the same two cores."""
-    model = model_path("resnet18")
-    inputs = {edgepool.Graph.load(model).inputs[0]: image_rows(count)}
+def scaling(cluster):
+    """ResNet-18 on float32 rows. Redis and the client share the cores with the workers."""
+    compare_scaling(model_path("resnet18"), np.float32)
+
+
+def scaling_uint8(cluster):
+    compare_scaling(taking_pixels(model_path("resnet18"), cluster.folder), np.uint8)
+
+
+def compare_scaling(model, dtype, count=1000, rounds=3):
+    """A pool's time includes planning the job and sending its weights, but not reading the file."""
+    graph = load_model(model)
+    inputs = {graph.inputs[0].name: image_rows(count, dtype)}
     spawning = multiprocessing.get_context("spawn")
     barrier = spawning.Barrier(3)
-    for _ in range(2):
-        spawning.Process(
-            target=bare_session, args=(model, count // 2, barrier), daemon=True
-        ).start()
-    options = {"backends": "neon", "threads": 1}
-    with edgepool.Pool.local(1, **options) as one, edgepool.Pool.local(2, **options) as two:
+    sessions = [
+        spawning.Process(target=bare_session, args=(model, count // 2, dtype, barrier))
+        for _ in range(2)
+    ]
+    with contextlib.ExitStack() as stack:
+        for session in sessions:
+            session.start()
+            stack.callback(session.kill)
+        one, two = (stack.enter_context(edgepool.Pool.local(n, "neon", threads=1)) for n in (1, 2))
         runs = (
-            lambda: one.run(model, inputs),
-            lambda: two.run(model, inputs),
+            lambda: one.run(graph, inputs),
+            lambda: two.run(graph, inputs),
             lambda: (barrier.wait(), barrier.wait()),
         )
-        one.run(model, inputs, limit=64), runs[1](), runs[2]()
+        one.run(graph, inputs, limit=200), runs[1](), runs[2]()
         times = np.array([[seconds(run) for run in runs] for _ in range(rounds)])
     rates = count / np.median(times, axis=0)
-    print("rows a second: one worker {:.1f}, two {:.1f}, two sessions {:.1f}".format(*rates))
-    print(f"two workers over one: {np.median(times[:, 0] / times[:, 1]):.2f}")
-    print(f"two workers over two bare sessions: {np.median(times[:, 2] / times[:, 1]):.2f}")
+    print(
+        np.dtype(dtype),
+        "rows a second: one worker {:.1f}, two {:.1f}, two sessions {:.1f}".format(*rates),
+    )
+    print(f"  two workers over one: {np.median(times[:, 0] / times[:, 1]):.2f}")
+    print(f"  two workers over two bare sessions: {np.median(times[:, 2] / times[:, 1]):.2f}")
 
 
 def overhead(cluster, tasks=3000):
@@ -153,9 +182,7 @@ def footprint(cluster):
         pages = [process.memory_full_info() for process in family(worker)]
         resident = max(resident, sum(page.rss for page in pages))
         proportional = max(proportional, sum(page.pss for page in pages))
-    print(
-        f"a worker on MobileNetV2: {resident / MB:.0f} MB RSS summed, {proportional / MB:.0f} MB PSS"
-    )
+    print(f"MobileNetV2: {resident / MB:.0f} MB RSS summed, {proportional / MB:.0f} MB PSS")
 
 
 def disk(cluster):
@@ -178,7 +205,10 @@ def disk(cluster):
     print(f"MB written for 95 MB in and 95 MB out: run {run:.2f}, submit {submit:.0f}, idle {idle}")
 
 
-MEASURES = {m.__name__: m for m in (scaling, overhead, transfer, fleet, memory, footprint, disk)}
+MEASURES = {
+    m.__name__: m
+    for m in (scaling, scaling_uint8, overhead, transfer, fleet, memory, footprint, disk)
+}
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)

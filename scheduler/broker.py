@@ -137,11 +137,11 @@ def _storage(data: Path, memory: int | None) -> dict[str, object]:
 def _certificate(data: Path) -> bytes:
     path = data / "broker.pem"
     if not path.exists():
-        write_secret(path, _new_certificate())
+        write_secret(path, new_certificate())
     return ssl.PEM_cert_to_DER_cert(path.read_text().partition("-----BEGIN PRIVATE")[0])
 
 
-def _new_certificate() -> bytes:
+def new_certificate() -> bytes:
     """With its key. It is valid at any date, because boards often boot without a clock."""
     from cryptography import x509
     from cryptography.hazmat.primitives import serialization

@@ -91,6 +91,7 @@ class Fleet:
     now: float
     silent: int
     refused: Mapping[str, str]
+    rows_done: int
 
     @classmethod
     def from_json(cls, text: bytes) -> Self:
@@ -101,7 +102,13 @@ class Fleet:
             key=lambda slot: (slot.worker, slot.kind, slot.id),
         )
         return cls(
-            slots, activity, int(found["epoch"]), found["now"], found["silent"], found["refused"]
+            slots,
+            activity,
+            int(found["epoch"]),
+            found["now"],
+            found["silent"],
+            found["refused"],
+            int(found["rows"]),
         )
 
     @property

@@ -4,6 +4,8 @@ because a kernel or a compilation may hold that one for many leases."""
 import contextlib
 import json
 import logging
+import math
+import time
 from dataclasses import replace
 
 from billiard.exceptions import TimeLimitExceeded, WorkerLostError
@@ -31,7 +33,7 @@ class Lease:
         self.fault: str | None = None
         self._link = Link(address, _TIMEOUT_SECONDS)
         self._slot, self._plan = slot, plan
-        self._is_away = False
+        self._is_away, self._away_at = False, -math.inf
 
     def beat(self, working: bool) -> None:
         try:
@@ -39,7 +41,8 @@ class Lease:
         except Unavailable as error:
             if not self._is_away:
                 log.warning("%s", error)
-            self._is_away = True
+            self._is_away, self._away_at = True, time.monotonic()
+            self.is_over |= self.draining
         except Denied as error:
             self._end(str(error))
         else:
@@ -53,6 +56,8 @@ class Lease:
 
     def task_failed(self, ticket: str, error: BaseException) -> None:
         """If the ledger cannot be told, a later beat gives the task back and blames nothing."""
+        if isinstance(error, TimeLimitExceeded) and self._was_away_within(float(error.args[0])):
+            return  # It may only have been waiting for Redis.
         reason = self._reason(error)
         log.warning("a task failed: %s", reason)
         with contextlib.suppress(Unavailable, Denied, JobGone):
@@ -62,6 +67,9 @@ class Lease:
                 self._judge(ticket, error, reason)
         if isinstance(error, DeviceError):
             self._end(reason)
+
+    def _was_away_within(self, seconds: float) -> bool:
+        return time.monotonic() - self._away_at < seconds
 
     def _beat(self, working: bool) -> None:
         slot = self._slot

@@ -17,6 +17,7 @@ from edgepool.scheduler.fleet import Slot
 from edgepool.scheduler.link import Link, patiently
 from edgepool.scheduler.processes import die_with_parent, end_descendants
 from edgepool.worker.app import celery_app, serve
+from edgepool.worker.heartbeat import Heartbeat
 from edgepool.worker.lease import Lease
 from edgepool.worker.log import start_log
 from edgepool.worker.probe import describe_board, measure_link, measured_speed
@@ -57,13 +58,8 @@ def run_slot(address: Address, plan: SlotPlan, report: Connection) -> None:
 
     signal.signal(signal.SIGTERM, drain)
     gc.freeze()  # The collector would otherwise copy every page that the child shares.
-    serve(
-        celery_app(address, slot.id),
-        lease,
-        lambda: TaskRunner(address, slot, plan.worker),
-        lambda: report.send(None),
-        on_over,
-    )
+    heartbeat = Heartbeat(lease, lambda: report.send(None), on_over)
+    serve(celery_app(address, slot.id), heartbeat, lambda: TaskRunner(address, slot, plan.worker))
     _exit(1)
 
 

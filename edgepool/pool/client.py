@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import secrets
 import weakref
 from collections.abc import Sequence
 from contextlib import closing
@@ -106,7 +105,7 @@ class Pool:
         from edgepool.work import prepare
 
         work = prepare(model, inputs, JobOptions.of(**options))
-        run = PoolRun(self.link, work, None, secrets.token_hex(), self._stop is not None)
+        run = PoolRun(self.link, work, None, None, self._stop is not None)
         with closing(run.batches()) as batches:
             found = collect(work.form, batches)
         return checked_outputs(found.outputs, found.failures, partial)

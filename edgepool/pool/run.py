@@ -8,6 +8,7 @@ import contextlib
 import hashlib
 import logging
 import platform
+import secrets
 import time
 from collections.abc import Generator, Iterator
 from typing import Any
@@ -33,16 +34,20 @@ _FRUITLESS_ROUNDS = 8
 
 
 class PoolRun:
+    """Runs with the same `key` and work have one job id, so one can take over from another."""
+
     def __init__(
-        self, link: Link, work: Work, skip: Array | None, key: str, is_private: bool
+        self, link: Link, work: Work, skip: Array | None, key: str | None, is_private: bool
     ) -> None:
         self._link, self._work = link, work
         self._done = np.zeros(work.source.count, bool) if skip is None else skip.copy()
         self._patience = _PRIVATE_PATIENCE_SECONDS if is_private else _PATIENCE_SECONDS
         self._plan = admitted_plan(link, work, can_wait=not is_private)
         self._workers: dict[str, dict[str, Any]] = {}
-        identity = ascii((platform.node(), key, work.fingerprint))
-        self.job = hashlib.sha256(identity.encode()).hexdigest()[:12]
+        self.job = secrets.token_hex(6)
+        if key and not is_private:
+            identity = ascii((platform.node(), key, work.fingerprint))
+            self.job = hashlib.sha256(identity.encode()).hexdigest()[:12]
 
     def batches(self) -> Generator[Batch, None, None]:
         """In any order. A batch leaves the pool when the next is asked for."""
@@ -64,11 +69,11 @@ class PoolRun:
     def _adopted(self, trace: TraceFile | None) -> Iterator[Batch]:
         """What the pool has done, or is doing, for an earlier client of this run that died."""
         try:
-            earlier = read_status(self._link, self.job)
+            earlier = patiently(lambda: read_status(self._link, self.job), self._patience)
         except JobGone:
             return
         if earlier.state in ("running", "done") and not earlier.collected:
-            self._link.call("seal", self.job)
+            patiently(lambda: self._link.call("seal", self.job), self._patience)
             yield from self._play(None, trace, earlier)
 
     def _rounds(self, trace: TraceFile | None) -> Iterator[Batch]:

@@ -140,6 +140,7 @@ function operations.commit(slot, ticket, rows, failed, backends, row_error, trac
       call('XADD', key('job', job, 'results'), '*', 'blob', blob)
       call('HINCRBY', key('job', job), 'done', rows + failed)
       call('HINCRBY', key('job', job), 'failed', failed)
+      call('HINCRBY', key('pool'), 'rows', rows + failed)
       if row_error ~= '' then call('HSETNX', key('job', job), 'row_error', row_error) end
     end
     finish_if_done(job)
@@ -211,6 +212,7 @@ function queries.fleet()
     fleet.slots[slot] = fields(key('slot', slot))
   end
   fleet.epoch = call('HGET', key('pool'), 'epoch') or 0
+  fleet.rows = call('HGET', key('pool'), 'rows') or 0
   fleet.silent = call('ZCOUNT', key('leases'), 0, now)
   return cjson.encode(fleet)
 end

@@ -3,7 +3,7 @@
 -- A caller that lost the reply calls again, so every operation is safe to run twice.
 --
 -- Keys, each under the pool's prefix:
---   pool                hash    version, serial, epoch of the fleet, turn, tick, patient
+--   pool                hash    version, serial, epoch of the fleet, turn, tick, patient, rows
 --   refused             hash    worker -> the wire version for which it was turned away
 --   leases              zset    slot -> when it counts as dead
 --   idle                zset    slot -> its speed

@@ -26,6 +26,14 @@ def test_jobs_and_workers_outlive_a_restart_of_redis(cluster):
     assert cluster.leftovers() == []
 
 
+def test_a_worker_can_be_stopped_while_redis_is_away(cluster):
+    worker = cluster.worker("w")
+    cluster.kill(cluster.broker)
+    wait_for(lambda: "Cannot reach" in cluster.log("w"))
+    worker.terminate()
+    assert worker.wait(60) == 0
+
+
 def test_run_sends_again_what_an_empty_redis_lacks(cluster):
     cluster.worker("w")
     rows = script(100, seconds=0.03)
