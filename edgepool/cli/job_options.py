@@ -16,7 +16,7 @@ ModelArgument = Annotated[
 InputArguments = Annotated[
     list[str],
     typer.Argument(
-        metavar="INPUT...",
+        metavar="INPUT",
         help="Photos (files, folders, globs, lists, archives), text, tables, .npy or .npz.",
     ),
 ]

@@ -105,6 +105,8 @@ def _first_full_row(sample: Sample, delimiter: str, numeric: bool) -> Layout:
     following = [*list(sample.values())[1:], []]
     for ((start, end), row), after in zip(sample.items(), following, strict=True):
         numbers = sum(map(looks_numeric, row))
+        if numeric and not looks_numeric(row[0]) and numbers <= 1 and _are_names(after, width):
+            continue  # A title may hold the delimiter, and a year.
         if numeric and _is_data(row, after, numbers, width):
             return Layout(delimiter, [str(place + 1) for place in range(width)], start)
         filled = sum(bool(cell.strip()) for cell in row) + (not row[0].strip())
@@ -112,6 +114,11 @@ def _first_full_row(sample: Sample, delimiter: str, numeric: bool) -> Layout:
             return Layout(delimiter, [cell.strip() for cell in row[: max(width, extent(row))]], end)
     (_, end), row = next(iter(sample.items()))
     return Layout(delimiter, row, end)
+
+
+def _are_names(row: Row, width: int) -> bool:
+    """A row of bad cells, such as N/A, repeats itself."""
+    return len(set(filter(None, row))) == width > 1 and not any(map(looks_numeric, row))
 
 
 def _is_data(row: Row, after: Row, numbers: int, width: int) -> bool:

@@ -45,7 +45,8 @@ def _places(table: Table, options: JobOptions) -> list[int]:
     places = [table.place(name) for name in options.column]
     key = options.id_column and table.place(options.id_column)
     others = [place for place in range(len(table.names)) if place != key]
-    if len(places) > 2 or (not places and len(others) != 1):
+    is_plain = len(others) == 1 and not table.delimiter  # A CSV's first line may be no header.
+    if len(places) > 2 or not (places or is_plain):
         raise InputError(
             f"Name the text in {table.path} with --column, or a pair of texts with two. "
             f"It has {listed(table.names)}."

@@ -21,6 +21,7 @@ SAVED = {
     "CR alone": CLEAN.replace("\n", "\r"),
     "blank rows": "\n" + CLEAN.replace("\n", "\n\n,,,\n  \n"),
     "a title": "Readings, May 2024\n\n" + CLEAN,
+    "a title with commas": "Readings, site B, north, 2024\n" + CLEAN,
     "a padded title": "Readings;;;\nExported;2024;;\n;;;\n" + GERMAN,
     "a declared delimiter": "sep=;\n" + GERMAN,
     "spaces": CLEAN.replace(",", ", "),

@@ -87,6 +87,14 @@ def test_a_lone_column_may_hold_bare_commas(run, encoder):
     np.testing.assert_allclose(np.load("out.npz")["embedding"][0], MEANS[1], atol=1e-6)
 
 
+def test_two_columns_are_a_pair(run, encoder, model, lines):
+    inputs = dict.fromkeys(["input_ids", "token_type_ids"], ("int64", ["n", "length"]))
+    path = model(inputs, [("Concat", list(inputs), "y", {"axis": 1})])
+    Path("a.csv").write_text("answer,question\nblue,red green\n")
+    run(path, "a.csv", "--column=question", "--column=answer", "-o", "out.jsonl")
+    assert lines("out.jsonl")[0]["outputs"]["y"] == [2, 3, 4, 0, 0, 1]
+
+
 def test_truncated_rows_are_counted(run, encoder):
     Path("a.txt").write_text("red green blue\nred green blue red\n")
     outcome = run(encoder, "a.txt", "--embed=mean", "--max-tokens=3", "-o", "out.npz")
