@@ -31,7 +31,7 @@ class Session:
 
     def __init__(
         self,
-        model: str | os.PathLike[str] | Graph,
+        model: str | os.PathLike[str] | Graph | Plain,
         backends: str | Iterable[str] | None = None,
         threads: int | None = None,
     ) -> None:

@@ -163,7 +163,7 @@ def _absorb_cast(step: Step, sole_producer: SoleProducer) -> Step | None:
     if not isinstance(step.primitive, Elementwise):
         return None
     program, first = step.primitive.program, len(step.inputs)
-    types = [x.dtype for x in (*step.inputs, *program)]
+    types = [x.dtype for x in step.inputs] + [i.dtype for i in program]
     for index, (maker, cast) in enumerate(itertools.pairwise(program)):
         register = first + index
         readers = [i for i in program if register in i.arguments]

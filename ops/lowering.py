@@ -35,6 +35,7 @@ class Lowering:
         self.steps: list[Step] = []
         self.id = ""
         self._copies: dict[Tensor, Tensor] = {}
+        self._derived: dict[tuple[object, Tensor], Tensor] = {}
 
     def values(self, tensor: Tensor) -> Array:
         """The values of one of the layer's own inputs. Ask before emitting anything."""
@@ -80,6 +81,12 @@ class Lowering:
             return Tensor.of(evaluate(step, [tensor.array for tensor in inputs]))
         except RowError as error:
             raise ShapeError(str(error)) from None
+
+    def once(self, derive: Callable[[Tensor], Tensor], constant: Tensor) -> Tensor:
+        """`derive(constant)`, shared by all who ask, such as the steps of an unrolled layer."""
+        if (derive, constant) not in self._derived:
+            self._derived[derive, constant] = derive(constant)
+        return self._derived[derive, constant]
 
     def dense(self, tensor: Tensor) -> Tensor:
         if tensor.is_dense:

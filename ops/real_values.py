@@ -30,7 +30,7 @@ def with_real_values(graph: Graph, given: Mapping[str, DTypeLike]) -> Graph:
 
     def convert(layer: layers.Layer, port: Port, source: str, target: str) -> None:
         assert port.quantisation is not None
-        inputs = [source, *port.quantisation.arrays()]
+        inputs = (source, *port.quantisation.arrays())
         (result,) = builder.add(layer, inputs, f"{port.name} ({layer.kind.lower()})")
         builder.rename(result, target, fresh=True)
 

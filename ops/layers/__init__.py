@@ -1,5 +1,6 @@
 """The kinds of workload that a graph is made of."""
 
+from edgepool.ops.layers.attention import SelfAttention
 from edgepool.ops.layers.base import Layer
 from edgepool.ops.layers.blocks import BatchToSpace, DepthToSpace, SpaceToBatch, SpaceToDepth
 from edgepool.ops.layers.contraction import Einsum, Fourier, Frames
@@ -23,6 +24,7 @@ from edgepool.ops.layers.indexing import (
     ScatterNd,
 )
 from edgepool.ops.layers.integer import IntegerProduct
+from edgepool.ops.layers.lstm import DynamicLstm, Lstm
 from edgepool.ops.layers.movement import Concat, Pad, Paste, Stack, Tile
 from edgepool.ops.layers.normalisation import (
     L2Normalization,
@@ -35,7 +37,7 @@ from edgepool.ops.layers.products import FullyConnected, MatMul
 from edgepool.ops.layers.quantisation import Dequantize, DynamicQuantize, Quantisation, Quantize
 from edgepool.ops.layers.quantised import Quantised
 from edgepool.ops.layers.quantised_lstm import QuantisedLstm
-from edgepool.ops.layers.recurrent import Gru, Lstm, Rnn
+from edgepool.ops.layers.recurrent import Gru, Rnn
 from edgepool.ops.layers.reductions import ArgMinMax, GlobalPooling, Reduce
 from edgepool.ops.layers.resizing import Resize
 from edgepool.ops.layers.sampling import GridSample, RoiAlign
@@ -50,7 +52,7 @@ from edgepool.ops.layers.shapes import (
     Transpose,
     Unsqueeze,
 )
-from edgepool.ops.layers.slices import Crop, Reverse, Slice, Split, StridedSlice
+from edgepool.ops.layers.slices import Crop, Piece, Reverse, Slice, Split, StridedSlice
 from edgepool.ops.layers.sources import Band, Fill, Range
 from edgepool.ops.layers.transposed import TransposeConvolution
 from edgepool.ops.layers.windows import Pooling2d, PoolingIndices
@@ -70,6 +72,7 @@ __all__ = [
     "DepthToSpace",
     "Dequantize",
     "DetectionPostProcess",
+    "DynamicLstm",
     "DynamicQuantize",
     "Einsum",
     "ElementwiseBinary",
@@ -100,6 +103,7 @@ __all__ = [
     "OneHot",
     "Pad",
     "Paste",
+    "Piece",
     "Pooling2d",
     "PoolingIndices",
     "Quantisation",
@@ -116,6 +120,7 @@ __all__ = [
     "RoiAlign",
     "ScatterElements",
     "ScatterNd",
+    "SelfAttention",
     "ShapeOf",
     "Slice",
     "Softmax",

@@ -135,7 +135,7 @@ class Fourier(Layer):
         turns = np.stack([turns, turns * 1j], 1) / (n if self.inverse else 1)
         if self.inverse and self.one_sided:
             turns[1 : (n + 1) // 2] *= 2  # Each of these stands for its mirror image too.
-            return turns.real[..., np.newaxis]
+            return np.expand_dims(turns.real, -1)
         return np.stack([turns.real, turns.imag], -1)
 
 

@@ -64,7 +64,9 @@ class Scales:
 
 
 @functools.singledispatch
-def exact(layer: Layer, scales: Scales, lowering: Lowering, *inputs: Tensor) -> Tensor | None:
+def exact(
+    layer: Layer, scales: Scales, lowering: Lowering, *inputs: Tensor | None
+) -> Tensor | None:
     """The layer's result, or None if it is to be computed on real values."""
     return None
 

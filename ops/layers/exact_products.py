@@ -75,7 +75,7 @@ def _matmul(
 ) -> Tensor | None:
     axis = -2 if layer.transpose_b else -1
     summation = _summation(scales, b, None, axis) if b.rank > 1 else None
-    return summation and summation.multiply(lowering, layer, a, b)
+    return summation.multiply(lowering, layer, a, b) if summation else None
 
 
 @exact.register

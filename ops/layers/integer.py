@@ -63,7 +63,7 @@ class IntegerSummation:
                 lowering, self._in_floats(lowering, x, kernel, zeros, window, groups, to), groups
             )
         shift = 128 * (kernel.dtype == np.uint8)
-        kernel = Tensor.of((kernel.array ^ 128).view(np.int8)) if shift else kernel
+        kernel = lowering.once(_signed, kernel) if shift else kernel
         offsets = zeros.array.astype(np.int32) - shift
         known = self.input_zero.scalar
         plain = primitives.IntegerConvolution(window, groups, int(known or 0), int(offsets[0]))
@@ -151,6 +151,14 @@ def plain_sums(
     return lowering.emit(primitive, [lowering.dense(x), kernel, *neutral], to, np.int32)
 
 
+def _signed(kernel: Tensor) -> Tensor:
+    return Tensor.of((kernel.array ^ 128).view(np.int8))
+
+
+def _depth_sums(kernel: Tensor) -> Tensor:
+    return Tensor.of(kernel.array.sum(3, np.int32))
+
+
 def _uniform(values: Tensor) -> int | None:
     is_uniform = values.is_constant and values.size and values.array.min() == values.array.max()
     return int(values.array.min()) if is_uniform else None
@@ -187,7 +195,7 @@ def _window_sums(
 ) -> Tensor:
     """The sum of the centred weights that lie over the input, at each output."""
     window = primitive.window
-    by_tap = kernel.array.sum(3, np.int32) - offsets[:, None, None] * kernel.shape[3]
+    by_tap = lowering.once(_depth_sums, kernel).array - offsets[:, None, None] * kernel.shape[3]
     if not any(window.before + window.after):
         return Tensor.of(by_tap.sum((1, 2)), np.int32)
     inside = []

@@ -7,6 +7,7 @@ import numpy as np
 from edgepool.ops import primitives
 from edgepool.ops.errors import ModelError, ShapeError
 from edgepool.ops.layers.base import Layer, Layout, channel_axis, layer, require_floats
+from edgepool.ops.layers.reductions import collapse
 from edgepool.ops.layers.windows import channels_last, from_channels_last, pool
 from edgepool.ops.lowering import Lowering, describe
 from edgepool.ops.primitives import Pair, Pooling, Window
@@ -121,4 +122,14 @@ class Softmax(Layer):
         require_floats(x)
         x = x if self.beta == 1 else lowering.apply("Mul", x, self.beta)
         softmax = primitives.Softmax(self.log)
-        return lowering.along(x, self.axes(x), lambda x: lowering.emit(softmax, [x], x.shape))
+        y = lowering.along(x, self.axes(x), lambda x: lowering.emit(softmax, [x], x.shape))
+        return _refined(lowering, y, self.axes(x)) if self.log else y
+
+
+def _refined(lowering: Lowering, logs: Tensor, axes: range) -> Tensor:
+    """The logarithm of a probability near 1 rounds to 0, so it is taken from all the others."""
+    apply = lowering.apply
+    dominates = apply("Greater", logs, -0.5)
+    others = apply("Where", dominates, 0, apply("Exp", logs))
+    rest = collapse(lowering, others, axes, primitives.Reduce("Sum"))
+    return apply("Where", dominates, apply("Log1p", apply("Neg", rest)), logs)

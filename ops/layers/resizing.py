@@ -55,7 +55,7 @@ def resample(
     return lowering.along(x, [axis], work)
 
 
-def cubic_weights(distance: Array, a: float) -> Array:
+def _cubic_weights(distance: Array, a: float) -> Array:
     near = ((a + 2) * distance - (a + 3)) * distance**2 + 1
     far = a * (((distance - 5) * distance + 8) * distance - 4)
     return np.where(distance <= 1, near, np.where(distance < 2, far, 0))
@@ -127,9 +127,9 @@ class Resize(Layer):
         checked_size([x.size // math.prod(sides), *lengths])
         bounds = [0.0] * len(axes) + [1.0] * len(axes)
         if self.coordinates == "tf_crop_and_resize" and region and region.size:
-            bounds = lowering.values(
-                lowering.reshape(region, [len(bounds)]) if region.is_constant else region
-            ).tolist()
+            if region.shape != (len(bounds),):
+                raise ShapeError(f"{describe(region)} is no region of {len(axes)} axes")
+            bounds = lowering.values(region).tolist()
         regions = zip(bounds, bounds[len(axes) :], strict=False)
         found = map(Stretch, axes, sides, lengths, factors, regions)
         changed = [s for s in found if (s.length, s.scale, s.region) != (s.side, 1, (0, 1))]
@@ -163,30 +163,27 @@ class Resize(Layer):
         _, side, length, scale, (start, end) = stretch
         x = positions(length).astype(FLOAT32)
 
-        def shrunk(x: Array, out: float, within: float, scale: float) -> Array:
-            return (
-                x * (within / out)
-                if self.by_reciprocal
-                else x * within / out
-                if not scale
-                else x / scale
-            )
+        def unscaled(x: Array) -> Array:
+            return x * (side / length) if self.by_reciprocal else x / scale
 
         match self.coordinates:
             case "asymmetric":
-                return shrunk(x, length, side, scale)
+                sources = unscaled(x)
             case "tf_half_pixel_for_nn":
-                return shrunk(x + 0.5, length, side, scale)
+                sources = unscaled(x + 0.5)
             case "align_corners":
-                return shrunk(x, max(length - 1, 1), side - 1, 0)
+                gaps, last = max(length - 1, 1), side - 1
+                sources = x * (last / gaps) if self.by_reciprocal else x * last / gaps
             case "tf_crop_and_resize":
                 fraction = x / (length - 1) if length > 1 else x + 0.5
-                return np.nan_to_num((start + fraction * (end - start)) * (side - 1), nan=-1)
+                sources = np.nan_to_num((start + fraction * (end - start)) * (side - 1), nan=-1)
             case "pytorch_half_pixel" if length == 1:
-                return x
+                sources = x
             case "half_pixel_symmetric":
-                return side / 2 * (1 - length / (scale * side)) + (x + 0.5) / scale - 0.5
-        return shrunk(x + 0.5, length, side, scale) - 0.5
+                sources = side / 2 * (1 - length / (scale * side)) + unscaled(x + 0.5) - 0.5
+            case _:
+                sources = unscaled(x + 0.5) - 0.5
+        return sources
 
     def _nearest(self, stretch: Stretch, source: Array) -> Array:
         rounding = self.rounding
@@ -205,7 +202,7 @@ class Resize(Layer):
         if self.mode == "linear":
             weights = np.maximum(1 - distance, 0)
         else:
-            weights = cubic_weights(distance, self.cubic_a)
+            weights = _cubic_weights(distance, self.cubic_a)
         if self.exclude_outside:
             weights[(places < 0) | (places >= stretch.side)] = 0
         totals = weights.sum(1, keepdims=True)

@@ -124,3 +124,26 @@ class Split(Layer):
             raise ShapeError(f"a side of {side} does not split into {self.count} as {lengths}")
         ends = np.cumsum(lengths).tolist()
         return tuple(x.sliced(axis, range(e - n, e)) for n, e in zip(lengths, ends, strict=True))
+
+
+@layer
+class Piece(Layer):
+    """One piece of a split by the given sizes, by one size, or into single entries."""
+
+    axis: int = 0
+    keepdims: bool = True
+
+    def lower(
+        self, lowering: Lowering, x: Tensor, position: Tensor, sizes: Tensor | None = None
+    ) -> Tensor:
+        axis, lengths = x.axis(self.axis), [1] if sizes is None else lowering.integers(sizes)
+        side, is_listed = x.shape[axis], sizes is not None and sizes.rank > 0
+        if min(lengths, default=-1) < 1 - is_listed or (is_listed and sum(lengths) != side):
+            raise ShapeError(f"a side of {side} does not split as {lengths}")
+        count = len(lengths) if is_listed else -(-side // lengths[0])
+        if not -count <= (index := lowering.integer(position)) < count:
+            raise ShapeError(f"there is no piece {index} of {count}")
+        index %= count
+        start = sum(lengths[:index]) if is_listed else index * lengths[0]
+        piece = x.sliced(axis, range(side)[start:][: lengths[index * is_listed]])
+        return piece if self.keepdims or sizes else without(piece, [axis])

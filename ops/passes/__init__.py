@@ -13,6 +13,7 @@ RULES = (
     patterns.squared_difference,
     patterns.l2_normalization,
     patterns.layer_normalization,
+    patterns.softmax,
     patterns.gelu,
     patterns.swish,
     patterns.hard_swish,
@@ -21,6 +22,7 @@ ABSORPTIONS = (
     weights.affine_into_convolution,
     weights.affine_into_layer_normalization,
     weights.activation_into_producer,
+    weights.signed_weights,
 )
 
 

@@ -3,6 +3,8 @@
 import math
 from dataclasses import replace
 
+import numpy as np
+
 from edgepool.ops import layers
 from edgepool.ops.graph import Node
 from edgepool.ops.layers import Activation, ElementwiseBinary, Layer
@@ -33,7 +35,7 @@ def _reduced(upstream: Upstream, name: str | None, function: str) -> tuple[str, 
     if node is None or not isinstance(layer := node.layer, layers.Reduce):
         return None
     listed = upstream.constants.get(node.inputs[1]) if any(node.inputs[1:]) else layer.axes
-    axes = () if listed is None else tuple(listed)
+    axes = () if listed is None else np.reshape(listed, -1)
     fits = layer.function == function and layer.keepdims and len(axes) == 1
     return (node.inputs[0], int(axes[0])) if fits else None
 
@@ -90,6 +92,21 @@ def layer_normalization(node: Node, upstream: Upstream) -> Node | None:
         for x, mean in upstream.operands(centred, "Sub"):
             if _reduced(upstream, mean, "Mean") == (x, -1):
                 return _become(node, layers.LayerNormalization(-1, shifted[1]), x)
+    return None
+
+
+def softmax(node: Node, upstream: Upstream) -> Node | None:
+    """`exp(s) / sum(exp(s))` or `s - log(sum(exp(s)))`, where `s = x - max(x)`."""
+    for operation, log in (("Div", False), ("Sub", True)):
+        for first, second in upstream.operands(node.outputs[0], operation):
+            total = upstream.input_of(second, layers.ElementwiseUnary("Log")) if log else second
+            powers, axis = _reduced(upstream, total, "Sum") or ("", 0)
+            shifted = upstream.input_of(powers, layers.ElementwiseUnary("Exp"))
+            if first != (shifted if log else powers):
+                continue
+            for x, largest in upstream.operands(shifted or "", "Sub"):
+                if _reduced(upstream, largest, "Max") == (x, axis):
+                    return _become(node, layers.Softmax(axis, log), x)
     return None
 
 

@@ -53,8 +53,8 @@ class _Narrowing:
 
     def visit(self, node: Node) -> None:
         source = self._stored(node.inputs[0]) if node.inputs else None
-        if isinstance(node.layer, layers.Quantize) and _is_plain(wanted := self._parameters(node)):
-            assert wanted is not None
+        wanted = self._parameters(node) if isinstance(node.layer, layers.Quantize) else None
+        if wanted and _is_plain(wanted):
             self._store(node.inputs[0], wanted, node.outputs[0], node)
         elif source is None or not _is_plain(source.quantisation):
             self._add(node)
@@ -96,7 +96,7 @@ class _Narrowing:
         if node is None or not isinstance(node.layer, layers.Dequantize):
             return None
         quantisation = self._parameters(node)
-        return quantisation and _Stored(node.inputs[0], quantisation)
+        return _Stored(node.inputs[0], quantisation) if quantisation else None
 
     def _moved_inputs(self, node: Node, source: _Stored) -> tuple[str, ...] | None:
         """The inputs with which the node does the same to the stored integers, if it can."""
@@ -162,8 +162,8 @@ class _Narrowing:
         return Node(node.id, layer, inputs, quantize.outputs)
 
 
-def _is_plain(quantisation: Quantisation | None) -> bool:
-    return bool(quantisation and quantisation.axis is None and quantisation.dtype in EIGHT_BITS)
+def _is_plain(quantisation: Quantisation) -> bool:
+    return quantisation.axis is None and quantisation.dtype in EIGHT_BITS
 
 
 def _picks_elements(layer: Layer) -> bool:

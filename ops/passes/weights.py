@@ -1,4 +1,4 @@
-"""Lets a layer absorb what follows it, into its weights or as its activation."""
+"""Rewrites of weights. Most let a layer absorb what follows it."""
 
 from dataclasses import replace
 
@@ -9,6 +9,7 @@ from edgepool.ops.graph import Node
 from edgepool.ops.passes.rewriting import Upstream
 from edgepool.ops.tensor import Array
 
+_PRODUCTS = (layers.Convolution, layers.FullyConnected, layers.MatMul)
 _WITH_ACTIVATION = (layers.Convolution, layers.FullyConnected, layers.ElementwiseBinary)
 
 
@@ -80,3 +81,34 @@ def affine_into_layer_normalization(node: Node, upstream: Upstream) -> Node | No
             if len(producer.inputs) == count and value in upstream.constants:
                 return replace(producer, inputs=(*producer.inputs, value), outputs=node.outputs)
     return None
+
+
+def signed_weights(node: Node, upstream: Upstream) -> Node | None:
+    """Kernels take int8 weights. Converted here, they are packed once for all sizes of input."""
+    layer = node.layer
+    weights = upstream.constants.get(node.inputs[1]) if len(node.inputs) > 1 else None
+    if weights is None or weights.dtype != np.uint8:
+        return None
+    inputs = list(node.inputs)
+    if isinstance(layer, layers.IntegerProduct):
+        inputs += [""] * (4 - len(inputs))
+        zero = upstream.constants.get(inputs[3]) if inputs[3] else np.zeros((), np.uint8)
+        if zero is None or zero.dtype != np.uint8:
+            return None
+        inputs[3] = upstream.constant(f"{node.id}.zero", _signed(zero))
+    elif (
+        isinstance(layer, layers.Quantised)
+        and isinstance(layer.layer, _PRODUCTS)
+        and layer.inputs[1]
+    ):
+        zeros = tuple(zero - 128 for zero in layer.inputs[1].zero_points)
+        signed = replace(layer.inputs[1], dtype="int8", zero_points=zeros)
+        layer = replace(layer, inputs=(layer.inputs[0], signed, *layer.inputs[2:]))
+    else:
+        return None
+    inputs[1] = upstream.constant(inputs[1], _signed(weights))
+    return replace(node, layer=layer, inputs=tuple(inputs))
+
+
+def _signed(values: Array) -> Array:
+    return np.asarray(values ^ 128).view(np.int8)

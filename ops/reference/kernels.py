@@ -196,7 +196,7 @@ def _scatter(primitive: p.Scatter, output: Tensor, *inputs: Array) -> Array:
         result[places] = updates
     else:
         combine = {"Add": np.add, "Mul": np.multiply, "Maximum": np.maximum, "Minimum": np.minimum}
-        combine[primitive.function].at(result, places, updates)  # type: ignore[attr-defined]
+        combine[primitive.function].at(result, places, updates)
     return result
 
 
@@ -222,7 +222,7 @@ def _top_k(primitive: p.TopK, output: Tensor, *inputs: Array) -> Array:
         order = x.shape[1] - 1 - np.argsort(x[:, ::-1], kind="stable")[:, ::-1]
     else:
         order = np.argsort(x, kind="stable")
-    return order[:, : output.shape[1]]
+    return np.asarray(order[:, : output.shape[1]])
 
 
 @compute.register

@@ -10,6 +10,7 @@ from edgepool.ops.errors import ModelError, ShapeError
 from edgepool.ops.graph import Graph
 from edgepool.ops.passes import optimise
 from edgepool.ops.survey import check_declared_shapes
+from edgepool.scheduler.importers.site import NotSupported
 
 _MAX_FILE_BYTES = 2**31 - 1
 """The limit of protobuf and of flatbuffers. A larger ONNX model has external data."""
@@ -56,6 +57,8 @@ def reading(name: str) -> Iterator[None]:
         yield
     except (ModelError, ShapeError) as error:
         raise ModelError(f"Cannot load {name}. {error}") from None
+    except NotSupported as form:
+        raise ModelError(f"Cannot load {name}. edgepool does not run tensors {form}.") from None
     except (
         ValueError,
         TypeError,

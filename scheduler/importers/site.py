@@ -9,21 +9,23 @@ import numpy as np
 from edgepool.ops import layers
 from edgepool.ops.building import GraphBuilder, Source
 from edgepool.ops.errors import ModelError
+from edgepool.ops.graph import Port
 from edgepool.ops.tensor import Array
 
 Results: TypeAlias = str | tuple[str, ...]
 S = TypeVar("S")
+Operator: TypeAlias = Callable[[S], Results]
 
 
 class NotSupported(Exception):
     """A form of an operator that edgepool does not run. The text completes its name."""
 
 
-class Operators(dict[str, Callable[[S], Results]], Generic[S]):
+class Operators(dict[str, Operator[S]], Generic[S]):
     """For each operator of a format, a function that adds its layers and returns its outputs."""
 
-    def register(self, *names: str) -> Callable[[Callable[[S], Results]], Callable[[S], Results]]:
-        def add(function: Callable[[S], Results]) -> Callable[[S], Results]:
+    def register(self, *names: str) -> Callable[[Operator[S]], Operator[S]]:
+        def add(function: Operator[S]) -> Operator[S]:
             self.update(dict.fromkeys(names, function))
             return function
 
@@ -46,6 +48,14 @@ class Missing(dict[str, None]):
                 f"It uses what edgepool does not run: {', '.join(self)}. "
                 "Export the model without these; docs/operators.md lists what runs."
             )
+
+
+def computed_input(builder: GraphBuilder, port: Port) -> str:
+    """Adds an input, and gives the tensor to compute on: float16 becomes float32."""
+    name = builder.input(port)
+    if port.dtype != "float16":
+        return name
+    return builder.add(layers.Cast("float32"), [name], name)[0]
 
 
 def integers(*values: int) -> Array:

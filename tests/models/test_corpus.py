@@ -1,11 +1,13 @@
 """Real models, against the runtimes that they were made for."""
 
 import numpy as np
+import onnx
 import pytest
 
 import edgepool
 from benchmarks.runtimes import corpus_inputs, litert, own_runtime, sample_rows
-from tests.models.onnx_text import assert_close, floats
+from tests.models.onnx_text import assert_close, build, floats, ints
+from tests.models.test_onnx_operators import BRANCH, HALVING
 
 MODELS = """deeplabv3_dm05_uint8 lstm_mnist_int8 mnist mobilenet_v1_025_128_uint8 mobilenet_v2_int8
     mp_blazeface mp_hand_landmark_lite mp_selfie_segmentation ppocr_cls ppocr_det shufflenet_v2_int8
@@ -17,7 +19,8 @@ KERNEL_SETS = ("AUTO", "BUILTIN_WITHOUT_DEFAULT_DELEGATES", "BUILTIN_REF")
 
 def model_and_rows(data, name, count):
     path, (port,) = next(item for item in corpus_inputs(data).items() if item[0].stem == name)
-    return path, port["name"], sample_rows(data, port, count)
+    rows = sample_rows(data, port, count)
+    return path, port["name"], rows * 255 if name == "yolox_nano" else rows  # It takes raw pixels.
 
 
 def each_row(run, name, rows):
@@ -113,3 +116,23 @@ def test_through_a_pool_with_a_task_for_each_workload(data, pool, name):
     pooled = pool.submit(path, {port: rows}, split="workload", backends="neon").result()
     for key, expected in edgepool.Session(path, "neon", 1).map({port: rows}).items():
         assert_close(pooled[key], expected, 0 if "int8" in name else TOLERANCES.get(name, 1e-4))
+
+
+def test_branches_loops_and_boxes_through_a_pool(pool, tmp_path):
+    numbers = {"zero": 0, "factor": 0.5, "one": 1, "o": [0.3], "t": [0.8]}
+    constants = {name: np.float32(value) for name, value in numbers.items()}
+    constants |= {
+        "w": floats(4, 4),
+        "go": np.array(True),
+        "n": ints(9),
+        "b": np.abs(floats(1, 4, 4)),
+    }
+    boxes = "s = Unsqueeze(x, first) y = NonMaxSuppression(b, s, n, o, t)"
+    rows = {"x": floats(5, 4) * 3}
+    for nodes in (BRANCH, HALVING, boxes):
+        onnx.save(
+            build(nodes, rows, constants | {"first": ints(0)}), path := tmp_path / "model.onnx"
+        )
+        pooled = pool.submit(path, rows, split="workload", backends="neon").result()["y"]
+        for ours, local in zip(pooled, edgepool.Session(path, "neon").map(rows)["y"], strict=True):
+            assert_close(ours, local)

@@ -273,3 +273,22 @@ def test_an_operator_across_the_batch_sees_one_row_at_a_time():
 )
 def test_the_fusions_of_onnx_runtime(nodes):
     check(nodes, {"x": floats(2, 3, 8)}, {"b": floats(8), "w": floats(4, 3, 2)})
+
+
+@pytest.mark.parametrize(
+    "split", ["<axis=1, keepdims=0>(x)", "<axis=-1>(x, four)", "<axis=2>(x, sizes)"]
+)
+def test_sequences_that_stand_for_splitting_and_stacking(split):
+    nodes = f"""pieces = SplitToSequence{split}
+        a = SequenceAt(pieces, last)
+        b = Neg(a)
+        one = SequenceConstruct(a)
+        two = SequenceInsert(one, b, zero)
+        y = ConcatFromSequence<axis=1, new_axis=1>(two)"""
+    constants = {
+        "four": np.int64(4),
+        "sizes": ints(2, 5),
+        "last": np.int64(-1),
+        "zero": np.int64(0),
+    }
+    check(nodes, {"x": IMAGE}, constants)

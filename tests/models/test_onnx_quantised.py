@@ -44,7 +44,7 @@ class Calibration(quantization.CalibrationDataReader):
 
 
 def quantised(tmp_path, quantise, model, *arguments, **options):
-    del model.opset_import[1:]
+    del model.opset_import[2:]
     onnx.save(onnx.shape_inference.infer_shapes(model), tmp_path / "float.onnx")
     quantise(tmp_path / "float.onnx", tmp_path / "int.onnx", *arguments, **options)
     return onnx.load(tmp_path / "int.onnx")
@@ -102,7 +102,7 @@ def test_a_dynamically_quantised_lstm(tmp_path, per_channel):
     options = {"per_channel": per_channel, "reduce_range": True}
     model = quantised(tmp_path, quantization.quantize_dynamic, model, **options)
     assert "DynamicQuantizeLSTM" in [node.op_type for node in model.graph.node]
-    agree(model, inputs, tolerance=0.03)
+    agree(model, inputs, tolerance=1e-4)
 
 
 def test_a_long_product_of_two_inputs_is_exact(backend):
@@ -146,3 +146,36 @@ def test_a_quantised_table_is_not_expanded():
     model = build("r = DequantizeLinear(t, s) y = Gather(r, i)", {"i": ints(3, 29)}, constants)
     agree(model, {"i": ints(3, 29)})
     assert kinds(model) == ["Gather", "Dequantize"]
+
+
+BERT = """e, n = com.microsoft.EmbedLayerNormalization(ids, kinds, words, places, two, g, b, mask)
+    a = com.microsoft.Attention<num_heads=2>(e, w, c, n)
+    y = com.microsoft.Attention<num_heads=4, unidirectional=1>(a, w, c, mask)"""
+
+
+def test_a_fused_transformer_before_and_after_quantising(tmp_path):
+    inputs = {
+        "ids": np.int32([[3, 1, 4, 1, 5], [9, 2, 6, 0, 0]]),
+        "kinds": np.int32([[0, 0, 1, 1, 1], [0, 1, 1, 0, 0]]),
+        "mask": np.int32([[1, 1, 1, 1, 1], [1, 1, 1, 0, 0]]),
+    }
+    shapes = {"words": (10, 8), "places": (7, 8), "two": (2, 8), "g": (8,), "b": (8,), "c": (24,)}
+    model = build(
+        BERT, inputs, {"w": floats(8, 24) / 3} | {k: floats(*v) for k, v in shapes.items()}
+    )
+    agree(model, inputs)
+    options = {"reduce_range": True, "extra_options": {"DefaultTensorType": onnx.TensorProto.FLOAT}}
+    model = quantised(tmp_path, quantization.quantize_dynamic, model, **options)
+    assert {"QAttention", "QEmbedLayerNormalization"} <= {node.op_type for node in model.graph.node}
+    agree(model, inputs, tolerance=1e-4)
+
+
+@pytest.mark.parametrize("signed", [False, True])
+def test_a_table_of_four_bits(signed):
+    node = "y = com.microsoft.GatherBlockQuantized<block_size=16>(t, i, s)"
+    model = build(node, {"i": ints(2, 0)}, {"s": floats(3, 2)})
+    element = onnx.TensorProto.INT4 if signed else onnx.TensorProto.UINT4
+    model.graph.initializer.append(
+        onnx.helper.make_tensor("t", element, (3, 32), bytes(range(0, 240, 5)), raw=True)
+    )
+    agree(model, {"i": ints(2, 0)})

@@ -9,8 +9,11 @@ from onnx import helper, numpy_helper
 from onnx.backend.test.loader import load_model_tests
 
 import edgepool
+from edgepool.ops.errors import Refused
 
 PLAIN_TYPES = {helper.np_dtype_to_tensor_dtype(np.dtype(code)) for code in "efd?bhiqBHIQ"}
+NOISY = {"test_dft_inverse": 2e-7, "test_dft_inverse_opset19": 2e-7}
+"""Where the true value is 0, these expect NumPy's rounding noise of 1.9e-7 to within 1e-7."""
 
 
 @pytest.fixture(scope="module")
@@ -29,15 +32,11 @@ def as_array(value):
 
 
 def matches(actual, expected, case):
-    """By the case's own tolerance. Where that demands more than the type holds, as when the
-    expected value is the rounding noise of a true zero, by one rounding of the largest value."""
     if (actual.dtype, actual.shape) != (expected.dtype, expected.shape):
         return False
     if expected.dtype.kind != "f":
         return np.array_equal(actual, expected)
-    largest = float(np.abs(expected[np.isfinite(expected)]).max(initial=1))
-    rounding = 0 if expected.dtype == np.float16 else np.finfo(expected.dtype).eps * largest
-    return np.allclose(actual, expected, case.rtol, max(case.atol, rounding), equal_nan=True)
+    return np.allclose(actual, expected, case.rtol, NOISY.get(case.name, case.atol), equal_nan=True)
 
 
 def outcome(case, backends):
@@ -48,7 +47,7 @@ def outcome(case, backends):
             pairs = zip(results, outputs, strict=True)
             if not all(matches(y, np.asarray(as_array(wanted)), case) for y, wanted in pairs):
                 return "wrong"
-    except edgepool.ops.errors.Refused:
+    except Refused:
         return "refused"
     return "passed"
 

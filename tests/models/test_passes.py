@@ -26,6 +26,7 @@ CONSTANTS = {
     "by_column": floats(6),
 }
 CONVOLVED = "v = Conv<pads=[1,1,1,1]>(x, w, c)"
+POWERS = "m = ReduceMax(x, last) s = Sub(x, m) e = Exp(s)"
 CENTRED = "m = ReduceMean(x, last) d = Sub(x, m) p = Pow(d, two) v = ReduceMean(p, last)"
 
 
@@ -50,6 +51,12 @@ CENTRED = "m = ReduceMean(x, last) d = Sub(x, m) p = Pow(d, two) v = ReduceMean(
             f"{CENTRED} a = Add(v, eps) r = Sqrt(a) n = Div(d, r) "
             "s = Mul(n, by_column) y = Add(s, by_column)",
             "LayerNormalization",
+        ),
+        (f"{POWERS} t = ReduceSum(e, last) y = Div(e, t)", "Softmax"),
+        (f"{POWERS} t = ReduceSum(e, last) l = Log(t) y = Sub(s, l)", "Softmax"),
+        (
+            f"{POWERS} t = ReduceSum(e, first) y = Div(e, t)",
+            "Reduce ElementwiseBinary ElementwiseUnary Reduce ElementwiseBinary",
         ),
         (f"{CONVOLVED} n = BatchNormalization(v, c, c, c, c) y = Relu(n)", "Convolution"),
         (f"{CONVOLVED} m = Mul(v, by_channel) y = Add(by_channel, m)", "Convolution"),

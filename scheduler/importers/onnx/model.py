@@ -6,14 +6,14 @@ import onnx
 from google.protobuf.message import DecodeError
 from onnx import inliner, version_converter
 
-from edgepool.ops import layers
 from edgepool.ops.building import GraphBuilder
 from edgepool.ops.errors import ModelError
 from edgepool.ops.graph import Graph
 from edgepool.scheduler.importers.onnx import operators  # noqa: F401
 from edgepool.scheduler.importers.onnx.functions import Types, opsets_of
 from edgepool.scheduler.importers.onnx.scope import Reading, Scope
-from edgepool.scheduler.importers.onnx.values import port_of
+from edgepool.scheduler.importers.onnx.values import initializers, port_of
+from edgepool.scheduler.importers.site import computed_input
 
 FIRST_OPSET = 7
 
@@ -34,22 +34,15 @@ def convert(model: onnx.ModelProto, file: Path | None = None) -> Graph:
     """A model that came from no `file` cannot have external data."""
     model = _modernised(model)
     graph, reading = model.graph, Reading(file)
-    names = [name for node in graph.node for name in node.output]
-    names += [value.name for value in (*graph.input, *graph.initializer)]
-    builder = GraphBuilder(names)
+    constants = {values.name for values, _ in initializers(graph)}
+    made = [name for node in graph.node for name in node.output]
+    builder = GraphBuilder([*constants, *made, *(value.name for value in graph.input)])
     scope = Scope(reading, builder, opsets_of(model), Types(model), keeps_names=True)
-    given = {tensor.name for tensor in graph.initializer}
-    given.update(tensor.values.name for tensor in graph.sparse_initializer)
     for value in graph.input:
-        if value.name not in given:
+        if value.name not in constants:
+            scope.names[value.name] = builder.placeholder()
             with reading.missing.noting(f"the input {value.name!r}"):
-                scope.names[value.name] = builder.placeholder()
-                port = port_of(value)
-                scope.names[value.name] = builder.input(port)
-                if port.dtype == "float16":
-                    (scope.names[port.name],) = builder.add(
-                        layers.Cast("float32"), [port.name], port.name
-                    )
+                scope.names[value.name] = computed_input(builder, port_of(value))
     ports = {}
     for value in graph.output:
         with reading.missing.noting(f"the output {value.name!r}"):

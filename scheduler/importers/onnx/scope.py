@@ -17,11 +17,13 @@ from edgepool.ops.graph import Port
 from edgepool.ops.tensor import Array
 from edgepool.scheduler.importers.onnx import functions
 from edgepool.scheduler.importers.onnx.functions import Types
-from edgepool.scheduler.importers.onnx.values import NIBBLES, array_of
+from edgepool.scheduler.importers.onnx.values import NIBBLES, array_of, initializers
 from edgepool.scheduler.importers.site import Missing, NotSupported, Operators, Site
 
 LAST_OPSET = 29
 """The operator functions follow the specification up to here."""
+
+_READ_NIBBLES = ("DequantizeLinear", "GatherBlockQuantized")
 
 OPERATORS: Operators[NodeSite] = Operators()
 operator = OPERATORS.register
@@ -54,10 +56,10 @@ class Scope:
     captured: list[str] = field(default_factory=list)
     halves: set[str] = field(default_factory=set)
     nibbles: set[str] = field(default_factory=set)
+    sequences: dict[str, object] = field(default_factory=dict)
 
     def walk(self, graph: onnx.GraphProto) -> None:
-        for tensor in (*graph.initializer, *graph.sparse_initializer):
-            values = tensor if isinstance(tensor, onnx.TensorProto) else tensor.values
+        for values, tensor in initializers(graph):
             if values.data_type in NIBBLES:
                 self.nibbles.add(values.name)
             with self.reading.missing.noting("constants"):
@@ -117,7 +119,7 @@ class Scope:
         if schema is None and (kind not in OPERATORS or not domain):
             raise NotSupported(f"at opset {opset}" if kind in OPERATORS else "")
         site = NodeSite(self, node, opset, schema)
-        if not kind.endswith("DequantizeLinear") and self.nibbles.intersection(node.input):
+        if node.op_type not in _READ_NIBBLES and self.nibbles.intersection(node.input):
             raise NotSupported("on 4-bit integers")
         if kind in OPERATORS and (schema is None or schema.since_version <= LAST_OPSET):
             made = OPERATORS[kind](site)
@@ -206,10 +208,10 @@ class NodeSite(Site):
                 index
             ):
                 raise self.malformed(f"lacks its input {formal.name}")
-        declared = schema.attributes
+        declared: dict[str, Any] = schema.attributes
         for name, attribute in self._attributes.items():
             if name not in declared or attribute.type != int(declared[name].type):
                 raise self.malformed(f"has an attribute {name!r} that opset {self.opset} does not")
-        for name, formal in declared.items():
-            if formal.required and name not in self._attributes:
+        for name, declaration in declared.items():
+            if declaration.required and name not in self._attributes:
                 raise self.malformed(f"lacks its attribute {name!r}")

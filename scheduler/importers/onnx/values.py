@@ -1,5 +1,6 @@
 """ONNX's types and constants as NumPy's. float16 is computed in float32."""
 
+from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
@@ -13,7 +14,7 @@ from edgepool.ops.tensor import Array, checked_size
 from edgepool.ops.wire import is_numeric
 from edgepool.scheduler.importers.site import NotSupported
 
-NIBBLES = {TensorProto.INT4: np.int8, TensorProto.UINT4: np.uint8}
+NIBBLES: dict[int, str] = {TensorProto.INT4: "int8", TensorProto.UINT4: "uint8"}
 """Types of weights that are read as bytes."""
 
 
@@ -35,6 +36,14 @@ def port_of(value: onnx.ValueInfoProto) -> Port:
     dims = tuple(d.dim_value if d.dim_value > 0 else d.dim_param or None for d in tensor.shape.dim)
     dtype = dtype_of(tensor.elem_type) if tensor.elem_type else None
     return Port(value.name, dtype, dims if tensor.HasField("shape") else None)
+
+
+def initializers(
+    graph: onnx.GraphProto,
+) -> Iterator[tuple[TensorProto, TensorProto | onnx.SparseTensorProto]]:
+    """Each of a graph's constants, after the tensor that has its name and type."""
+    yield from ((tensor, tensor) for tensor in graph.initializer)
+    yield from ((sparse.values, sparse) for sparse in graph.sparse_initializer)
 
 
 def array_of(tensor: TensorProto | onnx.SparseTensorProto, file: Path | None) -> Array:

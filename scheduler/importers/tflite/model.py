@@ -6,7 +6,7 @@ from edgepool.ops import layers
 from edgepool.ops.building import GraphBuilder
 from edgepool.ops.errors import ModelError
 from edgepool.ops.graph import Graph
-from edgepool.scheduler.importers.site import Missing
+from edgepool.scheduler.importers.site import Missing, computed_input
 from edgepool.scheduler.importers.tflite import operators  # noqa: F401
 from edgepool.scheduler.importers.tflite.subgraph import Reading, Subgraph
 
@@ -22,10 +22,7 @@ def read_tflite(content: bytes) -> Graph:
     for index in main.inputs:
         inputs.append(builder.placeholder())
         with reading.missing.noting(f"the input {names[index]!r}"):
-            port = main.tensor(index).port(names[index])
-            inputs[-1] = builder.input(port)
-            if port.dtype == "float16":
-                (inputs[-1],) = builder.add(layers.Cast("float32"), [port.name], port.name)
+            inputs[-1] = computed_input(builder, main.tensor(index).port(names[index]))
     for index, result in dict(zip(main.outputs, main.walk(inputs), strict=True)).items():
         with reading.missing.noting(f"the output {names[index]!r}"):
             ports.append(port := main.tensor(index).port(names[index]))

@@ -82,14 +82,15 @@ class FileTensor:
         data = vector(buffer, "Data")
         if buffer.Offset() > 1:
             data = np.frombuffer(content, np.uint8, buffer.Size(), buffer.Offset())
-        if not data.size and math.prod(self.shape):
+        size = math.prod(self.shape)
+        if size and not data.size:
             return None
         self.check_type()
         if self.dtype == "int4":
             flat = (data[:, np.newaxis] << np.array([4, 0], np.uint8)).view(np.int8).reshape(
                 -1
             ) >> 4
-            flat = flat[: math.prod(self.shape)]
+            flat = flat[:size]
         else:
             flat = data.astype(bool) if self.dtype == "bool" else data.view(self.dtype)
         if sparsity := self.table.Sparsity():

@@ -9,4 +9,6 @@ from edgepool.scheduler.importers.onnx.operators import (  # noqa: F401
     networks,
     quantised,
     recurrent,
+    sequences,
+    transformers,
 )

@@ -29,7 +29,10 @@ def _activations(site: NodeSite, kind: str, directions: int) -> list[layers.Acti
     return activations
 
 
-def unroll(site: NodeSite, kind: str, weights: str, recurrent: str) -> Results:
+def unroll(
+    site: NodeSite, kind: str, weights: str, recurrent: str, quantisation: tuple[str, ...] = ()
+) -> Results:
+    """`quantisation` has the scales and zero points of 8-bit weights, for both matrices."""
     x, _, _, bias, lengths, hidden, cell, peepholes = map(site.input, range(8))
     direction, batch_first = site.attribute("direction", "forward"), site.attribute("layout", 0)
     backwards = {"forward": [False], "reverse": [True], "bidirectional": [False, True]}[direction]
@@ -50,8 +53,10 @@ def unroll(site: NodeSite, kind: str, weights: str, recurrent: str) -> Results:
             continue
         inputs = x, w, r, b and site.binary("Add", early, late), lengths, h
         if kind == "LSTM":
-            lstm = layers.Lstm(*shared, "forget" if site.attribute("input_forget", 0) else None)
-            results.append(site.add_many(lstm, 3, *inputs, c, p))
+            coupled = "forget" if site.attribute("input_forget", 0) else None
+            lstm = (layers.DynamicLstm if quantisation else layers.Lstm)(*shared, coupled)
+            own = [site.entry(name, index) for name in quantisation]
+            results.append(site.add_many(lstm, 3, *inputs, c, p, *own))
         else:
             results.append(site.add_many(layers.Rnn(*shared), 2, *inputs))
     outputs, *states = zip(*results, strict=True)

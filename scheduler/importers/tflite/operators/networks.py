@@ -7,6 +7,7 @@ import tflite
 
 from edgepool.ops import layers
 from edgepool.ops.layers.windows import Padding
+from edgepool.ops.tensor import Shape
 from edgepool.scheduler.importers.site import NotSupported
 from edgepool.scheduler.importers.tflite.subgraph import (
     OperatorSite,
@@ -58,7 +59,7 @@ def _transposed(site: OperatorSite) -> str:
     """The output's shape decides how much is cropped, whatever the padding is called."""
     if site.kind == "TRANSPOSE_CONV":
         options, weights = site.options("TransposeConv"), site.real(1)
-        window = _each(options, "Stride{}"), (1, 1)
+        window: tuple[Shape, Shape] = _each(options, "Stride{}"), ()
     else:
         options, weights = site.options("Conv3D"), site.real(1, (3, 0, 1, 2, 4))
         window = _each(options, "Stride{}", "DHW"), _each(options, "Dilation{}Factor", "DHW")
