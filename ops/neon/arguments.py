@@ -308,18 +308,19 @@ class Mixing(NamedTuple):
 
 
 class Pooling(NamedTuple):
-    """An output line is `runs` runs of `run` elements. Shares are 1 / count, or 0 if empty."""
+    """Output goes `by_pixel` or a line at a run. A share is 1 / count, or 0 for an empty window."""
 
     geometry: Geometry
     x: Bytes
     out: Bytes
     lines: int
-    lines_per_part: int
-    padded: int
+    lines_per_block: int
+    pixels_per_block: int
+    blocks: int
+    blocks_per_part: int
     pitch: int
-    shrinkage: int
-    runs: int
-    run: int
+    by_pixel: int
+    share: float
     line_shares: Floats
     column_shares: Floats
     k: float
@@ -339,7 +340,8 @@ class Lines(NamedTuple):
     strip: int
     strips: int
     strips_per_part: int
-    eps: float
+    eps: float = 0
+    past_cache: int = 0
 
 
 class Packing(NamedTuple):

@@ -84,7 +84,7 @@ def _unit_length(walk: Walk, function: str, x: Value, out: Value, lines: Lines) 
         return where(equal(length, 0), 0, 1 / length)
 
     scale = walk.derive(inverse, _sum_of_squares(walk, lambda place: place.load(x)))
-    walk.each(lambda p: p.store(out, p.fetch_next(x).load(x) * p.read(scale)))
+    walk.each(lambda p: p.store(out, p.fetch_next(x).load(x) * p.read(scale), lines.past_cache))
 
 
 def _standardise(walk: Walk, function: str, x: Value, out: Value, lines: Lines) -> None:

@@ -12,6 +12,7 @@ from edgepool.ops.neon.kernels.vectors import (
     pointer_to,
     prefetch,
     store,
+    stream,
     sweep,
     transposed,
 )
@@ -50,7 +51,7 @@ def _by_row(r: _Rectangle, step: int) -> None:
             store(target + at, vector, count)
 
 
-def _turn(r: _Rectangle, _: int) -> None:
+def _turn(r: _Rectangle, past_cache: int) -> None:
     """The source's rows are adjacent, and the target's columns."""
     for row in steps(0, r.move.rows, LANES):
         for column in steps(0, r.move.columns, LANES):
@@ -60,7 +61,7 @@ def _turn(r: _Rectangle, _: int) -> None:
                     square = [load(r.source(row, column + i)) for i in range(LANES)]
                     for i, vector in enumerate(transposed(square)):
                         prefetch(r.source(row + 4 * LANES, column + i))
-                        store(r.target(row + i, column), vector)
+                        stream(r.target(row + i, column), vector, None, past_cache)
                 else:
                     _turn_edge(r, row, column, rows, columns)
 

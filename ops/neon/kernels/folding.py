@@ -20,6 +20,7 @@ from edgepool.ops.neon.kernels.vectors import (
     prefetch,
     splat,
     store,
+    stream,
     sweep,
 )
 
@@ -47,8 +48,8 @@ class Place:
     def load(self, tensor: Value) -> Value:
         return load(tensor + self.offset, self.count)
 
-    def store(self, tensor: Value, vector: Value) -> Value:
-        store(tensor + self.offset, vector, self.count)
+    def store(self, tensor: Value, vector: Value, past_cache: Value | int = 0) -> Value:
+        stream(tensor + self.offset, vector, self.count, past_cache)
         return vector
 
     def read(self, statistic: Value) -> Value:

@@ -1,16 +1,21 @@
-"""Pooling in two passes: down the window into a padded line, then along that line."""
+"""Pooling in two passes: down the window into a padded line, then along that line.
+
+A block is a few short lines, or a piece of a long one, so that the passes meet in the first-level
+cache and memory is read and written steadily.
+"""
 
 import math
 from collections.abc import Callable, Iterable
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from edgepool.ops.neon.arguments import Pooling
+from edgepool.ops.neon.arguments import Geometry, Pooling
 from edgepool.ops.neon.kernels.maths import power
 from edgepool.ops.neon.kernels.simd import Cell, either, intrinsic, steps
 from edgepool.ops.neon.kernels.tiling import ceil_div, share
-from edgepool.ops.neon.kernels.value import LANES, Value, as_type, fma, operate
+from edgepool.ops.neon.kernels.value import LANES, Value, as_type, clamp, fma, operate
 from edgepool.ops.neon.kernels.vectors import (
     load,
     load_every,
@@ -22,103 +27,133 @@ from edgepool.ops.neon.kernels.vectors import (
 )
 from edgepool.ops.neon.memory import Bytes
 
-
-def _response(x: Value, base: Value, beta: float, given: Any) -> Value:
-    if beta == 1:
-        return x / base
-    root = operate("sqrt", base)
-    if beta in (0.5, 0.75):
-        return x / (root if beta == 0.5 else root * operate("sqrt", root))
-    return x * power(base, as_type(-given, base.kind))
+_BYTES_AHEAD = 8192
 
 
 def _taps(known: int, first: int, count: Value) -> Iterable[Any]:
     return range(first, known) if known else steps(first, count)
 
 
-def pool(
-    function: str, element: str, height: int, width: int, step: int, beta: float, blanks: int
-) -> Callable[..., None]:
-    """The window's sides, and the `step` between a run's windows, are each given if small and are
-    otherwise 0. `blanks` says that a window may be empty."""
-    lowest = -math.inf if element == "float32" else np.iinfo(element).min
-    neutral = lowest if function == "Max" else 0
-    lanes = LANES * 4 // np.dtype(element).itemsize
+@dataclass(frozen=True)
+class _Passes:
+    """The window's sides, and the `step` between a run's windows, are given if small, else 0.
 
-    def combined(total: Value, x: Value) -> Value:
-        return operate("maximum" if function == "Max" else "add", total, x)
+    `uneven` says that windows differ in what they count, or for `Max` that some are empty.
+    """
 
-    def term(x: Value) -> Value:
-        return x * x if function in ("L2", "Response") else x
+    function: str
+    element: str
+    height: int
+    width: int
+    step: int
+    beta: float
+    uneven: int
 
-    @intrinsic
-    def down(p: Pooling, source: Value, taps: Value, buffer: Value, slot: Value) -> None:
-        g = p.geometry
-        length, start = g.width * g.channels, g.left * g.channels
-        line, x = pointer_to(buffer, element) + slot * p.pitch, pointer_to(p.x, element) + source
-        for first, count in ((0, start), (start + length, p.padded - start - length)):
-            for at in steps(0, count, lanes):
-                store(line + first + at, splat(neutral, element, lanes), count - at)
-        for is_whole in either(taps >= height) if height else (False,):
-            for at, count in sweep(length, lanes):
-                blank = splat(neutral, element, lanes)
-                total = Cell(term(load(x + at, count, lanes)) if is_whole else blank)
-                for tap in _taps(height * is_whole, is_whole, taps):
-                    seen = load(x + (tap * g.dilation_y * length + at), count, lanes)
-                    total.value = combined(total.value, term(seen))
-                store(line + start + at, total.value, count)
+    def down(
+        self, p: Pooling, source: Value, taps: Value, left: Value, right: Value, line: Value
+    ) -> None:
+        """Fills `line` from the input's pixels `left` to `right`, which may lie in the padding."""
+        g, size = p.geometry, np.dtype(self.element).itemsize
+        lowest = -math.inf if self.element == "float32" else np.iinfo(self.element).min
+        lanes = LANES * 4 // size
+        blank = splat(lowest if self.function == "Max" else 0, self.element, lanes)
+        start, stop = (clamp(as_type(edge, left.kind), left, right) for edge in (0, g.width))
+        x = pointer_to(p.x, self.element) + (source + start * g.channels)
+        line, apart = pointer_to(line, self.element), g.dilation_y * g.width * g.channels
+        for first, last in ((left, start), (stop, right)):
+            for at in steps((first - left) * g.channels, (last - left) * g.channels, lanes):
+                store(line + at, blank, (last - left) * g.channels - at)
+        line += (start - left) * g.channels
+        for is_whole in either(taps >= self.height) if self.height else (False,):
+            for at, count in sweep((stop - start) * g.channels, lanes):
+                total = Cell(self._term(load(x + at, count, lanes)) if is_whole else blank)
+                for tap in _taps(self.height * is_whole, is_whole, taps):
+                    seen = load(x + (tap * apart + at), count, lanes)
+                    total.value = self._combined(total.value, self._term(seen))
+                for newest in self._lines_to_fetch(g):
+                    prefetch(x + ((taps - newest) * apart + at + _BYTES_AHEAD // size))
+                store(line + at, total.value, count)
 
-    def finished(p: Pooling, total: Value, y: Value, line: Value, at: Value, count: Any) -> Value:
-        if function == "Response":
-            x = load(pointer_to(p.x, element) + (line * p.runs * p.run + at), count)
-            return _response(x, fma(total, p.alpha, p.k), beta, p.beta)
-        if function == "Max" and not blanks:
-            return total
-        shares = load(p.column_shares + at, count) * p.line_shares[y]
-        if function == "Max":
-            return operate("where", shares > 0, total, 0)
-        return total * shares if function == "Average" else operate("sqrt", total * shares)
-
-    @intrinsic
-    def along(p: Pooling, line: Value, y: Value, buffer: Value, slot: Value, ahead: Value) -> None:
-        """Meanwhile fetches the input from `ahead` on, in step with the output."""
-        g = p.geometry
-        stride: Any = step or g.stride_x
-        out = pointer_to(p.out, element) + line * p.runs * p.run
-        for run in steps(0, p.runs):
-            start = pointer_to(buffer, element) + (slot * p.pitch + run * g.stride_x * g.channels)
-            for at, count in sweep(p.run):
-                place, seen = run * p.run + at, None if step else count  # The line has spare room.
-                for share_of_input in steps(0, p.shrinkage):
-                    prefetch(
-                        pointer_to(p.x, element)
-                        + (ahead + place * p.shrinkage + share_of_input * LANES)
-                    )
+    def along(
+        self, p: Pooling, index: Value, y: Value, first: Value, pixels: Value, line: Value
+    ) -> None:
+        """Gives some pixels of the output line `index`, which is line `y` of its image."""
+        g, stride = p.geometry, self.step or p.geometry.stride_x
+        runs = operate("where", p.by_pixel > 0, pixels, 1)
+        length = operate("where", p.by_pixel > 0, 1, pixels) * g.channels
+        whole_lines, apart = index * g.out_width * g.channels, g.dilation_x * g.channels
+        line_share = p.line_shares[y]
+        for run in steps(0, runs):
+            start = pointer_to(line, self.element) + run * g.stride_x * g.channels
+            place = (first + run) * g.channels
+            out = pointer_to(p.out, self.element) + (whole_lines + place)
+            for at, count in sweep(length):
+                seen = None if self.step else count  # The line has room to spare.
                 total = Cell(load_every(start + at * stride, stride, seen))
-                for tap in _taps(width, 1, g.kernel_width):
-                    source = start + (at * stride + tap * g.dilation_x * g.channels)
-                    total.value = combined(total.value, load_every(source, stride, seen))
-                store(out + place, finished(p, total.value, y, line, place, count), count)
+                for tap in _taps(self.width, 1, g.kernel_width):
+                    more = load_every(start + (at * stride + tap * apart), stride, seen)
+                    total.value = self._combined(total.value, more)
+                if self.function == "Response":
+                    x = pointer_to(p.x, self.element) + (whole_lines + place + at)
+                    prefetch(
+                        x
+                        + ((g.kernel_height - 1 - g.top) * g.width * g.channels + _BYTES_AHEAD // 4)
+                    )
+                    result = self._response(p, load(x, count), fma(total.value, p.alpha, p.k))
+                else:
+                    shares = load(p.column_shares + (place + at), count) if self.uneven else p.share
+                    result = self._pooled(total.value, line_share * shares)
+                prefetch(out + (at + _BYTES_AHEAD // 4))
+                store(out + at, result, count)
+
+    def _lines_to_fetch(self, g: Geometry) -> tuple[Any, ...]:
+        """The window's new lines, from its last. `Response` fetches in its slower second pass."""
+        return () if self.function == "Response" else (1, operate("minimum", 2, g.stride_y))
+
+    def _term(self, x: Value) -> Value:
+        return x * x if self.function in ("L2", "Response") else x
+
+    def _combined(self, total: Value, x: Value) -> Value:
+        return operate("maximum" if self.function == "Max" else "add", total, x)
+
+    def _pooled(self, total: Value, share: Value) -> Value:
+        if self.function == "Max":
+            return operate("where", share > 0, total, 0) if self.uneven else total
+        return total * share if self.function == "Average" else operate("sqrt", total * share)
+
+    def _response(self, p: Pooling, x: Value, base: Value) -> Value:
+        if self.beta == 1:
+            return x / base
+        if self.beta in (0.5, 0.75):
+            root = operate("sqrt", base)
+            return x / (root if self.beta == 0.5 else root * operate("sqrt", root))
+        return x * power(base, as_type(-p.beta, base.kind))
+
+
+def pool(*variant: Any) -> Callable[..., None]:
+    passes = _Passes(*variant)
+    down = intrinsic(lambda *arguments: passes.down(*arguments))
+    along = intrinsic(lambda *arguments: passes.along(*arguments))
 
     def kernel(p: Pooling, part: int, scratch: Bytes) -> None:
-        g, lines = p.geometry, share(part, p.lines_per_part, p.lines)
-        start, length, ahead = part * p.lines_per_part, g.width * g.channels, 0
-        image, y = divmod(start, g.out_height)
-        first_y = y
-        for line in lines:
-            top = y * g.stride_y - g.top
-            first, last = 0, g.kernel_height
-            if top < 0 or top + (last - 1) * g.dilation_y >= g.height:
-                first = max(ceil_div(-top, g.dilation_y), 0)
-                last = min(ceil_div(g.height - top, g.dilation_y), last)
-            source = (image * g.height + top + first * g.dilation_y) * length
-            down(p, source, last - first, scratch, line - start)
-            ahead = source + (last - first) * length
-            image, y = (image, y + 1) if y + 1 < g.out_height else (image + 1, 0)
-        y = first_y
-        for line in lines:
-            along(p, line, y, scratch, line - start, ahead)
-            ahead += g.stride_y * length
-            y = y + 1 if y + 1 < g.out_height else 0
+        g = p.geometry
+        for block in share(part, p.blocks_per_part, p.blocks):
+            group, piece = divmod(block, ceil_div(g.out_width, p.pixels_per_block))
+            lines, first = share(group, p.lines_per_block, p.lines), piece * p.pixels_per_block
+            pixels, left = min(p.pixels_per_block, g.out_width - first), first * g.stride_x - g.left
+            right = left + (pixels - 1) * g.stride_x + (g.kernel_width - 1) * g.dilation_x + 1
+            image, y = divmod(lines.start, g.out_height)
+            for line in lines:
+                top, low, high = y * g.stride_y - g.top, 0, g.kernel_height
+                if top < 0 or top + (high - 1) * g.dilation_y >= g.height:
+                    low = max(ceil_div(-top, g.dilation_y), 0)
+                    high = min(ceil_div(g.height - top, g.dilation_y), high)
+                source = (image * g.height + top + low * g.dilation_y) * g.width * g.channels
+                down(p, source, high - low, left, right, scratch + (line - lines.start) * p.pitch)
+                image, y = (image, y + 1) if y + 1 < g.out_height else (image + 1, 0)
+            y = lines.start % g.out_height
+            for line in lines:
+                along(p, line, y, first, pixels, scratch + (line - lines.start) * p.pitch)
+                y = y + 1 if y + 1 < g.out_height else 0
 
     return kernel

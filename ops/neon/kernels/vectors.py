@@ -161,3 +161,19 @@ def copy_run(target: Value, source: Value, length: Value) -> None:
     lanes = LANES * 32 // target.kind.dtype.bitwidth
     for at, count in sweep(length, lanes):
         store(target + at, load(source + at, count, lanes), count)
+
+
+def stream(pointer: Value, vector: Value, count: Any, past_cache: Any) -> None:
+    """`store`, but `past_cache` an aligned vector goes to memory without its line being read."""
+    nbytes = vector.lanes * vector.element.bitwidth // 8
+    if count is not None:
+        store(pointer, vector, count)
+        return
+    misaligned = address(pointer) & (nbytes - 1)
+    for goes_past in either(misaligned < past_cache):
+        if goes_past:
+            target = reinterpret(pointer, types.CPointer(vector.kind))
+            hint = emit().module.add_metadata([ir.IntType(32)(1)])
+            emit().store(vector.code, target.code, align=nbytes).set_metadata("nontemporal", hint)
+        else:
+            store(pointer, vector)

@@ -10,7 +10,7 @@ from edgepool.ops.neon.machine import cache_bytes, instruction_set
 from edgepool.ops.neon.memory import Floats
 from edgepool.ops.neon.workloads.site import Site, ceil_div, evened, round_up
 
-_WIDEST_STRIP, _NARROWEST_STRIP = 2048, 256
+_WIDEST_STRIP, _NARROWEST_STRIP = 2048, 64
 _SCRATCH_ROWS, _STATISTIC_BYTES = 4, 8
 
 
@@ -37,7 +37,17 @@ def along_axis(site: Site, primitive: p.AlongAxis) -> list[Call]:
     scale, shift = [Floats(np.ascontiguousarray(v.array)) for v in vectors] or [Floats()] * 2
     eps = getattr(primitive, "eps", 0.0)
     lines = Lines(
-        site.input(0), site.output(), scale, shift, length, inner, strip, strips, each, eps
+        site.input(0),
+        site.output(),
+        scale,
+        shift,
+        length,
+        inner,
+        strip,
+        strips,
+        each,
+        eps,
+        site.outgrows_caches and inner > 1,
     )
     code = kernel("axis.run", _function(primitive), x.dtype.name, y.dtype.name, int(inner > 1))
     return [Call(code, lines, ceil_div(strips, each), _SCRATCH_ROWS * _STATISTIC_BYTES * strip)]
@@ -47,7 +57,7 @@ def accumulate(site: Site, primitive: p.Accumulate) -> list[Call]:
     outer, length, inner = site.step.output.shape
     each = site.per_part(outer, length * inner)
     lines = Lines(
-        site.input(0), site.output(), Floats(), Floats(), length, inner, inner, outer, each, 0
+        site.input(0), site.output(), Floats(), Floats(), length, inner, inner, outer, each
     )
     code = kernel("axis.accumulate", primitive.function, site.step.output.dtype.name)
     return [Call(code, lines, ceil_div(outer, each))]

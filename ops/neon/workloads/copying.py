@@ -16,14 +16,16 @@ _TILE_ELEMENTS = 2**14
 _MOST_WOVEN = 4
 
 
-def mover(itemsize: int, rows: int, columns: int, source: Shape, target: Shape) -> Code:
+def mover(
+    itemsize: int, rows: int, columns: int, source: Shape, target: Shape, past_cache: bool = False
+) -> Code:
     """The kernel for a rectangle, by its (row, column) strides in elements on both sides."""
     method, parameter = "element", int(rows > columns)
     if target[1] == 1 and source[0] == 1 and source[1] != 1 and rows > 1:
         if 1 < columns <= _MOST_WOVEN and target[0] == columns:
             method, parameter = "weave", columns
         elif min(rows, columns) >= instruction_set().lanes:
-            method, parameter = "turn", 0
+            method, parameter = "turn", int(past_cache)
     if method == "element" and target[1] == 1 and source[1] in (0, 1, 2) and columns > 1:
         method, parameter = "row", source[1]
     return kernel("copying.move", itemsize, method, parameter)
@@ -81,7 +83,9 @@ def copy_call(
         strides = [tuple(n // run for n in steps[:-1]) for steps in strides]
     sides, (reads, writes), is_turned = rectangles(shape, strides)
     tiles = tiling(site, sides, is_turned, _TILE_ELEMENTS)
-    move = mover(itemsize, tiles.tile_rows, tiles.tile_columns, reads[-2:], writes[-2:])
+    move = mover(
+        itemsize, tiles.tile_rows, tiles.tile_columns, reads[-2:], writes[-2:], site.outgrows_caches
+    )
     arguments = Copying(
         tiles, view(source[0], reads, itemsize, move), view(target[0], writes, itemsize, move)
     )

@@ -3,16 +3,18 @@
 import numpy as np
 
 from edgepool.ops import primitives
-from edgepool.ops.neon.arguments import Pooling
+from edgepool.ops.backend import ALIGNMENT
+from edgepool.ops.neon.arguments import Geometry, Pooling
 from edgepool.ops.neon.calls import Call
 from edgepool.ops.neon.library import kernel
-from edgepool.ops.neon.machine import cache_bytes, instruction_set
 from edgepool.ops.neon.memory import Floats
-from edgepool.ops.neon.workloads.site import Site, ceil_div, geometry, round_up
+from edgepool.ops.neon.workloads.site import Site, aligned, ceil_div, evened, geometry
 from edgepool.ops.primitives import Window
-from edgepool.ops.tensor import Array
+from edgepool.ops.tensor import Array, Shape
 
-_LONGEST_UNROLLED, _MOST_FETCHED = 5, 4
+_BLOCK_BYTES = 4096
+_WIDE_PIXEL = 64
+_LONGEST_UNROLLED = 5
 _ROOTED_BETAS = (0.5, 0.75, 1.0)
 
 
@@ -34,65 +36,54 @@ def _shares(
     return np.where(inside > 0, 1 / np.maximum(counted, 1), 0).astype(np.float32)
 
 
-def pooling(site: Site, primitive: primitives.Pooling) -> list[Call]:
-    x, y, window = site.step.inputs[0].shape, site.step.output.shape, primitive.window
-    dtype, lanes = site.step.output.dtype, instruction_set().lanes
-    if (
-        x[1] == y[1] == window.kernel[0] == 1
-        and not window.before[0]
-        and not window.after[0]
-        and x[3] >= 4 * lanes
-    ):
-        # One long line of wide pixels is better seen as many lines, each of one pixel's channels.
+def _geometry(x: Shape, y: Shape, window: Window) -> tuple[Geometry, Window]:
+    """One line of very wide pixels is better seen as many lines, each of one pixel's channels."""
+    is_line = x[1] == y[1] == window.kernel[0] == 1 and not window.before[0] + window.after[0]
+    if is_line and x[3] >= _WIDE_PIXEL:
         x, y = (x[0], *x[2:], 1), (y[0], *y[2:], 1)
-        window = Window(
-            *(
-                pair[::-1]
-                for pair in (
-                    window.kernel,
-                    (1, window.strides[1]),
-                    window.dilations,
-                    window.before,
-                    window.after,
-                )
-            )
-        )
-    g = geometry(x, y, window)
-    runs, step = (1, g.stride_x) if g.stride_x == 1 or g.channels == 1 else (g.out_width, 1)
-    reach = (g.out_width - 1) * g.stride_x + (g.kernel_width - 1) * g.dilation_x + 1
-    padded = max(reach, g.left + g.width) * g.channels
-    pitch = round_up(padded + 2 * lanes, lanes)
-    lines = x[0] * g.out_height
-    each = min(
-        site.per_part(lines, padded), max(cache_bytes(1) // (4 * padded * dtype.itemsize), 1)
-    )
-    shares = [_shares(primitive, window, axis, x[1 + axis], y[1 + axis]) for axis in (0, 1)]
+        pairs = window.kernel, (1, window.strides[1]), window.dilations, window.before, window.after
+        window = Window(*((pair[1], pair[0]) for pair in pairs))
+    return geometry(x, y, window), window
+
+
+def pooling(site: Site, primitive: primitives.Pooling) -> list[Call]:
+    x, y = site.step.inputs[0], site.step.output
+    g, window = _geometry(x.shape, y.shape, primitive.window)
+    pixel_bytes, span = g.channels * x.dtype.itemsize, (g.kernel_width - 1) * g.dilation_x + 1
+    most = max(_BLOCK_BYTES // pixel_bytes, 2 * span) // g.stride_x
+    pixels = evened(g.out_width, most, ceil_div(ALIGNMENT, pixel_bytes))
+    pitch = aligned(((pixels - 1) * g.stride_x + span) * pixel_bytes) + 2 * ALIGNMENT
+    lines = x.shape[0] * g.out_height
+    together = max(_BLOCK_BYTES // pitch, 1) if pixels == g.out_width else 1
+    blocks = ceil_div(lines, together) * ceil_div(g.out_width, pixels)
+    each = site.per_part(blocks, together * pitch // 4)
+    by_pixel = g.stride_x > 1 and g.channels > 1
+    line_shares = _shares(primitive, window, 0, g.height, g.out_height)
+    column_shares = _shares(primitive, window, 1, g.width, g.out_width)
+    if primitive.function == "Max":
+        uneven = not (line_shares.all() and column_shares.all())
+    else:
+        uneven = primitive.function != "Response" and bool(np.ptp(column_shares))
     arguments = Pooling(
         g,
         site.input(0),
         site.output(),
         lines,
+        together,
+        pixels,
+        blocks,
         each,
-        padded,
         pitch,
-        min(g.stride_y * g.stride_x, _MOST_FETCHED),
-        runs,
-        g.out_width * g.channels // runs,
-        Floats(shares[0]),
-        Floats(np.repeat(shares[1], g.channels)),
+        by_pixel,
+        float(column_shares[0]),
+        Floats(line_shares),
+        Floats(np.repeat(column_shares, g.channels * uneven)),
         primitive.k,
         primitive.alpha,
         primitive.beta,
     )
+    sides = (side if side <= _LONGEST_UNROLLED else 0 for side in window.kernel)
+    step = 1 if by_pixel else g.stride_x if g.stride_x <= 2 else 0
     beta = float(primitive.beta) if primitive.beta in _ROOTED_BETAS else 0.0
-    blanks = primitive.function == "Max" and not all(share.all() for share in shares)
-    code = kernel(
-        "pooling.pool",
-        primitive.function,
-        dtype.name,
-        *(n * (n <= _LONGEST_UNROLLED) for n in window.kernel),
-        step * (step <= 2),
-        beta,
-        int(blanks),
-    )
-    return [Call(code, arguments, ceil_div(lines, each), each * pitch * dtype.itemsize)]
+    code = kernel("pooling.pool", primitive.function, x.dtype.name, *sides, step, beta, int(uneven))
+    return [Call(code, arguments, ceil_div(blocks, each), together * pitch)]

@@ -17,6 +17,7 @@ from edgepool.ops.tensor import Array, Shape, Tensor
 T = TypeVar("T")
 P = TypeVar("P", bound=Pointer)
 
+_UNCACHED_BYTES = 2**24
 _PARTS_PER_THREAD = 4
 _LEAST_SHARED_WORK = 2**14
 """Fewer elements than this are done sooner than a second core can fetch them."""
@@ -34,6 +35,11 @@ class Site:
         self.flag = np.zeros(1, np.int64)
         self.error: RowError | None = None
         self._backend = backend
+
+    @property
+    def outgrows_caches(self) -> bool:
+        """Whether the output is so large that its next reader will find none of it cached."""
+        return self.step.output.storage.nbytes >= _UNCACHED_BYTES
 
     def input(self, index: int, pointer: type[P] = Bytes) -> P:  # type: ignore[assignment]
         """The first element of an input."""
