@@ -1,8 +1,9 @@
 """How soon a classifier gives its first result on `opencl`, and whether memory stays flat.
 
-    python -m benchmarks.gpu_lifetime MODEL [RUNS]
+    python -m benchmarks.gpu_lifetime [MODEL [RUNS]]
 
-A card's own memory is read with nvidia-smi. On a board it is part of the process's memory.
+The model is MobileNetV2 by default. A card's own memory is read with nvidia-smi.
+On a board it is part of the process's memory.
 """
 
 import os
@@ -15,6 +16,7 @@ import numpy as np
 import psutil
 
 import edgepool
+from benchmarks.models import model_path
 from benchmarks.timing import seconds
 
 FIRST_RESULT = """
@@ -32,7 +34,8 @@ def memory() -> str:
 
 
 def main() -> None:
-    model, runs = sys.argv[1], int(sys.argv[2]) if len(sys.argv) > 2 else 10_000
+    model = sys.argv[1] if len(sys.argv) > 1 else model_path("mobilenet_v2")
+    runs = int(sys.argv[2]) if len(sys.argv) > 2 else 10_000
     with tempfile.TemporaryDirectory() as cache:
         # The drivers' own caches are emptied too, or the first start would not be cold.
         folders = dict.fromkeys(["EDGEPOOL_CACHE", "POCL_CACHE_DIR", "CUDA_CACHE_PATH"], cache)

@@ -1,10 +1,9 @@
 """Large uploads to a card that has memory of its own.
 
 A driver moves ordinary memory through a pinned buffer on one thread, far below the speed of the
-bus. Here several threads do so, each with a buffer of its own.
+bus. Here several threads fill the buffer, and each chunk leaves as soon as it is full.
 """
 
-import os
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -13,30 +12,35 @@ import pyopencl as cl
 from edgepool.ops.backend import BYTE
 from edgepool.ops.tensor import Array
 
-CHUNK_BYTES = 2**21
-_MOST_THREADS = 6
+CHUNK_BYTES = 2**22
+_BUFFER_BYTES = 16 * CHUNK_BYTES
+_THREADS = 8
 
 
 class PinnedMemory:
     def __init__(self, queue: cl.CommandQueue) -> None:
-        count = min(os.cpu_count() or 1, _MOST_THREADS)
+        memory = cl.Buffer(queue.context, cl.mem_flags.ALLOC_HOST_PTR, _BUFFER_BYTES)
+        mapped, _ = cl.enqueue_map_buffer(
+            queue, memory, cl.map_flags.WRITE, 0, (_BUFFER_BYTES,), BYTE
+        )
+        self._buffer: Array = mapped
         self._queue = queue
-        self._chunks = [_pinned(queue) for _ in range(count)]
-        self._threads = ThreadPoolExecutor(count)
+        self._threads = ThreadPoolExecutor(_THREADS)
 
     def upload(self, memory: cl.Buffer, offset: int, array: Array) -> None:
-        data, count = array.reshape(-1).view(np.uint8), len(self._chunks)
+        data = array.reshape(-1).view(np.uint8)
+        for start in range(0, data.size, _BUFFER_BYTES):
+            self._send(memory, offset + start, data[start : start + _BUFFER_BYTES])
 
-        def send(thread: int) -> None:
-            for start in range(thread * CHUNK_BYTES, data.size, count * CHUNK_BYTES):
-                part = data[start : start + CHUNK_BYTES]
-                chunk = self._chunks[thread][: part.size]
-                chunk[:] = part
-                cl.enqueue_copy(self._queue, memory, chunk, dst_offset=offset + start)
+    def _send(self, memory: cl.Buffer, offset: int, data: Array) -> None:
+        def fill(start: int) -> Array:
+            part = slice(start, min(start + CHUNK_BYTES, data.size))
+            self._buffer[part] = data[part]
+            return self._buffer[part]
 
-        list(self._threads.map(send, range(count)))
-
-
-def _pinned(queue: cl.CommandQueue) -> Array:
-    memory = cl.Buffer(queue.context, cl.mem_flags.ALLOC_HOST_PTR, CHUNK_BYTES)
-    return cl.enqueue_map_buffer(queue, memory, cl.map_flags.WRITE, 0, (CHUNK_BYTES,), BYTE)[0]
+        starts = range(0, data.size, CHUNK_BYTES)
+        events = [
+            cl.enqueue_copy(self._queue, memory, chunk, dst_offset=offset + at, is_blocking=False)
+            for at, chunk in zip(starts, self._threads.map(fill, starts), strict=True)
+        ]
+        cl.wait_for_events(events)

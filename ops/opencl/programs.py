@@ -57,6 +57,6 @@ class Programs:
     def _compile(self, text: str) -> cl.Program:
         program = cl.Program(self._device.context, text)
         program.build(self._options)
-        (binary,) = program.get_info(cl.program_info.BINARIES)
+        (binary,) = program.binaries
         write_entry(entry_name("binaries", self.identity, text), binary)
         return program

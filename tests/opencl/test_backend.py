@@ -62,7 +62,7 @@ def test_a_misaligned_buffer_is_refused_and_the_old_binding_stays(opencl):
 
 
 @pytest.mark.parametrize("shares_memory", [True, False])
-@pytest.mark.parametrize("size", [1, 1001, 3_500_001])
+@pytest.mark.parametrize("size", [1, 1001, 18_000_001])
 def test_data_comes_back_whether_mapped_or_copied(shares_memory, size):
     backend = OpenCLBackend()
     backend.device.shares_memory = shares_memory

@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+import edgepool
 from edgepool.ops.opencl.kernels import PRIMITIVES, variants
 from edgepool.ops.opencl.launch import Divisor
 from edgepool.ops.opencl.source import FOLDER
@@ -34,6 +35,14 @@ def test_other_variants_agree_with_the_reference(opencl, name):
     """All of them on a GPU. PoCL takes seconds to build each, so it leaves most to Oclgrind."""
     most = 2 if opencl.device.hardware.is_cpu else None
     check_all(opencl, CASES[name], distinct_variants(CASES[name], HARDWARE, most))
+
+
+def test_a_confident_log_softmax_keeps_its_small_logarithm():
+    graph = edgepool.Graph()
+    graph.output("y", graph.softmax(graph.input("x", [2, 3]), log=True))
+    x = np.array([[0, 20, -np.inf], [5, 5, 5]], np.float32)
+    y = edgepool.Session(graph, "opencl").run({"x": x})["y"]
+    np.testing.assert_allclose(y, [[-20, -np.exp(-20), -np.inf], [-np.log(3)] * 3], rtol=1e-6)
 
 
 def test_the_cases_reach_every_primitive_and_every_file():

@@ -72,7 +72,8 @@ def arg_reduce(primitive: p.ArgReduce, step: p.Step, hardware: Hardware) -> list
 
 
 def softmax(primitive: p.Softmax, step: p.Step, hardware: Hardware) -> list[Variant]:
-    return _variants(_Fold("softmax.cl", 2, {}, {"LOG": int(primitive.log)}), step, hardware)
+    fold = _Fold("softmax.cl", 2, {}, {"LOG": int(primitive.log)}, state_bytes=8)
+    return _variants(fold, step, hardware)
 
 
 def unit_length(primitive: p.UnitLength, step: p.Step, hardware: Hardware) -> list[Variant]:
