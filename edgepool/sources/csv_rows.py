@@ -2,9 +2,13 @@
 
 import csv
 import itertools
+import struct
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+
+import numpy as np
+import orjson
 
 from edgepool.ops.errors import InputError
 from edgepool.sources.table import Cells
@@ -12,6 +16,8 @@ from edgepool.sources.text_files import open_text
 
 Row = list[str]
 _BLOCK_CHARACTERS = 2**18
+_END_OF_LINE = -7e300
+"""A number that no table holds."""
 
 
 @dataclass(frozen=True)
@@ -29,17 +35,34 @@ def extent(row: Row) -> int:
     return max((place + 1 for place, cell in enumerate(row) if cell.strip()), default=0)
 
 
-def read_rows(path: Path, layout: Layout, places: Sequence[int]) -> Iterator[Cells]:
+def read_rows(
+    path: Path, layout: Layout, places: Sequence[int], as_reals: bool = False
+) -> Iterator[Cells]:
+    """Cells are text. With `as_reals`, a block of nothing but plain numbers comes as arrays."""
     with open_text(path) as file:
         read = sum(1 for _ in itertools.islice(file, layout.preamble))
         while lines := file.readlines(_BLOCK_CHARACTERS):
-            if (cells := _split(lines, layout, places)) is None:
+            cells = _reals(lines, layout, places) if as_reals else None
+            if (cells := cells or _split(lines, layout, places)) is None:
                 cells, count = _parse(path, layout, places, lines, file, read)
                 read += count
             else:
                 read += len(lines)
             if cells.length:
                 yield cells
+
+
+def _reals(lines: Sequence[str], layout: Layout, places: Sequence[int]) -> Cells | None:
+    """Plain numbers between commas are nearly a JSON array, which orjson reads fastest of all."""
+    text = "".join(lines).replace("\n", f",{_END_OF_LINE},")
+    shape = len(lines), len(layout.names) + 1
+    try:
+        packed = struct.pack(f"{shape[0] * shape[1]}d", *orjson.loads(f"[{text[:-1]}]"))
+    except (ValueError, struct.error):
+        return None
+    rows = np.frombuffer(packed).reshape(shape)
+    is_even = (rows[:, -1] == _END_OF_LINE).all()
+    return Cells([rows[:, place] for place in places], {}) if is_even else None
 
 
 def _split(lines: Sequence[str], layout: Layout, places: Sequence[int]) -> Cells | None:

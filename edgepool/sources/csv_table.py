@@ -51,7 +51,10 @@ def csv_table(path: Path, wanted: Sequence[str], values: int | None) -> Table:
     layout = layout or _first_full_row(samples[delimiter], delimiter, values != 0)
     is_spaced = f"{layout.delimiter} " in lines[max(layout.preamble - 1, 0)]
     layout = replace(layout, is_spaced=is_spaced)
-    return Table(path, layout.names, functools.partial(read_rows, path, layout), layout.delimiter)
+    read = functools.partial(read_rows, path, layout)
+    has_points = layout.delimiter == "," and len(layout.names) > 1
+    reals = functools.partial(read, as_reals=True) if has_points else None
+    return Table(path, layout.names, read, layout.delimiter, read_reals=reals)
 
 
 def _sample(lines: Sequence[str], delimiter: str) -> Sample:

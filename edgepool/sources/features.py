@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -33,6 +34,8 @@ class Features:
         self._options = options
         self._columns: dict[Port, list[str]] = {}
         self._widths: dict[str, int] = {}
+        are_floats = all(np.dtype(port.dtype).kind == "f" for port in ports)
+        self._wants_only_reals = are_floats and not options.id_column and options.decimal != ","
         self.shapes: dict[str, Shape] = {}
 
     def parse(self, paths: Sequence[Path]) -> Iterator[Parsed]:
@@ -46,6 +49,8 @@ class Features:
             table = open_table(path, [name for name in wanted if "," not in name], values)
             if not self._columns and not self._choose(table):
                 continue
+            if table.read_reals and self._wants_only_reals:
+                table = replace(table, read=table.read_reals)
             names = [name for names in self._columns.values() for name in names]
             numbers = Numbers(path, options.decimal, table.delimiter)
             limit = options.limit and options.limit - start

@@ -6,7 +6,6 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-import orjson
 
 from edgepool.ops.errors import InputError
 from edgepool.ops.tensor import Array
@@ -114,14 +113,12 @@ class Numbers:
             return None
 
     def _texts_at_once(self, cells: Sequence[str], dtype: np.dtype[Any]) -> Array | None:
-        """Plain numbers are JSON's too, and orjson reads them faster than `float` does."""
-        text = ";".join(cells)
-        if any(other in text for other in ('"', "[", "." if self._mark == "," else ",")):
+        text = "\0".join(cells)
+        if "_" in text or (self._mark == "," and "." in text):  # Python would take these.
             return None
-        values = orjson.loads(f"[{text.replace(',', '.').replace(';', ',')}]")
-        array = np.array(values, None if dtype.kind == "i" else dtype)
-        is_right = array.dtype == dtype and len(array) == len(cells) and np.isfinite(array).all()
-        return array if is_right else None
+        plain = text.replace(",", ".").split("\0") if self._mark == "," else cells
+        array = np.fromiter(map(int if dtype.kind == "i" else float, plain), dtype)
+        return array if len(array) == len(cells) and np.isfinite(array).all() else None
 
     def _values(self, cell: Any, whole: bool) -> list[float]:
         if isinstance(cell, list):

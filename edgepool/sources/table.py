@@ -27,7 +27,8 @@ class Cells(NamedTuple):
 class Table:
     """`read` streams the columns at some places in `names`.
 
-    `delimiter` is that of a CSV file, whose cells are all text.
+    `delimiter` is that of a CSV file, whose cells are all text. `read_reals` is a faster `read`,
+    for when all that is wanted is floats with decimal points.
     """
 
     path: Path
@@ -35,6 +36,7 @@ class Table:
     read: Callable[[Sequence[int]], Iterator[Cells]]
     delimiter: str | None = None
     is_ordered: bool = True
+    read_reals: Callable[[Sequence[int]], Iterator[Cells]] | None = None
 
     @functools.cached_property
     def _places(self) -> Mapping[str, list[int]]:

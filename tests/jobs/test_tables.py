@@ -80,6 +80,11 @@ def test_one_bad_cell_is_one_error_row(read, lines, bad):
     assert [error["id"] for error in lines("out.jsonl.errors.jsonl")] == [0]
 
 
+def test_a_long_row_and_a_short_one_do_not_cancel(read):
+    rows = read("a,b,c\n1,2,3\n1,2,3,4\n5,6\n7,8,9\n", expect=3)
+    assert rows == {0: [1, 2, 3], 3: [7, 8, 9]}
+
+
 def test_doubtful_marks_are_not_guessed(read, refusal, identity):
     Path("table.csv").write_text(content := "a;b;c\n1.234;2;3\n")
     assert "--decimal" in refusal(identity(3), "table.csv")
