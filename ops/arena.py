@@ -1,6 +1,7 @@
 """One block of memory for all the tensors of a plan, shared by those never alive together."""
 
 import bisect
+import functools
 import weakref
 from collections import defaultdict, deque
 
@@ -51,6 +52,10 @@ class Arena:
         self.backend = backend
         self.buffer: Buffer | None = None
         self._returned: deque[Array] = deque(maxlen=2)
+
+    @functools.cached_property
+    def soloists(self) -> "list[Arena]":
+        return [Arena(backend) for backend in self.backend.soloists()]
 
     def result(self, info: TensorInfo) -> Array:
         """An array for the caller. A large one reuses memory that the caller has let go of, since

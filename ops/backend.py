@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import threading
 import time
 import weakref
 from abc import ABC, abstractmethod
@@ -162,6 +163,7 @@ class Backend(ABC):
     def __init__(self, threads: int | None = None) -> None:
         self._packed: weakref.WeakValueDictionary[Hashable, Packed[Any]]
         self._packed = weakref.WeakValueDictionary()
+        self._packing = threading.Lock()
 
     @staticmethod
     @abstractmethod
@@ -193,6 +195,15 @@ class Backend(ABC):
         """How many first steps to give a `batch_rows` of their own, apart from the rest."""
         return 0
 
+    def soloists(self) -> Sequence[Backend]:
+        """For each of several threads, a backend for it alone that shares the packed weights."""
+        return ()
+
+    def side_by_side(self, works: Sequence[Callable[[], None]]) -> None:
+        """Calls functions that share one job, each on a thread. Any of them may do all of it."""
+        for work in works:
+            work()
+
     def sequence(self, workloads: Sequence[Workload]) -> Callable[[], None]:
         """A function that launches the workloads in turn, on whatever is bound by then.
 
@@ -215,9 +226,10 @@ class Backend(ABC):
             source.strides,
             form,
         )
-        packed = self._packed.get(key)
-        if packed is None:
-            packed = self._packed[key] = Packed(pack(source), source)
+        with self._packing:
+            packed = self._packed.get(key)
+            if packed is None:
+                packed = self._packed[key] = Packed(pack(source), source)
         return packed
 
     def overlap(self, a: Buffer, b: Buffer) -> bool:

@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
+import functools
+from collections import deque
 from collections.abc import Mapping
 
 from edgepool.ops.arena import Arena
@@ -13,57 +16,101 @@ from edgepool.ops.recent import Recent
 from edgepool.ops.tensor import Array, TensorInfo
 
 CACHED_BATCH_SIZES = 4
+Arrays = Mapping[str, Array]
 
 
 class Chunked:
     """Takes the plan for one row, and keeps a program for each number of rows met lately."""
 
-    def __init__(self, plan: Plan, arena: Arena, head: Chunked | None = None) -> None:
+    def __init__(self, plan: Plan, arena: Arena, may_cut: bool = True) -> None:
         self.plan = plan
         self.arena = arena
-        self.head = head
-        self._batch_rows = 0
+        self._may_cut = may_cut
         self._programs: Recent[Program] = Recent(CACHED_BATCH_SIZES)
 
-    @classmethod
-    def of(cls, plan: Plan, arena: Arena) -> Chunked:
-        """Gives the plan's first steps smaller chunks of their own, if the backend asks for it."""
-        if not (steps := arena.backend.head_steps(plan)):
-            return cls(plan, arena)
-        head, tail = plan.cut(steps)
-        return cls(tail, arena, cls(head, arena))
-
-    @property
+    @functools.cached_property
     def batch_rows(self) -> int:
-        if not self._batch_rows:
-            self._batch_rows = min(self.arena.backend.batch_rows(self.plan), most_rows(self.plan))
-        return self._batch_rows
+        if self._halves:
+            return self._halves[1].batch_rows
+        return min(self.arena.backend.batch_rows(self.plan), most_rows(self.plan))
 
     def program(self, rows: int) -> Program:
         return self._programs.get(
             rows, lambda: Program(batched(self.plan, rows) if rows > 1 else self.plan, self.arena)
         )
 
-    def map(
-        self, inputs: Mapping[str, Array], rows: int, profiler: Profiler | None
-    ) -> dict[str, Array]:
+    def map(self, inputs: Arrays, rows: int, profiler: Profiler | None) -> dict[str, Array]:
         outputs = {
-            n: self.arena.result(TensorInfo(x.dtype, (rows, *x.shape)))
-            for n, x in self.plan.outputs.items()
+            name: self.arena.result(TensorInfo(x.dtype, (rows, *x.shape)))
+            for name, x in self.plan.outputs.items()
         }
-        parts = -(-rows // self.batch_rows) if rows > 1 else 1
-        size = -(-rows // parts)
-        batches = []
-        for start in range(0, rows, size):
-            # The last part reaches back a little if that saves making a program of its own.
-            spare = start + size - rows
-            start -= spare if 0 < spare <= rows // 32 else 0
-            part = slice(start, start + size)
-            given = {name: inputs[name][part] for name in (self.head or self).plan.inputs}
-            batches.append((part, min(size, rows - start), given))
-        for index, (part, count, given) in enumerate(batches, 1):
-            upcoming = batches[index][2] if index < len(batches) else None
-            given = self.head.map(given, count, profiler) if self.head else given
-            wanted = {name: x[part] for name, x in outputs.items()}
-            self.program(count).run(given, wanted, profiler, upcoming)
+        inputs = {name: inputs[name] for name in self.plan.inputs}
+        if rows == 1:
+            self.program(1).run(inputs, outputs, profiler)
+        elif profiler is None and self._is_enough_to_deal(rows):
+            self._deal(inputs, outputs, rows)
+        else:
+            self._fill(inputs, outputs, rows, profiler)
         return outputs
+
+    @functools.cached_property
+    def _halves(self) -> tuple[Chunked, Chunked] | None:
+        """The first steps and the rest, if the backend wants a chunk size for each."""
+        if not (self._may_cut and (steps := self.arena.backend.head_steps(self.plan))):
+            return None
+        head, tail = self.plan.cut(steps)
+        return Chunked(head, self.arena, False), Chunked(tail, self.arena, False)
+
+    @functools.cached_property
+    def _soloists(self) -> list[Chunked]:
+        return [Chunked(self.plan, arena) for arena in self.arena.soloists]
+
+    def _fill(self, inputs: Arrays, outputs: Arrays, rows: int, profiler: Profiler | None) -> None:
+        parts = _parts(rows, -(-rows // self.batch_rows))
+        # The last part reaches back a little if that saves making a program of its own.
+        if len(parts[0]) - len(parts[-1]) <= rows // 32:
+            parts[-1] = range(rows - len(parts[0]), rows)
+        given = [_rows(inputs, part) for part in parts]
+        for part, now, upcoming in zip(parts, given, [*given[1:], None], strict=True):
+            if self._halves:
+                head, tail = self._halves
+                tail.program(len(part)).run(
+                    head.map(now, len(part), profiler), _rows(outputs, part), profiler
+                )
+            else:
+                self.program(len(part)).run(now, _rows(outputs, part), profiler, upcoming)
+
+    def _is_enough_to_deal(self, rows: int) -> bool:
+        soloists = self._soloists if self._may_cut else ()
+        return bool(soloists) and rows >= len(soloists) * max(soloists[0].batch_rows // 2, 1)
+
+    def _deal(self, inputs: Arrays, outputs: Arrays, rows: int) -> None:
+        """Each thread takes whole chunks, so threads never wait for each other within the plan."""
+        threads = len(self._soloists)
+        waiting = deque(
+            _parts(rows, threads * -(-rows // (threads * self._soloists[0].batch_rows)))
+        )
+
+        def work(soloist: Chunked) -> None:
+            try:
+                while part := _next(waiting):
+                    soloist._fill(_rows(inputs, part), _rows(outputs, part), len(part), None)
+            finally:
+                waiting.clear()  # After an error or Ctrl-C the others stop too.
+
+        self.arena.backend.side_by_side([functools.partial(work, s) for s in self._soloists])
+
+
+def _parts(rows: int, count: int) -> list[range]:
+    size = -(-rows // count)
+    return [range(start, min(start + size, rows)) for start in range(0, rows, size)]
+
+
+def _rows(arrays: Arrays, part: range) -> dict[str, Array]:
+    return {name: x[part.start : part.stop] for name, x in arrays.items()}
+
+
+def _next(waiting: deque[range]) -> range | None:
+    with contextlib.suppress(IndexError):
+        return waiting.popleft()
+    return None

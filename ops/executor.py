@@ -141,7 +141,7 @@ class Executor:
             rest = Executor(
                 segment.rest, self._names, self._backends, segment.steering, self._arenas
             )
-        return Specialised(Chunked.of(arena.backend.fuse(segment.plan), arena), rest)
+        return Specialised(Chunked(arena.backend.fuse(segment.plan), arena), rest)
 
     def _capable(self, plan: Plan) -> str:
         refusals = []

@@ -186,3 +186,13 @@ def test_bench_times_each_workload(benchmark_model):
     assert printed.count(" Attention ") == 6
     assert "input_ids 1x9" in printed
     assert "rows a second" in printed
+
+
+def test_a_bad_row_among_those_dealt_to_threads_is_reported():
+    table = RNG.random((9, 2**14), np.float32)
+    session = session_of(lambda g, x: g.gather(table, x), [1], dtype="int64", threads=3)
+    rows = np.arange(500) % 9
+    for bad in (0, 250, 499):
+        with pytest.raises(edgepool.Error, match="outside the 9 entries"):
+            session.map({"x": np.where(np.arange(500) == bad, 9, rows)})
+    np.testing.assert_array_equal(session.map({"x": rows})["y"], table[rows])

@@ -1,11 +1,12 @@
 """The backend's face: validation, its own fusions, and workloads made of kernel calls."""
 
+import copy
 from collections.abc import Callable, Sequence
 from typing import Any
 
 from edgepool.ops import primitives as p
 from edgepool.ops.attention import fuse_attention
-from edgepool.ops.backend import Buffer, Workload
+from edgepool.ops.backend import Backend, Buffer, Workload
 from edgepool.ops.errors import RowError
 from edgepool.ops.fusion import rewrite
 from edgepool.ops.host import HostBackend, address_of
@@ -77,6 +78,15 @@ class NeonBackend(HostBackend):
 
     def head_steps(self, plan: Plan) -> int:
         return chunking.head_steps(plan)
+
+    def soloists(self) -> Sequence[Backend]:
+        soloists = [copy.copy(self) for _ in range(self.team.threads)]
+        for soloist in soloists:
+            soloist.team = Team(1)
+        return soloists if len(soloists) > 1 else ()
+
+    def side_by_side(self, works: Sequence[Callable[[], None]]) -> None:
+        self.team.side_by_side(works)
 
     def workload(self, step: Step) -> Workload:
         return _NeonWorkload(self, step)

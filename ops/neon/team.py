@@ -3,8 +3,8 @@
 import contextlib
 import ctypes
 import os
-from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor, wait
 
 import numpy as np
 
@@ -49,6 +49,17 @@ class Team:
             ):  # Python is exiting, so this thread does it all.
                 self._helpers.submit(self._work, schedule, thread, counters)
         self._work(schedule, 0, counters)
+
+    def side_by_side(self, works: Sequence[Callable[[], None]]) -> None:
+        """A helper that has not begun when this thread is done is called off."""
+        helping = [self._helpers.submit(work) for work in works[1:]]
+        try:
+            works[0]()
+        finally:
+            begun = [future for future in helping if not future.cancel()]
+            wait(begun)
+        for future in begun:
+            future.result()
 
     def _work(self, schedule: Schedule, thread: int, counters: Array) -> None:
         start = address_of(counters)
