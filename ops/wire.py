@@ -79,8 +79,9 @@ def pack_pieces(values: Iterable[object]) -> list[Piece]:
         if not is_large:
             small += b"".join(parts)
             continue
-        for part in map(memoryview, parts):
-            pieces.extend(part[at : at + PIECE_BYTES] for at in range(0, len(part), PIECE_BYTES))
+        for part in parts:
+            view = memoryview(part)
+            pieces.extend(view[at : at + PIECE_BYTES] for at in range(0, len(view), PIECE_BYTES))
     return [*pieces, memoryview(small)] if small else pieces
 
 

@@ -1,5 +1,6 @@
-"""Sizes in bytes, as people write and read them."""
+"""Sizes and lengths of time, as people write and read them."""
 
+import datetime
 import re
 
 from edgepool.ops.errors import InputError
@@ -17,3 +18,7 @@ def parse_size(text: str) -> int:
 
 def megabytes(count: float) -> str:
     return f"{count / 2**20:,.1f} MB"
+
+
+def duration(seconds: float | None) -> str:
+    return "-" if seconds is None else str(datetime.timedelta(seconds=round(seconds)))

@@ -4,6 +4,7 @@ It reads one line of JSON, answers with one when the workers have joined, and en
 anything more arrives or its client dies.
 """
 
+import io
 import json
 import logging
 import os
@@ -61,7 +62,8 @@ def keep(order: dict[str, Any]) -> None:
 def main() -> None:
     adopt_orphans()
     try:
-        keep(json.loads(sys.stdin.buffer.raw.readline()))  # type: ignore[attr-defined]
+        # Unbuffered, so that an order to stop which follows at once stays to be seen.
+        keep(json.loads(io.FileIO(sys.stdin.fileno(), closefd=False).readline()))
     except Error as error:
         print(json.dumps(str(error)), flush=True)
     except BrokenPipeError:

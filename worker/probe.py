@@ -24,7 +24,7 @@ from edgepool.scheduler.link import Link
 from edgepool.scheduler.processes import die_with_parent
 from edgepool.scheduler.server import machine_memory
 from edgepool.worker.selftest import checked_speed
-from edgepool.worker.settings import Device, SlotPlan, usable_cores
+from edgepool.worker.settings import Device, usable_cores
 
 T = TypeVar("T")
 forking = multiprocessing.get_context("fork")
@@ -78,12 +78,21 @@ def opencl_devices() -> list[Device]:
     return [Device(d.number, d.name, d.is_gpu, d.memory) for d in list_devices()]
 
 
-def measured_speed(plan: SlotPlan, backend: str) -> float:
+def measured_speed(backend: str, threads: int = 1, device: int | None = None) -> float:
     """Raises `Unsupported` if the backend does not work here."""
     if backend == "reference":
         return BASIC_SPEED
-    probe = Apart(lambda: checked_speed(backend, Backends(plan.threads)))
-    return probe.result(_PROBE_SECONDS)
+
+    def measure() -> float:
+        choose_device(device)
+        return checked_speed(backend, Backends(threads))
+
+    return Apart(measure).result(_PROBE_SECONDS)
+
+
+def choose_device(device: int | None) -> None:
+    if device is not None:
+        os.environ["EDGEPOOL_OPENCL_DEVICE"] = str(device)
 
 
 def measure_link(link: Link) -> tuple[float, float]:

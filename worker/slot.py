@@ -20,7 +20,7 @@ from edgepool.worker.app import celery_app, serve
 from edgepool.worker.heartbeat import Heartbeat
 from edgepool.worker.lease import Lease
 from edgepool.worker.log import start_log
-from edgepool.worker.probe import describe_board, measure_link, measured_speed
+from edgepool.worker.probe import choose_device, describe_board, measure_link, measured_speed
 from edgepool.worker.settings import SlotPlan
 from edgepool.worker.task import TaskRunner
 
@@ -38,8 +38,7 @@ def run_slot(address: Address, plan: SlotPlan, report: Connection) -> None:
     if plan.cores:
         os.sched_setaffinity(0, plan.cores)
         fast_cores.cache_clear()
-    if plan.device is not None:
-        os.environ["EDGEPOOL_OPENCL_DEVICE"] = str(plan.device)
+    choose_device(plan.device)
     try:
         slot = _probed(address, plan)
     except Error as error:
@@ -67,7 +66,7 @@ def _probed(address: Address, plan: SlotPlan) -> Slot:
     speeds = {}
     for backend in plan.backends:
         try:
-            speeds[backend] = measured_speed(plan, backend)
+            speeds[backend] = measured_speed(backend, plan.threads, plan.device)
         except Unsupported as error:
             if len(plan.backends) == 1:
                 raise Unsupported(f"{backend} does not work here: {error}") from None

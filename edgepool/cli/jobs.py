@@ -123,8 +123,9 @@ def _watched(client: "Pool", job: str) -> dict[str, Any]:
     from rich.live import Live
     from rich.text import Text
 
-    from edgepool.cli.tables import duration, printable
+    from edgepool.cli.tables import printable
     from edgepool.scheduler.link import patiently
+    from edgepool.scheduler.sizes import duration
 
     console, said = Console(stderr=True), ""
     with Live(console=console, transient=True) as live:

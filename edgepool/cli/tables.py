@@ -1,6 +1,5 @@
 """Workers and jobs as tables for a terminal."""
 
-import datetime
 import sys
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
@@ -9,7 +8,7 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from edgepool.scheduler.sizes import megabytes
+from edgepool.scheduler.sizes import duration, megabytes
 
 _UNLIMITED_WIDTH = 10_000
 
@@ -26,10 +25,6 @@ def print_table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> No
 def printable(text: str) -> str:
     """A name must not steer the terminal."""
     return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
-
-
-def duration(seconds: float | None) -> str:
-    return "-" if seconds is None else str(datetime.timedelta(seconds=round(seconds)))
 
 
 def print_workers(workers: Sequence[Mapping[str, Any]]) -> None:
