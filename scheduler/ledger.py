@@ -41,6 +41,7 @@ class Status:
     unfinished: int
     is_full: bool
     traces_due: int
+    notes: Mapping[str, int]
     needs: Needs
     ready: Mapping[int, int]
     workers: dict[str, dict[str, Any]]
@@ -80,6 +81,7 @@ def read_status(link: Link, job: str) -> Status:
         unfinished=found["unfinished"],
         is_full="full" in found,
         traces_due=int(found.get("traces", 0)),
+        notes=json.loads(found["notes"]),
         needs=Needs.from_json(found["needs"]),
         ready={int(stage): count for stage, count in found["ready"].items()},
         workers=_workers(found["tally"]),

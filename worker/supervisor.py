@@ -53,15 +53,16 @@ class Supervisor:
         """Lets each slot finish its task and leave."""
         self.is_draining = True
         self._posts = [post for post in self._posts if post.process]
-        for post in self._posts:
-            assert post.process is not None
-            post.process.terminate()
 
     def step(self, also: Sequence[Any] = ()) -> bool:
         """Starts what is due and waits a moment. True if one of `also` can be read."""
         for post in self._posts:
             if post.process is None and time.monotonic() >= post.start_at:
                 self._start(post)
+            elif (
+                post.process and self.is_draining
+            ):  # Again and again: it may only just have forked.
+                post.process.terminate()
         ready = wait([*also, *(post.reports for post in self._posts if post.reports)], 0.2)
         for post in list(self._posts):
             self._read_reports(post)
@@ -91,6 +92,8 @@ class Supervisor:
     def _ended(self, post: Post, code: int) -> None:
         self._read_reports(post)
         post.process = None
+        if not (post.has_joined or post.fault):
+            post.fault = f"it ended with the code {code} before it could join"
         if code == 0 or self.is_draining:
             self._posts.remove(post)
             self.drain()  # A worker leaves whole, also a slot that was not there to be told.

@@ -1,6 +1,7 @@
 """The commands for jobs that need no client: `submit`, `jobs`, `status`, `results`, `cancel`."""
 
 import time
+from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -18,7 +19,9 @@ from edgepool.cli.pool_option import PoolOption, connected
 from edgepool.options import JobOptions
 
 if TYPE_CHECKING:
+    from edgepool.ops.batch import Batch
     from edgepool.pool.client import Pool
+    from edgepool.pool.job import Job
 
 commands = typer.Typer()
 JobArgument = Annotated[str, typer.Argument(metavar="JOB", help="The id that `submit` printed.")]
@@ -96,12 +99,13 @@ def results(
 
     with connected(pool) as client:
         found = Job(client, job, str(trace) if trace else None)
-        save(out, found.form, found.ids, found.batches(), overwrite)
+        save(out, found.form, found.ids, _with_progress(found), overwrite)
         if not keep:
             found.release()
         report = found.status()
-    failures = f", and {report['failed']:,} failed" if report["failed"] else ""
-    say(f"Wrote {report['total'] - report['failed']:,} rows to {out}{failures}.")
+    say(f"Wrote {report['total'] - report['failed']:,} of {report['total']:,} rows to {out}.")
+    if report["failed"]:
+        say(f"Rows that failed: {report['failed']:,}. See {out}.errors.jsonl.")
     if as_json:
         print_json(report)
     raise typer.Exit(_exit_code(report))
@@ -116,6 +120,15 @@ def cancel(job: JobArgument, pool: PoolOption = None, as_json: JsonFlag = False)
     say(f"The job {job} is {report['state']}.")
     if as_json:
         print_json(report)
+
+
+def _with_progress(job: "Job") -> Iterator["Batch"]:
+    from edgepool.progress import Progress
+
+    with Progress(job.form.count, 0) as progress:
+        for batch in job.batches():
+            yield batch
+            progress.advance(len(batch) + len(batch.failures))
 
 
 def _watched(client: "Pool", job: str) -> dict[str, Any]:

@@ -78,6 +78,10 @@ def print_job(job: Mapping[str, Any]) -> None:
         f"{name}: {worker['tasks']:,} tasks on {', '.join(worker['backends']) or 'no backend'}"
         for name, worker in job["workers"].items()
     ]
+    if job["skipped"]:
+        lines.append(f"Files skipped, as they are not photos: {job['skipped']:,}.")
+    if job["truncated"]:
+        lines.append(f"Rows truncated to the model's limit of tokens: {job['truncated']:,}.")
     if job["row_error"]:
         lines.append(f"A failed row: {job['row_error']}")
     if job["error"] or job["waiting"]:

@@ -1,6 +1,6 @@
 """Plans a job for the live fleet, and opens it in the ledger."""
 
-import logging
+import json
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -17,7 +17,6 @@ from edgepool.scheduler.sizing import Sizing, sizing
 from edgepool.scheduler.store import JobSpec, StoredStage, is_persistent, put_graph
 from edgepool.work import Work
 
-log = logging.getLogger("edgepool")
 _SILENT_SECONDS = 3
 _TOP_ENTRY_BYTES = 12
 
@@ -74,7 +73,7 @@ def open_job(link: Link, job: str, work: Work, plan: JobPlan, streamed: bool) ->
     """Replaces any job of this id. It is then ready for rows."""
     name = work.name.encode(errors="replace")
     counts = work.source.count, work.options.priority, len(plan.placed)
-    link.call("open", job, name, *counts, plan.needs.to_json())
+    link.call("open", job, name, *counts, plan.needs.to_json(), json.dumps(work.source.notes))
     stages = tuple(
         StoredStage(
             put_graph(link, job, p.stage.graph), p.stage.backends, p.stage.keeps, p.need.memory

@@ -16,6 +16,7 @@ from edgepool.scheduler.address import Address
 from edgepool.scheduler.connecting import connect
 from edgepool.scheduler.ledger import read_fleet, read_status, read_statuses
 from edgepool.scheduler.link import Link
+from edgepool.scheduler.sizes import parse_size
 
 if TYPE_CHECKING:
     from edgepool.graph import Graph
@@ -41,20 +42,22 @@ class Pool:
         workers: int | Sequence[str] = 1,
         backends: str | Sequence[str] | None = None,
         threads: int | None = None,
-        tags: Sequence[str] = (),
-        memory: int | None = None,
+        tags: str | Sequence[str] = (),
+        memory: int | str | None = None,
     ) -> Self:
         """A private pool on this machine, which lasts until it is closed or this process ends.
 
         `workers` is a count, or each worker's backends, as in `["neon", "opencl"]`. Unless
-        `threads` and `memory` (in bytes) say otherwise, the workers share the machine equally.
+        `threads` and `memory` (bytes, or "512M") say otherwise, the workers share the machine equally.
         """
         from edgepool.ops.backends import checked_names
 
         each = workers if isinstance(workers, Sequence) else [backends] * checked_count(workers)
         checked_count(len(each))
         names = [None if entry is None else checked_names(entry) for entry in each]
-        private = PrivatePool(names, JobOptions(threads=threads).threads, tags, memory)
+        checked = JobOptions.of(threads=threads, require=tags)
+        budget = None if memory is None else parse_size(str(memory))
+        private = PrivatePool(names, checked.threads, checked.require, budget)
         self = cls.__new__(cls)
         self.link = Link(Address.of(private.url))
         self._stop = weakref.finalize(self, private.close)

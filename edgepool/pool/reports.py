@@ -29,6 +29,8 @@ def job_report(status: Status, fleet: Fleet) -> dict[str, Any]:
         "total": status.count,
         "failed": status.failed,
         "resumed": 0,
+        "skipped": status.notes.get("skipped", 0),
+        "truncated": status.notes.get("truncated", 0),
         "seconds": round(status.seconds, 3),
         "rate": round(rate, 3),
         "seconds_left": round((status.count - status.done) / rate) if is_running and rate else None,

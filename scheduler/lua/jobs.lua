@@ -55,10 +55,10 @@ local function heard_from_client(job)
   if not (keep or collected or reason) then call('ZADD', key('jobs'), 'XX', now + ABANDONED, job) end
 end
 
-function operations.open(job, name, count, priority, stages, needs)
+function operations.open(job, name, count, priority, stages, needs, notes)
   forget(job)
   call('HSET', key('job', job), 'state', 'running', 'name', name, 'count', count, 'opened', now,
-    'priority', priority, 'stages', stages, 'needs', needs)
+    'priority', priority, 'stages', stages, 'needs', needs, 'notes', notes)
   call('ZADD', key('jobs'), now + ABANDONED, job)
   call('ZADD', key('active'), call('HGET', key('pool'), 'turn') or 0, job)
 end
@@ -163,7 +163,7 @@ function queries.status(job)
   if not expires or (expires ~= 'inf' and tonumber(expires) < now) then return end
   local status = {now = now, expires = expires, tally = fields(key('job', job, 'tally')), ready = {}}
   for _, name in ipairs({'state', 'name', 'count', 'priority', 'opened', 'started', 'ended', 'keep',
-      'collected', 'error', 'row_error', 'done', 'failed', 'busy', 'timed', 'traces', 'full', 'needs'}) do
+      'collected', 'error', 'row_error', 'done', 'failed', 'busy', 'timed', 'traces', 'full', 'needs', 'notes'}) do
     status[name] = call('HGET', key('job', job), name) or nil
   end
   for _, stage in ipairs(call('ZRANGE', key('job', job, 'waiting'), 0, -1)) do

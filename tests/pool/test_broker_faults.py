@@ -1,14 +1,16 @@
 """A Redis that dies, forgets or fills up, and a client that is killed."""
 
+import os
 import shutil
 import signal
+from pathlib import Path
 
 import numpy as np
 import pytest
 
 from edgepool.ops.errors import Refused
 from edgepool.scheduler.errors import JobFailed
-from tests.pool.cluster import script, signal_tree, wait_for
+from tests.pool.cluster import Cluster, script, signal_tree, wait_for
 
 
 def test_jobs_and_workers_outlive_a_restart_of_redis(cluster):
@@ -118,6 +120,26 @@ def test_a_run_ends_with_its_rows_kept_if_redis_stays_full(cluster):
     assert "the same command resumes" in cluster.log("run")
     cluster.redis.config_set("maxmemory", "100mb")
     assert cluster.finish_run(cluster.start_run(rows, "--batch-size", 2), rows)["resumed"] >= 14
+
+
+def test_jobs_wait_while_the_brokers_disk_is_full(tmp_path):
+    if os.geteuid() != 0:
+        pytest.skip("mounting a small disk needs root")
+    (disk := tmp_path / "data").mkdir()
+    mount = f'mount -t tmpfs -o size=80m tmpfs {disk} && exec "$@"'
+    with Cluster(tmp_path, prefix=["unshare", "--mount", "sh", "-c", mount, "sh"]) as cluster:
+        cluster.start_broker().worker("w")
+        assert cluster.redis.info("memory")["maxmemory"] <= 20 * 2**20
+        rows = script(100, seconds=0.02)
+        job = cluster.submit(rows, batch_size=2)
+        filler = Path(f"/proc/{cluster.broker.pid}/root{disk}/filler")
+        with pytest.raises(OSError, match="No space"):
+            filler.write_bytes(bytes(2**27))
+        wait_for(lambda: "cannot write to its disk" in cluster.log("w"))
+        with pytest.raises(Refused, match="cannot write to its disk"):
+            cluster.submit(rows, wait=True)
+        filler.unlink()
+        np.testing.assert_array_equal(job.result()["y"], 2 * rows + 1)
 
 
 def test_a_batch_that_redis_lost_fails_the_job_and_not_silently(cluster):

@@ -2,6 +2,7 @@
 
 import os
 import re
+import shutil
 import subprocess
 from pathlib import Path
 
@@ -29,7 +30,10 @@ def test_the_units_and_compose_use_options_that_exist(role):
 def test_the_playbook_installs_a_wheel_on_this_machine(tmp_path):
     if os.geteuid() != 0:
         pytest.skip("an overlay of the root file system needs root")
-    subprocess.run(["uv", "build", "--wheel", "-q", "-o", tmp_path / "dist", ROOT], check=True)
+    shutil.copytree(ROOT / "edgepool", tmp_path / "edgepool")
+    for name in ("pyproject.toml", "README.md", "LICENSE"):
+        shutil.copy(ROOT / name, tmp_path)
+    subprocess.run(["uv", "build", "--wheel", "--quiet"], cwd=tmp_path, check=True)
     (wheel,) = tmp_path.glob("dist/*.whl")
     (scratch := tmp_path / "scratch").mkdir()
     apart = ["unshare", "--mount", "--pid", "--fork", "--kill-child"]
