@@ -159,6 +159,8 @@ class Packed(Generic[T]):
 
 class Backend(ABC):
     name: ClassVar[str]
+    frugal = False
+    """Whether to pack no weight into a form larger than itself, at some cost in speed."""
 
     def __init__(self, threads: int | None = None) -> None:
         self._packed: weakref.WeakValueDictionary[Hashable, Packed[Any]]

@@ -81,7 +81,7 @@ class Chunked:
                 self.program(len(part)).run(now, _rows(outputs, part), profiler, upcoming)
 
     def _is_enough_to_deal(self, rows: int) -> bool:
-        soloists = self._soloists if self._may_cut else ()
+        soloists = self._soloists if self._may_cut else []
         return bool(soloists) and rows >= len(soloists) * max(soloists[0].batch_rows // 2, 1)
 
     def _deal(self, inputs: Arrays, outputs: Arrays, rows: int) -> None:

@@ -6,6 +6,7 @@ never empty, and shares no storage with an input. Lowering has checked every sha
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import ClassVar, Literal, TypeAlias
 
@@ -68,6 +69,9 @@ class Elementwise(Primitive):
     operands = range(1, 9)
     rows = ("stack",)
     program: tuple[Instruction, ...]
+
+    def register_types(self, inputs: Iterable[Tensor]) -> list[DType]:
+        return [*(x.dtype for x in inputs), *(i.dtype for i in self.program)]
 
 
 @dataclass(frozen=True)

@@ -127,22 +127,34 @@ class Finish(NamedTuple):
     length: int
 
 
-class Panel(NamedTuple):
-    """`height` rows by one panel of packed weights. `rows[tap * pitch + row]` is an address."""
+class Rows(NamedTuple):
+    """A left factor: row `i` of tap `t` starts `shift` after the address `table[t * pitch + i]`."""
 
-    rows: Longs
+    table: Longs
     pitch: int
     height: int
     shift: int
+
+
+class Target(NamedTuple):
+    """Where a product goes, and what is added to it. Both have rows `stride` apart."""
+
+    adds_residual: int
+    residual: Bytes
+    out: Bytes
+    stride: int
+
+
+class Panel(NamedTuple):
+    """Rows by one slice of packed weights."""
+
+    rows: Rows
     taps: int
     depth: int
     weights: Bytes
     weight_bytes: int
     bias: Bytes
-    adds_residual: int
-    residual: Bytes
-    out: Bytes
-    stride: int
+    target: Target
     width: int
     low: float
     high: float
@@ -189,10 +201,7 @@ class Products(NamedTuple):
     panels: Panels
     weights: Bytes
     bias: Bytes
-    adds_residual: int
-    residual: Bytes
-    out: Bytes
-    stride: int
+    target: Target
     groups: Longs
     height: int
     rows_per_part: int
@@ -217,8 +226,7 @@ class Depthwise(NamedTuple):
     bias: Bytes
     padding: Bytes
     input_zero: int
-    out: Bytes
-    out_pixel_bytes: int
+    target: Target
     low: float
     high: float
     zero: int
@@ -249,10 +257,7 @@ class Bottleneck(NamedTuple):
     project: Panels
     project_weights: Bytes
     project_bias: Bytes
-    adds_residual: int
-    residual: Bytes
-    out: Bytes
-    out_pixel_bytes: int
+    target: Target
     lines_per_band: int
     ring_lines: int
     rings: int
@@ -261,20 +266,25 @@ class Bottleneck(NamedTuple):
 
 
 class Transform(NamedTuple):
-    """Winograd tiles from `first` on, between an image and `planes`, [plane, tile, channel]."""
+    """Between an image and Winograd's planes, [plane, tile, channel]. Strides count floats."""
 
     geometry: Geometry
     image: Floats
     padding: Floats
-    first: int
-    total: int
-    planes: Floats
     plane_stride: int
     tile_stride: int
     bias: Floats
-    adds_residual: int
-    residual: Floats
+    target: Target
     finish: Finish
+
+
+class Transforming(NamedTuple):
+    """`total` tiles from `first` on."""
+
+    transform: Transform
+    first: int
+    total: int
+    planes: Floats
 
 
 INTO, MULTIPLY, OUT_OF = 1, 2, 4
@@ -291,6 +301,7 @@ class Winograd(NamedTuple):
     plane_count: int
     out_of: Code
     target: Transform
+    tiles: int
     tiles_per_part: int
     stages: int
     shared: Floats

@@ -71,7 +71,8 @@ class NeonBackend(HostBackend):
         return refusal(step) if type(step.primitive) in _CALLS else f"it has no {step.kind} kernel"
 
     def fuse(self, plan: Plan) -> Plan:
-        return rewrite(gather_strides(fuse_attention(plan)), [fuse_bottleneck])
+        plan = plan if self.frugal else gather_strides(plan)
+        return rewrite(fuse_attention(plan), [fuse_bottleneck])
 
     def batch_rows(self, plan: Plan) -> int:
         return chunking.batch_rows(plan, self.team.threads)

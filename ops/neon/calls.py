@@ -47,7 +47,7 @@ class Words:
             words.attach(addresses)
 
     def _append(self, words: list[int], record: Record) -> None:
-        for kind, value in zip(field_types(type(record)), record, strict=True):  # type: ignore[arg-type]
+        for kind, value in zip(field_types(type(record)), record, strict=True):
             if kind is int:
                 words.append(value)
             elif kind is float:

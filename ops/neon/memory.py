@@ -19,6 +19,10 @@ class Pointer:
     base: Array | int | None = None
     offset: int = 0
 
+    @classmethod
+    def of(cls, other: Pointer) -> Self:
+        return cls(other.base, other.offset)
+
     def at(self, nbytes: int) -> Self:
         return type(self)(self.base, self.offset + nbytes)
 

@@ -33,7 +33,7 @@ def _types(primitive: p.Primitive) -> tuple[str, ...] | None:
 def refusal(step: Step) -> str | None:
     primitive = step.primitive
     if isinstance(primitive, p.Elementwise):
-        types = [x.dtype.name for x in (*step.inputs, *primitive.program)]
+        types = [dtype.name for dtype in primitive.register_types(step.inputs)]
         for i in primitive.program:
             arguments = {types[register] for register in i.arguments}
             if "float64" in arguments and i.function != "Cast":

@@ -61,13 +61,14 @@ def execute(backend, build, operands, threads=1, rows=None):
     return executor.run(inputs, lambda event: kinds.append(event.kind))[result], kinds
 
 
-def assert_close(actual, expected, rtol=1e-5, atol=1e-5):
-    """`atol` is relative to the largest finite value expected."""
+def assert_close(actual, expected, rtol=1e-5, atol=1e-5, terms=0):
+    """`atol` is relative to the largest finite value expected, or to the size of the `terms` of a
+    sum that may cancel."""
     assert (actual.dtype, actual.shape) == (expected.dtype, expected.shape)
     if expected.dtype.kind != "f":
         np.testing.assert_array_equal(actual, expected)
         return
-    scale = float(np.abs(expected[np.isfinite(expected)]).max(initial=0))
+    scale = float(np.abs(expected[np.isfinite(expected)]).max(initial=terms))
     np.testing.assert_allclose(actual, expected, rtol=rtol, atol=atol * scale + 1e-37)
 
 

@@ -22,7 +22,7 @@ shapes = st.tuples(st.integers(1, 4), st.integers(1, 150), st.sampled_from([1, 1
 @given(shapes, st.integers(0, 3), st.sampled_from([1, 3]), seeds)
 def test_along_an_axis(fast_backend, layer, shape, specials, threads, seed):
     x = normal(np.random.default_rng(seed), *shape, specials=specials)
-    check(fast_backend, layer, x, threads=threads)
+    check(fast_backend, layer, x, threads=threads, terms=int(isinstance(layer, Reduce)))
 
 
 @pytest.mark.parametrize("layer", ALONG_AXIS_1, ids=str)

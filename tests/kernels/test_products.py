@@ -132,6 +132,17 @@ def test_depthwise(
     check(fast_backend, layer, x, weights, Fixed(normal(rng, channels)), threads=threads)
 
 
+@pytest.mark.parametrize("multiplier", [1, 2, 5])
+def test_depthwise_with_a_multiplier_and_a_residual(fast_backend, multiplier):
+    def build(add, x, weights, residual):
+        y = add(Convolution(padding="SameUpper", groups=19, layout="NHWC"), x, weights)
+        return add(ElementwiseBinary("Add", Activation("ReLu")), y, residual)
+
+    rng, outputs = np.random.default_rng(4), 19 * multiplier
+    operands = normal(rng, 2, 5, 6, 19), Fixed(normal(rng, outputs, 3, 3, 1))
+    check_graph(fast_backend, build, *operands, normal(rng, 2, 5, 6, outputs))
+
+
 @pytest.mark.parametrize("groups", [1, 2])
 def test_nan_and_infinity_reach_only_the_windows_that_hold_them(fast_backend, groups):
     rng = np.random.default_rng(1)

@@ -6,11 +6,11 @@ from typing import Any
 from edgepool.ops.neon.arguments import Attention, Move, Packing, Panels
 from edgepool.ops.neon.kernels.axis import softmax
 from edgepool.ops.neon.kernels.folding import Along, Place
-from edgepool.ops.neon.kernels.panels import list_rows, multiply
+from edgepool.ops.neon.kernels.panels import list_rows, plain_product
 from edgepool.ops.neon.kernels.simd import call, intrinsic, jit
 from edgepool.ops.neon.kernels.value import Value
 from edgepool.ops.neon.kernels.vectors import address, floats, load_every, longs
-from edgepool.ops.neon.memory import Bytes, Longs
+from edgepool.ops.neon.memory import Bytes
 
 
 @jit
@@ -29,14 +29,6 @@ def _pack(packings: list[Packing], panels: Panels, source: Bytes, target: Bytes)
             m.columns,
         )
         call(code, move)
-
-
-@jit
-def _product(
-    panels: Panels, table: Longs, height: int, weights: Bytes, out: Bytes, stride: int
-) -> None:
-    chosen = range(panels.total)
-    multiply(panels, chosen, table, 0, height, 0, weights, panels.zeros, 0, out, out, stride)
 
 
 def attend(mask_step: int) -> Callable[..., None]:
@@ -60,14 +52,14 @@ def attend(mask_step: int) -> Callable[..., None]:
         first = 0
         while first < a.queries:
             height = min(a.queries_per_block, a.queries - first)
-            list_rows(table, a.q + (offsets[0] + first * a.q_stride), a.q_stride, height)
-            _product(a.key_panels, table, height, scratch, scores, a.score_stride)
+            queries = list_rows(table, a.q + (offsets[0] + first * a.q_stride), a.q_stride, height)
+            plain_product(a.key_panels, queries, scratch, scores, a.score_stride)
             for row in range(height):
                 mask = a.mask + (offsets[3] + (first + row) * a.mask_stride)
                 weigh(a, floats(scores + row * a.score_stride), floats(mask))
-            list_rows(table, scores, a.score_stride, height)
+            weights = list_rows(table, scores, a.score_stride, height)
             out = a.out + (offsets[4] + first * a.out_stride)
-            _product(a.value_panels, table, height, values, out, a.out_stride)
+            plain_product(a.value_panels, weights, values, out, a.out_stride)
             first += height
 
     return kernel

@@ -2,10 +2,10 @@
 
 from collections.abc import Callable
 
-from edgepool.ops.neon.arguments import Bottleneck
+from edgepool.ops.neon.arguments import Bottleneck, Rows, Target
 from edgepool.ops.neon.kernels.depthwise import some_lines
 from edgepool.ops.neon.kernels.finishing import activate
-from edgepool.ops.neon.kernels.panels import list_rows, multiply
+from edgepool.ops.neon.kernels.panels import list_rows, moved, multiply
 from edgepool.ops.neon.kernels.simd import jit
 from edgepool.ops.neon.kernels.tiling import ceil_div
 from edgepool.ops.neon.kernels.vectors import longs
@@ -21,33 +21,17 @@ def _expand(b: Bottleneck, panel: int, table: Longs, start: int, stop: int, ring
         slot = start % b.ring_lines
         lines = min(stop - start, b.ring_lines - slot)
         out = ring + (slot * width * pitch - 4 * column)
-        weights, bias, chosen = b.expand_weights, b.expand_bias, range(panel, panel + 1)
-        multiply(b.expand, chosen, table, 0, lines * width, 0, weights, bias, 0, out, out, pitch)
+        rows, target = Rows(table, 0, lines * width, 0), Target(0, out, out, pitch)
+        multiply(b.expand, range(panel, panel + 1), rows, b.expand_weights, b.expand_bias, target)
         start, table = start + lines, table + lines * width
 
 
 @jit
 def _project(b: Bottleneck, table: Longs, band: Bytes, first: int, pixels: int) -> None:
-    pitch = b.depthwise.first.out_pixel_bytes
+    pitch = b.depthwise.first.target.stride
     activate(b.depthwise.finish, band, pixels, b.geometry.channels, pitch)
-    list_rows(table, band, pitch, pixels)
-    stride, chosen = b.out_pixel_bytes, range(b.project.total)
-    weights, bias = b.project_weights, b.project_bias
-    residual, out = b.residual + first * stride, b.out + first * stride
-    multiply(
-        b.project,
-        chosen,
-        table,
-        0,
-        pixels,
-        0,
-        weights,
-        bias,
-        b.adds_residual,
-        residual,
-        out,
-        stride,
-    )
+    rows, target = list_rows(table, band, pitch, pixels), moved(b.target, first * b.target.stride)
+    multiply(b.project, range(b.project.total), rows, b.project_weights, b.project_bias, target)
 
 
 def run() -> Callable[..., None]:
@@ -56,6 +40,7 @@ def run() -> Callable[..., None]:
     def kernel(b: Bottleneck, part: int, scratch: Bytes) -> None:
         g, depthwise = b.geometry, b.depthwise
         table, band = longs(scratch), scratch + b.band
+        into_band = Target(0, band, band, depthwise.first.target.stride)
         image, down = divmod(part, ceil_div(g.out_height, depthwise.lines_per_part))
         x = b.x + image * g.height * g.width * b.pixel_bytes
         first = down * depthwise.lines_per_part
@@ -66,7 +51,7 @@ def run() -> Callable[..., None]:
             reach = (height - 1) * g.stride_y + (g.kernel_height - 1) * g.dilation_y + 1
             start, expanded = max(top, expanded), max(min(top + reach, g.height), expanded)
             if not b.expand.total:
-                some_lines(depthwise, x, first, height, 0, g.channels, band)
+                some_lines(depthwise, x, first, height, 0, g.channels, into_band)
             elif start < expanded:
                 pixels = (expanded - start) * g.width
                 list_rows(table, x + start * g.width * b.pixel_bytes, b.pixel_bytes, pixels)
@@ -74,8 +59,8 @@ def run() -> Callable[..., None]:
                 piece = b.expand.slices[panel * b.expand.cuts]
                 ring = scratch + (b.rings + panel * b.ring_bytes)
                 _expand(b, panel, table, start, expanded, ring)
-                out = band + 4 * piece.column
-                some_lines(depthwise, ring, first, height, piece.column, piece.width, out)
+                columns = moved(into_band, 4 * piece.column)
+                some_lines(depthwise, ring, first, height, piece.column, piece.width, columns)
             _project(
                 b, table, band, (image * g.out_height + first) * g.out_width, height * g.out_width
             )

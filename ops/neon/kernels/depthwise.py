@@ -4,38 +4,54 @@ from collections.abc import Callable
 
 from numba import types
 
-from edgepool.ops.neon.arguments import Depthwise, Depthwises
+from edgepool.ops.neon.arguments import Depthwise, Depthwises, Target
 from edgepool.ops.neon.kernels.finishing import activate, quantised
+from edgepool.ops.neon.kernels.panels import moved
 from edgepool.ops.neon.kernels.simd import Cell, call, intrinsic, jit, steps, when
 from edgepool.ops.neon.kernels.tiling import ceil_div
-from edgepool.ops.neon.kernels.value import LANES, Value, clamp, convert, fma, operate, whole
-from edgepool.ops.neon.kernels.vectors import load, pointer_to, splat, store, sweep
-from edgepool.ops.neon.memory import Bytes
+from edgepool.ops.neon.kernels.value import (
+    ISA,
+    LANES,
+    Value,
+    clamp,
+    convert,
+    fma,
+    operate,
+    shuffle,
+    whole,
+)
+from edgepool.ops.neon.kernels.vectors import load, pointer_to, splat, store
+from edgepool.ops.neon.memory import Bytes, Floats
 
-_WEIGHTS_KEPT_IN_REGISTERS = 9
+_WEIGHTS_KEPT = 9
+"""So many stay in registers."""
+
+_Variant = tuple[int, int, int, str, str]
 
 
 class _Slider:
-    """One vector of channels. Bytes are summed as floats, which is exact below 2**24."""
+    """A vector or two of channels. Bytes are summed as floats, which is exact below 2**24."""
 
     def __init__(
-        self,
-        d: Depthwise,
-        shape: tuple[int, int, int],
-        kinds: tuple[str, str],
-        at: Value,
-        count: Value | None,
+        self, d: Depthwise, variant: _Variant, at: Value, count: Value | None, vectors: int
     ) -> None:
-        self.d, self.at, self.count = d, at, count
-        self.height, self.width, self.stride = shape
-        self.element, self.result = kinds
+        self.d, self.at, self.count, self.vectors = d, at, count, vectors
+        self.height, self.width, self.stride, self.element, self.result = variant
         taps = self.height * self.width
-        self.weights = d.weights + at * taps
-        few = taps <= _WEIGHTS_KEPT_IN_REGISTERS
-        self.kept = [load(self.weights + tap * LANES) for tap in range(taps)] if few else []
+        self.kept = [self._weight(tap) for tap in range(taps)] if taps <= _WEIGHTS_KEPT else []
         bias = pointer_to(d.bias, "float32" if self.element == "float32" else "int32") + 2 * at
-        self.bias, self.scale = load(bias), load(pointer_to(bias, "float32") + LANES)
-        self.start = self.bias if self.element == "float32" else splat(0)
+        self.bias = self._joined(bias, 2 * LANES)
+        self.scale = self._joined(pointer_to(bias, "float32") + LANES, 2 * LANES)
+        self.start = self.bias if self.element == "float32" else splat(0, lanes=vectors * LANES)
+
+    def _joined(self, first: Value | Floats, apart: int) -> Value:
+        if self.vectors == 1:
+            return load(first)
+        return shuffle(load(first), load(first + apart), range(2 * LANES))
+
+    def _weight(self, tap: int) -> Value:
+        taps = self.height * self.width
+        return self._joined(self.d.weights + (self.at * taps + tap * LANES), taps * LANES)
 
     def line(self, y: Value, phase: Value) -> None:
         """Step `t` reads the first columns of output `t`, and ends the oldest output pending."""
@@ -53,7 +69,7 @@ class _Slider:
                     self._add_column(sources, here, sums, j)
             column.value += stride * d.dilation
             with when(x >= 0, likely=True):
-                self._store((y * d.out_width + x) * d.out_pixel_bytes, sums[-1].value)
+                self._store((y * d.out_width + x) * d.target.stride, sums[-1].value)
             for older in range(lag, 0, -1):
                 sums[older].value = sums[older - 1].value
 
@@ -62,33 +78,47 @@ class _Slider:
     ) -> None:
         for i, source in enumerate(sources):
             pixel = pointer_to(source + column * self.d.pixel_bytes, self.element)
-            x = load(pixel + self.at, self.count)
+            x = load(pixel + self.at, self.count, self.vectors * LANES)
             if self.element != "float32":
                 x = convert(convert(x, types.int32) - self.d.input_zero, types.float32)
             for total, j in zip(sums, range(first, self.width, self.stride), strict=False):
                 tap = i * self.width + j
-                weight = self.kept[tap] if self.kept else load(self.weights + tap * LANES)
+                weight = self.kept[tap] if self.kept else self._weight(tap)
                 total.value = fma(x, weight, total.value)
 
     def _store(self, offset: Value, total: Value) -> None:
-        d = self.d
-        total = (
-            clamp(total, d.low, d.high) if self.element == "float32" else whole(total) + self.bias
-        )
+        d, target = self.d, self.d.target
+        if self.result == "float32":
+            summed = Cell(total)
+            with when(target.adds_residual, likely=False):
+                residual = pointer_to(target.residual + offset, "float32") + self.at
+                summed.value += load(residual, self.count, total.lanes)
+            total = clamp(summed.value, d.low, d.high)
+        else:
+            total = whole(total) + self.bias
         if self.result not in ("float32", "int32"):
             real = convert(total, types.float32) * self.scale
             total = quantised(real, d.low, d.high, d.zero, self.result)
-        store(pointer_to(d.out + offset, self.result) + self.at, total, self.count)
+        store(pointer_to(target.out + offset, self.result) + self.at, total, self.count)
 
 
 def lines(height: int, width: int, stride: int, element: str, result: str) -> Callable[..., None]:
+    variant = height, width, stride, element, result
+    # Two vectors at once halve the loop's overhead, where the registers hold both.
+    vectors = 2 if height * width <= _WEIGHTS_KEPT and ISA.name != "avx2" else 1
+
+    def all_lines(slider: _Slider) -> None:
+        for y in steps(0, slider.d.height):
+            for phase in steps(0, operate("minimum", slider.d.dilation, slider.d.out_width)):
+                slider.line(y, phase)
+
     @intrinsic
     def slide(d: Depthwise) -> None:
-        for at, count in sweep(d.channels):
-            slider = _Slider(d, (height, width, stride), (element, result), at, count)
-            for y in steps(0, d.height):
-                for phase in steps(0, operate("minimum", d.dilation, d.out_width)):
-                    slider.line(y, phase)
+        whole = d.channels & -(vectors * LANES)
+        for at in steps(0, whole, vectors * LANES):
+            all_lines(_Slider(d, variant, at, None, vectors))
+        for at in steps(whole, d.channels, LANES):
+            all_lines(_Slider(d, variant, at, d.channels - at, 1))
 
     def kernel(d: Depthwise, part: int, scratch: Bytes) -> None:
         slide(d)
@@ -98,11 +128,10 @@ def lines(height: int, width: int, stride: int, element: str, result: str) -> Ca
 
 @jit
 def some_lines(
-    plan: Depthwises, x: Bytes, first: int, height: int, channel: int, channels: int, out: Bytes
+    plan: Depthwises, x: Bytes, first: int, height: int, channel: int, channels: int, target: Target
 ) -> None:
-    """Output lines from `first` on, for some channels. `x` and `out` are at the first of both."""
+    """Output lines from `first` on, for some channels. Both pointers are at the first channel."""
     d = plan.first
-    taps = plan.taps
     piece = Depthwise(
         x,
         d.pixel_bytes,
@@ -113,12 +142,11 @@ def some_lines(
         d.left,
         d.dilation,
         channels,
-        d.weights + channel * taps,
+        d.weights + channel * plan.taps,
         d.bias + 8 * channel,
         d.padding,
         d.input_zero,
-        out,
-        d.out_pixel_bytes,
+        target,
         d.low,
         d.high,
         d.zero,
@@ -131,9 +159,9 @@ def convolve() -> Callable[..., None]:
         d = plan.first
         image, band = divmod(part, ceil_div(d.height, plan.lines_per_part))
         first = band * plan.lines_per_part
-        out = d.out + (image * d.height + first) * d.out_width * d.out_pixel_bytes
+        target = moved(d.target, (image * d.height + first) * d.out_width * d.target.stride)
         height = min(plan.lines_per_part, d.height - first)
-        some_lines(plan, d.x + image * plan.image_bytes, first, height, 0, d.channels, out)
-        activate(plan.finish, out, height * d.out_width, d.channels, d.out_pixel_bytes)
+        some_lines(plan, d.x + image * plan.image_bytes, first, height, 0, d.channels, target)
+        activate(plan.finish, target.out, height * d.out_width, d.channels, target.stride)
 
     return kernel

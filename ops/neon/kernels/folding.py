@@ -9,8 +9,10 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TypeAlias
 
+from numba import types
+
 from edgepool.ops.neon.kernels.simd import Cell, steps
-from edgepool.ops.neon.kernels.value import LANES, Value, operate, shuffle
+from edgepool.ops.neon.kernels.value import LANES, Scalar, Value, as_type, operate, shuffle
 from edgepool.ops.neon.kernels.vectors import (
     across_lanes,
     first_lanes,
@@ -69,8 +71,8 @@ Term: TypeAlias = Callable[[Place], Value]
 
 
 class Along:
-    def __init__(self, length: Value) -> None:
-        self.length = length
+    def __init__(self, length: Scalar) -> None:
+        self.length = as_type(length, types.int64)
         self._onward = operate("maximum", length, _LEAST_AHEAD)
 
     def fold(self, combine: Callable[[Value, Value], Value], neutral: Value, term: Term) -> Value:
@@ -106,7 +108,7 @@ class Across:
     """`width` lines at once. Statistics are rows of the scratch, each `pitch` bytes long."""
 
     def __init__(
-        self, length: Value, inner: Value, width: Value, scratch: Value, pitch: Value
+        self, length: Scalar, inner: Scalar, width: Value, scratch: Value, pitch: Scalar
     ) -> None:
         self.length, self.inner, self.width = length, inner, width
         self._free, self._pitch = scratch, pitch

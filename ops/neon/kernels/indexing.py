@@ -41,8 +41,7 @@ def gather(itemsize: int, index_type: str, is_scalar: int) -> Callable[..., None
             indices = integers(p.indices + batch * p.index_stride)
             out = elements(p.out) + line * p.picks * p.inner
             for pick in share(piece, p.picks_per_part, p.picks):
-                index = np.int64(indices[pick])
-                index = index & 255 if is_byte else _checked(p, index)
+                index = int(indices[pick]) & 255 if is_byte else _checked(p, int(indices[pick]))
                 if index >= 0 and is_scalar:
                     out[pick] = table[index]
                 elif index >= 0:
@@ -68,7 +67,7 @@ def scatter(function: str, element: str, index_type: str) -> Callable[..., None]
         indices = integers(p.indices + batch * p.index_stride)
         updates = elements(p.updates + batch * p.update_stride)
         for pick in range(p.picks):
-            index = _checked(p, np.int64(indices[pick]))
+            index = _checked(p, int(indices[pick]))
             if index >= 0:
                 update(out + index * p.inner, updates + pick * p.inner, p.inner)
 

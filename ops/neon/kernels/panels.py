@@ -2,7 +2,7 @@
 
 import math
 
-from edgepool.ops.neon.arguments import Panel, Panels
+from edgepool.ops.neon.arguments import Panel, Panels, Rows, Target
 from edgepool.ops.neon.kernels.finishing import activate
 from edgepool.ops.neon.kernels.simd import call, jit
 from edgepool.ops.neon.kernels.value import ISA
@@ -20,47 +20,41 @@ def pad_table(table: Longs, height: int) -> None:
 
 
 @jit
-def list_rows(table: Longs, first: Bytes, stride: int, height: int) -> None:
+def list_rows(table: Longs, first: Bytes, stride: int, height: int) -> Rows:
     for row in range(height):
         table[row] = address(first) + row * stride
     pad_table(table, height)
+    return Rows(table, 0, height, 0)
+
+
+@jit
+def moved(target: Target, nbytes: int) -> Target:
+    return Target(
+        target.adds_residual, target.residual + nbytes, target.out + nbytes, target.stride
+    )
 
 
 @jit
 def multiply(
-    panels: Panels,
-    chosen: range,
-    rows: Longs,
-    pitch: int,
-    height: int,
-    shift: int,
-    weights: Bytes,
-    bias: Bytes,
-    adds_residual: int,
-    residual: Bytes,
-    out: Bytes,
-    stride: int,
+    panels: Panels, chosen: range, rows: Rows, weights: Bytes, bias: Bytes, target: Target
 ) -> None:
-    """`residual` and `out` are at column 0. A later slice of a panel adds to what is in `out`."""
+    """`target` is at column 0. A later slice of a panel adds to what the one before stored."""
     finish = panels.finish
     for index in chosen:
         for cut in range(panels.cuts):
-            piece = panels.slices[index * panels.cuts + cut]
-            at, is_last = piece.column * panels.itemsize, cut == panels.cuts - 1
+            piece, is_last = panels.slices[index * panels.cuts + cut], cut == panels.cuts - 1
+            table, here = (
+                rows.table + piece.first_tap * rows.pitch,
+                moved(target, piece.column * panels.itemsize),
+            )
             arguments = Panel(
-                rows + piece.first_tap * pitch,
-                pitch,
-                height,
-                shift + piece.shift,
+                Rows(table, rows.pitch, rows.height, rows.shift + piece.shift),
                 piece.taps,
                 piece.depth,
                 weights + piece.weights,
                 piece.weight_bytes,
                 panels.zeros if cut else bias + piece.bias,
-                adds_residual + cut,
-                (out if cut else residual) + at,
-                out + at,
-                stride,
+                Target(1, here.out, here.out, here.stride) if cut else here,
                 piece.width,
                 finish.low if is_last else -math.inf,
                 finish.high if is_last else math.inf,
@@ -68,6 +62,11 @@ def multiply(
             )
             call(piece.code, arguments)
     start = panels.slices[chosen.start * panels.cuts].column
-    activate(
-        finish, out + start * panels.itemsize, height, piece.column + piece.width - start, stride
-    )
+    width = piece.column + piece.width - start
+    activate(finish, target.out + start * panels.itemsize, rows.height, width, target.stride)
+
+
+@jit
+def plain_product(panels: Panels, rows: Rows, weights: Bytes, out: Bytes, stride: int) -> None:
+    """All the panels, with no bias or residual."""
+    multiply(panels, range(panels.total), rows, weights, panels.zeros, Target(0, out, out, stride))

@@ -15,7 +15,7 @@ from edgepool.ops.neon.arguments import Geometry, Pooling
 from edgepool.ops.neon.kernels.maths import power
 from edgepool.ops.neon.kernels.simd import Cell, either, intrinsic, steps
 from edgepool.ops.neon.kernels.tiling import ceil_div, share
-from edgepool.ops.neon.kernels.value import LANES, Value, as_type, clamp, fma, operate
+from edgepool.ops.neon.kernels.value import LANES, Scalar, Value, as_type, clamp, fma, operate
 from edgepool.ops.neon.kernels.vectors import (
     load,
     load_every,
@@ -30,7 +30,7 @@ from edgepool.ops.neon.memory import Bytes
 _BYTES_AHEAD = 8192
 
 
-def _taps(known: int, first: int, count: Value) -> Iterable[Any]:
+def _taps(known: int, first: int, count: Scalar) -> Iterable[Any]:
     return range(first, known) if known else steps(first, count)
 
 

@@ -2,8 +2,8 @@
 
 from collections.abc import Callable
 
-from edgepool.ops.neon.arguments import Products
-from edgepool.ops.neon.kernels.panels import multiply, pad_table
+from edgepool.ops.neon.arguments import Products, Rows
+from edgepool.ops.neon.kernels.panels import moved, multiply, pad_table
 from edgepool.ops.neon.kernels.simd import intrinsic, jit
 from edgepool.ops.neon.kernels.tiling import ceil_div, share
 from edgepool.ops.neon.kernels.value import LANES, Value
@@ -79,22 +79,11 @@ def convolve() -> Callable[..., None]:
             done += length
         for tap in range(g.kernel_height * g.kernel_width // p.span):
             pad_table(table + tap * p.pitch, height)
-        chosen, at = share(across, p.panels_per_part, p.panels.total), offsets[3] + first * p.stride
-        weights, bias = p.weights + offsets[1], p.bias + offsets[2]
-        residual, out = p.residual + at, p.out + at
-        multiply(
-            p.panels,
-            chosen,
-            table,
-            p.pitch,
-            height,
-            0,
-            weights,
-            bias,
-            p.adds_residual,
-            residual,
-            out,
-            p.stride,
+        chosen, rows = (
+            share(across, p.panels_per_part, p.panels.total),
+            Rows(table, p.pitch, height, 0),
         )
+        target = moved(p.target, offsets[3] + first * p.target.stride)
+        multiply(p.panels, chosen, rows, p.weights + offsets[1], p.bias + offsets[2], target)
 
     return kernel

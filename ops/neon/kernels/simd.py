@@ -18,7 +18,7 @@ from numba.core.typing.templates import AbstractTemplate, infer_global
 from numba.extending import lower_builtin
 
 from edgepool.ops.neon.calls import field_types, listed
-from edgepool.ops.neon.kernels.value import BUILDERS, Value, as_type, emit, llvm_type
+from edgepool.ops.neon.kernels.value import BUILDERS, Scalar, Value, as_type, emit, llvm_type
 from edgepool.ops.neon.memory import Code, Pointer
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -124,14 +124,14 @@ def steps(start: Any, stop: Any, step: Any = 1) -> Iterator[Value]:
 
 
 @contextmanager
-def when(condition: Value, likely: bool | None = None) -> Iterator[None]:
-    with emit().if_then(condition.code, likely):
+def when(condition: Scalar, likely: bool | None = None) -> Iterator[None]:
+    with emit().if_then(as_type(condition, types.boolean).code, likely):
         yield
 
 
-def either(condition: Value) -> Iterator[bool]:
+def either(condition: Scalar) -> Iterator[bool]:
     """`if` and `else` at run time: the body of a `for` over it is emitted for True, then False."""
-    with emit().if_else(condition.code) as branches:
+    with emit().if_else(as_type(condition, types.boolean).code) as branches:
         for truth, branch in zip((True, False), branches, strict=True):
             with branch:
                 yield truth

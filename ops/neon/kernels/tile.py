@@ -26,11 +26,11 @@ class _Tile:
     def fetch_residual(self, first: Value) -> None:
         """A residual comes from far back in the network, so it is seldom in the cache."""
         panel, width = self.panel, 4 * LANES * len(self.sums[0])
-        with when(convert(panel.adds_residual, types.boolean)):
+        with when(panel.target.adds_residual):
             for row in steps(first, first + len(self.sums)):
                 for at in range(0, width, _CACHE_LINE):
-                    prefetch(panel.residual + (row * panel.stride + at))
-                    prefetch(panel.out + (row * panel.stride + at))
+                    prefetch(panel.target.residual + (row * panel.target.stride + at))
+                    prefetch(panel.target.out + (row * panel.target.stride + at))
 
     def accumulate(self, first: Value, ahead: Cell, pace: Value) -> None:
         """While it works it fetches the next slice's weights, at `pace` bytes a word."""
@@ -38,14 +38,16 @@ class _Tile:
         at_once = WORDS_AT_ONCE if self.method.substeps == 1 else max(WORDS_AT_ONCE // 2, 1)
         whole = panel.depth & -at_once
         for tap in steps(0, panel.taps):
-            table = panel.rows + (tap * panel.pitch + first)
+            table = panel.rows.table + (tap * panel.rows.pitch + first)
             rows = [at_address(table[row], "uint8") for row in range(len(self.sums))]
-            for word in steps(panel.shift, panel.shift + 4 * whole, 4 * at_once):
+            for word in steps(panel.rows.shift, panel.rows.shift + 4 * whole, 4 * at_once):
                 prefetch(ahead.value, level=2)
                 ahead.value += pace * at_once
                 self._step([row + word for row in rows], at_once)
             if at_once > 1:
-                for word in steps(panel.shift + 4 * whole, panel.shift + 4 * panel.depth, 4):
+                for word in steps(
+                    panel.rows.shift + 4 * whole, panel.rows.shift + 4 * panel.depth, 4
+                ):
                     self._step([row + word for row in rows], 1)
 
     def _step(self, rows: list[Value], words: int) -> None:
@@ -65,15 +67,15 @@ class _Tile:
         panel, vectors = self.panel, len(self.sums[0])
         counts = [None] * (vectors - 1) + [panel.width - (vectors - 1) * LANES]
         for index, sums in enumerate(self.sums):
-            at = (first + index) * panel.stride
-            with when(first + index < panel.height, likely=True):
+            at = (first + index) * panel.target.stride
+            with when(first + index < panel.rows.height, likely=True):
                 if result == "float32":
-                    with when(convert(panel.adds_residual, types.boolean)):
-                        residual = pointer_to(panel.residual + at, result)
+                    with when(panel.target.adds_residual):
+                        residual = pointer_to(panel.target.residual + at, result)
                         for v, total in enumerate(sums):
                             total.value += load(residual + v * LANES, counts[v])
                 for v, total in enumerate(sums):
-                    out = pointer_to(panel.out + at, result) + v * LANES
+                    out = pointer_to(panel.target.out + at, result) + v * LANES
                     store(out, self._finished(total.value, vectors + v, result), counts[v])
 
     def _finished(self, total: Value, scale_at: int, result: str) -> Value:
@@ -102,14 +104,14 @@ def panel(vectors: int, method: str, element: str, result: str) -> Callable[...,
             registers.store(first, result)
 
         done = Cell(pace * 0)
-        for first in steps(0, arguments.height - rows // 2, rows):
+        for first in steps(0, arguments.rows.height - rows // 2, rows):
             tile(first, rows)
             done.value = first + rows
-        with when(done.value < arguments.height):
+        with when(done.value < arguments.rows.height):
             tile(done.value, rows // 2)
 
     def kernel(arguments: Panel, part: int, scratch: Bytes) -> None:
-        words = (arguments.height + rows - 1) // rows * arguments.taps * arguments.depth
+        words = (arguments.rows.height + rows - 1) // rows * arguments.taps * arguments.depth
         tiles(arguments, min(arguments.weight_bytes // words + 1, _CACHE_LINE))
 
     return kernel

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, TypeAlias
 
 from llvmlite import binding, ir
 from numba import types
@@ -92,6 +92,10 @@ class Value:
     __le__, __ge__ = _method("less_equal"), _method("less_equal", True)
 
 
+Scalar: TypeAlias = Value | int
+"""An integer field of a record, which inside an intrinsic is a `Value`."""
+
+
 def is_float(element: Any) -> bool:
     return isinstance(element, types.Float)
 
@@ -127,10 +131,10 @@ def as_type(x: Any, kind: Any) -> Value:
     element, lanes = getattr(kind, "element", kind), getattr(kind, "lanes", 0)
     if not isinstance(x, Value):
         x = Value(llvm_type(element)(float(x) if is_float(element) else int(x)), element)
-    x = convert(x, element)
-    if x.lanes or not lanes:
-        return x
-    first = emit().insert_element(llvm_type(kind)(ir.Undefined), x.code, ir.IntType(32)(0))
+    converted = convert(x, element)
+    if converted.lanes or not lanes:
+        return converted
+    first = emit().insert_element(llvm_type(kind)(ir.Undefined), converted.code, ir.IntType(32)(0))
     return shuffle(Value(first, kind), Value(first, kind), [0] * lanes)
 
 

@@ -10,6 +10,7 @@ from edgepool.ops.neon.kernels.simd import Cell, either, intrinsic, steps, when
 from edgepool.ops.neon.kernels.value import (
     ISA,
     LANES,
+    Scalar,
     Value,
     VectorType,
     as_type,
@@ -66,7 +67,7 @@ def lane_numbers(element: str = "int32", lanes: int = LANES) -> Value:
 
 def first_lanes(count: Any, lanes: int = LANES) -> Value:
     """A mask. The count may be negative, or more than the width."""
-    return lane_numbers(lanes=lanes) < count
+    return operate("less", lane_numbers(lanes=lanes), count)
 
 
 def load(pointer: Any, count: Any = None, lanes: int = LANES) -> Value:
@@ -118,8 +119,9 @@ def load_every(pointer: Value, stride: Any, count: Any = None) -> Value:
     return loaded.value
 
 
-def sweep(length: Value, lanes: int = LANES) -> Iterator[tuple[Value, Value | None]]:
+def sweep(total: Scalar, lanes: int = LANES) -> Iterator[tuple[Value, Value | None]]:
     """A loop over whole vectors and then the tail, as (start, count or None)."""
+    length = as_type(total, types.int64)
     end = length & -lanes
     for start in steps(0, end, lanes):
         yield start, None
@@ -150,7 +152,7 @@ def transposed(rows: Sequence[Value]) -> Sequence[Value]:
     return rows
 
 
-def prefetch(pointer: Value, level: int = 1) -> None:
+def prefetch(pointer: Any, level: int = 1) -> None:
     """Asks for a line in the cache of that level. Any address will do."""
     read, keep, data = (as_type(value, types.int32) for value in (0, 4 - level, 1))
     call_llvm("llvm.prefetch", None, [as_bytes(pointer), read, keep, data], pointer.kind)

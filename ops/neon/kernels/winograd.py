@@ -1,16 +1,22 @@
 """Winograd's minimal filtering: transform, multiply plane by plane, and transform back."""
 
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any
 
-from numba import types
-
-from edgepool.ops.neon.arguments import INTO, MULTIPLY, OUT_OF, Mixing, Transform, Winograd
+from edgepool.ops.neon.arguments import (
+    INTO,
+    MULTIPLY,
+    OUT_OF,
+    Mixing,
+    Rows,
+    Transform,
+    Transforming,
+    Winograd,
+)
 from edgepool.ops.neon.kernels.finishing import activate
-from edgepool.ops.neon.kernels.panels import list_rows, multiply
+from edgepool.ops.neon.kernels.panels import list_rows, plain_product
 from edgepool.ops.neon.kernels.simd import Cell, call, either, intrinsic, jit, steps
 from edgepool.ops.neon.kernels.tiling import ceil_div
-from edgepool.ops.neon.kernels.value import LANES, Value, clamp, convert, fma
+from edgepool.ops.neon.kernels.value import LANES, Value, clamp, fma
 from edgepool.ops.neon.kernels.vectors import (
     address,
     as_bytes,
@@ -21,7 +27,7 @@ from edgepool.ops.neon.kernels.vectors import (
     splat,
     store,
 )
-from edgepool.ops.neon.memory import Bytes, Floats, Longs
+from edgepool.ops.neon.memory import Bytes, Longs
 from edgepool.ops.neon.transforms import Matrices, Method
 
 
@@ -101,10 +107,11 @@ def into(outputs: int, taps: int, stride: int) -> Callable[..., None]:
                     store(plane, vector)
                     plane += t.plane_stride
 
-    def kernel(t: Transform, part: int, scratch: Bytes) -> None:
-        for tile in range(t.total):
-            _locate(t, t.first + tile, outputs, side, longs(scratch))
-            transform(t, longs(scratch), t.planes + tile * t.tile_stride)
+    def kernel(some: Transforming, part: int, scratch: Bytes) -> None:
+        t, first, total, planes = some
+        for tile in range(total):
+            _locate(t, first + tile, outputs, side, longs(scratch))
+            transform(t, longs(scratch), planes + tile * t.tile_stride)
 
     return kernel
 
@@ -130,45 +137,28 @@ def out_of(outputs: int, taps: int, stride: int) -> Callable[..., None]:
             bias = load(t.bias + at, count)
             for i, line in enumerate(zip(*columns, strict=True)):
                 sums = [vector + bias for vector in _backward(m, line)]
-                for adds_residual in either(convert(t.adds_residual, types.boolean)):
+                for adds_residual in either(t.target.adds_residual):
                     for j, total in enumerate(sums):
                         if adds_residual:
                             total += load(_pixel(table, (outputs + i) * outputs + j) + at, count)
                         finished = clamp(total, t.finish.low, t.finish.high)
                         store(_pixel(table, i * outputs + j) + at, finished, count)
 
-    def kernel(t: Transform, part: int, scratch: Bytes) -> None:
+    def kernel(some: Transforming, part: int, scratch: Bytes) -> None:
+        t, first, total, planes = some
         table, pixels, spill = longs(scratch), outputs * outputs, address(scratch) + 16 * outputs**2
-        channels, apart = t.geometry.channels, address(t.residual) - address(t.image)
-        for tile in range(t.total):
-            _locate(t, t.first + tile, outputs, outputs, table)
+        channels, apart = t.geometry.channels, address(t.target.residual) - address(t.image)
+        for tile in range(total):
+            _locate(t, first + tile, outputs, outputs, table)
             for pixel in range(pixels):
                 outside = table[pixel] == address(t.padding)
                 table[pixels + pixel] = table[pixel] + (0 if outside else apart)
                 table[pixel] = spill if outside else table[pixel]
-            transform(t, table, t.planes + tile * t.tile_stride)
+            transform(t, table, planes + tile * t.tile_stride)
             for pixel in range(pixels if t.finish.length else 0):
                 activate(t.finish, scratch + (table[pixel] - address(scratch)), 1, channels, 0)
 
     return kernel
-
-
-@jit
-def _some_tiles(t: Transform, first: int, total: int, planes: Floats) -> Any:
-    return Transform(
-        t.geometry,
-        t.image,
-        t.padding,
-        first,
-        total,
-        planes,
-        t.plane_stride,
-        t.tile_stride,
-        t.bias,
-        t.adds_residual,
-        t.residual,
-        t.finish,
-    )
 
 
 def convolve() -> Callable[..., None]:
@@ -176,39 +166,28 @@ def convolve() -> Callable[..., None]:
 
     def kernel(w: Winograd, part: int, scratch: Bytes) -> None:
         source, target, first, planes = w.source, w.target, 0, range(part, part + 1)
-        total, before = source.total, w.shared
+        total, before = w.tiles, w.shared
         if w.stages != MULTIPLY:
             first, planes = part * w.tiles_per_part, range(w.plane_count)
-            total = min(w.tiles_per_part, source.total - first)
+            total = min(w.tiles_per_part, w.tiles - first)
         after = before + (w.plane_count * source.plane_stride + first * target.tile_stride)
         before = before + first * source.tile_stride
         if w.stages == INTO | MULTIPLY | OUT_OF:
             before = floats(scratch + w.planes_at)
             after = before + w.plane_count * source.plane_stride
         if w.stages & INTO:
-            call(w.into, _some_tiles(source, first, total, before), 0, scratch)
+            call(w.into, Transforming(source, first, total, before), 0, scratch)
         if w.stages & MULTIPLY:
-            table, panels, stride = longs(scratch), w.panels, 4 * target.tile_stride
-            list_rows(table, as_bytes(before), 4 * source.tile_stride, total)
+            list_rows(longs(scratch), as_bytes(before), 4 * source.tile_stride, total)
             for plane in planes:
-                shift, weights = 4 * plane * source.plane_stride, w.weights + plane * w.plane_bytes
-                out, chosen = as_bytes(after + plane * target.plane_stride), range(panels.total)
-                multiply(
-                    panels,
-                    chosen,
-                    table,
-                    0,
-                    total,
-                    shift,
-                    weights,
-                    panels.zeros,
-                    0,
-                    out,
-                    out,
-                    stride,
+                rows = Rows(longs(scratch), 0, total, 4 * plane * source.plane_stride)
+                weights, out = (
+                    w.weights + plane * w.plane_bytes,
+                    after + plane * target.plane_stride,
                 )
+                plain_product(w.panels, rows, weights, as_bytes(out), 4 * target.tile_stride)
         if w.stages & OUT_OF:
-            call(w.out_of, _some_tiles(target, first, total, after), 0, scratch)
+            call(w.out_of, Transforming(target, first, total, after), 0, scratch)
 
     return kernel
 

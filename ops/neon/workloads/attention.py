@@ -38,7 +38,7 @@ def _packings(form: Form, matrix: Tensor) -> list[Packing]:
 def attention(site: Site, primitive: primitives.Attention) -> list[Call]:
     (q, k, v, mask), y = site.step.inputs, site.step.output
     *batch, queries, keys = mask.shape
-    key_form, value_form = Form(1, *k.shape[-2:]), Form(1, *v.shape[-2:])
+    key_form, value_form = Form(1, k.shape[-2], keys), Form(1, keys, v.shape[-1])
     score_stride = 4 * key_form.padded_columns
     block = evened(queries, max(cache_bytes(1) // (2 * score_stride), ROW_MULTIPLE), ROW_MULTIPLE)
     scores_at = aligned(key_form.nbytes) + aligned(value_form.nbytes)

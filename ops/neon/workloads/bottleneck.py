@@ -2,10 +2,9 @@
 
 from dataclasses import dataclass, replace
 
-import numpy as np
-
 from edgepool.ops.fusion import SoleProducer
 from edgepool.ops.neon import arguments
+from edgepool.ops.neon.arguments import Target
 from edgepool.ops.neon.calls import Call
 from edgepool.ops.neon.library import kernel
 from edgepool.ops.neon.memory import Bytes
@@ -42,8 +41,16 @@ def _is_pointwise(step: Step) -> bool:
     primitive = step.primitive
     if not isinstance(primitive, Convolution) or primitive.groups > 1:
         return False
-    return step.inputs[1].is_constant and is_pointwise(
-        step.inputs[0], step.output, primitive.window
+    x, weights = step.inputs[:2]
+    return weights.is_constant and is_pointwise(x, step.output, primitive.window)
+
+
+def _is_plain_depthwise(step: Step) -> bool:
+    is_plain = isinstance(step.primitive, Convolution) and len(step.inputs) == 3
+    return (
+        is_plain
+        and depthwise.is_depthwise(step)
+        and step.inputs[0].shape[3] == step.output.shape[3]
     )
 
 
@@ -55,11 +62,7 @@ def fuse_bottleneck(step: Step, sole_producer: SoleProducer) -> Step | None:
         return producer if producer and producer.output.shape == x.shape and not reused else None
 
     middle = feeding(step) if _is_pointwise(step) else None
-    if (
-        middle is None
-        or not isinstance(middle.primitive, Convolution)
-        or not depthwise.is_depthwise(middle)
-    ):
+    if middle is None or not _is_plain_depthwise(middle):
         return None
     first = feeding(middle)
     if first is not None and not (_is_pointwise(first) and len(first.inputs) == 3):
@@ -84,30 +87,27 @@ def bottleneck(site: Site, primitive: Bottleneck) -> list[Call]:
     share = site.per_part(images * out_height, out_width * channels)
     per_part = evened(out_height, max(share, ceil_div(out_height, site.threads)))
     per_band = evened(per_part, ceil_div(_PIXELS_PER_BAND, out_width))
-    ring_lines = min(
-        (per_band - 1) * window.strides[0] + (window.kernel[0] - 1) * window.dilations[0] + 1,
-        height,
-    )
+    reach = (per_band - 1) * window.strides[0] + (window.kernel[0] - 1) * window.dilations[0] + 1
+    ring_lines = min(reach, height) if primitive.expand else height
     project = _pointwise(site, primitive.project)
     if primitive.expand is None:
         expand, pitch = (project[0]._replace(total=0), *project[1:]), 4 * channels
-        slot = np.asarray
     else:
         expand = _pointwise(site, primitive.expand)
-        pitch, slot = aligned(4 * expand[0].slices[0].width), lambda lines: lines % ring_lines
+        pitch = aligned(4 * expand[0].slices[0].width)
     band_pitch = aligned(4 * channels)
     band = aligned(8 * (max(ring_lines * width, per_band * out_width) + TABLE_PADDING))
     rings, ring_bytes = band + per_band * out_width * band_pitch, ring_lines * width * pitch
+    into_band = Target(False, Bytes(), Bytes(), band_pitch)
+    lines = depthwise.plan(site, middle, Bytes(), pitch, ring_lines, into_band)
     record = arguments.Bottleneck(
         geometry(wide.shape, middle.output.shape, window),
         site.input(0),
         4 * x.shape[3],
         *expand,
-        depthwise.plan(site, middle, pitch, band_pitch, slot)._replace(lines_per_part=per_part),
+        lines._replace(lines_per_part=per_part),
         *project,
-        *site.residual(1),
-        site.output(),
-        4 * y.shape[3],
+        site.target(1),
         per_band,
         ring_lines,
         rings,

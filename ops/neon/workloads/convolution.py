@@ -13,6 +13,6 @@ def convolution(site: Site, primitive: Convolution | IntegerConvolution) -> list
         return depthwise(site)
     if isinstance(primitive, IntegerConvolution):
         return product.integer(site, primitive)
-    if tiles := best_tiles(site.step):
+    if not site.frugal and (tiles := best_tiles(site.step)):
         return winograd(site, primitive, tiles)
     return product.direct(site, primitive)

@@ -1,14 +1,13 @@
 """Depthwise convolution."""
 
-from collections.abc import Callable
-
 import numpy as np
 
-from edgepool.ops.neon.arguments import Depthwise, Depthwises
+from edgepool.ops.neon.arguments import Depthwise, Depthwises, Target
 from edgepool.ops.neon.calls import Call
 from edgepool.ops.neon.library import kernel
 from edgepool.ops.neon.machine import cache_bytes, instruction_set
 from edgepool.ops.neon.memory import Bytes, Floats
+from edgepool.ops.neon.workloads.copying import copy_call
 from edgepool.ops.neon.workloads.elementwise import finish
 from edgepool.ops.neon.workloads.packing import Form, bias_and_scale
 from edgepool.ops.neon.workloads.product import integer_finish
@@ -25,18 +24,17 @@ def is_depthwise(step: Step) -> bool:
     if not isinstance(primitive, Convolution | IntegerConvolution):
         return False
     x, weights = step.inputs[:2]
-    has_residual = isinstance(primitive, Convolution) and len(step.inputs) > 3
-    fits = weights.is_constant and weights.size <= MOST_TAPS * primitive.groups and not has_residual
-    return fits and 1 < primitive.groups == x.shape[3] == step.output.shape[3]
+    fits = weights.is_constant and weights.size // weights.shape[0] <= MOST_TAPS
+    return fits and 1 < primitive.groups == x.shape[3]
 
 
 def plan(
-    site: Site, step: Step, pixel_bytes: int, out_pixel_bytes: int, slot: Callable[[Array], Array]
+    site: Site, step: Step, source: Bytes, pixel_bytes: int, ring_lines: int, target: Target
 ) -> Depthwises:
-    """`slot` says where in memory each input line is, in lines."""
+    """The input has a channel for each output. Its lines lie in a ring, perhaps of all of them."""
     primitive, (x, weights, bias), y = step.primitive, step.inputs[:3], step.output
     assert isinstance(primitive, Convolution | IntegerConvolution)
-    window, (_, height, width, channels) = primitive.window, x.shape
+    window, (_, height, width, _), channels = primitive.window, x.shape, y.shape[3]
     if isinstance(primitive, IntegerConvolution):
         zeros = primitive.input_zero, primitive.weight_zero
         ending, scale = integer_finish(primitive), step.inputs[3].array
@@ -52,12 +50,14 @@ def plan(
 
     tops = np.arange(y.shape[1])[:, None] * window.strides[0] - window.before[0]
     lines = tops + np.arange(window.kernel[0]) * window.dilations[0]
+    starts = lines % ring_lines * width * pixel_bytes
     first = Depthwise(
-        site.input(0),
+        source,
         pixel_bytes,
         width,
-        longs(np.where((lines >= 0) & (lines < height), slot(lines) * width * pixel_bytes, -1)),
-        *y.shape[1:3],
+        longs(np.where((lines >= 0) & (lines < height), starts, -1)),
+        y.shape[1],
+        y.shape[2],
         window.before[1],
         window.dilations[1],
         channels,
@@ -65,8 +65,7 @@ def plan(
         Bytes(bias_and_scale(bias.array, scale, [lanes] * ceil_div(channels, lanes))),
         Bytes(filled(width * pixel_bytes // x.dtype.itemsize, zeros[0], x.dtype)),
         zeros[0],
-        site.output(),
-        out_pixel_bytes,
+        target,
         *ending[:3],
     )
     code = kernel("depthwise.lines", *window.kernel, window.strides[1], x.dtype.name, y.dtype.name)
@@ -76,12 +75,15 @@ def plan(
 
 
 def depthwise(site: Site) -> list[Call]:
-    x, y = site.step.inputs[0], site.step.output
-    images, height, width, channels = y.shape
-    whole = plan(
-        site, site.step, channels * x.dtype.itemsize, channels * y.dtype.itemsize, np.asarray
-    )
-    cached = cache_bytes(2) // (8 * x.shape[2] * channels * x.dtype.itemsize)
+    """With several outputs for each input channel, a copy repeats the channels first."""
+    x, y, source, calls = site.step.inputs[0], site.step.output, site.input(0), []
+    (images, height, width, channels), size = y.shape, x.dtype.itemsize
+    if (repeats := channels // x.shape[3]) > 1:
+        once, source = source, site.shared(x.size * repeats * size)
+        calls = [copy_call(site, (x.size, repeats), size, (once, (1, 0)), (source, (repeats, 1)))]
+    target = site.target(3 if y.dtype.kind == "f" else None)
+    whole = plan(site, site.step, source, channels * size, x.shape[1], target)
+    cached = cache_bytes(2) // (8 * x.shape[2] * channels * size)
     each = evened(height, min(cached, site.per_part(images * height, width * channels)))
     arguments = whole._replace(lines_per_part=each)
-    return [Call(kernel("depthwise.convolve"), arguments, images * ceil_div(height, each))]
+    return [*calls, Call(kernel("depthwise.convolve"), arguments, images * ceil_div(height, each))]

@@ -10,7 +10,7 @@ from edgepool.ops.neon.library import kernel
 from edgepool.ops.neon.memory import Bytes, Code
 from edgepool.ops.neon.workloads.copying import mover, rectangles, tiling, view
 from edgepool.ops.neon.workloads.site import Site, aligned, ceil_div, filled
-from edgepool.ops.primitives import Function, Instruction
+from edgepool.ops.primitives import Function
 from edgepool.ops.tensor import Shape, Tensor
 
 _BLOCK_ELEMENTS = 1024
@@ -22,9 +22,9 @@ def elementwise(site: Site, primitive: primitives.Elementwise) -> list[Call]:
     sides, strides, is_turned = rectangles(tensors[0].shape, [x.strides for x in tensors])
     tiles = tiling(site, sides, is_turned, _BLOCK_ELEMENTS)
     views = [_view(site, index, tiles, steps) for index, steps in enumerate(strides)]
-    operations = _operations(site.step.inputs, primitive.program)
+    operations = _operations(site.step.inputs, primitive)
     blocks = max(len(views), *(operation.out + 1 for operation in operations))
-    widest = max(x.dtype.itemsize for x in (*tensors, *primitive.program))
+    widest = max(dtype.itemsize for dtype in primitive.register_types(site.step.inputs))
     block_bytes = max(aligned(tiles.tile_rows * tiles.tile_columns * widest), _TABLE_BYTES)
     arguments = Formulas(
         tiles, views, len(views) - 1, operations, len(operations), blocks, block_bytes
@@ -53,9 +53,9 @@ def _view(site: Site, index: int, tiles: Tiling, strides: Shape) -> View:
     )
 
 
-def _operations(inputs: Sequence[Tensor], program: Sequence[Instruction]) -> list[Operation]:
+def _operations(inputs: Sequence[Tensor], primitive: primitives.Elementwise) -> list[Operation]:
     """A block is used again once its value is dead, so that few are in the cache at a time."""
-    dtypes = [x.dtype.name for x in (*inputs, *program)]
+    program, dtypes = primitive.program, [t.name for t in primitive.register_types(inputs)]
     last_use = {register: at for at, i in enumerate(program) for register in i.arguments}
     output, blocks = len(inputs), list(range(len(inputs)))
     operations = []

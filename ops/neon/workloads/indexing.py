@@ -68,7 +68,9 @@ def resample(site: Site, primitive: p.Resample) -> list[Call]:
 
 def top_k(site: Site, primitive: p.TopK) -> list[Call]:
     x, (lines, k) = site.step.inputs[0], site.step.output.shape
-    arguments = Ranking(site.input(0), 0, Floats(), 0, site.output(Ints), 1, x.shape[1], k, 0, 0)
+    arguments = Ranking(
+        site.input(0), 0, Floats(), 0, Ints.of(site.output()), 1, x.shape[1], k, 0, 0
+    )
     code = kernel("ranking.top_k", x.dtype.name.replace("bool", "uint8"), int(primitive.largest))
     return [Call(code, arguments, lines, 4 * x.shape[1])]
 
@@ -78,9 +80,9 @@ def suppress(site: Site, primitive: p.Suppress) -> list[Call]:
     arguments = Ranking(
         site.input(1),
         byte_strides(scores)[0],
-        site.input(0, Floats),
+        Floats.of(site.input(0)),
         boxes.strides[0],
-        site.output(Ints),
+        Ints.of(site.output()),
         classes,
         scores.shape[2],
         limit,

@@ -88,7 +88,6 @@ def _call(
     down = evened(rows.height, min(most, share), ROW_MULTIPLE)
     pitch = down + TABLE_PADDING
     patches = aligned(8 * pitch * rows.taps)
-    is_float = step.output.dtype.kind == "f"
     arguments = Products(
         rows.geometry,
         rows.span,
@@ -102,9 +101,7 @@ def _call(
         panels,
         weights,
         Bytes(bias),
-        *(site.residual(3) if is_float else (False, site.output())),
-        site.output(),
-        step.output.shape[-1] * step.output.dtype.itemsize,
+        site.target(3 if step.output.dtype.kind == "f" else None),
         groups,
         rows.height,
         down,
@@ -144,7 +141,7 @@ def packed_weights(site: Site, index: int, form: Form, view: Tensor) -> tuple[By
 
 def matmul(site: Site, primitive: primitives.MatMul) -> list[Call]:
     (a, b, bias), y = site.step.inputs[:3], site.step.output
-    form = Form(1, *b.shape[-2:])
+    form = Form(1, b.shape[-2], b.shape[-1])
     for axis in range(b.rank - 2):  # Weights that several products share are packed once.
         b = b if b.strides[axis] else b.sliced(axis, range(1))
     weights, calls = packed_weights(site, 1, form, b)

@@ -8,14 +8,13 @@ import numpy as np
 from edgepool.ops.backend import ALIGNMENT, Backend, Packed
 from edgepool.ops.errors import RowError
 from edgepool.ops.host import aligned_bytes
-from edgepool.ops.neon.arguments import Geometry
+from edgepool.ops.neon.arguments import Geometry, Target
 from edgepool.ops.neon.calls import Call
-from edgepool.ops.neon.memory import OUTPUT, SCRATCH, Bytes, Longs, Pointer
+from edgepool.ops.neon.memory import OUTPUT, SCRATCH, Bytes, Longs
 from edgepool.ops.primitives import Step, Window
 from edgepool.ops.tensor import Array, Shape, Tensor
 
 T = TypeVar("T")
-P = TypeVar("P", bound=Pointer)
 
 _UNCACHED_BYTES = 2**24
 _PARTS_PER_THREAD = 4
@@ -29,6 +28,7 @@ class Site:
     ) -> None:
         self.step = step
         self.threads = threads
+        self.frugal = backend.frugal
         self.run_now = run
         self.shared_bytes = 0
         self.held: list[Packed[Any]] = []
@@ -41,24 +41,27 @@ class Site:
         """Whether the output is so large that its next reader will find none of it cached."""
         return self.step.output.storage.nbytes >= _UNCACHED_BYTES
 
-    def input(self, index: int, pointer: type[P] = Bytes) -> P:  # type: ignore[assignment]
+    def input(self, index: int) -> Bytes:
         """The first element of an input."""
         tensor = self.step.inputs[index]
         base = index if tensor.storage.constant is None else tensor.storage.constant
-        return pointer(base, tensor.offset * tensor.dtype.itemsize)
+        return Bytes(base, tensor.offset * tensor.dtype.itemsize)
 
-    def output(self, pointer: type[P] = Bytes) -> P:  # type: ignore[assignment]
-        return pointer(OUTPUT)
+    def output(self) -> Bytes:
+        return Bytes(OUTPUT)
 
-    def residual(self, index: int, pointer: type[P] = Bytes) -> tuple[bool, P]:  # type: ignore[assignment]
-        """Whether there is an input to add, and where."""
-        present = len(self.step.inputs) > index
-        return present, self.input(index, pointer) if present else self.output(pointer)
+    def target(self, residual: int | None) -> Target:
+        """The output of a product, with the input at this index added if there is one."""
+        adds = residual is not None and residual < len(self.step.inputs)
+        stride = self.step.output.shape[-1] * self.step.output.dtype.itemsize
+        return Target(
+            adds, self.input(residual or 0) if adds else self.output(), self.output(), stride
+        )
 
-    def shared(self, nbytes: int, pointer: type[P] = Bytes) -> P:  # type: ignore[assignment]
+    def shared(self, nbytes: int) -> Bytes:
         """Scratch memory that all threads see, and that lasts from one call to the next."""
         start, self.shared_bytes = self.shared_bytes, self.shared_bytes + aligned(nbytes)
-        return pointer(SCRATCH, start)
+        return Bytes(SCRATCH, start)
 
     def packed(self, tensor: Tensor, form: Hashable, pack: Callable[[Array], T]) -> T:
         self.held.append(self._backend.packed(tensor, form, pack))
@@ -97,7 +100,7 @@ def evened(total: int, most: int, multiple: int = 1) -> int:
 
 def filled(length: int, value: float = 0, dtype: Any = np.float32) -> Array:
     """An array that starts on a cache line."""
-    array = aligned_bytes(length * np.dtype(dtype).itemsize).view(dtype)
+    array: Array = aligned_bytes(length * np.dtype(dtype).itemsize).view(dtype)
     array[:] = value
     return array
 
@@ -117,6 +120,7 @@ def byte_strides(tensor: Tensor) -> Shape:
 
 
 def geometry(x: Shape, y: Shape, window: Window) -> Geometry:
-    return Geometry(
-        *x[1:], *y[1:3], *window.kernel, *window.strides, *window.dilations, *window.before
+    sides = *x[1:], *y[1:3]
+    return Geometry._make(
+        (*sides, *window.kernel, *window.strides, *window.dilations, *window.before)
     )

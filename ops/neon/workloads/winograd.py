@@ -8,7 +8,7 @@ import numpy as np
 
 from edgepool.ops.host import aligned_bytes
 from edgepool.ops.neon import arguments
-from edgepool.ops.neon.arguments import INTO, MULTIPLY, OUT_OF, Mixing, Transform
+from edgepool.ops.neon.arguments import INTO, MULTIPLY, OUT_OF, Finish, Geometry, Mixing, Transform
 from edgepool.ops.neon.calls import Call
 from edgepool.ops.neon.library import kernel
 from edgepool.ops.neon.machine import cache_bytes, instruction_set
@@ -25,7 +25,7 @@ from edgepool.ops.neon.workloads.site import (
     geometry,
     round_up,
 )
-from edgepool.ops.primitives import Convolution, Step
+from edgepool.ops.primitives import Convolution, Step, Window
 from edgepool.ops.tensor import Array
 
 _POINTS = (4, 5, 6, 7)
@@ -133,39 +133,29 @@ def _transformed(site: Site, tiles: Tiles, weights: Array) -> Array:
     return planes
 
 
+def _transform(site: Site, image: Bytes, shape: Geometry, held: int, ending: Finish) -> Transform:
+    pitch = round_up(shape.channels, instruction_set().lanes)
+    plane = round_up(held * pitch, 32) + 16  # An odd count of lines spreads planes over the cache.
+    padding, bias = filled(shape.channels), np.ascontiguousarray(site.step.inputs[2].array)
+    pointers = Floats.of(image), Floats(padding)
+    return Transform(shape, *pointers, plane, pitch, Floats(bias), site.target(3), ending)
+
+
 def winograd(site: Site, primitive: Convolution, tiles: Tiles) -> list[Call]:
-    (x, weights, bias), y, form = site.step.inputs[:3], site.step.output, tiles.form
+    (x, weights), y, form, variant = (
+        site.step.inputs[:2],
+        site.step.output,
+        tiles.form,
+        tiles.method,
+    )
     # With too few blocks of tiles to go round, the threads share each stage of all tiles.
     apart = site.threads > 1 and tiles.total < 3 * site.threads * tiles.per_part
-    held = tiles.total if apart else tiles.per_part
-    lanes, variant = instruction_set().lanes, tiles.method
-    padding = Floats(filled(max(form.depth, form.columns)))
-
-    def transform(shape: arguments.Geometry, image: Floats) -> Transform:
-        pitch = round_up(shape.channels, lanes)
-        plane = (
-            round_up(held * pitch, 32) + 16
-        )  # An odd number of lines keeps planes in other sets.
-        ending = (
-            Floats(np.ascontiguousarray(bias.array)),
-            *site.residual(3, Floats),
-            finish(primitive.activations),
-        )
-        return Transform(shape, image, padding, 0, tiles.total, Floats(), plane, pitch, *ending)
-
-    seen = geometry(x.shape, y.shape, primitive.window)
-    source = transform(seen, site.input(0, Floats))
-    target = transform(
-        seen._replace(
-            height=y.shape[1],
-            width=y.shape[2],
-            channels=y.shape[3],
-            top=0,
-            left=0,
-            stride_y=1,
-            stride_x=1,
-        ),
-        site.output(Floats),
+    held, ending = tiles.total if apart else tiles.per_part, finish(primitive.activations)
+    source = _transform(
+        site, site.input(0), geometry(x.shape, y.shape, primitive.window), held, ending
+    )
+    target = _transform(
+        site, site.output(), geometry(y.shape, y.shape, Window((1, 1))), held, ending
     )
     plane_bytes = 4 * tiles.planes * (source.plane_stride + target.plane_stride)
     small = aligned(max(16 * tiles.planes + 4 * form.padded_columns, 8 * (held + TABLE_PADDING)))
@@ -178,9 +168,10 @@ def winograd(site: Site, primitive: Convolution, tiles: Tiles) -> list[Call]:
         tiles.planes,
         kernel("winograd.out_of", *variant),
         target,
+        tiles.total,
         site.per_part(tiles.total, tiles.planes * form.depth) if apart else held,
         INTO | MULTIPLY | OUT_OF,
-        site.shared(plane_bytes if apart else 0, Floats),
+        Floats.of(site.shared(plane_bytes if apart else 0)),
         small,
     )
     code, parts = kernel("winograd.convolve"), ceil_div(tiles.total, record.tiles_per_part)
