@@ -2,7 +2,8 @@
 
     python -m benchmarks.corpus [--data FOLDER] [--profile] [NAME...]
 
-The peer takes its rows one at a time or, where the model allows it, in whichever batch is fastest.
+The peer takes its rows one at a time or, for an ONNX model with an open batch, in whichever of a
+few batch sizes is fastest.
 """
 
 import argparse

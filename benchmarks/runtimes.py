@@ -35,8 +35,11 @@ def litert(model: Path, kernels: str = "AUTO"):
     inputs = {port["name"]: port["index"] for port in interpreter.get_input_details()}
     outputs = {port["name"]: port["index"] for port in interpreter.get_output_details()}
 
+    is_stateful = "lstm" in model.name  # Resetting the others would only slow the peer down.
+
     def run(given):
-        interpreter.reset_all_variables()
+        if is_stateful:
+            interpreter.reset_all_variables()
         for name, index in inputs.items():
             interpreter.set_tensor(index, given[name])
         interpreter.invoke()

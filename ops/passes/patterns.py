@@ -35,7 +35,7 @@ def _reduced(upstream: Upstream, name: str | None, function: str) -> tuple[str, 
     if node is None or not isinstance(layer := node.layer, layers.Reduce):
         return None
     listed = upstream.constants.get(node.inputs[1]) if any(node.inputs[1:]) else layer.axes
-    axes = () if listed is None else np.reshape(listed, -1)
+    axes = [] if listed is None else np.reshape(listed, -1).tolist()
     fits = layer.function == function and layer.keepdims and len(axes) == 1
     return (node.inputs[0], int(axes[0])) if fits else None
 

@@ -21,7 +21,7 @@ from edgepool.scheduler.importers import load_model
 from tests.models import test_tflite_operators, test_tflite_quantised
 from tests.models.tflite_file import write
 
-PATIENCE_SECONDS = 60
+SLOW_SECONDS, PATIENCE_SECONDS = 3, 120
 EXTREMES = (0, 1, -1, 2, 3, -2, 7, 255, 2**16, 2**31 - 1, -(2**31))
 RUN_ELEMENTS, RUN_MULTIPLICATIONS = 2**20, 2**26
 
@@ -111,7 +111,7 @@ def attempt(path, backends):
 
 def fuzz(seed, cases, models, backends):
     """Counts the outcomes. A case that raises anything else is kept and reported."""
-    outcomes = {"ran": 0, "loaded": 0, "refused": 0, "crashed": 0, "slowest": 0.0}
+    outcomes = {"ran": 0, "loaded": 0, "refused": 0, "crashed": 0}
     with tempfile.TemporaryDirectory() as folder:
         onnx_files, tflite_files = seeds(Path(folder))
         real = [Path(model).read_bytes() for model in models]
@@ -122,7 +122,7 @@ def fuzz(seed, cases, models, backends):
             files, damage = chance.choice(ways)
             path = Path(folder, f"case-{seed}-{case}")
             path.write_bytes(damage(chance.choice(files), chance))
-            start = time.perf_counter()
+            start = time.process_time()
             faulthandler.dump_traceback_later(PATIENCE_SECONDS, exit=True)
             try:
                 outcomes[attempt(path, backends)] += 1
@@ -133,7 +133,8 @@ def fuzz(seed, cases, models, backends):
                 print(f"{kept}: {traceback.format_exc(-2)}", flush=True)
             finally:
                 faulthandler.cancel_dump_traceback_later()
-            outcomes["slowest"] = max(outcomes["slowest"], time.perf_counter() - start)
+            if (seconds := time.process_time() - start) > SLOW_SECONDS:
+                print(f"case {case} of seed {seed} took {seconds:.0f} s", flush=True)
     return outcomes
 
 

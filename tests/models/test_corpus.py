@@ -1,11 +1,18 @@
 """Real models, against the runtimes that they were made for."""
 
+import hashlib
+import os
+import subprocess
+import sys
+from pathlib import Path
+
 import numpy as np
 import onnx
 import pytest
 
 import edgepool
 from benchmarks.runtimes import corpus_inputs, litert, own_runtime, sample_rows
+from edgepool.ops.neon.machine import supported
 from tests.models.onnx_text import assert_close, build, floats, ints
 from tests.models.test_onnx_operators import BRANCH, HALVING
 
@@ -65,6 +72,28 @@ def test_an_integer_model_gives_the_bytes_of_its_definition(data, name):
         edgepool.Session(path, backend).run({port: rows}) for backend in ("neon", "reference")
     )
     np.testing.assert_equal(fast, exact)
+
+
+def digest_of_integer_models(data):
+    digest = hashlib.sha256()
+    for name in (name for name in MODELS if "int8" in name):
+        path, port, rows = model_and_rows(Path(data), name, 3)
+        for y in edgepool.Session(path, "neon", 1).map({port: rows}).values():
+            digest.update(y.tobytes())
+    return digest.hexdigest()
+
+
+@pytest.mark.slow
+def test_every_instruction_set_gives_the_same_bytes(data):
+    script = f"import {__name__} as tests; print(tests.digest_of_integer_models({str(data)!r}))"
+    expected = digest_of_integer_models(data)
+    for name in supported():
+        environment = {**os.environ, "EDGEPOOL_ISA": name}
+        command, root = [sys.executable, "-c", script], Path(__file__).parents[2]
+        assert (
+            subprocess.check_output(command, env=environment, cwd=root, text=True).strip()
+            == expected
+        )
 
 
 @pytest.mark.parametrize(("rate", "length"), [(16000, 576), (8000, 288)])

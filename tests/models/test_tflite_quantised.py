@@ -159,3 +159,65 @@ def test_jobs_take_and_give_real_values(tmp_path):
     assert_close(own[3:4], oracle({"t0": stored[3:4]})["t1"], 1)
     for rows in (stored, (stored - 5.0) * 0.02):
         assert_close(session.map({"t0": rows})["t1"], own / np.float32(128), 0)
+
+
+def integer_lstm(kind, shape, coupled=False, extras=False):
+    """With `extras`, it has peepholes and a projection."""
+    random = np.random.default_rng(4)
+
+    def matrix(*sides):
+        return T(
+            random.integers(-127, 128, sides, np.int8),
+            scale=np.float32(random.uniform(0.002, 0.004)),
+        )
+
+    def gates(make, count=4):
+        return [None if coupled and not gate else make(gate) for gate in range(count)]
+
+    x, hidden = given(random.integers(-128, 128, shape, np.int8), 0.02, 3), (1 / 140, -5)
+    weights = gates(lambda _: matrix(16, 6))
+    biases = gates(
+        lambda gate: T(
+            random.integers(-9000, 9000, 16, np.int32), scale=weights[gate].scale * x.scale
+        )
+    )
+    peepholes = gates(lambda _: T(random.integers(-9999, 9999, 16, np.int16), scale=3e-5), 3)
+    state = [
+        T(np.zeros((2, 16), np.int8), "state", *hidden),
+        T(np.zeros((2, 16), np.int16), "state", 2**-12),
+    ]
+    inputs = [x, *weights, *gates(lambda _: matrix(16, 16)), *(peepholes if extras else [None] * 3)]
+    inputs += [*biases, matrix(16, 16) if extras else None, None, *state, *[None] * 4]
+    table = "LSTM" if kind == "LSTM" else "UnidirectionalSequenceLSTM"
+    workings = (*(result(np.int16, 2**-12) for _ in range(4)), result(np.int8, *hidden))
+    options = table, {"fusedActivationFunction": 4, "cellClip": 1.5}
+    return Op(kind, inputs, [result(np.int8, *hidden)], options, intermediates=workings)
+
+
+@pytest.mark.parametrize("coupled", [False, True])
+def test_integer_lstm(tmp_path, coupled):
+    check(tmp_path, integer_lstm("LSTM", (2, 6), coupled), tolerance=1)
+    check(tmp_path, integer_lstm("UNIDIRECTIONAL_SEQUENCE_LSTM", (2, 9, 6), coupled), tolerance=1)
+
+
+def test_integer_lstm_with_peepholes_and_a_projection(tmp_path):
+    check(
+        tmp_path, integer_lstm("UNIDIRECTIONAL_SEQUENCE_LSTM", (2, 9, 6), extras=True), tolerance=2
+    )
+
+
+def test_the_basic_lstm_cell(tmp_path):
+    random = np.random.default_rng(6)
+    x, hidden = (given(random.integers(0, 256, (2, n), np.uint8), 1 / 128, 128) for n in (6, 4))
+    weights = T(random.integers(0, 256, (16, 10), np.uint8), scale=0.008, zero=120)
+    bias = T(random.integers(-9000, 9000, 16, np.int32), scale=0.008 / 128)
+    cell = given(random.integers(-4000, 4000, (2, 4), np.int16), 2**-11)
+    outputs = [result(np.uint8, 1 / 128, 128), result(np.int16, 2**-11)]
+    outputs += [result(np.uint8, 1 / 128, 128), result(np.int16, 2**-12)]
+    options = "LSTM", {"fusedActivationFunction": 4, "kernelType": 1}
+    op = Op("LSTM", [x, hidden, weights, bias, cell], outputs, options)
+    path = write(tmp_path / "cell.tflite", ([op], [x, hidden, cell], outputs[:2]))
+    inputs = {f"t{place}": t.values for place, t in enumerate((x, hidden, cell))}
+    actual = edgepool.Session(path, "neon").run(inputs)
+    for name, expected in litert(path, "BUILTIN_REF")(inputs).items():
+        assert_close(actual[name], expected, 1)

@@ -156,11 +156,11 @@ class OperatorSite(Site):
         scale = np.float32(first.scale) * second.arrays()[0]
         return self.convert(layers.Dequantize(0), self.raw(place), np.asarray(scale))
 
-    def stored(self, y: str, options: Any = None) -> str:
-        """Real values as the first output stores them, after any activation that `options` fuse."""
+    def stored(self, y: str, options: Any = None, place: int = 0) -> str:
+        """Real values as an output stores them, after any activation that `options` fuse."""
         if options is not None and (activation := self.fused(options)):
             y = self.add(activation, y)
-        if (quantisation := self.output().quantisation) is None:
+        if (quantisation := self.output(place).quantisation) is None:
             return y
         return self.convert(layers.Quantize(quantisation.axis or 0), y, *quantisation.arrays())
 

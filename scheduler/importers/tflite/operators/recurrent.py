@@ -91,12 +91,27 @@ def _sequence_lstm(site: OperatorSite) -> str:
 
 
 @operator("LSTM")
-def _lstm_step(site: OperatorSite) -> str:
+def _lstm_step(site: OperatorSite) -> Results:
     options = site.options("LSTM")
-    if options.KernelType() != tflite.LSTMKernelType.FULL:
-        raise NotSupported("of the basic kernel type")
+    if options.KernelType() == tflite.LSTMKernelType.BASIC:
+        return _basic_lstm_step(site)
+    if integer := _integer_lstm(site, options):
+        y = site.add(integer[0], site.add(layers.Stack(), site.raw(0)), *integer[1])
+        return site.entry(y, 0)
     y = _lstm(site, options, site.add(layers.Stack(), site.real(0)), 1, 18)
     return site.stored(site.entry(y, 0))
+
+
+def _basic_lstm_step(site: OperatorSite) -> Results:
+    """One matrix holds all the gates, and the state is passed in and out, with two workings."""
+    x = site.add(layers.Concat(-1), site.real(0), site.real(1))
+    product = layers.FullyConnected(True, keep_axes=True)
+    sums = site.add(product, x, site.real(2), site.bias(3, 0, 2))
+    admit, candidate, keep, show = site.add_many(layers.Split(4, -1), 4, sums)
+    fresh = site.binary("Mul", site.add(SIGMOID, admit), site.add(TANH, candidate))
+    cell = site.binary("Add", site.binary("Mul", site.add(SIGMOID, keep), site.real(4)), fresh)
+    hidden = site.binary("Mul", site.add(SIGMOID, show), site.add(TANH, cell))
+    return tuple(site.stored(y, place=place) for place, y in enumerate((hidden, cell, x, sums)))
 
 
 @operator("BIDIRECTIONAL_SEQUENCE_LSTM")
