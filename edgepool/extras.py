@@ -13,5 +13,5 @@ def needs_extra(extra: str, purpose: str) -> Iterator[None]:
         yield
     except ImportError as error:
         raise InputError(
-            f"{purpose} needs the library {error.name}. Install it: pip install 'edgepool[{extra}]'"
+            f"{purpose} needs the library {error.name}. In the checkout: pip install '.[{extra}]'"
         ) from None

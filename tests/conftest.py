@@ -1,6 +1,7 @@
 """Fixtures for the whole suite."""
 
 import os
+import sys
 from pathlib import Path
 
 import pytest
@@ -19,6 +20,19 @@ settings.register_profile(
     suppress_health_check=list(HealthCheck),
 )
 settings.load_profile("seeded")
+
+
+class MissingOracles:
+    """The two oracles publish no wheels for this Python, so what imports them is skipped."""
+
+    @staticmethod
+    def find_spec(name, path, target=None):
+        if name in ("onnxruntime", "ai_edge_litert"):
+            pytest.skip(f"{name} has no wheel for this Python", allow_module_level=True)
+
+
+if sys.version_info >= (3, 15):
+    sys.meta_path.append(MissingOracles)
 
 
 @pytest.fixture(scope="session")
