@@ -45,4 +45,5 @@ test-full: test test-arm $(FULL) ## All tests, with the slow sweeps
 bench: environment ## Time models and workloads on the CPU beside their own runtimes
 	$(RUN) python -m benchmarks.cpu_models
 	$(RUN) python -m benchmarks.cpu_workloads
+	$(RUN) python -m benchmarks.startup
 	$(if $(EDGEPOOL_TEST_DATA),$(RUN) python -m benchmarks.corpus)
