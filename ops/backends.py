@@ -36,16 +36,18 @@ def present() -> Iterator[str]:
 class Backends:
     """Opens each backend once, so that all stages share its device and its packed weights."""
 
-    def __init__(self, threads: int | None = None) -> None:
+    def __init__(self, threads: int | None = None, frugal: bool = False) -> None:
         if threads is not None and threads < 1:
             raise InputError(f"The number of threads must be at least 1, not {threads}.")
         self.threads = threads
+        self._frugal = frugal
         self._open: dict[str, Backend] = {}
         self.failed: dict[str, str] = {}
 
     def __getitem__(self, name: str) -> Backend:
         if name not in self._open:
             self._open[name] = backend_class(name)(self.threads)
+            self._open[name].frugal = self._frugal
         return self._open[name]
 
     def works(self, name: str) -> bool:

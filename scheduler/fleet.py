@@ -38,13 +38,17 @@ class Slot:
 
 @dataclass(frozen=True)
 class Need:
-    """What a slot must have to run a stage, and what one row of it costs."""
+    """What a slot must have to run a stage, and what one row of it costs.
+
+    `spare` is the further memory with which it runs faster, on weights packed for Winograd.
+    """
 
     backends: Sequence[str]
     weights: int = 0
     tensors: int = 0
     work: float = 0
     workloads: int = 0
+    spare: int = 0
 
     @property
     def memory(self) -> int:

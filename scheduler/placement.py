@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from edgepool.ops.graph import Graph
+from edgepool.ops.primitives import Convolution
 from edgepool.ops.stage import Stage
 from edgepool.ops.survey import Finding, Survey
 from edgepool.scheduler.fleet import Need, Slot
@@ -15,6 +16,7 @@ from edgepool.scheduler.routing import capable
 
 _WORK_PER_ELEMENT = 8
 """Writing an element takes about as long as this many multiplications in a product."""
+_WINOGRAD_GROWTH = 4
 _TASK_SECONDS_PER_ROW = 3e-3 / 64
 _UNPLACED_SECONDS = 1e6
 _PIPELINE_STAGE_SECONDS = 1e3
@@ -76,6 +78,15 @@ def _work(finding: Finding) -> float:
     return finding.multiplications + _WORK_PER_ELEMENT * elements
 
 
+def _spare(finding: Finding) -> int:
+    return _WINOGRAD_GROWTH * sum(
+        step.inputs[1].storage.nbytes
+        for step in finding.steps
+        if isinstance(layer := step.primitive, Convolution)
+        if layer.groups == 1 and min(layer.window.kernel) > 1
+    )
+
+
 class _Chain:
     """The workloads in order. A stage is any run of them, so branches may cross a cut."""
 
@@ -94,6 +105,7 @@ class _Chain:
         self._takers = [_takers(tag, allowed, live) for tag in tags]
         self._findings, self._tags, self._allowed = survey.findings, tags, allowed
         self._works = [_work(finding) for finding in survey.findings]
+        self._spares = [_spare(finding) for finding in survey.findings]
         self._outputs = [_bytes(survey, tag.node.outputs) for tag in tags]
         born = {port.name: 0 for port in graph.inputs}
         born.update((name, at + 1) for at, tag in enumerate(tags) for name in tag.node.outputs)
@@ -157,6 +169,7 @@ class _Chain:
                 tensors=max(need.tensors, self._crossing[at] + self._outputs[at]),
                 work=need.work + self._works[at],
                 workloads=need.workloads + 1,
+                spare=need.spare + self._spares[at],
             )
             seen.update(weights)
             yield need

@@ -17,12 +17,13 @@ _PIECES_AT_ONCE = 8
 @wire.travels
 @dataclass(frozen=True)
 class StoredStage:
-    """A stage whose graph is stored apart, under the hash `model`."""
+    """A stage whose graph is stored apart, under the hash `model`. Sizes are as in `Need`."""
 
     model: str
     backends: tuple[str, ...]
     keeps: tuple[str, ...]
     memory: int
+    spare: int
 
 
 @wire.travels

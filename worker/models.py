@@ -1,6 +1,7 @@
 """A slot's models: fetched once by hash, kept on disk, and held in memory within a budget."""
 
 import contextlib
+import functools
 import gc
 import hashlib
 import logging
@@ -11,6 +12,7 @@ import tempfile
 from collections import OrderedDict
 from collections.abc import Iterable, Iterator
 from pathlib import Path
+from typing import NamedTuple
 
 from edgepool.ops.backends import Backends
 from edgepool.ops.cache import cache_folder
@@ -26,32 +28,42 @@ _DISK_BYTES = 2**31
 _MOST_HELD = 2048
 
 
+class _Held(NamedTuple):
+    runner: StageRunner
+    model: str
+    memory: int
+
+
 class Models:
     """When the budget is spent, the stage that was used least recently goes."""
 
     def __init__(self, link: Link, memory: int, keeps_files: bool) -> None:
         self._link, self._memory, self._keeps_files = link, memory, keeps_files
-        self._backends: dict[int, Backends] = {}
-        self._held: OrderedDict[tuple[object, ...], tuple[StageRunner, StoredStage]] = OrderedDict()
+        self._backends = functools.cache(Backends)
+        self._held: OrderedDict[tuple[object, ...], _Held] = OrderedDict()
 
-    def runner(self, stored: StoredStage, names: tuple[str, ...], threads: int) -> StageRunner:
-        key = stored.model, names, threads
+    def runner(
+        self, stored: StoredStage, names: tuple[str, ...], threads: int, frugal: bool
+    ) -> StageRunner:
+        """A `frugal` one does without the spare memory that would make it faster."""
+        key = stored.model, names, threads, frugal
         if key not in self._held:
-            self._make_room(stored.memory)
+            memory = stored.memory + (0 if frugal else stored.spare)
+            self._make_room(memory)
             stage = Stage(self._graph(stored.model), stored.backends, stored.keeps)
-            backends = self._backends.setdefault(threads, Backends(threads))
-            self._held[key] = StageRunner(stage, names, backends), stored
+            runner = StageRunner(stage, names, self._backends(threads, frugal))
+            self._held[key] = _Held(runner, stored.model, memory)
         self._held.move_to_end(key)
-        return self._held[key][0]
+        return self._held[key].runner
 
     def _make_room(self, needed: int) -> None:
         def is_full() -> bool:
-            used = sum(stored.memory for _, stored in self._held.values())
+            used = sum(held.memory for held in self._held.values())
             return used + needed > self._memory or len(self._held) >= _MOST_HELD
 
         while self._held and is_full():
-            stored = self._held.popitem(last=False)[1][1]
-            log.info("evicted model %.12s (%s)", stored.model, megabytes(stored.memory))
+            model, memory = self._held.popitem(last=False)[1][1:]
+            log.info("evicted model %.12s (%s)", model, megabytes(memory))
             gc.collect()
 
     def _graph(self, model: str) -> Graph:

@@ -113,7 +113,9 @@ class TaskRunner:
         stored = spec.stages[index]
         names = tuple(name for name in stored.backends if name in self._slot.speeds)
         threads = min(self._slot.threads, spec.threads or self._slot.threads)
-        runner = self._models.runner(stored, names, threads)
+        wanted = sum(stage.memory + stage.spare for stage in spec.stages)
+        frugal = stored.spare > 0 and wanted > self._slot.memory
+        runner = self._models.runner(stored, names, threads, frugal)
         # Jobs that differ only in their row steps share one executor.
         runner.stage = replace(
             runner.stage,

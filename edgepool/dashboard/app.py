@@ -57,7 +57,7 @@ def create_app(link: Link, history: History) -> flask.Flask:
             pool = snapshot(link)
         except (Unavailable, Denied) as error:
             return flask.render_template("page.html", address=link.address, problem=error), 503
-        jobs = sorted(pool.jobs[::-1], key=lambda job: job["state"] != "running")
+        jobs = sorted(pool.jobs, key=lambda job: job["state"] == "running")[::-1]
         shown = {"pool": pool, "jobs": jobs[:_LISTED_JOBS], "chart": _chart(history.rates())}
         return flask.render_template("page.html", address=link.address, **shown), 200
 

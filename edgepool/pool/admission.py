@@ -74,12 +74,7 @@ def open_job(link: Link, job: str, work: Work, plan: JobPlan, streamed: bool) ->
     name = work.name.encode(errors="replace")
     counts = work.source.count, work.options.priority, len(plan.placed)
     link.call("open", job, name, *counts, plan.needs.to_json(), json.dumps(work.source.notes))
-    stages = tuple(
-        StoredStage(
-            put_graph(link, job, p.stage.graph), p.stage.backends, p.stage.keeps, p.need.memory
-        )
-        for p in plan.placed
-    )
+    stages = tuple(_stored(link, job, placed) for placed in plan.placed)
     options, fleeting = work.options, streamed and is_persistent(link)
     spec = JobSpec(
         stages, work.before, work.after, options.threads, bool(options.trace), streamed, fleeting
@@ -87,3 +82,9 @@ def open_job(link: Link, job: str, work: Work, plan: JobPlan, streamed: bool) ->
     link.call("describe", job, wire.pack(spec))
     reroute(link, job, read_fleet(link))
     return spec
+
+
+def _stored(link: Link, job: str, placed: Placed) -> StoredStage:
+    stage, need = placed.stage, placed.need
+    model = put_graph(link, job, stage.graph)
+    return StoredStage(model, stage.backends, stage.keeps, need.memory, need.spare)

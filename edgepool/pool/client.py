@@ -48,7 +48,7 @@ class Pool:
         """A private pool on this machine, which lasts until it is closed or this process ends.
 
         `workers` is a count, or each worker's backends, as in `["neon", "opencl"]`. Unless
-        `threads` and `memory` (bytes, or "512M") say otherwise, the workers share the machine equally.
+        `threads` and `memory` (as "512M") say otherwise, the workers share the machine equally.
         """
         from edgepool.ops.backends import checked_names
 

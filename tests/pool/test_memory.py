@@ -91,3 +91,24 @@ def test_the_least_recently_used_model_goes_and_each_is_fetched_once(cluster, tm
     cached.write_bytes(content)
     check(cluster, a)
     assert hashes("fetched") == [*fetched, fetched[0]]
+
+
+def test_packed_weights_keep_to_the_budget(cluster):
+    """Packed for Winograd, these 18 MB of weights would take over 70 MB."""
+    graph, random = edgepool.Graph(), np.random.default_rng(0)
+    x = graph.input("x", (1, 256, 14, 14))
+    for _ in range(8):
+        x = graph.convolution(
+            x, random.standard_normal((256, 256, 3, 3), np.float32) / 48, padding=1
+        )
+    graph.output("y", x)
+    inputs = {"x": random.standard_normal((8, 256, 14, 14), np.float32)}
+    results, growth = [], []
+    for budget in ("24M", "1G"):
+        worker = cluster.worker(budget, "--memory", budget, "--tag", budget, backends="neon")
+        (process,) = kernel_processes(worker)
+        before = process.memory_info().rss
+        results.append(cluster.pool.run(graph, inputs, require=budget, batch_size=8)["y"])
+        growth.append((process.memory_info().rss - before) / 2**20)
+    np.testing.assert_allclose(*results, atol=1e-3)
+    assert growth[0] < growth[1] - 40

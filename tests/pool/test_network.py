@@ -47,8 +47,8 @@ def test_three_boards_one_of_them_arm_join_as_the_manual_says(tmp_path):
         arm = cluster.pool.workers()[0]
         assert (arm["machine"], arm["backends"][0]) == ("aarch64", "neon")
         rows = script(4000)
-        for options in ({"require": "arm"}, {"split": "workload", "batch_size": 8}):
-            job = cluster.submit(rows, **options)
+        for options in (*({"require": name} for name in boards), {"batch_size": 8}):
+            job = cluster.submit(rows, split="workload", **options)
             np.testing.assert_array_equal(job.result()["y"], 2 * rows + 1)
         assert {name: w["backends"] for name, w in job.status()["workers"].items()} == {
             name: ["neon"] for name in boards
