@@ -1,7 +1,7 @@
 """What each workload of a graph comes to at sample shapes, without running anything."""
 
 from collections import deque
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -15,8 +15,8 @@ from edgepool.ops.primitives import Step
 from edgepool.ops.specialise import lower_all
 from edgepool.ops.tensor import Tensor, TensorInfo, checked_size
 
-_ASSUMED_SIDES = (224, 256, 32, 16, 1)
-_ASSUMED_LENGTHS = (64, 16, 1, 224, 512)
+_ASSUMED_SIDES = (224, 256, 32, 16, 1, 48, 640)
+_ASSUMED_LENGTHS = (64, 16, 1, 224, 512, 4096, 16000)
 
 
 @dataclass(frozen=True)
@@ -97,9 +97,11 @@ def check_declared_shapes(graph: Graph) -> None:
 
 def survey_assuming(graph: Graph, known: Mapping[str, TensorInfo]) -> Survey:
     """Surveys with usual sizes for the inputs not in `known`, trying several until one fits."""
-    errors = []
+    errors, batch = [], {port.dims[0] for port in graph.inputs if port.dims} - {None}
     for side, length in zip(_ASSUMED_SIDES, _ASSUMED_LENGTHS, strict=True):
-        inputs = {p.name: known.get(p.name) or _assumed(p, side, length) for p in graph.inputs}
+        inputs = {
+            p.name: known.get(p.name) or _assumed(p, side, length, batch) for p in graph.inputs
+        }
         try:
             return survey(graph, inputs)
         except ShapeError as error:
@@ -107,10 +109,12 @@ def survey_assuming(graph: Graph, known: Mapping[str, TensorInfo]) -> Survey:
     raise errors[0]
 
 
-def _assumed(port: Port, side: int, length: int) -> TensorInfo:
+def _assumed(port: Port, side: int, length: int, batch: Collection[object] = ()) -> TensorInfo:
+    """A size that has the name of any input's first is the batch, wherever it stands."""
     dims = (None, None) if port.dims is None else port.dims
     channels = 3 if dims[-1:] in ((1,), (3,), (4,)) else 1
     image = [1, *(3 if axis == channels else side for axis in (1, 2, 3))]
     usual = image if len(dims) == 4 else [1] + [length] * len(dims)
+    usual = [1 if n in batch else size for n, size in zip(dims, usual, strict=False)]
     shape = tuple(n if isinstance(n, int) else usual[axis] for axis, n in enumerate(dims))
     return TensorInfo(np.dtype(port.dtype or "float32"), shape)

@@ -1,7 +1,7 @@
 """Exact products of 8-bit tensors."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -59,23 +59,16 @@ class IntegerSummation:
             raise ShapeError(f"it takes 8-bit integers, not {describe(x)} and {describe(kernel)}")
         zeros = repeated(lowering, self.weight_zeros, groups, to[-1])
         if not (kernel.is_constant and zeros.is_constant):
-            return self._finished(
-                lowering, self._in_floats(lowering, x, kernel, zeros, window, groups, to), groups
-            )
+            total = self._in_floats(lowering, x, kernel, zeros, window, groups, to)
+            return self._finished(lowering, total, groups)
         shift = 128 * (kernel.dtype == np.uint8)
         kernel = lowering.once(_signed, kernel) if shift else kernel
         offsets = zeros.array.astype(np.int32) - shift
         known = self.input_zero.scalar
         plain = primitives.IntegerConvolution(window, groups, int(known or 0), int(offsets[0]))
         if known is not None and not np.ptp(offsets) and (finish := self.finish):
-            whole = primitives.IntegerConvolution(
-                window,
-                groups,
-                int(known),
-                int(offsets[0]),
-                finish.output.zero_point,
-                *finish.bounds,
-            )
+            low, high = finish.bounds
+            whole = replace(plain, output_zero=finish.output.zero_point, low=low, high=high)
             vectors = (repeated(lowering, v, groups, to[-1]) for v in (finish.bias, finish.scale))
             inputs = [x, kernel, *map(lowering.dense, vectors)]
             return lowering.emit(whole, inputs, to, finish.output.dtype)
@@ -96,6 +89,10 @@ class IntegerSummation:
             kernel = b.permuted((1, 0)).viewed((width, 1, 1, depth))
             y = self.convolve(lowering, rows, kernel, Window((1, 1)), 1, (1, 1, height, width))
             return y.viewed((*a.shape[:-1], width))
+        return self._in_runs(lowering, a, b)
+
+    def _in_runs(self, lowering: Lowering, a: Tensor, b: Tensor) -> Tensor:
+        """A product of two tensors that are data, in runs short enough to be exact in float32."""
         by_row = self.input_zero.rank == 1 and a.rank > 1
         zero = self.input_zero.viewed((self.input_zero.size, 1)) if by_row else self.input_zero
         a, b = centred(lowering, a, zero), centred(lowering, b, self.weight_zeros)
@@ -128,7 +125,7 @@ class IntegerSummation:
         y = FloatSummation(zero, zero).convolve(
             lowering, lowering.dense(x), kernel, window, groups, to
         )
-        return lowering.cast(y, np.int32)
+        return lowering.cast(lowering.apply("Round", y), np.int32)
 
     def _finished(self, lowering: Lowering, total: Tensor, groups: int) -> Tensor:
         return total if self.finish is None else self.finish.apply(lowering, total, groups)

@@ -13,6 +13,8 @@ import pytest
 import edgepool
 from benchmarks.runtimes import corpus_inputs, litert, own_runtime, sample_rows
 from edgepool.ops.neon.machine import supported
+from edgepool.ops.survey import survey_assuming
+from edgepool.scheduler.importers import load_model
 from tests.models.onnx_text import assert_close, build, floats, ints
 from tests.models.test_onnx_operators import BRANCH, HALVING
 
@@ -107,6 +109,13 @@ def test_speech_with_its_state_carried(data, rate, length):
         for key, values in expected.items():
             assert_close(actual[key], values, 1e-4)
         state = expected["stateN"]
+
+
+def test_every_model_can_be_planned_without_being_told_its_sizes(data):
+    for path in corpus_inputs(data):
+        found = survey_assuming(load_model(path), {})
+        assert any(finding.steps for finding in found.findings)
+        assert not any(finding.refusal("neon") for finding in found.findings)
 
 
 def test_the_integer_lstm_reads_digits(data):
