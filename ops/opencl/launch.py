@@ -24,6 +24,7 @@ class Hardware:
     """What kernels need to know of a device. `lanes` is how many floats a work-item takes at once.
 
     Local memory is fast only where it is `dedicated`. On Mali and on CPUs it is ordinary memory.
+    A frugal device is short of memory for weights.
     """
 
     is_cpu: bool
@@ -33,6 +34,7 @@ class Hardware:
     local_bytes: int
     local_is_dedicated: bool
     allocation_limit: int
+    is_frugal: bool = False
 
     @property
     def group(self) -> int:

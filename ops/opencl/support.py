@@ -30,8 +30,9 @@ def refusal(step: p.Step) -> str | None:
 
 
 def _types(step: p.Step) -> list[DType]:
-    program = step.primitive.program if isinstance(step.primitive, p.Elementwise) else ()
-    return [x.dtype for x in (*step.inputs, step.output)] + [i.dtype for i in program]
+    if isinstance(step.primitive, p.Elementwise):
+        return step.primitive.register_types(step.inputs)
+    return [x.dtype for x in (*step.inputs, step.output)]
 
 
 def _only_moves(primitive: p.Primitive) -> bool:

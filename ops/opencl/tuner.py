@@ -6,6 +6,7 @@ import json
 import logging
 import time
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
@@ -45,7 +46,7 @@ class Tuner:
         self._spent_until = time.monotonic()
 
     def workload(self, backend: OpenCLBackend, step: Step) -> OpenCLWorkload:
-        found = variants(step, self._hardware)
+        found = variants(step, replace(self._hardware, is_frugal=backend.frugal))
         if len(found) == 1 or step.multiplications < _WORTH_TUNING:
             return first_that_fits(backend, step, found)
         key = f"{_signature(step)} {sorted(variant.name for variant in found)}"

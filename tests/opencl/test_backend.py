@@ -14,7 +14,7 @@ from edgepool.ops.errors import BindingError
 from edgepool.ops.executor import Executor
 from edgepool.ops.opencl.backend import OpenCLBackend
 from edgepool.ops.opencl.devices import list_devices
-from tests.opencl.cases import CASES, along, elementwise, given, step, values
+from tests.opencl.cases import CASES, along, convolution, elementwise, given, step, values
 from tests.opencl.running import on_device
 
 
@@ -47,6 +47,15 @@ def test_what_has_no_kernel_is_refused_with_a_reason():
 
 def test_only_a_gpu_is_used_unasked():
     assert OpenCLBackend.is_present() == list_devices()[0].is_gpu
+
+
+def test_a_frugal_backend_does_without_winograd(monkeypatch, tmp_path):
+    monkeypatch.setenv("EDGEPOOL_CACHE", str(tmp_path))
+    monkeypatch.setenv("EDGEPOOL_OPENCL_TUNING", "0")
+    backend, layer = OpenCLBackend(), convolution((1, 16, 16, 64), 64, 3, pad=1)
+    assert "winograd" in backend.create(layer).variant.name
+    backend.frugal = True
+    assert "winograd" not in backend.create(layer).variant.name
 
 
 def test_a_misaligned_buffer_is_refused_and_the_old_binding_stays(opencl):

@@ -29,7 +29,7 @@ def convolution(primitive: AnyConvolution, step: p.Step, hardware: Hardware) -> 
         return [Variant(v.name, (epilogue.around(v.launches[0]),)) for v in found]
     product = _as_product(primitive, step, _constant_weights(primitive, weights, depthwise=False))
     direct = product.variants(hardware)
-    if not winograd.applies(step):
+    if hardware.is_frugal or not winograd.applies(step):  # It needs four times the weights.
         return direct
     transformed = winograd.variants(step, product, hardware)
     if winograd.pays(step):
