@@ -18,9 +18,10 @@ def run_to_file(
 ) -> dict[str, Any]:
     """Gives the job's summary."""
     with saved_rows(target, work, overwrite, retry) as journal:
-        resumed, skip = journal.count(DONE), journal.state != MISSING
-        run = engine.start(work, skip if skip.any() else None, os.path.abspath(target.path))
-        progress = Progress(work.source.count, int(skip.sum()))
+        resumed, saved = journal.count(DONE), work.source.count - journal.count(MISSING)
+        skip = journal.state != MISSING if saved else None
+        run = engine.start(work, skip, os.path.abspath(target.path))
+        progress = Progress(work.source.count, saved)
         with progress, contextlib.closing(run.batches()) as batches:
             for batch in batches:
                 progress.advance(keep(work.form.visible(batch), journal, target))

@@ -64,7 +64,8 @@ class Journal:
         self._records.file.truncate(self._records.end)
 
     def count(self, state: int) -> int:
-        return int(np.count_nonzero(self.state == state))
+        pieces = np.array_split(self.state, len(self.state) // _PIECE_ROWS + 1)
+        return sum(int(np.count_nonzero(piece == state)) for piece in pieces)
 
     def append(self, batch: Batch) -> int:
         """Keeps the rows that are new, and says how many they are."""
