@@ -155,8 +155,12 @@ def out_of(outputs: int, taps: int, stride: int) -> Callable[..., None]:
                 table[pixels + pixel] = table[pixel] + (0 if outside else apart)
                 table[pixel] = spill if outside else table[pixel]
             transform(t, table, planes + tile * t.tile_stride)
-            for pixel in range(pixels if t.finish.length else 0):
-                activate(t.finish, scratch + (table[pixel] - address(scratch)), 1, channels, 0)
+            across = (first + tile) % ceil_div(t.geometry.width, outputs)
+            run = channels * min(outputs, t.geometry.width - across * outputs)
+            for line in range(outputs if t.finish.length else 0):
+                start = table[line * outputs]
+                if start != spill:
+                    activate(t.finish, scratch + (start - address(scratch)), 1, run, 0)
 
     return kernel
 
