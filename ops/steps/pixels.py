@@ -65,7 +65,7 @@ def _upright(content: bytes, framing: Framing) -> tuple[Image.Image, tuple[int, 
 
     Reducing rounds the size up, so the last row and column may be only partly the photo's.
     """
-    photo = Image.open(io.BytesIO(content), formats=_FORMATS)
+    photo: Image.Image = Image.open(io.BytesIO(content), formats=_FORMATS)
     width, height = photo.size
     shrink = min(*framing.place(width, height).scale, *framing.place(height, width).scale)
     reduced = None
