@@ -2,6 +2,7 @@
 
 import bisect
 import functools
+import threading
 import weakref
 from collections import defaultdict, deque
 
@@ -51,6 +52,7 @@ class Arena:
     def __init__(self, backend: Backend) -> None:
         self.backend = backend
         self.buffer: Buffer | None = None
+        self.in_use = threading.Lock()
         self._returned: deque[Array] = deque(maxlen=2)
 
     @functools.cached_property

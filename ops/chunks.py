@@ -93,8 +93,9 @@ class Chunked:
 
         def work(soloist: Chunked) -> None:
             try:
-                while part := _next(waiting):
-                    soloist._fill(_rows(inputs, part), _rows(outputs, part), len(part), None)
+                with soloist.arena.in_use:  # A call cut short by Ctrl-C may have a thread in it.
+                    while part := _next(waiting):
+                        soloist._fill(_rows(inputs, part), _rows(outputs, part), len(part), None)
             finally:
                 waiting.clear()  # After an error or Ctrl-C the others stop too.
 

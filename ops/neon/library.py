@@ -79,7 +79,11 @@ class Compiler:
     def _started(self) -> subprocess.Popen[bytes]:
         if self._idle is not None:
             self._idle.cancel()
-        if self._process is None or self._owner != os.getpid():
+        if self._process is not None and (
+            self._owner != os.getpid() or self._process.poll() is not None
+        ):
+            self.close()  # It is a parent's, or was ended while idle, as by Ctrl-C at a prompt.
+        if self._process is None:
             _log.warning("Compiling kernels for this CPU. They are cached for the next time.")
             self._owner, self._errors = os.getpid(), tempfile.TemporaryFile()  # noqa: SIM115
             self._process = subprocess.Popen(

@@ -1,18 +1,16 @@
 """The threads that share a backend's calls."""
 
-import contextlib
 import ctypes
-import os
+import functools
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor, wait
 
 import numpy as np
 
 from edgepool.ops.host import address_of
 from edgepool.ops.neon import arguments
 from edgepool.ops.neon.calls import Words
+from edgepool.ops.neon.helpers import Errand, Helpers
 from edgepool.ops.neon.library import kernel
-from edgepool.ops.neon.machine import fast_cores
 from edgepool.ops.neon.memory import SCRATCH, Bytes
 from edgepool.ops.tensor import Array
 
@@ -34,40 +32,39 @@ class Team:
 
     def __init__(self, threads: int) -> None:
         self.threads = threads
-        self._helpers = ThreadPoolExecutor(
-            max(threads - 1, 1), "neon", _keep_to_fast_cores, (threads,)
-        )
+        self._helpers = Helpers(threads - 1)
         self._kernel = _KERNEL(kernel("team.run").address)
 
     def run(self, schedule: Schedule, scratch: int) -> None:
         """Returns when all parts are done. A helper that wakes later finds nothing to take."""
         schedule.words.attach([scratch])
         counters = np.zeros((self.threads + 1) * schedule.length + 1, np.int64)
-        for thread in range(1, min(self.threads, schedule.most_parts)):
-            with contextlib.suppress(
-                RuntimeError
-            ):  # Python is exiting, so this thread does it all.
-                self._helpers.submit(self._work, schedule, thread, counters)
-        self._work(schedule, 0, counters)
+        own = _arguments(schedule, 0, counters)
+        try:
+            for thread in range(1, min(self.threads, schedule.most_parts)):
+                self._helpers.ask(functools.partial(self._help, schedule, thread, counters))
+        finally:  # Even on Ctrl-C, or helpers would go on in memory that is no longer theirs.
+            self._kernel(*own)
 
     def side_by_side(self, works: Sequence[Callable[[], None]]) -> None:
         """A helper that has not begun when this thread is done is called off."""
-        helping = [self._helpers.submit(work) for work in works[1:]]
+        errands = [Errand(work) for work in works[1:]]
         try:
+            for errand in errands:
+                self._helpers.ask(errand)
             works[0]()
         finally:
-            begun = [future for future in helping if not future.cancel()]
-            wait(begun)
-        for future in begun:
-            future.result()
+            for errand in errands:
+                errand.settle()
+        for errand in errands:
+            if errand.error is not None:
+                raise errand.error
 
-    def _work(self, schedule: Schedule, thread: int, counters: Array) -> None:
-        start = address_of(counters)
-        unused = start + counters.nbytes - 8  # For Numba's result and exception.
-        self._kernel(unused, unused, schedule.words.address, thread, start)
+    def _help(self, schedule: Schedule, thread: int, counters: Array) -> None:
+        self._kernel(*_arguments(schedule, thread, counters))
 
 
-def _keep_to_fast_cores(threads: int) -> None:
-    if threads <= len(fast_cores()):
-        with contextlib.suppress(OSError):
-            os.sched_setaffinity(0, fast_cores())
+def _arguments(schedule: Schedule, thread: int, counters: Array) -> tuple[int, ...]:
+    start = address_of(counters)
+    unused = start + counters.nbytes - 8  # For Numba's result and exception.
+    return unused, unused, schedule.words.address, thread, start

@@ -1,13 +1,14 @@
 """Compiled kernels on disk."""
 
 import os
+import signal
 import subprocess
 import sys
 
 import pytest
 
 from edgepool.ops.neon import library
-from edgepool.ops.neon.machine import fastest, supported
+from edgepool.ops.neon.machine import fastest, instruction_set, supported
 
 PROGRAM = """
 import sys, numpy as np, edgepool
@@ -89,3 +90,15 @@ def test_the_key_covers_source_that_a_kernel_only_imports(tmp_path, monkeypatch)
 def test_little_cores_are_left_out():
     assert fastest(dict(enumerate([405] * 4 + [1024] * 2 + [997] * 2))) == (4, 5, 6, 7)
     assert fastest({0: 1, 1: 1}) == (0, 1)
+
+
+def test_a_compiler_that_was_ended_while_idle_starts_again():
+    """Ctrl-C at a prompt reaches the whole process group."""
+    compiler = library.Compiler(instruction_set())
+    try:
+        built = compiler.build("team.run", (), "run")
+        compiler._process.send_signal(signal.SIGINT)
+        compiler._process.wait()
+        assert len(compiler.build("team.run", (), "run")) == len(built)
+    finally:
+        compiler.close()

@@ -1,0 +1,82 @@
+"""Threads that take work from a queue, in a way that Ctrl-C and fork cannot upset.
+
+The standard pools guard their state with locks written in Python. A KeyboardInterrupt can leave
+one of those held, and the next call then hangs. Here every lock and queue is a built-in one.
+"""
+
+import contextlib
+import os
+import threading
+import weakref
+from collections.abc import Callable
+from queue import SimpleQueue
+
+from edgepool.ops.neon.machine import fast_cores
+
+Work = Callable[[], object]
+
+
+class Helpers:
+    """They start when first needed, and leave when this object does."""
+
+    def __init__(self, count: int) -> None:
+        self._count = count
+        self.forget_threads()
+        _everyone.add(self)
+
+    def forget_threads(self) -> None:
+        self._started = 0
+        self._waiting: SimpleQueue[Work | None] = SimpleQueue()
+        weakref.finalize(self, self._waiting.put, None)
+
+    def ask(self, work: Work) -> None:
+        """No thread may turn up, so the caller must be able to do without."""
+        with contextlib.suppress(RuntimeError):  # Python is exiting, or may start no more threads.
+            while self._started < self._count:
+                given = self._waiting, self._count < len(fast_cores())
+                threading.Thread(target=_serve, args=given, name="neon", daemon=True).start()
+                self._started += 1
+        if self._started:
+            self._waiting.put(work)
+
+
+class Errand:
+    """Work that can be called off, and that keeps its error for the thread which asked."""
+
+    def __init__(self, work: Work) -> None:
+        self._work: Work | None = work
+        self._busy = threading.Lock()
+        self.error: Exception | None = None
+
+    def __call__(self) -> None:
+        with self._busy:
+            try:
+                if self._work is not None:
+                    self._work()
+            except Exception as error:
+                self.error = error
+
+    def settle(self) -> None:
+        """Waits for the work if it has begun, and calls it off if not."""
+        with self._busy:
+            self._work = None
+
+
+def _serve(waiting: "SimpleQueue[Work | None]", keep_to_fast_cores: bool) -> None:
+    if keep_to_fast_cores:
+        with contextlib.suppress(OSError):
+            os.sched_setaffinity(0, fast_cores())
+    while (work := waiting.get()) is not None:
+        work()
+        del work  # An idle thread keeps nothing alive.
+    waiting.put(None)  # For the next to leave.
+
+
+def _after_fork() -> None:
+    """A child has none of its parent's threads, and work left for them would pile up."""
+    for helpers in _everyone:
+        helpers.forget_threads()
+
+
+_everyone: weakref.WeakSet[Helpers] = weakref.WeakSet()
+os.register_at_fork(after_in_child=_after_fork)
