@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 from collections.abc import Sequence
 from typing import Any, Literal, TypeAlias
@@ -59,11 +60,10 @@ class Graph:
     def input(
         self, name: str, shape: Sequence[int | str | None], dtype: DTypeLike = "float32"
     ) -> str:
-        """A size given as a name or None may vary from run to run."""
-        if not is_numeric(np.dtype(dtype)):
-            raise ModelError(f"The input {name!r} must hold numbers or booleans, not {dtype}.")
-        dims = tuple(n if n is None or isinstance(n, str) else int(n) for n in shape)
-        return self._builder.input(Port(name, np.dtype(dtype).name, dims))
+        """A size given as a name, None or -1 may vary from run to run."""
+        sizes = (None if n == -1 else n for n in shape)
+        dims = tuple(n if n is None or isinstance(n, str) else int(n) for n in sizes)
+        return self._builder.input(Port(name, _type_name(dtype), dims))
 
     def output(self, name: str, tensor: str | None = None) -> str:
         """Makes `tensor` an output called `name`. A tensor's own name may be given alone."""
@@ -90,7 +90,7 @@ class Graph:
         return self.add(layers.ElementwiseUnary(operation), x)
 
     def cast(self, x: Operand, dtype: DTypeLike) -> str:
-        return self.add(layers.Cast(np.dtype(dtype).name), x)
+        return self.add(layers.Cast(_type_name(dtype)), x)
 
     def l2_normalization(self, x: Operand, eps: float = 1e-12, layout: Layout = "NCHW") -> str:
         return self.add(layers.L2Normalization(eps, layout), x)
@@ -131,8 +131,7 @@ class Graph:
 
     def reduce(self, x: Operand, function: Any, axes: Sides = (), keepdims: bool = False) -> str:
         """Sum, Mean, Max, Min, Product, L1, L2 or SumSquare, over all axes by default."""
-        chosen = (axes,) if isinstance(axes, int) else tuple(axes)
-        return self.add(layers.Reduce(function, chosen, keepdims), x)
+        return self.add(layers.Reduce(function, _integers(axes, 1), keepdims), x)
 
     def pooling2d(
         self,
@@ -145,7 +144,7 @@ class Graph:
         padding_method: Literal["Exclude", "IgnoreValue"] = "Exclude",
         layout: Layout = "NCHW",
     ) -> str:
-        window = _sides(kernel), _sides(stride), (), _padding(padding)
+        window = _integers(kernel), _integers(stride), (), _padding(padding)
         return self.add(layers.Pooling2d(pool, *window, rounding, padding_method, layout), x)
 
     def convolution(
@@ -161,7 +160,7 @@ class Graph:
         activation: Fused = None,
     ) -> str:
         """Weights are [out, in / groups, h, w] for NCHW, and [out, h, w, in / groups] for NHWC."""
-        window = _sides(stride), _sides(dilation), _padding(padding)
+        window = _integers(stride), _integers(dilation), _padding(padding)
         layer = layers.Convolution(*window, groups, layout, _fused(activation))
         return self.add(layer, x, weights, bias)
 
@@ -190,7 +189,7 @@ class Graph:
         return self.add(layers.Reshape(), x, shape)
 
     def transpose(self, x: Operand, order: Sequence[int] | None = None) -> str:
-        return self.add(layers.Transpose(None if order is None else tuple(order)), x)
+        return self.add(layers.Transpose(None if order is None else _integers(order, 1)), x)
 
     def build(self) -> graph.Graph:
         """The graph as it travels, after the passes."""
@@ -202,6 +201,8 @@ class Graph:
 def as_graph(model: str | os.PathLike[str] | Graph | graph.Graph) -> graph.Graph:
     if isinstance(model, graph.Graph):
         return model
+    if not isinstance(model, Graph | str | os.PathLike):
+        raise ModelError(f"Give the model as a file's path or a Graph, not {type(model).__name__}.")
     return model.build() if isinstance(model, Graph) else load_model(model_file(model))
 
 
@@ -216,19 +217,29 @@ def _source(operand: Operand | None) -> Source:
 def _fused(activation: Fused) -> Activation | None:
     if isinstance(activation, str):
         return Activation(activation)
-    return Activation(*activation) if isinstance(activation, tuple) else activation
+    return Activation(*activation) if isinstance(activation, tuple | list) else activation
 
 
-def _sides(sides: Sides) -> tuple[int, ...]:
-    return (sides, sides) if isinstance(sides, int) else tuple(sides)
+def _type_name(dtype: DTypeLike) -> str:
+    with contextlib.suppress(TypeError):
+        if is_numeric(np.dtype(dtype)):
+            return np.dtype(dtype).name
+    raise ModelError(f"A tensor must hold numbers or booleans, such as float32, not {dtype!r}.")
+
+
+def _integers(given: Sides, repeats: int = 2) -> tuple[int, ...]:
+    """Python's or NumPy's integers. One alone is repeated."""
+    array = np.asarray(given)
+    if array.ndim > 1 or (array.size and array.dtype.kind not in "iu"):
+        raise ModelError(f"Give an integer or a list of integers, not {given!r}.")
+    return tuple(array.tolist()) if array.ndim else (int(array),) * repeats
 
 
 def _padding(pads: Pads) -> Padding:
-    if pads in ("SameUpper", "SameLower"):
+    if isinstance(pads, str) and pads in ("SameUpper", "SameLower"):
         return "SameUpper" if pads == "SameUpper" else "SameLower"
-    counts = (pads,) * 4 if isinstance(pads, int) else tuple(pads)
-    if isinstance(pads, str) or len(counts) % 2:
+    if isinstance(pads, str) or len(counts := _integers(pads, 4)) % 2:
         raise ModelError(
             f"Padding is a count, (top, bottom, left, right) or SameUpper, not {pads!r}."
         )
-    return tuple((int(a), int(b)) for a, b in zip(counts[::2], counts[1::2], strict=True))
+    return tuple(zip(counts[::2], counts[1::2], strict=True))

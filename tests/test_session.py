@@ -154,6 +154,8 @@ def test_bad_inputs(inputs, message):
         (lambda g, x: g.input("x", [1]), "used twice"),
         (lambda g, x: g.fully_connected(x, np.ones((5, 2), "f4")), "rows of the 5 inputs"),
         (lambda g, x: g.softmax(x, axis=4), "no axis 4"),
+        (lambda g, x: g.cast(x, "flaot"), "such as float32, not .flaot."),
+        (lambda g, x: g.reduce(x, "Sum", 1.5), "list of integers, not 1.5"),
     ],
 )
 def test_bad_graphs(build, message):
@@ -196,3 +198,25 @@ def test_a_bad_row_among_those_dealt_to_threads_is_reported():
         with pytest.raises(edgepool.Error, match="outside the 9 entries"):
             session.map({"x": np.where(np.arange(500) == bad, 9, rows)})
     np.testing.assert_array_equal(session.map({"x": rows})["y"], table[rows])
+
+
+def test_a_first_axis_that_was_one_in_an_earlier_call_keeps_all_its_entries():
+    session = session_of(lambda g, x: g.transpose(x, [1, 0, 2]), ["n", "time", 2])
+    session.map({"x": np.ones((3, 1, 2), "f4")})
+    x = RNG.random((3, 5, 2), np.float32)
+    np.testing.assert_array_equal(session.map({"x": x})["y"], x[:, :, np.newaxis])
+
+
+def test_parameters_may_be_numpy_integers_and_lists():
+    def pooled(graph, x):
+        x = graph.pooling2d(x, "Max", np.int64(2), np.array([2, 2]), np.zeros(4, int))
+        x = graph.elementwise_binary(x, x, "Add", ["BoundedReLu", 12, 0])
+        return graph.reduce(x, "Sum", np.int64(3))
+
+    x = np.arange(8.0).reshape(1, 1, 2, 4)
+    assert session_of(pooled, [-1, 1, 2, 4]).run({"x": x})["y"].tolist() == [[[22]]]
+
+
+def test_what_is_no_model_is_refused():
+    with pytest.raises(edgepool.Error, match="path or a Graph, not bytes"):
+        edgepool.Session(b"model")
