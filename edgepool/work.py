@@ -4,12 +4,11 @@ from __future__ import annotations
 
 import functools
 import hashlib
+import json
 import os
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from pathlib import Path
-
-import numpy as np
 
 import edgepool.graph
 from edgepool.hub import model_file
@@ -19,9 +18,9 @@ from edgepool.ops.graph import Graph
 from edgepool.ops.rows import row_form
 from edgepool.ops.steps.top_k import INDEX, SCORE, BestClasses
 from edgepool.ops.survey import Survey
-from edgepool.ops.wire import pack
 from edgepool.options import JobOptions
 from edgepool.outputs.form import ResultForm
+from edgepool.provenance import graph_provenance, provenance
 from edgepool.recipes import heads
 from edgepool.recipes.constants import with_constants
 from edgepool.recipes.feeds import Feed, Inputs, feed
@@ -44,16 +43,12 @@ class Work:
     source: Source
     form: ResultForm
     options: JobOptions
+    origin: Callable[[], str]
 
     @functools.cached_property
     def recipe(self) -> str:
         """A digest of the model and of the options that change a row's result."""
-        digest = hashlib.sha256(pack((self.graph.nodes, self.graph.outputs, self.before)))
-        digest.update(pack((self.after, self.form.labels)))
-        for name, value in self.graph.constants.items():
-            digest.update(pack((name, value.dtype.name, value.shape)))
-            digest.update(np.ascontiguousarray(value).reshape(-1).view(np.uint8).data)
-        return digest.hexdigest()
+        return hashlib.sha256(json.dumps([self.origin(), self.form.labels]).encode()).hexdigest()
 
     @functools.cached_property
     def fingerprint(self) -> str:
@@ -66,6 +61,7 @@ def prepare(model: Model, inputs: Inputs, options: JobOptions) -> Work:
     address = os.fspath(model) if isinstance(model, str | os.PathLike) else None
     graph = edgepool.graph.as_graph(model if address is None else model_file(address))
     graph = with_constants(_with_outputs(graph, options.outputs), options.constant)
+    constants = {name: graph.constants[name] for name in options.constant}
     fed = feed(graph, address, inputs, options)
     graph = _with_heads(fed, options)
     enter, survey, leave = row_form(graph, fed.row)
@@ -85,7 +81,11 @@ def prepare(model: Model, inputs: Inputs, options: JobOptions) -> Work:
     source = fed.source(is_alike)
     name = os.path.basename(address) if address else "graph"
     form = replace(form, count=source.count)
-    return Work(name, graph, survey, (*fed.steps, enter), after, source, form, options)
+    before = (*fed.steps, enter)
+    origin = functools.partial(graph_provenance, graph, (*before, *after))
+    if address:
+        origin = functools.partial(provenance, address, options, constants, bool(fed.steps))
+    return Work(name, graph, survey, before, after, source, form, options, origin)
 
 
 def _with_outputs(graph: Graph, wanted: Iterable[str]) -> Graph:

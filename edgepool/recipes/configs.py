@@ -34,6 +34,7 @@ class Recipe:
         return self.scale == 1 and not any(self.mean) and set(self.std) == {1}
 
 
+CONFIG_NAMES = ("preprocessor_config.json", "config.json")
 NAMED = {
     "imagenet": Recipe(1 / 255, *_IMAGENET, resize="crop", zoom=256 / 224),
     "unit": Recipe(1 / 255),
@@ -53,7 +54,7 @@ def chosen_recipe(preprocess: str | None, model: str | None) -> Recipe | None:
         if (recipe := _read_config(Path(preprocess))) is None:
             raise InputError(f"{preprocess} is no preprocessor_config.json or timm config.json.")
         return recipe
-    paths = (beside(model, name) for name in ("preprocessor_config.json", "config.json"))
+    paths = (beside(model, name) for name in CONFIG_NAMES)
     return next(filter(None, (_read_config(path) for path in paths if path)), None)
 
 
