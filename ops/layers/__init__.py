@@ -53,7 +53,7 @@ from edgepool.ops.layers.shapes import (
     Unsqueeze,
 )
 from edgepool.ops.layers.slices import Crop, Piece, Reverse, Slice, Split, StridedSlice
-from edgepool.ops.layers.sources import Band, Fill, Range
+from edgepool.ops.layers.sources import Band, Fill, Noise, Range
 from edgepool.ops.layers.transposed import TransposeConvolution
 from edgepool.ops.layers.windows import Pooling2d, PoolingIndices
 
@@ -97,6 +97,7 @@ __all__ = [
     "Lstm",
     "MatMul",
     "MoveAxis",
+    "Noise",
     "NonMaxSuppression",
     "NonZero",
     "Normalization",

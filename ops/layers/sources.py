@@ -5,7 +5,8 @@ import math
 import numpy as np
 
 from edgepool.ops.errors import ShapeError
-from edgepool.ops.layers.base import Layer, layer, positions
+from edgepool.ops.layers.base import MAX_TABLE_ENTRIES, Layer, layer, positions
+from edgepool.ops.layers.shapes import listed_sides
 from edgepool.ops.lowering import Lowering
 from edgepool.ops.tensor import Shape, Tensor
 
@@ -29,6 +30,21 @@ class Range(Layer):
         exact = isinstance(stride, int)
         count = -((first - last) // stride) if exact else math.ceil((last - first) / stride)
         return Tensor.of((first + positions(max(int(count), 0)) * stride).astype(start.dtype))
+
+
+@layer
+class Noise(Layer):
+    """Standard normal values that follow from the seed, so every board draws the same."""
+
+    seed: int
+
+    def lower(self, lowering: Lowering, shape: Tensor) -> Tensor:
+        sides = listed_sides(lowering, shape)
+        if min(sides, default=0) < 0 or math.prod(sides) > MAX_TABLE_ENTRIES:
+            raise ShapeError(f"it cannot draw noise of shape {sides}")
+        # NumPy keeps only this generator's stream the same from release to release.
+        values = np.random.RandomState(self.seed).standard_normal(sides)
+        return Tensor.of(values.astype(np.float32))
 
 
 @layer

@@ -5,6 +5,7 @@ import pytest
 
 import edgepool
 from benchmarks.runtimes import onnx_runtime
+from edgepool import onnx_backend
 from tests.models.onnx_text import assert_close, build, check, floats, ints
 
 IMAGE = floats(2, 6, 7, 9)
@@ -292,3 +293,17 @@ def test_sequences_that_stand_for_splitting_and_stacking(split):
         "zero": np.int64(0),
     }
     check(nodes, {"x": IMAGE}, constants)
+
+
+def test_noise_is_normal_and_the_same_on_every_backend():
+    nodes = "y = RandomNormalLike<mean=3.0, scale=2.0>(x) z = RandomNormal<shape=[1, 9999]>()"
+    inputs = {"x": floats(1, 9999)}
+    model = build(nodes, inputs, outputs="y, z")
+    fast, plain = (
+        onnx_backend.prepare(model, backends=backend).session.run(inputs)
+        for backend in ("neon", "reference")
+    )
+    y, z = fast["y"][0], fast["z"][0]
+    moments = [y.mean(), y.std(), z.mean(), z.std(), np.corrcoef(y, z)[0, 1]]
+    np.testing.assert_allclose(moments, [3, 2, 0, 1, 0], atol=0.06)
+    np.testing.assert_array_equal(fast["y"], plain["y"])

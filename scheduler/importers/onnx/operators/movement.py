@@ -1,5 +1,6 @@
 """Operators that make, shape, pick and place elements."""
 
+import zlib
 from typing import Any
 
 import numpy as np
@@ -26,6 +27,21 @@ def _constant(site: NodeSite) -> str:
 def _filled(site: NodeSite) -> str:
     value = site.attribute("value", np.zeros((), np.float32))
     return site.add(layers.Expand(), value.reshape(()), site.input(0))
+
+
+@operator("RandomNormal", "RandomNormalLike")
+def _noise(site: NodeSite) -> str:
+    """Each node has one fixed draw, so a row's result does not depend on where or when it runs."""
+    if site.scope.outer is not None:  # Every iteration of a loop would get the same values.
+        raise NotSupported("in a subgraph")
+    like, element = site.input(0), site.attribute("dtype")
+    shape = site.add(layers.ShapeOf(), like) if like else integers(*site.attribute("shape"))
+    seed = zlib.crc32(str(site.attribute("seed", site.node.output[0])).encode())
+    spread = site.attribute("scale", 1.0), site.attribute("mean", 0.0)
+    y = site.activation("Linear", site.add(layers.Noise(seed), shape), *spread)
+    if element:
+        return site.cast(y, computed(dtype_of(element)))
+    return site.add(layers.Cast(), y, like) if like else y
 
 
 @operator("Identity")
