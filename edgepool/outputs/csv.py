@@ -34,6 +34,8 @@ def _header(form: ResultForm, piece: Named) -> Iterator[str]:
         yield from (f"{field}_{rank}" for field in ("index", "label", "score"))
     for name in form.plain_names:
         size = np.size(piece.batch.columns[name][0])
+        if size == 1 and name == "id":
+            name = "output_id"
         yield from [name] if size == 1 else (f"{name}_{place}" for place in range(size))
 
 

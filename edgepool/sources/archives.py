@@ -22,6 +22,7 @@ DAMAGE = (
     lzma.LZMAError,
 )
 _PIECE_BYTES = 2**20
+_UTF8_FLAG = 0x800
 
 
 class Member(NamedTuple):
@@ -73,9 +74,17 @@ def _is_zip(path: Path) -> bool:
 def _zip_members(path: Path) -> Iterator[Member]:
     with zipfile.ZipFile(path) as zipped:
         for place, info in enumerate(zipped.infolist()):
-            name = info.filename.replace("\\", "/")  # As Windows PowerShell writes them.
+            name = _zip_name(info).replace("\\", "/")  # As Windows PowerShell writes them.
             if not name.endswith("/"):
                 yield Member(name, place, info.file_size, version(info.file_size, info.CRC))
+
+
+def _zip_name(info: zipfile.ZipInfo) -> str:
+    """macOS and Linux write names in UTF-8, often without the flag that says so."""
+    if not info.flag_bits & _UTF8_FLAG:
+        with contextlib.suppress(UnicodeError):
+            return info.filename.encode("cp437").decode()
+    return info.filename
 
 
 def _tar_members(path: Path) -> Iterator[Member]:

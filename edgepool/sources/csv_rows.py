@@ -106,7 +106,8 @@ def _parse(
                     f"rows cannot be told apart ({error}). Close or double the mark."
                 ) from None
             row, fault = [], f"Line {line} has a stray quotation mark or too long a cell: {error}."
-        if not (fault or "".join(row).strip()):
+        is_missing = row == [""] and width == 1  # Written as "", to tell it from a blank line.
+        if not (fault or is_missing or "".join(row).strip()):
             continue
         if len(row) < width or (len(row) > width and extent(row) > width):
             if width == 1 and row:  # A lone column needs no quotes around its commas.

@@ -20,6 +20,8 @@ _DELIMITERS = "\t;,|"
 """Of two that both split the rows, the first wins: commas also come inside numbers and text."""
 
 _SAMPLED_LINES = 200
+_TELLING_ROWS = 20
+_WHOLE = re.compile(r"\s*-?\d{1,18}\s*")
 _DECLARED_DELIMITER = re.compile(r'"?sep=(.)"?\s*')
 
 Sample = dict[tuple[int, int], Row]
@@ -104,14 +106,14 @@ def _named_header(
 
 def _first_full_row(sample: Sample, delimiter: str, numeric: bool) -> Layout:
     """That row is the header, unless numbers come first."""
-    width = _usual([extent(row) for row in sample.values()])
-    following = [*list(sample.values())[1:], []]
-    for ((start, end), row), after in zip(sample.items(), following, strict=True):
-        numbers = sum(map(looks_numeric, row))
-        if numeric and not looks_numeric(row[0]) and numbers <= 1 and _are_names(after, width):
-            continue  # A title may hold the delimiter, and a year.
-        if numeric and _is_data(row, after, numbers, width):
-            return Layout(delimiter, [str(place + 1) for place in range(width)], start)
+    rows = list(sample.values())
+    width = _usual([extent(row) for row in rows])
+    for place, ((start, end), row) in enumerate(sample.items()):
+        below = rows[place + 1 :] or [[]]
+        if numeric and row[0].strip() and _is_title(row, below[0], width):
+            continue
+        if numeric and _is_data(row, below[0], width) and not _heads_numbers(row, below):
+            return Layout(delimiter, [str(n + 1) for n in range(width)], start)
         filled = sum(bool(cell.strip()) for cell in row) + (not row[0].strip())
         if filled >= width or (filled > max(width / 2, 1) and not row[0].startswith("#")):
             return Layout(delimiter, [cell.strip() for cell in row[: max(width, extent(row))]], end)
@@ -119,14 +121,33 @@ def _first_full_row(sample: Sample, delimiter: str, numeric: bool) -> Layout:
     return Layout(delimiter, row, end)
 
 
-def _are_names(row: Row, width: int) -> bool:
-    """A row of bad cells, such as N/A, repeats itself."""
-    return len(set(filter(None, row))) == width > 1 and not any(map(looks_numeric, row))
+def _is_title(row: Row, after: Row, width: int) -> bool:
+    """A title may hold the delimiter and a date, and has a row of names after it.
+
+    A row of bad cells is no such row: it repeats itself, as N/A does, or has no letters.
+    """
+    names = {cell for cell in after if any(map(str.isalpha, cell)) and not looks_numeric(cell)}
+    return len(names) == width > 1 and not looks_numeric(row[0])
 
 
-def _is_data(row: Row, after: Row, numbers: int, width: int) -> bool:
-    """pandas calls nameless columns 0, 1, 2, which is a header if the next row is not like it."""
-    names = row[1:] if row[0] == "" else row
-    if names == [str(place) for place in range(len(names))] and len(row) > 1:
-        return row[0] != "" and all(cell.lstrip("-").isdigit() for cell in after)
+def _is_data(row: Row, after: Row, width: int) -> bool:
+    numbers = sum(map(looks_numeric, row))
     return numbers > 0 and numbers >= sum(map(looks_numeric, after)) / 2 and extent(row) > width / 2
+
+
+def _heads_numbers(row: Row, below: Sequence[Row]) -> bool:
+    """Columns may be called 0, 1, 2 or 2023, 2024, 2025. Such a run is a header, unless the rows
+    below could have it among them."""
+    run = {place: int(cell) for place, cell in enumerate(row) if _WHOLE.fullmatch(cell)}
+    if len(run) < 2 or len(run) < sum(map(looks_numeric, row)):
+        return False
+    first, *_, last = names = list(run.values())
+    if names != list(range(first, first + len(names))):
+        return False
+    if first == 0 and not row[0]:  # pandas leaves its index without a name.
+        return True
+    cells = [other[place] for other in below for place in run if place < len(other)]
+    values = [int(cell) for cell in cells if _WHOLE.fullmatch(cell)]
+    if len(values) < sum(map(looks_numeric, cells)):
+        return True
+    return len(below) >= _TELLING_ROWS and not any(first <= value <= last for value in values)

@@ -142,6 +142,8 @@ def _cells(column: Any) -> Sequence[Any] | Array:
     """An array where the column holds numbers, or equally long lists of them, and no nulls."""
     from pyarrow import types
 
+    if getattr(column.type, "unit", None) == "ns":  # Python's own times stop at microseconds.
+        column = column.cast("string")
     values, shape = column, [len(column)]
     while hasattr(values, "value_lengths") and not values.null_count:
         lengths = np.unique(values.value_lengths().to_numpy())

@@ -17,6 +17,9 @@ MAX_DECODED_PIXELS = 120_000_000
 
 _FORMATS = ("JPEG", "PNG", "BMP", "WEBP", "TIFF")
 _LETTERBOX_GREY = 114
+_OVERSHOOT = 2
+"""Filters leave some floats above white."""
+
 _DRAFT_MARGIN = 2
 """A JPEG's own downscaling hardly filters, so at least this factor is left to the real resize."""
 
@@ -107,7 +110,8 @@ def _orientation(photo: Image.Image) -> int:
 def _eight_bit(photo: Image.Image) -> Image.Image:
     """As RGB or grey."""
     if photo.mode[0] in "IF":
-        return _from_deep_grey(photo)
+        tags = getattr(photo, "tag_v2", {})  # Pillow applies this tag only up to 8 bits.
+        return _from_deep_grey(photo, tags.get(ExifTags.Base.PhotometricInterpretation) == 0)
     if photo.has_transparency_data:
         layer = photo.convert("RGBA")
         white = Image.new("RGB", photo.size, "white")
@@ -119,12 +123,15 @@ def _eight_bit(photo: Image.Image) -> Image.Image:
     return photo if photo.mode == wanted else photo.convert(wanted)
 
 
-def _from_deep_grey(photo: Image.Image) -> Image.Image:
+def _from_deep_grey(photo: Image.Image, is_negative: bool) -> Image.Image:
     """Pillow would clip at 255. Floats and 32-bit integers state no white, so it is inferred."""
     values = np.nan_to_num(np.asarray(photo, np.float32))
     whites = {"F": (1, 255, 65535), "I": (255, 65535, 2**31)}.get(photo.mode, (65535,))
-    white = next((level for level in whites if values.max() <= level), whites[-1])
+    brightest = values.max() / (_OVERSHOOT if photo.mode == "F" else 1)
+    white = next((level for level in whites if brightest <= level), whites[-1])
     grey = (values * (255 / white) + 0.5).clip(0, 255).astype(np.uint8)
+    if is_negative:
+        grey = 255 - grey
     if "transparency" in photo.info:
         grey[values == photo.info["transparency"]] = 255
     return Image.fromarray(grey)

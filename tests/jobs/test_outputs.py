@@ -97,3 +97,9 @@ def test_every_type_and_odd_values(lines):
     assert pq.read_table("out.parquet").to_pylist()[0]["output_id"] == 2**63
     for name, column in columns.items():
         np.testing.assert_array_equal(np.load("out.npz")[name], column, strict=True)
+
+
+def test_an_output_called_id_does_not_hide_the_ids():
+    batch = Batch(np.arange(1), {"id": np.array([7])})
+    save(Path("out.csv"), ResultForm(1, ("id",)), ["a"], [batch], False)
+    assert read_csv("out.csv") == [["id", "output_id"], ["a", "7"]]

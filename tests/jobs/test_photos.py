@@ -298,3 +298,23 @@ def test_quantised_models_know_a_parrot(run, data, lines, name, options):
     best = lines("out.jsonl")[0]["top"][0]
     assert best["label"] == "macaw"
     assert 0.3 < best["score"] <= 1
+
+
+def test_deep_grey_that_is_negative_or_overshoots(seen):
+    levels = np.asarray(scene().convert("L"))
+    Image.fromarray((255 - levels) * np.uint16(257)).save("scan.tif", tiffinfo={262: 0})
+    real = levels / np.float32(255)
+    real[0, 0] = 1.05
+    Image.fromarray(real).save("sharpened.tif")
+    photos = seen(".")
+    for name in ("scan.tif", "sharpened.tif"):
+        assert np.abs(photos[name] - small(Image.fromarray(levels))).mean() < 1.5, name
+
+
+def test_a_zip_with_unflagged_utf8_names(seen):
+    scene().save("photo.png")
+    with zipfile.ZipFile("photos.zip", "w") as archive:
+        archive.write("photo.png", "caf__.png")
+    path = Path("photos.zip")
+    path.write_bytes(path.read_bytes().replace(b"caf__", "café".encode()))
+    assert list(seen(path)) == ["café.png"]

@@ -156,3 +156,37 @@ def test_long_tables_keep_rows_and_ids_together(run, identity, name):
     out = np.load("out.npz")
     np.testing.assert_array_equal(out["y"], np.tile(values, (2, 1))[:30_000])
     assert out["_ids"].tolist() == (columns["key"] * 2)[:30_000]
+
+
+@pytest.mark.parametrize(
+    ("header", "row"),
+    [
+        ("0,1,2,label", "{},cat"),
+        ("id,0,1,2", "k,{}"),
+        ('"","1","2","3"', '"1",{}'),
+        ("country,2022,2023,2024", "fr,{}"),
+        ("Run,7,2024\na,b,c", "{}"),
+    ],
+)
+def test_a_header_or_title_with_numbers_is_no_row(read, header, row):
+    assert read(f"{header}\n{row.format('1.5,2,3')}\n") == {0: [1.5, 2, 3]}
+
+
+def test_whole_numbers_under_numbered_columns(read):
+    assert read("0,1,2\n" + "10,20,30\n" * 20) == {row: [10, 20, 30] for row in range(20)}
+    assert len(read("0,1,2\n" + "2,0,30\n" * 20)) == 21
+
+
+def test_a_first_row_of_bad_cells_is_no_header(read):
+    assert read("a,b,c\n5%,$2,(3)\n4,5,6\n", expect=3) == {1: [4, 5, 6]}
+
+
+def test_a_missing_value_in_a_lone_column_keeps_its_place(read):
+    assert read('a\n1\n""\n3\n', row=(1,), expect=3) == {0: [1], 2: [3]}
+
+
+def test_parquet_with_times_in_nanoseconds(read):
+    columns = {"time": pa.array([1], pa.timestamp("ns")), "x": [[1, 2, 3]]}
+    pq.write_table(pa.table(columns), "table.parquet")
+    rows = read(None, "--id-column=time", name="table.parquet")
+    assert rows == {"1970-01-01 00:00:00.000000001": [1, 2, 3]}
