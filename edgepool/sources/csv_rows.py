@@ -87,34 +87,58 @@ def _parse(
     before: int,
 ) -> tuple[Cells, int]:
     """Also says how many lines it took, since the last row may run on into the `rest`."""
-    reader = csv.reader(
-        itertools.chain(lines, rest),
-        delimiter=layout.delimiter,
-        skipinitialspace=layout.is_spaced,
-        strict=True,
-    )
     rows: list[Row] = []
-    width, faults = len(layout.names), {}
-    while reader.line_num < len(lines):
-        line, fault = before + reader.line_num + 1, None
-        try:
-            row = next(reader)
-        except csv.Error as error:
-            if before + reader.line_num > line:
-                raise InputError(
-                    f"{path} has a quotation mark on line {line} that is not closed, so its later "
-                    f"rows cannot be told apart ({error}). Close or double the mark."
-                ) from None
-            row, fault = [], f"Line {line} has a stray quotation mark or too long a cell: {error}."
-        is_missing = row == [""] and width == 1  # Written as "", to tell it from a blank line.
-        if not (fault or is_missing or "".join(row).strip()):
-            continue
-        if len(row) < width or (len(row) > width and extent(row) > width):
-            if width == 1 and row:  # A lone column needs no quotes around its commas.
+    width, faults, count = len(layout.names), {}, 0
+    for found, taken, error in _records(itertools.chain(lines, rest), layout):
+        line = before + count + 1
+        if error and taken > 1:
+            raise InputError(
+                f"{path} has a quotation mark on line {line} that is not closed, so its later "
+                f"rows cannot be told apart ({error}). Close or double the mark."
+            )
+        for row in found:
+            is_missing = row == [""] and width == 1  # Written as "", to tell it from a blank line.
+            if not (error or is_missing or "".join(row).strip()):
+                continue
+            if width == 1 and row and extent(row) > 1:  # A lone column needs no quotes.
                 row = [layout.delimiter.join(row)]
-            else:
-                uneven = f"Line {line} has {len(row)} cells, and the table has {width} columns."
-                faults[len(rows)] = fault or uneven
+            elif len(row) < width or (len(row) > width and extent(row) > width):
+                faults[len(rows)] = (
+                    f"Line {line} has a stray quotation mark or too long a cell: {error}."
+                    if error
+                    else f"Line {line} has {len(row)} cells, and the table has {width} columns."
+                )
                 row += [""] * width
-        rows.append(row)
-    return Cells([[row[place] for row in rows] for place in places], faults), reader.line_num
+            rows.append(row)
+        if (count := count + taken) >= len(lines):
+            break
+    return Cells([[row[place] for row in rows] for place in places], faults), count
+
+
+def _records(
+    lines: Iterable[str], layout: Layout
+) -> Iterator[tuple[list[Row], int, csv.Error | None]]:
+    """Each record's rows, how many lines it took, and what is wrong with it.
+
+    Tab-separated text often has no quoting. So where quotation marks are astray or would join
+    lines that are each a whole row, they are only text.
+    """
+    parsed, kept = itertools.tee(lines)
+    reader = csv.reader(
+        parsed, delimiter=layout.delimiter, skipinitialspace=layout.is_spaced, strict=True
+    )
+    width = len(layout.names)
+    while True:
+        start, error = reader.line_num, None
+        try:
+            rows = [next(reader)]
+        except StopIteration:
+            return
+        except csv.Error as raised:
+            rows, error = [[]], raised
+        taken = list(itertools.islice(kept, reader.line_num - start))
+        if (error or len(taken) > 1) and layout.delimiter == "\t" and width > 1:
+            plain = [line.removesuffix("\n").split("\t") for line in taken]
+            if all(len(row) == width for row in plain):
+                rows, error = plain, None
+        yield rows, len(taken), error

@@ -47,11 +47,15 @@ def csv_table(path: Path, wanted: Sequence[str], values: int | None) -> Table:
     if not all(samples.values()):
         raise InputError(f"{path} has no rows.")
     delimiter = max(samples, key=lambda mark: _evenness(samples[mark], mark))
+    if values not in (0, 1) and not any(_evenness(samples[x], x)[1] for x in samples):
+        spaced = {span: row for span, row in _sample(lines, " ").items() if row[0] != "#"}
+        if spaced and _evenness(spaced, " ")[0]:  # As numpy.savetxt writes by default.
+            delimiter, samples = " ", {" ": spaced}
     layout = _named_header(samples, delimiter, wanted)
     if layout is None and values == 1 and _has_only_decimal_commas(samples):
         delimiter = ";"
     layout = layout or _first_full_row(samples[delimiter], delimiter, values != 0)
-    is_spaced = f"{layout.delimiter} " in lines[max(layout.preamble - 1, 0)]
+    is_spaced = delimiter == " " or f"{layout.delimiter} " in lines[max(layout.preamble - 1, 0)]
     layout = replace(layout, is_spaced=is_spaced)
     read = functools.partial(read_rows, path, layout)
     has_points = layout.delimiter == "," and len(layout.names) > 1

@@ -190,3 +190,15 @@ def test_parquet_with_times_in_nanoseconds(read):
     pq.write_table(pa.table(columns), "table.parquet")
     rows = read(None, "--id-column=time", name="table.parquet")
     assert rows == {"1970-01-01 00:00:00.000000001": [1, 2, 3]}
+
+
+@pytest.mark.parametrize("header", ["", "# a b c\n", "a b c\n"])
+def test_spaces_between_numbers_do_not_group_thousands(read, header):
+    rows = read(header + "100 200 300\n  4   5 6.5\n", row=("k",))
+    assert rows == {0: [100, 200, 300], 1: [4, 5, 6.5]}
+
+
+def test_quotation_marks_in_a_tsv_swallow_no_rows(read):
+    keys = ['"open', "plain", 'is 5"', '"So" he said', '"last']
+    content = 'a\tkey\n0\t"two\nlines"\n' + "".join(f"1\t{key}\n" for key in keys)
+    assert list(read(content, "--id-column=key", name="t.tsv", row=(1,))) == ["two\nlines", *keys]
