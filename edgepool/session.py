@@ -92,8 +92,6 @@ class Session:
             columns = dict(batch.columns)
             for executor in self._executors[graph]:
                 columns.update(executor.map(columns, count, profiler))
-        # The form was worked out at one shape. At another, a first axis of 1 may have grown.
-        leave = Leave(tuple(n for n in leave.names if _leads_with(columns[n], enter.copies)))
         left = leave.apply(batch.with_columns(columns)).columns
         return {p.name: _own(as_array(left[p.name]), p.name in arrays) for p in self.outputs}
 
@@ -144,11 +142,6 @@ def as_array(column: Column) -> Array:
     if isinstance(column, np.ndarray) or len({np.shape(row) for row in column}) == 1:
         return np.asarray(column)
     return np.fromiter(column, object, len(column))
-
-
-def _leads_with(column: Column, side: int) -> bool:
-    rows = column[:1] if isinstance(column, np.ndarray) else column
-    return all(row.shape[:1] == (side,) for row in rows)
 
 
 def _own(array: Array, is_input: bool) -> Array:

@@ -2,6 +2,7 @@
 
 import importlib
 import logging
+import numbers
 from collections.abc import Iterable, Iterator
 
 from edgepool.ops.backend import Backend
@@ -37,8 +38,8 @@ class Backends:
     """Opens each backend once, so that all stages share its device and its packed weights."""
 
     def __init__(self, threads: int | None = None, frugal: bool = False) -> None:
-        if threads is not None and threads < 1:
-            raise InputError(f"The number of threads must be at least 1, not {threads}.")
+        if threads is not None and not (isinstance(threads, numbers.Integral) and threads >= 1):
+            raise InputError(f"threads must be a whole number from 1, not {threads!r}.")
         self.threads = threads
         self._frugal = frugal
         self._open: dict[str, Backend] = {}

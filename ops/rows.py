@@ -104,17 +104,22 @@ class Enter:
 @travels
 @dataclass(frozen=True)
 class Leave:
-    """Drops the first axis of those outputs that have one entry a row on it."""
+    """Drops the first axis of those outputs that have one entry a row on it.
+
+    They were picked at one sample shape. At another that axis may have grown, and then it stays.
+    """
 
     names: tuple[str, ...]
+    copies: int = 1
 
     def apply(self, batch: Batch) -> Batch:
-        left = {name: _first_entries(batch.columns[name]) for name in self.names}
+        left = {name: self._column(batch.columns[name]) for name in self.names}
         return batch.with_columns({**batch.columns, **left})
 
-
-def _first_entries(column: Column) -> Column:
-    return column[:, 0] if isinstance(column, np.ndarray) else [row[0] for row in column]
+    def _column(self, column: Column) -> Column:
+        if not isinstance(column, np.ndarray):
+            return [self._column(np.asarray(row)[np.newaxis])[0] for row in column]
+        return column[:, 0] if column.shape[1:2] == (self.copies,) else column
 
 
 def row_form(graph: Graph, rows: Mapping[str, TensorInfo]) -> tuple[Enter, Survey, Leave]:
@@ -151,4 +156,4 @@ def _leave(graph: Graph, found: Survey, copies: int) -> Leave:
             return bool(port.dims and port.dims[0] in batch_sizes)
         return _leads_with(found, port) == copies
 
-    return Leave(tuple(port.name for port in graph.outputs if is_batched(port)))
+    return Leave(tuple(port.name for port in graph.outputs if is_batched(port)), copies)

@@ -1,7 +1,7 @@
 """What each workload of a graph comes to at sample shapes, without running anything."""
 
 from collections import deque
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -97,10 +97,13 @@ def check_declared_shapes(graph: Graph) -> None:
 
 def survey_assuming(graph: Graph, known: Mapping[str, TensorInfo]) -> Survey:
     """Surveys with usual sizes for the inputs not in `known`, trying several until one fits."""
-    errors, batch = [], {port.dims[0] for port in graph.inputs if port.dims} - {None}
+    errors, named = [], {p.dims[0]: 1 for p in graph.inputs if p.dims}
+    for port in graph.inputs:
+        if port.name in known:
+            named.update(zip(port.dims or (), known[port.name].shape, strict=False))
     for side, length in zip(_ASSUMED_SIDES, _ASSUMED_LENGTHS, strict=True):
         inputs = {
-            p.name: known.get(p.name) or _assumed(p, side, length, batch) for p in graph.inputs
+            p.name: known.get(p.name) or _assumed(p, side, length, named) for p in graph.inputs
         }
         try:
             return survey(graph, inputs)
@@ -109,12 +112,16 @@ def survey_assuming(graph: Graph, known: Mapping[str, TensorInfo]) -> Survey:
     raise errors[0]
 
 
-def _assumed(port: Port, side: int, length: int, batch: Collection[object] = ()) -> TensorInfo:
-    """A size that has the name of any input's first is the batch, wherever it stands."""
+def _assumed(
+    port: Port, side: int, length: int, named: Mapping[int | str | None, int] | None = None
+) -> TensorInfo:
+    """`named` holds the sizes that go by a name: the batch, and those of shapes that were given."""
     dims = (None, None) if port.dims is None else port.dims
     channels = 3 if dims[-1:] in ((1,), (3,), (4,)) else 1
     image = [1, *(3 if axis == channels else side for axis in (1, 2, 3))]
     usual = image if len(dims) == 4 else [1] + [length] * len(dims)
-    usual = [1 if n in batch else size for n, size in zip(dims, usual, strict=False)]
+    usual = [
+        (named or {}).get(n, size) if n else size for n, size in zip(dims, usual, strict=False)
+    ]
     shape = tuple(n if isinstance(n, int) else usual[axis] for axis, n in enumerate(dims))
     return TensorInfo(np.dtype(port.dtype or "float32"), shape)

@@ -183,10 +183,10 @@ def test_bench_times_each_workload(benchmark_model):
         "--seconds",
         "0",
     ]
-    shapes = [f"--shape={name}=1x9" for name in ("input_ids", "attention_mask", "token_type_ids")]
+    shapes = ["--shape", "input_ids=1x9"]
     printed = subprocess.run([*command, *shapes], capture_output=True, text=True, check=True).stdout
     assert printed.count(" Attention ") == 6
-    assert "input_ids 1x9" in printed
+    assert "input_ids 1x9, attention_mask 1x9" in printed
     assert "rows a second" in printed
 
 
