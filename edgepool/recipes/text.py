@@ -153,9 +153,17 @@ def _read_tokenizer(path: Path | None) -> tuple[Path, Any]:
 
 
 def _published_limit(path: Path, spec: Any, model: str | None) -> int:
-    if spec.truncation:
-        return int(spec.truncation.max_length)
-    file = beside(path, "tokenizer_config.json") or beside(model, "tokenizer_config.json")
-    config = read_json(file) if file else {}
-    limit = config.get("model_max_length") if isinstance(config, dict) else None
-    return limit if isinstance(limit, int) and 0 < limit <= MAX_TOKENS else _USUAL_TOKENS
+    """sentence-transformers overrides its tokenizer's limit, so its config comes first."""
+
+    def configured(name: str, key: str) -> int | None:
+        file = beside(path, name) or beside(model, name)
+        config = read_json(file) if file else {}
+        limit = config.get(key) if isinstance(config, dict) else None
+        return limit if isinstance(limit, int) and 0 < limit <= MAX_TOKENS else None
+
+    return (
+        configured("sentence_bert_config.json", "max_seq_length")
+        or (int(spec.truncation.max_length) if spec.truncation else None)
+        or configured("tokenizer_config.json", "model_max_length")
+        or _USUAL_TOKENS
+    )

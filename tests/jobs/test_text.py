@@ -157,3 +157,14 @@ def test_a_model_from_the_hub_agrees_with_onnx_runtime(run, refusal):
         inputs = {"input_ids": ids, "attention_mask": ids * 0 + 1, "token_type_ids": ids * 0}
         np.testing.assert_allclose(got, unit(oracle.run(None, inputs)[0][0].mean(0)), atol=1e-5)
     assert "Lower --max-tokens" in refusal(*arguments, "--max-tokens=600")
+
+
+def test_the_limit_of_sentence_transformers_comes_before_the_tokenizers(run, encoder):
+    cut = {"direction": "Right", "max_length": 2, "strategy": "LongestFirst", "stride": 0}
+    tokenizer = Path("tokenizer.json")
+    tokenizer.write_text(json.dumps(json.loads(tokenizer.read_text()) | {"truncation": cut}))
+    Path("a.txt").write_text("red green blue\n")
+    assert run(encoder, "a.txt", "--embed=mean", "-o", "cut.npz").summary["truncated"] == 1
+    Path("sentence_bert_config.json").write_text('{"max_seq_length": 3}')
+    run(encoder, "a.txt", "--embed=mean", "-o", "out.npz")
+    np.testing.assert_allclose(np.load("out.npz")["embedding"], MEANS[:1], atol=1e-6)
