@@ -363,7 +363,7 @@ class Packing(NamedTuple):
 
 
 class Attention(NamedTuple):
-    """Keys and values are packed at the start of the scratch. Scores and the table follow.
+    """Keys and values are packed at the start of the scratch. The other parts follow.
 
     `heads` holds five offsets for each head: into `q`, `k`, `v`, `mask` and `out`.
     """
@@ -389,7 +389,9 @@ class Attention(NamedTuple):
     scores_at: int
     score_stride: int
     table_at: int
+    statistics_at: int
     queries_per_block: int
+    value_width: int
 
 
 class Picking(NamedTuple):

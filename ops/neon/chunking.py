@@ -13,8 +13,8 @@ from edgepool.ops.primitives import Convolution, IntegerConvolution, Product, St
 
 _MOST_ROWS = 4096
 _MOST_BYTES = 2**24
-_AMPLE_USES = 400
-"""A weight that is used this often for each fetch costs next to nothing to fetch."""
+_AMPLE_USES, _FEW_USES = 800, 100
+"""A weight that is used amply for each fetch costs next to nothing to fetch."""
 
 _WINOGRAD_HUNGER = 4
 """Its weights are several times larger, and each is used several times less."""
@@ -47,7 +47,7 @@ def head_steps(plan: Plan) -> int:
     count = 0
     for index, step in enumerate(plan.steps):
         weights, tensors = _weight_bytes(step), (step.inputs[0], step.output)
-        if weights > cache_bytes(2) and 4 * step.multiplications < _AMPLE_USES * weights // 4:
+        if weights > cache_bytes(2) and 4 * step.multiplications < _FEW_USES * weights:
             return count
         if sum(x.storage.nbytes for x in tensors if not x.is_constant) > cache_bytes(2) // 2:
             count = index + 1

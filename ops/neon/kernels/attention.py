@@ -1,15 +1,26 @@
 """Attention one head at a time, with the scores of a block of queries kept in the cache."""
 
+import math
+import operator
 from collections.abc import Callable
 from typing import Any
 
 from edgepool.ops.neon.arguments import Attention, Move, Packing, Panels
-from edgepool.ops.neon.kernels.axis import softmax
 from edgepool.ops.neon.kernels.folding import Along, Place
+from edgepool.ops.neon.kernels.maths import exp_of_negative
 from edgepool.ops.neon.kernels.panels import list_rows, plain_product
 from edgepool.ops.neon.kernels.simd import call, intrinsic, jit
-from edgepool.ops.neon.kernels.value import Value
-from edgepool.ops.neon.kernels.vectors import address, floats, load_every, longs
+from edgepool.ops.neon.kernels.value import Value, at_least, fma
+from edgepool.ops.neon.kernels.vectors import (
+    address,
+    floats,
+    load,
+    load_every,
+    longs,
+    splat,
+    store,
+    sweep,
+)
 from edgepool.ops.neon.memory import Bytes
 
 
@@ -31,35 +42,61 @@ def _pack(packings: list[Packing], panels: Panels, source: Bytes, target: Bytes)
         call(code, move)
 
 
+@intrinsic
+def _exponentials(a: Attention, scores: Value, statistic: Value) -> None:
+    """The statistic comes as the row's maximum, and goes as one over its sum."""
+    walk, top = Along(a.keys), statistic[0]
+    total = walk.fold(
+        operator.add, splat(0), lambda p: p.store(scores, exp_of_negative(p.load(scores) - top))
+    )
+    walk.give(statistic, lambda total: 1 / total, total)
+
+
+@intrinsic
+def _rescale(out: Value, length: Value, factor: Value) -> None:
+    for at, count in sweep(length):
+        store(out + at, load(out + at, count) * factor, count)
+
+
 def attend(mask_step: int) -> Callable[..., None]:
-    """`mask_step` is the mask's stride along the keys: 0, 1, or -1 for any."""
+    """`mask_step` is the mask's stride along the keys: 0, 1, or -1 for any.
+
+    Each pass of the softmax goes over all rows of a block, so that none waits for the one before.
+    """
 
     @intrinsic
-    def weigh(a: Attention, scores: Value, mask: Value) -> None:
+    def masked_maximum(a: Attention, scores: Value, mask: Value, top: Value) -> None:
         step: Any = a.mask_step if mask_step < 0 else mask_step
 
         def logits(place: Place) -> Value:
             masking = load_every(mask + place.offset * step, step, place.count)
-            return place.load(scores) * a.scale + masking
+            return place.store(scores, fma(place.load(scores), a.scale, masking))
 
-        softmax(Along(a.keys), logits, scores)
+        walk = Along(a.keys)
+        walk.give(top, lambda top: top, walk.fold(at_least, splat(-math.inf), logits))
 
     def kernel(a: Attention, head: int, scratch: Bytes) -> None:
         offsets, table = a.heads + 5 * head, longs(scratch + a.table_at)
         values, scores = scratch + a.values_at, scratch + a.scores_at
         _pack(a.key_packing, a.key_panels, a.k + offsets[1], scratch)
         _pack(a.value_packing, a.value_panels, a.v + offsets[2], values)
-        first = 0
+        first, statistics = 0, floats(scratch + a.statistics_at)
         while first < a.queries:
             height = min(a.queries_per_block, a.queries - first)
             queries = list_rows(table, a.q + (offsets[0] + first * a.q_stride), a.q_stride, height)
             plain_product(a.key_panels, queries, scratch, scores, a.score_stride)
             for row in range(height):
                 mask = a.mask + (offsets[3] + (first + row) * a.mask_stride)
-                weigh(a, floats(scores + row * a.score_stride), floats(mask))
+                masked_maximum(
+                    a, floats(scores + row * a.score_stride), floats(mask), statistics + row
+                )
+            for row in range(height):
+                _exponentials(a, floats(scores + row * a.score_stride), statistics + row)
             weights = list_rows(table, scores, a.score_stride, height)
             out = a.out + (offsets[4] + first * a.out_stride)
             plain_product(a.value_panels, weights, values, out, a.out_stride)
+            for row in range(height):
+                _rescale(floats(out + row * a.out_stride), a.value_width, statistics[row])
             first += height
 
     return kernel

@@ -54,24 +54,20 @@ def _arg_reduce(walk: Walk, function: str, x: Value, out: Value, lines: Lines) -
     walk.give(out, lambda first: convert(first & nowhere, out.kind.dtype), first)
 
 
-def softmax(walk: Walk, logits: Term, out: Value) -> None:
-    """A NaN may miss the maximum, but reaches the sum."""
-    top = walk.fold(at_least, splat(-math.inf), logits)
-    total = walk.fold(
-        operator.add, splat(0), lambda p: p.store(out, exp_of_negative(logits(p) - p.read(top)))
-    )
-    scale = walk.derive(lambda total: 1 / total, total)
-    walk.each(lambda p: p.store(out, p.load(out) * p.read(scale)))
-
-
 def _softmax(walk: Walk, function: str, x: Value, out: Value, lines: Lines) -> None:
-    if function == "Softmax":
-        softmax(walk, lambda place: place.fetch_next(x).load(x), out)
-        return
+    """A NaN may miss the maximum, but reaches the sum."""
     top = walk.fold(at_least, splat(-math.inf), lambda p: p.load(x))
-    total = walk.fold(operator.add, splat(0), lambda p: exp_of_negative(p.load(x) - p.read(top)))
-    shift = walk.derive(log, total)
-    walk.each(lambda p: p.store(out, p.fetch_next(x).load(x) - p.read(top) - p.read(shift)))
+
+    def exponential(p: Place) -> Value:
+        return exp_of_negative(p.fetch_next(x).load(x) - p.read(top))
+
+    if function == "Softmax":
+        total = walk.fold(operator.add, splat(0), lambda p: p.store(out, exponential(p)))
+        scale = walk.derive(lambda total: 1 / total, total)
+        walk.each(lambda p: p.store(out, p.load(out) * p.read(scale)))
+        return
+    shift = walk.derive(log, walk.fold(operator.add, splat(0), exponential))
+    walk.each(lambda p: p.store(out, p.load(x) - p.read(top) - p.read(shift)))
 
 
 def _sum_of_squares(walk: Walk, term: Term) -> Value:

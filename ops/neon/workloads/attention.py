@@ -43,6 +43,7 @@ def attention(site: Site, primitive: primitives.Attention) -> list[Call]:
     block = evened(queries, max(cache_bytes(1) // (2 * score_stride), ROW_MULTIPLE), ROW_MULTIPLE)
     scores_at = aligned(key_form.nbytes) + aligned(value_form.nbytes)
     table_at, step = scores_at + block * score_stride, mask.strides[-1]
+    statistics_at = table_at + 8 * (block + TABLE_PADDING)
     arguments = Attention(
         site.input(0),
         site.input(1),
@@ -65,7 +66,9 @@ def attention(site: Site, primitive: primitives.Attention) -> list[Call]:
         scores_at,
         score_stride,
         table_at,
+        statistics_at,
         block,
+        value_form.columns,
     )
     code = kernel("attention.attend", step if step in (0, 1) else -1)
-    return [Call(code, arguments, math.prod(batch), table_at + 8 * (block + TABLE_PADDING))]
+    return [Call(code, arguments, math.prod(batch), statistics_at + 4 * block)]

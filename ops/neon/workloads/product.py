@@ -79,7 +79,7 @@ def _call(
     """Blocks of rows stay in the cache while all the panels pass."""
     step, row_bytes = site.step, 4 * form.taps * form.depth
     count = len(groups.base) if isinstance(groups.base, np.ndarray) else 1
-    most = min(max(cache_bytes(2) // (4 * row_bytes), _FEWEST_ROWS), _MOST_ROWS)
+    most = min(max(cache_bytes(2) // (2 * row_bytes), _FEWEST_ROWS), _MOST_ROWS)
     work = form.column_bytes * form.columns // (4 * _MULTIPLICATIONS_PER_ELEMENT)
     share, across = site.per_part(count * rows.height, work), panels.total
     if share < _FEWEST_ROWS and count == 1:  # Too few rows to share, so threads take panels.
