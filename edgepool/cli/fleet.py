@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 from edgepool.cli.console import JsonFlag, print_json, say
-from edgepool.cli.pool_option import PoolOption, connected
+from edgepool.cli.pool_option import PoolOption, connected, restart_without_secret
 from edgepool.ops.errors import Error
 
 commands = typer.Typer()
@@ -80,6 +80,8 @@ def worker(
     wait: Annotated[bool, typer.Option("--wait", help="Wait for a pool that is not up.")] = False,
 ) -> None:
     """Join a pool, and run its tasks until drained."""
+    restart_without_secret(pool)
+
     from edgepool.ops.backends import checked_names
     from edgepool.scheduler.address import Address
     from edgepool.scheduler.sizes import parse_size

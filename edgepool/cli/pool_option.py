@@ -1,5 +1,7 @@
 """How a command is told which pool to use."""
 
+import os
+import sys
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -22,3 +24,13 @@ def connected(url: str | None) -> "Pool":
     from edgepool.pool.client import Pool
 
     return Pool(url)
+
+
+def restart_without_secret(url: str | None) -> None:
+    """Moves a typed URL into the environment, since a forked child shows its parent's arguments."""
+    if not url or "@" not in url:
+        return
+    blanked = {url: "", f"--pool={url}": "--pool="}
+    arguments = [blanked.get(word, word) for word in sys.orig_argv[1:]]
+    if arguments != sys.orig_argv[1:]:
+        os.execve(sys.executable, [sys.executable, *arguments], {**os.environ, "EDGEPOOL_URL": url})

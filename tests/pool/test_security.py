@@ -177,3 +177,12 @@ def test_a_model_must_be_named_by_the_hash_of_its_content(cluster, tmp_path, dam
     with pytest.raises(JobFailed, match="hash"):
         job.result()
     assert not (tmp_path / "cache").exists()
+
+
+@pytest.mark.parametrize("form", ["--pool {}", "--pool={}"])
+def test_a_typed_url_is_in_no_arguments_of_a_workers_processes(cluster, form):
+    worker = cluster.worker("w", *form.format(cluster.url).split(), env={"EDGEPOOL_URL": ""})
+    parent = psutil.Process(worker.pid)
+    shown = [" ".join(p.cmdline()) for p in (parent, *parent.children(recursive=True))]
+    assert len(shown) == 3
+    assert Address.of(cluster.url).password not in "".join(shown)
