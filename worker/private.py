@@ -20,7 +20,9 @@ from edgepool.scheduler.server import machine_memory, start_server
 
 def keep(order: dict[str, Any]) -> None:
     settings = {"bind": "127.0.0.1", "port": order["port"], "requirepass": order["password"]}
-    server = start_server({**settings, "maxmemory": machine_memory() // 2}, subprocess.DEVNULL)
+    # Redis would load any dump.rdb in the user's folder, so it is given a name that no file has.
+    settings |= {"dbfilename": os.urandom(16).hex(), "maxmemory": machine_memory() // 2}
+    server = start_server(settings, subprocess.DEVNULL)
 
     from edgepool.ops.backends import checked_names
     from edgepool.scheduler.address import Address

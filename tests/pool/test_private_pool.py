@@ -85,3 +85,11 @@ def test_a_closed_pool_says_so(tmp_path):
         job = pool.submit(doubling_model(tmp_path / "m.onnx"), {"script": script(1)})
     with pytest.raises(edgepool.Error, match="closed"):
         job.result()
+
+
+def test_a_redis_dump_in_the_users_folder_is_left_alone(tmp_path, monkeypatch):
+    (tmp_path / "dump.rdb").write_text("of another Redis")
+    monkeypatch.chdir(tmp_path)
+    with edgepool.Pool.local(backends="reference") as pool:
+        assert len(pool.workers()) == 1
+    assert [path.read_text() for path in tmp_path.iterdir()] == ["of another Redis"]
