@@ -81,7 +81,7 @@ class Lease:
             log.info("joined the pool at %s with %s", self._link.address, ", ".join(slot.speeds))
             standing, *stale = self._link.call("beat", *state)
         self.draining |= standing in (b"draining", b"drained")
-        self.is_over |= standing == b"drained"
+        self.is_over |= self.draining and standing in (b"drained", b"unknown")
         if stale:
             fleet = read_fleet(self._link)
             for job in stale:

@@ -15,11 +15,15 @@ end
 
 local function reap()
   local tick, patient = unpack(call('HMGET', key('pool'), 'tick', 'patient'))
-  if now - (tick or 0) > SILENCE then patient = now + GRACE end
+  if math.abs(now - (tick or 0)) > SILENCE then patient = now + GRACE end
   unlogged('HSET', key('pool'), 'tick', now, 'patient', patient or 0)
   expire_jobs()
   if now < tonumber(patient or 0) then return end
   local dead = call('ZRANGE', key('leases'), 0, now, 'BYSCORE')
+  -- A lease that ends too far ahead was given before Redis's clock was set back.
+  for _, slot in ipairs(call('ZRANGE', key('leases'), now + 2 * LEASE, 'inf', 'BYSCORE')) do
+    dead[#dead + 1] = slot
+  end
   for _, slot in ipairs(dead) do remove(slot) end
   if #dead > 0 then dispatch() end
 end
@@ -63,7 +67,7 @@ function operations.beat(slot, working, draining, vitals)
   if draining == '1' then drain(slot) end
   reap()
   local since, claimed = unpack(call('HMGET', key('slot', slot), 'since', 'claimed'))
-  if since and working == '0' and (claimed or now - since > UNCLAIMED) then
+  if since and working == '0' and (claimed or math.abs(now - since) > UNCLAIMED) then
     give_back(slot)
     call('DEL', key('queue', slot))
     dispatch()

@@ -145,3 +145,31 @@ def test_a_lost_message_is_sent_again(cluster):
         assert json.loads(cluster.redis.rpop(queue))["headers"]["task"] == "edgepool.stage"
         signal_tree(worker, signal.SIGCONT)
         np.testing.assert_array_equal(job.result(timeout=60)["y"], 2 * rows + 1)
+
+
+def test_a_worker_that_the_pool_gave_up_on_can_be_stopped(cluster):
+    worker = cluster.worker("w")
+    (slot,) = cluster.redis.zrange("edgepool:leases", 0, -1)
+    (process,) = psutil.Process(worker.pid).children()
+    process.suspend()
+    wait_for(lambda: process.status() == psutil.STATUS_STOPPED)
+    cluster.pool.link.call("leave", slot)
+    process.terminate()
+    worker.terminate()
+    process.resume()
+    assert worker.wait(30) == 0
+
+
+def test_a_dead_worker_is_noticed_after_the_brokers_clock_is_set_back(cluster):
+    dead = cluster.worker("dead")
+    rows = script(1)
+    signal_tree(dead, signal.SIGSTOP)
+    job = cluster.submit(rows)
+    cluster.kill(dead)
+    (slot,) = cluster.redis.zrange("edgepool:leases", 0, -1)
+    then = redis_time(cluster) + YEAR
+    cluster.redis.zadd("edgepool:leases", {slot: then})
+    cluster.redis.hset("edgepool:pool", mapping={"tick": then, "patient": then})
+    cluster.worker("spare")
+    np.testing.assert_array_equal(job.result(30)["y"], 2 * rows + 1)
+    assert cluster.names() == ["spare"]
