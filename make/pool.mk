@@ -1,6 +1,6 @@
 DEPLOY_TOOLS := build/deploy
 SEEDS := 200
-TEST_PACKAGES += chromium chromium-driver openssl
+TEST_PACKAGES += chromium chromium-driver openssl strace
 FULL += check-deploy
 
 .PHONY: chaos bench-pool check-deploy

@@ -44,6 +44,7 @@ class Link:
             socket_connect_timeout=min(timeout, 3),
             retry=Retry(NoBackoff(), 0),
             protocol=2,
+            encoding_errors="surrogateescape",
             **address.tls_options,
         )
 

@@ -51,8 +51,9 @@ def unmet(needs: Needs, slots: Sequence[Slot]) -> str | None:
                 f"Start one with --backends {need.backends[0]}, or change the job's --backends"
             )
         if not capable(need, able):
+            cut = "was cut for other workers" if need.workloads > 1 else "cannot be cut further"
             return (
-                f"Stage {stage} cannot be cut further and needs {megabytes(need.memory)} of "
+                f"Stage {stage} {cut} and needs {megabytes(need.memory)} of "
                 f"memory, but no live worker{tagged} has over "
                 f"{megabytes(max(slot.memory for slot in able))}. Start one with more --memory"
             )

@@ -4,9 +4,11 @@ import json
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass
+from numbers import Integral
 
 from edgepool.ops import wire
 from edgepool.ops.backends import NAMES, checked_names
+from edgepool.ops.errors import InputError
 from edgepool.scheduler.errors import NoWorker
 from edgepool.scheduler.fleet import Needs, Slot
 from edgepool.scheduler.ledger import read_fleet, reroute
@@ -51,6 +53,9 @@ def plan_job(work: Work, slots: Sequence[Slot]) -> JobPlan:
 
 def admitted_plan(link: Link, work: Work, can_wait: bool = True) -> JobPlan:
     """Refuses a job that no live worker can run, unless it is to wait for one."""
+    priority: object = work.options.priority
+    if not isinstance(priority, Integral):  # The ledger compares it with every other job's.
+        raise InputError(f"--priority must be a whole number, not {priority!r}.")
     deadline = time.monotonic() + _SILENT_SECONDS
     fleet = read_fleet(link)
     # Just after Redis restarts, every worker is silent until its next heartbeat.
@@ -72,7 +77,7 @@ def admitted_plan(link: Link, work: Work, can_wait: bool = True) -> JobPlan:
 def open_job(link: Link, job: str, work: Work, plan: JobPlan, streamed: bool) -> JobSpec:
     """Replaces any job of this id. It is then ready for rows."""
     name = work.name.encode(errors="replace")
-    counts = work.source.count, work.options.priority, len(plan.placed)
+    counts = int(work.source.count), int(work.options.priority), len(plan.placed)
     link.call("open", job, name, *counts, plan.needs.to_json(), json.dumps(work.source.notes))
     stages = tuple(_stored(link, job, placed) for placed in plan.placed)
     options, fleeting = work.options, streamed and is_persistent(link)

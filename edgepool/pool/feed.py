@@ -68,5 +68,16 @@ class Feed:
         return self.plan.sizing.rows(left, self._slots, self._pace, max(most, 1))
 
 
+def mark_new(done: Array, batch: Batch) -> bool:
+    """Marks a batch's rows as done, and says whether any was not.
+
+    Redis, back from an older state, may hand out a batch or its halves a second time.
+    """
+    rows = row_numbers(batch)
+    is_new = not done[rows].all()
+    done[rows] = True
+    return is_new
+
+
 def row_numbers(batch: Batch) -> list[int]:
     return [*batch.rows.tolist(), *batch.failures]

@@ -9,10 +9,13 @@ import time
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any, TypeVar
 
+import numpy as np
+
 from edgepool.ops import wire
 from edgepool.ops.batch import Batch
 from edgepool.ops.tensor import Array
 from edgepool.ops.trace import TraceFile
+from edgepool.pool.feed import mark_new
 from edgepool.pool.submitting import FORM_BLOB
 from edgepool.results import ResultForm, collect
 from edgepool.scheduler.errors import JobFailed, JobGone, JobTimeout, RowsFailed
@@ -89,8 +92,14 @@ class Job:
     def batches(self, timeout: float | None = None) -> Iterator[Batch]:
         """Reads the results and leaves them in the pool."""
         deadline = None if timeout is None else time.monotonic() + timeout
+        seen = np.zeros(self.form.count, bool)
         with TraceFile(self._trace) if self._trace else contextlib.nullcontext() as trace:
-            yield from self._batches(deadline, trace)
+            yield from (batch for batch in self._batches(deadline, trace) if mark_new(seen, batch))
+        if missing := len(seen) - np.count_nonzero(seen):
+            raise JobFailed(
+                f"Redis lost {missing:,} of the rows of the job {self.id}. "
+                "Check that it evicts nothing, and submit the job again."
+            )
 
     def release(self) -> None:
         """Lets the pool delete the results."""

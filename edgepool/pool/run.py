@@ -19,7 +19,7 @@ from edgepool.ops.batch import Batch
 from edgepool.ops.tensor import Array
 from edgepool.ops.trace import TraceFile
 from edgepool.pool.admission import admitted_plan, open_job, plan_job
-from edgepool.pool.feed import Feed, row_numbers
+from edgepool.pool.feed import Feed, mark_new
 from edgepool.pool.round import Round
 from edgepool.scheduler.errors import Denied, JobFailed, JobGone, Unavailable
 from edgepool.scheduler.ledger import Status, read_fleet, read_status
@@ -100,16 +100,9 @@ class PoolRun:
         round = Round(self._link, self.job, self._work, feed, trace, self._patience)
         try:
             with contextlib.suppress(JobGone):
-                yield from filter(self._is_new, round.batches())
+                yield from (batch for batch in round.batches() if mark_new(self._done, batch))
         finally:
             self._count(round.status, earlier)
-
-    def _is_new(self, batch: Batch) -> bool:
-        """Redis, back from an older state, may hand out a batch or its halves a second time."""
-        rows = row_numbers(batch)
-        is_new = not self._done[rows].all()
-        self._done[rows] = True
-        return is_new
 
     def _count(self, status: Status | None, earlier: Status | None) -> None:
         for name, worker in status.workers.items() if status else ():

@@ -8,7 +8,7 @@ from edgepool.ops import wire
 from edgepool.ops.errors import Refused
 from edgepool.pool.admission import JobPlan, admitted_plan, open_job
 from edgepool.scheduler.errors import Denied, JobFailed, JobGone, PoolFull, Unavailable
-from edgepool.scheduler.ledger import read_fleet
+from edgepool.scheduler.ledger import read_fleet, read_status
 from edgepool.scheduler.link import Link, patiently
 from edgepool.scheduler.sizes import megabytes
 from edgepool.scheduler.store import free_memory, is_persistent, pack_batch
@@ -20,6 +20,7 @@ FORM_BLOB = "form"
 
 _USABLE_SHARE = 0.8
 _ID_BYTES = 32
+_LOST = "The pool lost the job while it was on the way. Submit it again."
 _STREAM_INSTEAD = "Use `edgepool run` (`Pool.run` in Python), which streams the rows."
 
 
@@ -30,6 +31,9 @@ def submit(link: Link, work: Work) -> str:
     job = secrets.token_hex(6)
     try:
         _send(link, job, work, plan)
+        _wait_until_written(link)
+        if not read_status(link, job).submitted:
+            raise JobGone(_LOST)
     except BaseException as error:
         with contextlib.suppress(Unavailable, Denied):  # Then the job expires by itself.
             link.call("forget", job)
@@ -52,6 +56,16 @@ def wait_until_stored(link: Link) -> None:
         if not state["aof_pending_bio_fsync"]:
             return
         time.sleep(0.02)
+
+
+def _wait_until_written(link: Link) -> None:
+    """While its disk is busy with a sync, Redis answers first and writes up to 2 s later."""
+    first = state = link.command("INFO", "persistence")
+    while state.get("aof_buffer_length") and state["aof_current_size"] == first["aof_current_size"]:
+        time.sleep(0.01)
+        state = link.command("INFO", "persistence")
+        if state["aof_last_write_status"] != "ok":
+            raise PoolFull(f"The pool at {link.address} cannot write to its disk.")
 
 
 def _check_room(link: Link, work: Work, plan: JobPlan) -> None:
@@ -89,4 +103,4 @@ def _send(link: Link, job: str, work: Work, plan: JobPlan) -> None:
         reason = link.command("HGET", link.key("job", job), "error")
         if reason:
             raise JobFailed(f"The job {job} stopped. {reason.decode()}")
-        raise JobGone("The pool lost the job while it was on the way. Submit it again.")
+        raise JobGone(_LOST)

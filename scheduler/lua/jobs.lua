@@ -94,11 +94,14 @@ function operations.route(job, epoch, ...)
   dispatch()
 end
 
--- `number` counts the client's calls from 1, so that a repeat adds nothing.
+-- `number` counts the client's calls from 1, so that a repeat adds nothing. A gap means that Redis
+-- came back from an older state.
 function operations.add(job, number, count)
   if not is_active(job) then return end
   heard_from_client(job)
-  if tonumber(number) > tonumber(call('HGET', key('job', job), 'added') or 0) then
+  local due = (call('HGET', key('job', job), 'added') or 0) + 1
+  if tonumber(number) > due then return forget(job) end
+  if tonumber(number) == due then
     call('HSET', key('job', job), 'added', number)
     task_from_upload(job, 0, tonumber(count))
     dispatch()

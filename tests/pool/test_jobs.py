@@ -163,3 +163,15 @@ def test_workers_lists_what_each_found_out(pair):
     assert a["cores"] >= 1
     assert 0 < a["memory"] < a["total_memory"]
     assert "camera" in pair.command("workers").stdout
+
+
+def test_only_whole_numbers_reach_the_ledger(pair):
+    for priority in ("high", 1.5):
+        with pytest.raises(edgepool.Error, match="whole number"):
+            pair.submit(script(1), priority=priority)
+    job = pair.submit(script(3), priority=np.int64(1), limit=np.int64(2))
+    np.testing.assert_array_equal(job.result()["y"], 2 * script(2) + 1)
+
+
+def test_an_id_that_is_not_text_is_an_unknown_job(pair):
+    assert "never there" in pair.command("status", "\udcff", code=2).stderr
