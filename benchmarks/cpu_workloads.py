@@ -212,7 +212,8 @@ def share(case, program, rounds):
     plan = program.plan
     if case.is_product:
         yardstick, work = peak()
-        return f"{alternate(program.launch, yardstick, rounds).ratio * plan.multiplications / work:.0%} of peak"
+        ratio = alternate(program.launch, yardstick, rounds).ratio
+        return f"{ratio * plan.multiplications / work:.0%} of peak"
     moved = sum(x.storage.nbytes for x in (*plan.inputs.values(), *plan.outputs.values()))
     source, target = np.ones(moved // 2, np.uint8), np.ones(moved // 2, np.uint8)
     return f"{alternate(program.launch, lambda: np.copyto(target, source), rounds).ratio:.0%}"
