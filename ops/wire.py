@@ -10,6 +10,7 @@ from typing import Any, TypeAlias, TypeVar
 import msgpack
 import numpy as np
 
+from edgepool.ops.conforming import check_fields
 from edgepool.ops.errors import Error
 
 VERSION = 1
@@ -163,6 +164,7 @@ def _extension(value: Any) -> Any:
 def _value(code: int, data: bytes) -> Any:
     if code == _DESCRIPTOR:
         name, fields = unpack(data)
+        check_fields(_descriptors[name], fields)
         return _descriptors[name](**fields)
     if code != _TENSOR:
         raise ValueError(f"extension type {code}")

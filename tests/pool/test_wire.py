@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from edgepool.ops import wire
+from edgepool.ops import layers, wire
 
 ARRAYS = st.builds(
     lambda dtype, size: (np.arange(2 * size) % 251).astype(dtype).reshape(size, 2).T,
@@ -54,3 +54,18 @@ def test_a_stream_that_is_cut_short_is_refused(value):
 def test_only_tensors_and_known_descriptors_unpack(packed):
     with pytest.raises(wire.WireError):
         wire.unpack(packed)
+
+
+@pytest.mark.parametrize(
+    "descriptor",
+    [
+        layers.Activation("Linear", a="1); text("),
+        layers.Pooling2d("Max", (2, "text")),
+        layers.Convolution(padding=((1, 1), ("text", 1))),
+        layers.Convolution(activation="ReLu"),
+    ],
+    ids=["number", "sides", "padding", "descriptor"],
+)
+def test_text_cannot_stand_where_a_parameter_is_declared(descriptor):
+    with pytest.raises(wire.WireError, match="cannot be"):
+        wire.unpack(wire.pack(descriptor))
