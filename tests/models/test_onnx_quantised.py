@@ -6,6 +6,8 @@ import pytest
 from onnxruntime import quantization
 from onnxruntime.quantization import QuantFormat, QuantType
 
+import edgepool
+from benchmarks.runtimes import onnx_runtime
 from edgepool import onnx_backend
 from tests.models.onnx_text import agree, build, check, floats, ints, kinds
 
@@ -179,3 +181,13 @@ def test_a_table_of_four_bits(signed):
         onnx.helper.make_tensor("t", element, (3, 32), bytes(range(0, 240, 5)), raw=True)
     )
     agree(model, {"i": ints(2, 0)})
+
+
+def test_an_average_whose_count_is_in_doubt_is_refused():
+    given = "kernel_shape = [2, 2], strides = [2, 2], ceil_mode = 1, count_include_pad = 1"
+    nodes = f"y = com.microsoft.QLinearAveragePool <{given}> (x, scale, zero, scale, zero)"
+    inputs = {"x": np.full((1, 1, 3, 3), 100, np.uint8)}
+    model = build(nodes, inputs, {"scale": np.float32(1), "zero": np.uint8(0)})
+    assert onnx_runtime(model.SerializeToString())(inputs)["y"].min() < 100
+    with pytest.raises(edgepool.Error, match="ceil_mode and count_include_pad"):
+        edgepool.onnx_backend.prepare(model)

@@ -36,6 +36,9 @@ def _activation(site: NodeSite) -> str:
 
 @microsoft("QLinearAveragePool")
 def _average(site: NodeSite) -> str:
+    if site.attribute("ceil_mode", 0) and site.attribute("count_include_pad", 0):
+        # ONNX Runtime counts what overhangs the padding here, but not in the float operator.
+        raise NotSupported("with ceil_mode and count_include_pad together")
     return stored(site, site.add(pooling_of(site, "Average"), real(site, 0)), 3)
 
 
