@@ -93,6 +93,7 @@ class Block(NamedTuple):
     length: int
     a: float
     b: float
+    past_cache: int
 
 
 class Operation(NamedTuple):
@@ -105,6 +106,7 @@ class Operation(NamedTuple):
     z: int
     a: float
     b: float
+    past_cache: int = 0
 
 
 class Formulas(NamedTuple):

@@ -75,6 +75,13 @@ def test_casts_saturate_from_floats(fast_backend, dtype):
     check(fast_backend, layers.Cast("float32"), narrow, rtol=0, atol=0)
 
 
+def test_an_output_too_large_for_the_caches(fast_backend):
+    """Such a one is stored in another way, but for its unaligned parts."""
+    x = normal(np.random.default_rng(0), 1, 48, 90_001)
+    for layer in (Activation("Abs"), layers.Transpose((0, 2, 1)), layers.L2Normalization()):
+        check(fast_backend, layer, x, threads=2)
+
+
 def test_every_tail_length(fast_backend):
     rng = np.random.default_rng(0)
     for length in TAILS:

@@ -11,19 +11,36 @@ from edgepool.ops.neon.kernels.halves import from_half, to_half
 from edgepool.ops.neon.kernels.maths import FUNCTIONS
 from edgepool.ops.neon.kernels.simd import call, intrinsic
 from edgepool.ops.neon.kernels.tiling import corner, place, share
-from edgepool.ops.neon.kernels.value import LANES, Value, as_type, convert, element_type, operate
+from edgepool.ops.neon.kernels.value import (
+    LANES,
+    Value,
+    as_type,
+    at_least,
+    at_most,
+    convert,
+    element_type,
+    operate,
+)
 from edgepool.ops.neon.kernels.vectors import (
     address,
     load,
     longs,
     pointer_to,
-    store,
+    stream,
     sweep,
 )
 from edgepool.ops.neon.memory import Bytes
 
-_LANES = 2 * LANES
-"""Two vectors at once hide the latency of a long formula."""
+_BOUNDS = {"maximum": at_least, "minimum": at_most}
+
+
+def _lanes(term: Operand) -> int:
+    """Two vectors at once hide the latency of a long formula, but slow a short one's streaming."""
+    if not isinstance(term, Term):
+        return LANES
+    return (
+        2 * LANES if term.operator in FUNCTIONS else max(map(_lanes, term.arguments), default=LANES)
+    )
 
 
 def render(term: Operand, leaves: Mapping[str, Value], kind: Any) -> Value:
@@ -35,31 +52,38 @@ def render(term: Operand, leaves: Mapping[str, Value], kind: Any) -> Value:
     values = [render(argument, leaves, kind) for argument in term.arguments]
     if term.operator in FUNCTIONS:
         return FUNCTIONS[term.operator](*values)
+    if term.operator in _BOUNDS and term.arguments[1] in (Term("a"), Term("b")):
+        return _BOUNDS[term.operator](*values)  # A parameter is no NaN, so one instruction does.
     return operate(term.operator, *values)
 
 
-def _read(pointer: Bytes, dtype: str, at: Value, count: Value | None) -> Value:
-    vector = load(pointer_to(pointer, dtype.replace("float16", "uint16")) + at, count, _LANES)
+def _read(pointer: Bytes, dtype: str, at: Value, count: Value | None, lanes: int) -> Value:
+    vector = load(pointer_to(pointer, dtype.replace("float16", "uint16")) + at, count, lanes)
     return from_half(vector) if dtype == "float16" else convert(vector, element_type(dtype))
 
 
-def _write(pointer: Bytes, dtype: str, at: Value, vector: Value, count: Value | None) -> None:
+def _write(block: Block, dtype: str, at: Value, vector: Value, count: Value | None) -> None:
+    target = pointer_to(block.out, dtype.replace("float16", "uint16")) + at
     if dtype == "float16":
-        store(pointer_to(pointer, "uint16") + at, to_half(convert(vector, types.float32)), count)
+        vector = to_half(convert(vector, types.float32))
     else:
-        target = pointer_to(pointer, dtype) + at
-        store(target, convert(convert(vector, element_type(dtype)), target.kind.dtype), count)
+        vector = convert(convert(vector, element_type(dtype)), target.kind.dtype)
+    stream(target, vector, count, block.past_cache)
 
 
 def formula(name: str, result: str, *dtypes: str) -> Callable[..., None]:
+    lanes = _lanes(FORMULAS[name].term)
+
     @intrinsic
     def apply(block: Block) -> None:
-        for at, count in sweep(block.length, _LANES):
-            inputs = [_read(p, t, at, count) for p, t in zip(block[1:4], dtypes, strict=False)]
+        for at, count in sweep(block.length, lanes):
+            inputs = [
+                _read(p, t, at, count, lanes) for p, t in zip(block[1:4], dtypes, strict=False)
+            ]
             kind = inputs[-1].kind
             leaves = dict(zip("xyz", inputs, strict=False))
             leaves.update(a=as_type(block.a, kind), b=as_type(block.b, kind))
-            _write(block.out, result, at, render(FORMULAS[name].term, leaves, kind), count)
+            _write(block, result, at, render(FORMULAS[name].term, leaves, kind), count)
 
     def kernel(block: Block, part: int, scratch: Bytes) -> None:
         apply(block)
@@ -90,10 +114,10 @@ def interpret() -> Callable[..., None]:
                     )
                     call(view.move, inward)
             for index in range(program.length):
-                code, out, x, y, z, a, b = program.operations[index]
+                code, out, x, y, z, a, b, past_cache = program.operations[index]
                 target, first = scratch + offsets[out], scratch + offsets[x]
                 second, third = scratch + offsets[y], scratch + offsets[z]
-                call(code, Block(target, first, second, third, rows * columns, a, b))
+                call(code, Block(target, first, second, third, rows * columns, a, b, past_cache))
             if view.move:  # The last view is the output's.
                 block = scratch + offsets[program.inputs]
                 outward = Move(

@@ -29,4 +29,4 @@ def activate(finish: Finish, out: Bytes, rows: int, width: int, stride: int) -> 
         activation = finish.activations[index]
         for row in range(rows):
             x = out + row * stride
-            call(activation.code, Block(x, x, x, x, width, activation.a, activation.b))
+            call(activation.code, Block(x, x, x, x, width, activation.a, activation.b, 0))

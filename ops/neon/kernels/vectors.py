@@ -167,7 +167,7 @@ def copy_run(target: Value, source: Value, length: Value) -> None:
 
 def stream(pointer: Value, vector: Value, count: Any, past_cache: Any) -> None:
     """`store`, but `past_cache` an aligned vector goes to memory without its line being read."""
-    nbytes = vector.lanes * vector.element.bitwidth // 8
+    nbytes = min(vector.lanes * vector.element.bitwidth // 8, 64)
     if count is not None:
         store(pointer, vector, count)
         return

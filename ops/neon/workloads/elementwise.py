@@ -23,6 +23,8 @@ def elementwise(site: Site, primitive: primitives.Elementwise) -> list[Call]:
     tiles = tiling(site, sides, is_turned, _BLOCK_ELEMENTS)
     views = [_view(site, index, tiles, steps) for index, steps in enumerate(strides)]
     operations = _operations(site.step.inputs, primitive)
+    if site.outgrows_caches and not views[-1].move.address:
+        operations[-1] = operations[-1]._replace(past_cache=True)
     blocks = max(len(views), *(operation.out + 1 for operation in operations))
     widest = max(dtype.itemsize for dtype in primitive.register_types(site.step.inputs))
     block_bytes = max(aligned(tiles.tile_rows * tiles.tile_columns * widest), _TABLE_BYTES)
