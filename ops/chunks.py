@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import itertools
 from collections import deque
 from collections.abc import Mapping
 
@@ -87,9 +88,10 @@ class Chunked:
     def _deal(self, inputs: Arrays, outputs: Arrays, rows: int) -> None:
         """Each thread takes whole chunks, so threads never wait for each other within the plan."""
         threads = len(self._soloists)
-        waiting = deque(
-            _parts(rows, threads * -(-rows // (threads * self._soloists[0].batch_rows)))
-        )
+        count = min(threads * -(-rows // (threads * self._soloists[0].batch_rows)), rows)
+        # Sizes differ by a row at most, the larger first, so that equal threads end together.
+        edges = [part * (rows // count) + min(part, rows % count) for part in range(count + 1)]
+        waiting = deque(itertools.starmap(range, itertools.pairwise(edges)))
 
         def work(soloist: Chunked) -> None:
             try:
