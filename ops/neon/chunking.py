@@ -13,7 +13,7 @@ from edgepool.ops.primitives import Convolution, IntegerConvolution, Product, St
 
 _MOST_ROWS = 4096
 _MOST_BYTES = 2**24
-_AMPLE_USES, _FEW_USES = 800, 100
+_AMPLE_USES, _FEW_USES = 600, 100
 """A weight that is used amply for each fetch costs next to nothing to fetch."""
 
 _WINOGRAD_HUNGER = 4
@@ -38,7 +38,7 @@ def batch_rows(plan: Plan, threads: int) -> int:
     working = max(plan.working_bytes, 1)
     weights = sum(map(_weight_bytes, plan.steps))
     sharing = _AMPLE_USES * weights / (4 * max(plan.multiplications, 1))
-    rows = max(min(round(sharing), _MOST_BYTES // working), cache_bytes(2) // working, 1)
+    rows = max(min(int(sharing), _MOST_BYTES // working), cache_bytes(2) // working, 1)
     return min(rows * threads, _MOST_ROWS)
 
 
