@@ -13,8 +13,7 @@ from numba import types
 
 from edgepool.ops.neon.kernels.simd import jit, numba_type
 from edgepool.ops.neon.kernels.value import DISGUISE, ISA
-
-LENGTH_BYTES = 8
+from edgepool.ops.neon.library import LENGTH_BYTES
 
 
 def numba_module(name: str, variant: Sequence[Any], symbol: str) -> binding.ModuleRef:

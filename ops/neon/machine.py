@@ -49,6 +49,9 @@ INSTRUCTION_SETS = {
     )
 }
 
+TABLE_PADDING = max(max(isa.tile_rows) for isa in INSTRUCTION_SETS.values())
+"""The entries that kernels write past a table of rows, and that workloads leave room for."""
+
 
 @functools.cache
 def supported() -> tuple[str, ...]:

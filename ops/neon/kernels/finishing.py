@@ -7,16 +7,21 @@ from numba import types
 
 from edgepool.ops.neon.arguments import Block, Finish
 from edgepool.ops.neon.kernels.simd import call, jit
-from edgepool.ops.neon.kernels.value import Value, clamp, convert, element_type, reinterpret
+from edgepool.ops.neon.kernels.value import (
+    ROUNDER,
+    Value,
+    clamp,
+    convert,
+    element_type,
+    reinterpret,
+)
 from edgepool.ops.neon.memory import Bytes
-
-_ROUNDER = 1.5 * 2**23  # Adding it rounds to even, and leaves the integer in the low bits.
 
 
 def quantised(real: Value, low: Any, high: Any, zero: Any, element: str) -> Value:
     """`round(clamp(real)) + zero` as bytes. The bounds are relative to `zero`."""
     assert np.dtype(element).itemsize == 1
-    rounded = clamp(real, low, high) + _ROUNDER
+    rounded = clamp(real, low, high) + ROUNDER
     return convert(reinterpret(rounded, real.like(types.int32)) + zero, element_type(element))
 
 

@@ -14,6 +14,7 @@ from numpy.polynomial import Chebyshev, Polynomial
 
 from edgepool.ops.neon.kernels.simd import Cell, when
 from edgepool.ops.neon.kernels.value import (
+    ROUNDER,
     Value,
     as_type,
     at_least,
@@ -28,7 +29,6 @@ from edgepool.ops.neon.kernels.value import (
 
 _LN2 = math.log(2)
 _LN2_HIGH = round(_LN2 * 2**12) / 2**12  # Short enough that its multiples are exact.
-_ROUNDER = 1.5 * 2**23  # Adding it leaves a whole number in the low bits.
 _MANTISSA_BITS, _BIAS = 23, 127
 _SIGN = -(2**31)
 _SMALLEST_NORMAL = 2.0**-126
@@ -68,10 +68,10 @@ def _near_zero_expm1(r: Value) -> Value:
 
 def _split_exp(x: Value) -> tuple[Value, Value]:
     """`(m, n)` with `exp(x) = m * 2**n`."""
-    shifted = fma(x, 1 / _LN2, _ROUNDER)
-    n = shifted - _ROUNDER
+    shifted = fma(x, 1 / _LN2, ROUNDER)
+    n = shifted - ROUNDER
     r = fma(n, _LN2_HIGH - _LN2, fma(n, -_LN2_HIGH, x))
-    return fma(_near_zero_expm1(r), r, 1), _bits(shifted) - int(np.float32(_ROUNDER).view(np.int32))
+    return fma(_near_zero_expm1(r), r, 1), _bits(shifted) - int(np.float32(ROUNDER).view(np.int32))
 
 
 def _scaled(mantissa: Value, n: Value) -> Value:
@@ -124,8 +124,8 @@ def power(x: Value, y: Value) -> Value:
     """As C's `powf`. Vectors of positive bases with ordinary results take a short way."""
     exponent, rest = _split_normal(x)
     log2_rest = rest * (1 / _LN2)
-    shifted = fma(y, exponent + log2_rest, _ROUNDER)
-    n = shifted - _ROUNDER
+    shifted = fma(y, exponent + log2_rest, ROUNDER)
+    n = shifted - ROUNDER
     r = fma(y, log2_rest, fma(y, exponent, -n)) * _LN2
     result = Cell(
         _from_bits(_bits(fma(_near_zero_expm1(r), r, 1)) + (_bits(shifted) << _MANTISSA_BITS))

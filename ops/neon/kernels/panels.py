@@ -5,11 +5,9 @@ import math
 from edgepool.ops.neon.arguments import Panel, Panels, Rows, Target
 from edgepool.ops.neon.kernels.finishing import activate
 from edgepool.ops.neon.kernels.simd import call, jit
-from edgepool.ops.neon.kernels.value import ISA
 from edgepool.ops.neon.kernels.vectors import address
+from edgepool.ops.neon.machine import TABLE_PADDING
 from edgepool.ops.neon.memory import Bytes, Longs
-
-TABLE_PADDING = max(ISA.tile_rows)
 
 
 @jit

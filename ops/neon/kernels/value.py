@@ -21,6 +21,9 @@ DISGUISE = "disguised."
 CPU's intrinsics, and rewrite masked ones as scalar code in the IR that is kept. So each passes as
 the call of a function with this prefix, which the compiler takes off."""
 
+ROUNDER = 1.5 * 2**23
+"""Adding it to a float32 rounds to even, and leaves the integer in the low bits."""
+
 BUILDERS: list[Any] = []
 """The last one is where instructions go."""
 

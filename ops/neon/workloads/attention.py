@@ -6,11 +6,11 @@ from edgepool.ops import primitives
 from edgepool.ops.neon.arguments import Attention, Move, Packing
 from edgepool.ops.neon.calls import Call
 from edgepool.ops.neon.library import kernel
-from edgepool.ops.neon.machine import cache_bytes
+from edgepool.ops.neon.machine import TABLE_PADDING, cache_bytes
 from edgepool.ops.neon.memory import Bytes
 from edgepool.ops.neon.workloads.copying import mover
 from edgepool.ops.neon.workloads.elementwise import finish
-from edgepool.ops.neon.workloads.packing import ROW_MULTIPLE, TABLE_PADDING, Form
+from edgepool.ops.neon.workloads.packing import ROW_MULTIPLE, Form
 from edgepool.ops.neon.workloads.site import Site, aligned, byte_strides, evened, offsets
 from edgepool.ops.tensor import Tensor
 

@@ -7,10 +7,11 @@ from edgepool.ops.neon import arguments
 from edgepool.ops.neon.arguments import Target
 from edgepool.ops.neon.calls import Call
 from edgepool.ops.neon.library import kernel
+from edgepool.ops.neon.machine import TABLE_PADDING
 from edgepool.ops.neon.memory import Bytes
 from edgepool.ops.neon.workloads import depthwise
 from edgepool.ops.neon.workloads.elementwise import finish
-from edgepool.ops.neon.workloads.packing import TABLE_PADDING, Form, padded_vector
+from edgepool.ops.neon.workloads.packing import Form, padded_vector
 from edgepool.ops.neon.workloads.product import by_group, is_pointwise, packed_weights
 from edgepool.ops.neon.workloads.site import Site, aligned, ceil_div, evened, geometry
 from edgepool.ops.primitives import Convolution, Primitive, Step

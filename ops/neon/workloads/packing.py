@@ -18,7 +18,6 @@ from edgepool.ops.tensor import Array
 ROW_MULTIPLE = 24
 """Every tile's rows divide it."""
 
-TABLE_PADDING = 8
 _SLICES_IN_CACHE = 8
 _WORD_BYTES = {"floats": 4, "dots": 4, "pairs": 8, "widening": 8}
 

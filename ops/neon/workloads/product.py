@@ -9,13 +9,12 @@ from edgepool.ops import primitives
 from edgepool.ops.neon.arguments import Finish, Geometry, Panels, Products
 from edgepool.ops.neon.calls import Call
 from edgepool.ops.neon.library import kernel
-from edgepool.ops.neon.machine import cache_bytes, instruction_set
+from edgepool.ops.neon.machine import TABLE_PADDING, cache_bytes, instruction_set
 from edgepool.ops.neon.memory import Bytes, Longs
 from edgepool.ops.neon.workloads.copying import copy_call
 from edgepool.ops.neon.workloads.elementwise import finish
 from edgepool.ops.neon.workloads.packing import (
     ROW_MULTIPLE,
-    TABLE_PADDING,
     Form,
     bias_and_scale,
     padded_vector,

@@ -11,11 +11,11 @@ from edgepool.ops.neon import arguments
 from edgepool.ops.neon.arguments import INTO, MULTIPLY, OUT_OF, Finish, Geometry, Mixing, Transform
 from edgepool.ops.neon.calls import Call
 from edgepool.ops.neon.library import kernel
-from edgepool.ops.neon.machine import cache_bytes, instruction_set
+from edgepool.ops.neon.machine import TABLE_PADDING, cache_bytes, instruction_set
 from edgepool.ops.neon.memory import Bytes, Floats
 from edgepool.ops.neon.transforms import Method
 from edgepool.ops.neon.workloads.elementwise import finish
-from edgepool.ops.neon.workloads.packing import ROW_MULTIPLE, TABLE_PADDING, Form
+from edgepool.ops.neon.workloads.packing import ROW_MULTIPLE, Form
 from edgepool.ops.neon.workloads.site import (
     Site,
     aligned,
