@@ -7,7 +7,7 @@ import argparse
 import re
 import subprocess
 
-from edgepool.ops.neon.library import Compiler
+from edgepool.ops.neon.jit.library import Compiler
 from edgepool.ops.neon.machine import INSTRUCTION_SETS
 
 CORES = ("cortex-a53", "cortex-a72", "neoverse-n1")

@@ -16,9 +16,9 @@ import edgepool
 from benchmarks.peer import peer_session
 from benchmarks.timing import alternate
 from edgepool.ops import layers
-from edgepool.ops.backends import Backends
-from edgepool.ops.executor import Executor
-from edgepool.ops.formulas import ACTIVATIONS
+from edgepool.ops.compiler.formulas import ACTIVATIONS
+from edgepool.ops.runtime.executor import Executor
+from edgepool.ops.runtime.registry import Backends
 
 RNG = np.random.default_rng(0)
 SIZES = {"small": (1, 24, 14, 14), "large": (16, 96, 112, 112)}

@@ -12,9 +12,9 @@ import numpy as np
 
 import edgepool
 from benchmarks.timing import alternate
-from edgepool.ops.backends import Backends
-from edgepool.ops.executor import Executor
-from edgepool.ops.program import Program
+from edgepool.ops.runtime.executor import Executor
+from edgepool.ops.runtime.program import Program
+from edgepool.ops.runtime.registry import Backends
 
 REPEATS, ROUNDS = 10, 5
 PLANAR, PACKED, ROWS = (256, 56, 56), (56, 56, 256), (800, 1000)

@@ -19,9 +19,9 @@ from torch.fx.experimental.optimization import fuse as fold_batch_norm
 import edgepool
 from benchmarks.timing import alternate, seconds
 from edgepool.graph import as_graph
-from edgepool.ops.backends import Backends
-from edgepool.ops.executor import Executor
-from edgepool.ops.program import Program
+from edgepool.ops.runtime.executor import Executor
+from edgepool.ops.runtime.program import Program
+from edgepool.ops.runtime.registry import Backends
 
 BATCH, REPEATS, ROUNDS, HOST_ROWS = 64, 10, 9, 1024
 

@@ -23,7 +23,7 @@ import edgepool
 from benchmarks.models import model_path
 from benchmarks.timing import seconds
 from edgepool.scheduler.importers import load_model
-from tests.pool.cluster import EDGEPOOL, Cluster, script, wait_for
+from tests.support.cluster import EDGEPOOL, Cluster, script, wait_for
 
 MB = 2**20
 

@@ -10,8 +10,8 @@ from edgepool.ops.errors import Error
 
 if TYPE_CHECKING:
     from edgepool.graph import Graph
-    from edgepool.pool.client import Pool
-    from edgepool.pool.job import Job
+    from edgepool.job import Job
+    from edgepool.pool import Pool
     from edgepool.session import Session
 
 __all__ = ["Error", "Graph", "Job", "Pool", "Session"]

@@ -11,14 +11,15 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
 from edgepool.hub import model_file
-from edgepool.ops import graph, layers
-from edgepool.ops.building import GraphBuilder, Source
+from edgepool.ops import layers
 from edgepool.ops.errors import ModelError
-from edgepool.ops.graph import Port
+from edgepool.ops.graph import frozen
+from edgepool.ops.graph.builder import GraphBuilder, Source
+from edgepool.ops.graph.frozen import Port
+from edgepool.ops.graph.passes import optimise
 from edgepool.ops.layers import Activation, Layer
 from edgepool.ops.layers.base import Layout
 from edgepool.ops.layers.windows import Padding
-from edgepool.ops.passes import optimise
 from edgepool.ops.wire import is_numeric
 from edgepool.scheduler.importers import load_model
 
@@ -191,15 +192,15 @@ class Graph:
     def transpose(self, x: Operand, order: Sequence[int] | None = None) -> str:
         return self.add(layers.Transpose(None if order is None else _integers(order, 1)), x)
 
-    def build(self) -> graph.Graph:
+    def build(self) -> frozen.FrozenGraph:
         """The graph as it travels, after the passes."""
         if not self.outputs:
             raise ModelError("The graph has no outputs. Name one with output(name, tensor).")
         return optimise(self._builder.graph(self._outputs or self._loaded))
 
 
-def as_graph(model: str | os.PathLike[str] | Graph | graph.Graph) -> graph.Graph:
-    if isinstance(model, graph.Graph):
+def as_graph(model: str | os.PathLike[str] | Graph | frozen.FrozenGraph) -> frozen.FrozenGraph:
+    if isinstance(model, frozen.FrozenGraph):
         return model
     if not isinstance(model, Graph | str | os.PathLike):
         raise ModelError(f"Give the model as a file's path or a Graph, not {type(model).__name__}.")

@@ -13,7 +13,7 @@ from typing import Any, BinaryIO
 import msgpack
 import numpy as np
 
-from edgepool.ops.batch import Batch
+from edgepool.ops.rows.batch import Batch
 
 _FRAME = struct.Struct("<QI")
 """The length and the CRC-32 of the msgpack value that follows."""

@@ -9,18 +9,17 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from edgepool.graph import Graph, as_graph
-from edgepool.ops.backend import Profiler
-from edgepool.ops.backends import Backends, checked_names, present
-from edgepool.ops.batch import Batch, Column
+from edgepool.ops.compiler.tensor import Array, TensorInfo
 from edgepool.ops.errors import InputError, ShapeError
-from edgepool.ops.executor import Executor
-from edgepool.ops.graph import Graph as Plain
-from edgepool.ops.graph import Port
-from edgepool.ops.real_values import with_real_values
-from edgepool.ops.rows import Enter, Leave, check_names, check_shape, converted, row_form
-from edgepool.ops.survey import Survey, survey, survey_assuming
-from edgepool.ops.tensor import Array, TensorInfo
-from edgepool.scheduler.partition import partition, tag
+from edgepool.ops.graph.frozen import FrozenGraph, Port
+from edgepool.ops.graph.real_values import with_real_values
+from edgepool.ops.rows.batch import Batch, Column
+from edgepool.ops.rows.row_axis import Enter, Leave, check_names, check_shape, converted, row_form
+from edgepool.ops.runtime.backend import Profiler
+from edgepool.ops.runtime.executor import Executor
+from edgepool.ops.runtime.registry import Backends, checked_names, present
+from edgepool.ops.runtime.survey import Survey, survey, survey_assuming
+from edgepool.scheduler.planning.partition import partition, tag
 
 
 class Session:
@@ -31,15 +30,17 @@ class Session:
 
     def __init__(
         self,
-        model: str | os.PathLike[str] | Graph | Plain,
+        model: str | os.PathLike[str] | Graph | FrozenGraph,
         backends: str | Iterable[str] | None = None,
         threads: int | None = None,
     ) -> None:
         self._graph = as_graph(model)
         self._allowed = None if backends is None else checked_names(backends)
         self._backends = Backends(threads)
-        self._executors: dict[Plain, list[Executor]] = {}
-        self._row_forms: dict[tuple[tuple[np.dtype, int], ...], tuple[Enter, Plain, Leave]] = {}
+        self._executors: dict[FrozenGraph, list[Executor]] = {}
+        self._row_forms: dict[
+            tuple[tuple[np.dtype, int], ...], tuple[Enter, FrozenGraph, Leave]
+        ] = {}
         self._lock = threading.Lock()
         with contextlib.suppress(ShapeError):  # No usual size fits, so wait for a real one.
             self._partition(self._graph, survey_assuming(self._graph, {}))
@@ -105,7 +106,7 @@ class Session:
         except ValueError as error:
             raise InputError(f"An input is not an array of one shape: {error}") from None
 
-    def _row_form(self, arrays: Mapping[str, Array]) -> tuple[Enter, Plain, Leave]:
+    def _row_form(self, arrays: Mapping[str, Array]) -> tuple[Enter, FrozenGraph, Leave]:
         key = tuple((x.dtype, x.ndim) for x in arrays.values())
         if key not in self._row_forms:
             rows = {name: TensorInfo(x.dtype, x.shape[1:]) for name, x in arrays.items()}
@@ -116,7 +117,7 @@ class Session:
             self._row_forms[key] = enter, graph, leave
         return self._row_forms[key]
 
-    def _partition(self, graph: Plain, found: Survey) -> None:
+    def _partition(self, graph: FrozenGraph, found: Survey) -> None:
         allowed = self._allowed or default_backends(found)
         stages = partition(graph, tag(found, allowed), "auto", allowed)
         for stage in stages:
@@ -132,7 +133,7 @@ def default_backends(found: Survey) -> tuple[str, ...]:
     names = []
     for name in present():
         names.append(name)
-        if not any(finding.refusal(name) for finding in found.findings):
+        if not any(surveyed.refusal(name) for surveyed in found.nodes):
             break
     return checked_names([*names, "reference"])
 

@@ -6,10 +6,10 @@ FULL += fuzz
 .PHONY: fuzz bench-corpus operator-tables
 
 fuzz: environment ## Load and run 20,000 damaged models; SEED=N gives others
-	$(RUN) python -W ignore -m tests.models.fuzz --seed $(SEED) $(FUZZED)
+	$(RUN) python -W ignore -m tests.scheduler.importers.fuzz --seed $(SEED) $(FUZZED)
 
 bench-corpus: environment ## Time the models under EDGEPOOL_TEST_DATA beside their own runtimes
 	$(RUN) python -m benchmarks.corpus
 
 operator-tables: environment ## Write the tables of docs/operators.md from the importers
-	$(RUN) python -m tests.models.operator_tables
+	$(RUN) python -m tests.scheduler.importers.operator_tables

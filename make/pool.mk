@@ -6,7 +6,7 @@ FULL += check-deploy
 .PHONY: chaos bench-pool check-deploy
 
 chaos: environment ## Mix faults at random under real jobs, for 200 seeds or SEEDS=N
-	EDGEPOOL_CHAOS_SEEDS=$(SEEDS) $(RUN) pytest tests/pool/test_chaos.py
+	EDGEPOOL_CHAOS_SEEDS=$(SEEDS) $(RUN) pytest tests/scheduler/client/test_chaos.py
 
 bench-pool: environment ## Measure the pool's scaling, its cost per task and per byte, and its memory
 	$(RUN) python -m benchmarks.pool

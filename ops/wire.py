@@ -3,7 +3,7 @@
 import dataclasses
 import math
 import struct
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any, TypeAlias, TypeVar
 
@@ -33,6 +33,7 @@ _DTYPES = frozenset(
     ]
 )
 _descriptors: dict[str, type] = {}
+_names: dict[type, str] = {}
 T = TypeVar("T")
 
 
@@ -41,10 +42,20 @@ class WireError(Error):
 
 
 def travels(descriptor: type[T]) -> type[T]:
-    """Lets a dataclass be packed. Unpacking builds these classes and no others."""
-    if _descriptors.setdefault(descriptor.__name__, descriptor) is not descriptor:
-        raise TypeError(f"two descriptors are called {descriptor.__name__}")
-    return descriptor
+    """Lets a dataclass be packed under its class name. Unpacking builds no other classes."""
+    return travels_as(descriptor.__name__)(descriptor)
+
+
+def travels_as(name: str) -> Callable[[type[T]], type[T]]:
+    """`travels` for a class whose name differs from the one that stored jobs know it by."""
+
+    def register(descriptor: type[T]) -> type[T]:
+        if _descriptors.setdefault(name, descriptor) is not descriptor:
+            raise TypeError(f"two descriptors are called {name}")
+        _names[descriptor] = name
+        return descriptor
+
+    return register
 
 
 def is_numeric(dtype: np.dtype[Any]) -> bool:
@@ -155,9 +166,9 @@ def _extension(value: Any) -> Any:
         return value.item()
     if isinstance(value, np.ndarray) and is_numeric(value.dtype):
         return msgpack.ExtType(_TENSOR, b"".join(_tensor(value)))
-    if dataclasses.is_dataclass(value) and type(value) in _descriptors.values():
+    if dataclasses.is_dataclass(value) and type(value) in _names:
         fields = {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
-        return msgpack.ExtType(_DESCRIPTOR, pack((type(value).__name__, fields)))
+        return msgpack.ExtType(_DESCRIPTOR, pack((_names[type(value)], fields)))
     raise TypeError(f"cannot pack {type(value).__name__}")
 
 

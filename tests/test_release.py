@@ -14,7 +14,7 @@ import pytest
 from PIL import Image
 
 CHECKOUT = Path(__file__).parents[1]
-EXTRAS = "edgepool[hub,text,parquet]"
+EXTRAS = "edgepool[hub,text]"
 
 
 def shell(*command, cwd=CHECKOUT, **options):

@@ -11,7 +11,7 @@ from celery.app.trace import setup_worker_optimizations
 from kombu import Queue
 
 from edgepool.ops.errors import Error
-from edgepool.scheduler.address import Address
+from edgepool.scheduler.broker.address import Address
 from edgepool.worker.heartbeat import (
     WATCH_SECONDS,
     Heartbeat,

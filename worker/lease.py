@@ -11,13 +11,13 @@ from dataclasses import replace
 from billiard.exceptions import TimeLimitExceeded, WorkerLostError
 
 from edgepool.ops.errors import DeviceError, Unsupported
-from edgepool.scheduler.address import Address
+from edgepool.scheduler.broker.address import Address
+from edgepool.scheduler.broker.link import Link
 from edgepool.scheduler.errors import Denied, JobGone, PoolFull, Unavailable
-from edgepool.scheduler.fleet import Slot
-from edgepool.scheduler.ledger import read_fleet, read_status, reroute
-from edgepool.scheduler.link import Link
-from edgepool.scheduler.routing import unmet
-from edgepool.worker.probe import vitals
+from edgepool.scheduler.ledger.calls import read_fleet, read_status, reroute
+from edgepool.scheduler.planning.fleet import Slot
+from edgepool.scheduler.planning.routing import unmet
+from edgepool.worker.board.probe import vitals
 from edgepool.worker.settings import SlotPlan
 
 log = logging.getLogger("edgepool")

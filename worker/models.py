@@ -14,14 +14,14 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from edgepool.ops.backends import Backends
 from edgepool.ops.cache import cache_folder
-from edgepool.ops.graph import Graph
-from edgepool.ops.stage import Stage, StageRunner
+from edgepool.ops.graph.frozen import FrozenGraph
+from edgepool.ops.rows.stage import Stage, StageRunner
+from edgepool.ops.runtime.registry import Backends
 from edgepool.ops.wire import PIECE_BYTES, WireError
-from edgepool.scheduler.link import Link
-from edgepool.scheduler.sizes import megabytes
-from edgepool.scheduler.store import StoredStage, graph_pieces, pack_graph, unpack_graph
+from edgepool.scheduler.broker.link import Link
+from edgepool.scheduler.ledger.store import StoredStage, graph_pieces, pack_graph, unpack_graph
+from edgepool.scheduler.units import megabytes
 
 log = logging.getLogger("edgepool")
 _DISK_BYTES = 2**31
@@ -66,7 +66,7 @@ class Models:
             log.info("evicted model %.12s (%s)", model, megabytes(memory))
             gc.collect()
 
-    def _graph(self, model: str) -> Graph:
+    def _graph(self, model: str) -> FrozenGraph:
         if not re.fullmatch(r"[0-9a-f]{64}", model):
             raise WireError(f"{model!r} is not the hash of a model")
         path = cache_folder() / "models" / model
@@ -83,7 +83,7 @@ class Models:
         return graph
 
 
-def _verified(model: str, pieces: Iterable[bytes]) -> Graph:
+def _verified(model: str, pieces: Iterable[bytes]) -> FrozenGraph:
     digest = hashlib.sha256()
 
     def hashed() -> Iterator[bytes]:
@@ -96,7 +96,7 @@ def _verified(model: str, pieces: Iterable[bytes]) -> Graph:
     return unpack_graph(hashed())
 
 
-def _save(graph: Graph, path: Path) -> None:
+def _save(graph: FrozenGraph, path: Path) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=path.parent) as folder:
         partial = Path(folder, path.name)

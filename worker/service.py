@@ -6,10 +6,10 @@ import signal
 import time
 
 from edgepool.ops.errors import Unsupported
-from edgepool.scheduler.address import Address
-from edgepool.scheduler.connecting import risks
+from edgepool.scheduler.broker.address import Address
+from edgepool.scheduler.broker.connecting import risks
+from edgepool.scheduler.broker.link import Link
 from edgepool.scheduler.errors import Denied, Unavailable
-from edgepool.scheduler.link import Link
 from edgepool.scheduler.processes import adopt_orphans, end_descendants
 from edgepool.worker.log import start_log
 from edgepool.worker.settings import WorkerSettings

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 import psutil
 
 from edgepool.ops.errors import InputError
-from edgepool.scheduler.server import machine_memory
+from edgepool.scheduler.broker.server import machine_memory
 
 _SHARE_OF_FREE_MEMORY = 0.4
 """The rest is for the unpacked weights that a new shape needs, and for the processes themselves."""

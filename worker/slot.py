@@ -12,15 +12,15 @@ from typing import NoReturn
 from edgepool.ops import wire
 from edgepool.ops.errors import Error, Unsupported
 from edgepool.ops.neon.machine import fast_cores
-from edgepool.scheduler.address import Address
-from edgepool.scheduler.fleet import Slot
-from edgepool.scheduler.link import Link, patiently
+from edgepool.scheduler.broker.address import Address
+from edgepool.scheduler.broker.link import Link, patiently
+from edgepool.scheduler.planning.fleet import Slot
 from edgepool.scheduler.processes import die_with_parent, end_descendants
 from edgepool.worker.app import celery_app, serve
+from edgepool.worker.board.probe import choose_device, describe_board, measure_link, measured_speed
 from edgepool.worker.heartbeat import Heartbeat
 from edgepool.worker.lease import Lease
 from edgepool.worker.log import start_log
-from edgepool.worker.probe import choose_device, describe_board, measure_link, measured_speed
 from edgepool.worker.settings import SlotPlan
 from edgepool.worker.task import TaskRunner
 

@@ -8,8 +8,8 @@ from multiprocessing.process import BaseProcess
 from typing import Any
 
 from edgepool.ops.errors import Unsupported
-from edgepool.scheduler.address import Address
-from edgepool.worker.probe import Apart, forking, opencl_devices
+from edgepool.scheduler.broker.address import Address
+from edgepool.worker.board.probe import Apart, forking, opencl_devices
 from edgepool.worker.settings import SlotPlan, WorkerSettings, plan_slots, usable_cores
 
 log = logging.getLogger("edgepool")

@@ -7,16 +7,16 @@ import time
 from dataclasses import dataclass, replace
 
 import edgepool.ops.layers
-import edgepool.ops.steps  # noqa: F401  Unpacking builds only the descriptors that are imported.
+import edgepool.ops.rows.steps  # noqa: F401  Unpacking builds only the descriptors that are imported.
 from edgepool.ops import wire
-from edgepool.ops.batch import Batch
-from edgepool.ops.stage import StageRunner
-from edgepool.ops.trace import Recorder
-from edgepool.scheduler.address import Address
+from edgepool.ops.rows.batch import Batch
+from edgepool.ops.rows.stage import StageRunner
+from edgepool.ops.runtime.trace import Recorder
+from edgepool.scheduler.broker.address import Address
+from edgepool.scheduler.broker.link import Link, patiently
 from edgepool.scheduler.errors import JobGone, PoolFull
-from edgepool.scheduler.fleet import Slot
-from edgepool.scheduler.link import Link, patiently
-from edgepool.scheduler.store import JobSpec, blob_pieces, pack_batch, unpack_batch
+from edgepool.scheduler.ledger.store import JobSpec, blob_pieces, pack_batch, unpack_batch
+from edgepool.scheduler.planning.fleet import Slot
 from edgepool.worker.models import Models
 from edgepool.worker.settings import WorkerSettings
 
@@ -137,10 +137,10 @@ class TaskRunner:
 
         def commit() -> bool:
             try:
-                return bool(call(upload=pieces, fleeting=spec.fleeting))
+                return bool(call(upload=pieces, volatile=spec.volatile))
             except PoolFull:
                 if not is_bounded:
                     raise
-            return bool(call(upload=pieces, fleeting=spec.fleeting, urgent=True))
+            return bool(call(upload=pieces, volatile=spec.volatile, urgent=True))
 
         return patiently(commit, self._patience)

@@ -13,7 +13,7 @@ from typing import Annotated, NoReturn
 
 import typer
 
-from edgepool.cli import bench, care, fleet, jobs, plan, run
+from edgepool.cli import bench, board, fleet, jobs, plan, run
 from edgepool.cli.console import ExitCode, print_json, say
 from edgepool.ops.errors import Error, Refused
 
@@ -29,7 +29,7 @@ for module in (
     plan,
     bench,
     fleet,
-    care,
+    board,
 ):
     app.add_typer(module.commands)
 

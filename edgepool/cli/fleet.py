@@ -36,14 +36,14 @@ def broker(
     """Run a pool's Redis with safe settings, and print the pool's URL."""
     from platformdirs import user_data_path
 
-    from edgepool.scheduler import broker
-    from edgepool.scheduler.sizes import parse_size
+    from edgepool.scheduler.broker import service
+    from edgepool.scheduler.units import parse_size
 
     folder = data or user_data_path("edgepool") / "broker"
     limit = parse_size(memory) if memory else None
-    with broker.broker(folder, port, lan, host, limit) as (address, server):
+    with service.broker(folder, port, lan, host, limit) as (address, server):
         if url_file:
-            broker.write_secret(url_file, f"{address.url}\n".encode())
+            service.write_secret(url_file, f"{address.url}\n".encode())
         else:
             print(address.url, flush=True)
         say(f"The pool at {address} is up, with its data in {folder}.")
@@ -82,9 +82,9 @@ def worker(
     """Join a pool, and run its tasks until drained."""
     restart_without_secret(pool)
 
-    from edgepool.ops.backends import checked_names
-    from edgepool.scheduler.address import Address
-    from edgepool.scheduler.sizes import parse_size
+    from edgepool.ops.runtime.registry import checked_names
+    from edgepool.scheduler.broker.address import Address
+    from edgepool.scheduler.units import parse_size
     from edgepool.worker.service import serve
     from edgepool.worker.settings import WorkerSettings, default_memory
 
@@ -103,7 +103,7 @@ def worker(
 def workers(pool: PoolOption = None, as_json: JsonFlag = False) -> None:
     """List a pool's live workers."""
     from edgepool.cli.tables import print_workers
-    from edgepool.scheduler.ledger import read_fleet
+    from edgepool.scheduler.ledger.calls import read_fleet
 
     with connected(pool) as client:
         found, refused = client.workers(), read_fleet(client.link).refused

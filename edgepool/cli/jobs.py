@@ -19,9 +19,9 @@ from edgepool.cli.pool_option import PoolOption, connected
 from edgepool.options import JobOptions
 
 if TYPE_CHECKING:
-    from edgepool.ops.batch import Batch
-    from edgepool.pool.client import Pool
-    from edgepool.pool.job import Job
+    from edgepool.job import Job
+    from edgepool.ops.rows.batch import Batch
+    from edgepool.pool import Pool
 
 commands = typer.Typer()
 JobArgument = Annotated[str, typer.Argument(metavar="JOB", help="The id that `submit` printed.")]
@@ -38,8 +38,8 @@ def submit(
     as_json: JsonFlag = False,
 ) -> None:
     """Hand a job to a pool and print its id. The workers finish it alone."""
-    from edgepool.pool import submitting
-    from edgepool.work import prepare
+    from edgepool.jobs import submitting
+    from edgepool.jobs.work import prepare
 
     with connected(pool) as client:
         job = submitting.submit(client.link, prepare(model, inputs, options))
@@ -94,8 +94,8 @@ def results(
     as_json: JsonFlag = False,
 ) -> None:
     """Wait for a job, write its results, and delete them from the pool."""
-    from edgepool.pool.job import Job
-    from edgepool.results import save
+    from edgepool.job import Job
+    from edgepool.jobs.results import save
 
     with connected(pool) as client:
         found = Job(client, job, str(trace) if trace else None)
@@ -123,7 +123,7 @@ def cancel(job: JobArgument, pool: PoolOption = None, as_json: JsonFlag = False)
 
 
 def _with_progress(job: "Job") -> Iterator["Batch"]:
-    from edgepool.progress import Progress
+    from edgepool.jobs.progress import Progress
 
     with Progress(job.form.count, 0) as progress:
         for batch in job.batches():
@@ -137,8 +137,8 @@ def _watched(client: "Pool", job: str) -> dict[str, Any]:
     from rich.text import Text
 
     from edgepool.cli.tables import printable
-    from edgepool.scheduler.link import patiently
-    from edgepool.scheduler.sizes import duration
+    from edgepool.scheduler.broker.link import patiently
+    from edgepool.scheduler.units import duration
 
     console, said = Console(stderr=True), ""
     with Live(console=console, transient=True) as live:

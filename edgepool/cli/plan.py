@@ -11,9 +11,9 @@ from edgepool.cli.shape_option import ShapeOption, known_shapes
 from edgepool.options import JobOptions
 
 if TYPE_CHECKING:
-    from edgepool.ops.graph import Graph
-    from edgepool.ops.survey import Survey
-    from edgepool.ops.tensor import TensorInfo
+    from edgepool.ops.compiler.tensor import TensorInfo
+    from edgepool.ops.graph.frozen import FrozenGraph
+    from edgepool.ops.runtime.survey import Survey
 
 commands = typer.Typer()
 
@@ -31,12 +31,12 @@ def plan(
     as_json: JsonFlag = False,
 ) -> None:
     """Show each workload of a model, its backend, why others refused it, and the stages."""
-    from edgepool.ops.backends import NAMES, checked_names
-    from edgepool.ops.survey import survey_assuming
-    from edgepool.pool.explaining import explain, explain_here
+    from edgepool.jobs.work import model_file
+    from edgepool.ops.runtime.registry import NAMES, checked_names
+    from edgepool.ops.runtime.survey import survey_assuming
     from edgepool.scheduler.importers import load_model
-    from edgepool.scheduler.ledger import read_fleet
-    from edgepool.work import model_file
+    from edgepool.scheduler.ledger.calls import read_fleet
+    from edgepool.scheduler.planning.explain import explain, explain_here
 
     options = JobOptions.of(backends=backends, split=split, require=require)
     named = checked_names(options.backends) if options.backends else None
@@ -52,7 +52,9 @@ def plan(
     (print_json if as_json else _print_plan)({**found, **_shapes(graph, survey, known)})
 
 
-def _shapes(graph: "Graph", survey: "Survey", known: dict[str, "TensorInfo"]) -> dict[str, Any]:
+def _shapes(
+    graph: "FrozenGraph", survey: "Survey", known: dict[str, "TensorInfo"]
+) -> dict[str, Any]:
     shapes = {port.name: list(survey.tensors[port.name].shape) for port in graph.inputs}
     fixed = {port.name for port in graph.inputs if port.dims == tuple(shapes[port.name])}
     assumed = {name: shape for name, shape in shapes.items() if name not in {*known, *fixed}}
@@ -86,7 +88,7 @@ def _print_plan(found: dict[str, Any]) -> None:
 
 
 def _stage_lines(index: int, stage: dict[str, Any]) -> list[str]:
-    from edgepool.scheduler.sizes import megabytes
+    from edgepool.scheduler.units import megabytes
 
     lines = [f"Stage {index}: {len(stage['workloads'])} workloads on {stage['backend']}"]
     if "slots" not in stage:

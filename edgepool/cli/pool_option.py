@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 if TYPE_CHECKING:
-    from edgepool.pool.client import Pool
+    from edgepool.pool import Pool
 
 PoolOption = Annotated[
     str | None,
@@ -21,7 +21,7 @@ PoolOption = Annotated[
 
 
 def connected(url: str | None) -> "Pool":
-    from edgepool.pool.client import Pool
+    from edgepool.pool import Pool
 
     return Pool(url)
 

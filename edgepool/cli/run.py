@@ -22,7 +22,7 @@ from edgepool.ops.errors import InputError
 from edgepool.options import JobOptions
 
 if TYPE_CHECKING:
-    from edgepool.engine import Engine
+    from edgepool.jobs.engine import Engine
 
 commands = typer.Typer()
 
@@ -56,9 +56,9 @@ def run(
     try:
         with _engine(pool, workers, options) as engine:
             # The pool boots while these load.
+            from edgepool.jobs.running import run_to_file
+            from edgepool.jobs.work import prepare
             from edgepool.outputs.target import Target
-            from edgepool.running import run_to_file
-            from edgepool.work import prepare
 
             target = Target(out, replaces=overwrite or retry_failed)
             work = prepare(model, inputs, options)
@@ -82,12 +82,12 @@ def _engine(
     url: str | None, workers: int | None, options: JobOptions
 ) -> "contextlib.AbstractContextManager[Engine]":
     if url or workers:
-        from edgepool.pool.engine import open_engine
+        from edgepool.jobs.pool_engine import open_engine
 
         return open_engine(url, workers, options)
     if options.require:
         raise InputError("--require chooses among a pool's workers. Give --pool, or leave it out.")
-    from edgepool.engine import InProcess
+    from edgepool.jobs.engine import InProcess
 
     return contextlib.nullcontext(InProcess())
 

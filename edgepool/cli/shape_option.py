@@ -7,23 +7,23 @@ import typer
 from edgepool.ops.errors import InputError
 
 if TYPE_CHECKING:
-    from edgepool.ops.graph import Graph
-    from edgepool.ops.tensor import TensorInfo
+    from edgepool.ops.compiler.tensor import TensorInfo
+    from edgepool.ops.graph.frozen import FrozenGraph
 
 ShapeOption = Annotated[
     list[str] | None, typer.Option(metavar="NAME=1x3x48x320", help="An input's shape. May repeat.")
 ]
 
 
-def known_shapes(graph: "Graph", texts: list[str] | None) -> dict[str, "TensorInfo"]:
+def known_shapes(graph: "FrozenGraph", texts: list[str] | None) -> dict[str, "TensorInfo"]:
     return dict(_input(graph, text) for text in texts or ())
 
 
-def _input(graph: "Graph", text: str) -> tuple[str, "TensorInfo"]:
+def _input(graph: "FrozenGraph", text: str) -> tuple[str, "TensorInfo"]:
     import numpy as np
 
-    from edgepool.ops.rows import check_shape
-    from edgepool.ops.tensor import TensorInfo
+    from edgepool.ops.compiler.tensor import TensorInfo
+    from edgepool.ops.rows.row_axis import check_shape
 
     ports = {port.name: port for port in graph.inputs}
     name, _, sides = text.rpartition("=")

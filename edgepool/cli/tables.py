@@ -8,7 +8,7 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from edgepool.scheduler.sizes import duration, megabytes
+from edgepool.scheduler.units import duration, megabytes
 
 _UNLIMITED_WIDTH = 10_000
 

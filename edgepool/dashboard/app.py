@@ -11,9 +11,9 @@ import waitress.server
 from edgepool.dashboard.metrics import PoolCollector
 from edgepool.dashboard.observer import HISTORY_SECONDS, History, snapshot
 from edgepool.ops.errors import Refused
+from edgepool.scheduler.broker.link import Link
 from edgepool.scheduler.errors import Denied, Unavailable
-from edgepool.scheduler.link import Link
-from edgepool.scheduler.sizes import duration, megabytes
+from edgepool.scheduler.units import duration, megabytes
 
 _HOT_CELSIUS = 80
 _LITTLE_MEMORY = 64 * 2**20

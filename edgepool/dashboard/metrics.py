@@ -7,8 +7,8 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metri
 from prometheus_client.registry import Collector
 
 from edgepool.dashboard.observer import Snapshot, snapshot
+from edgepool.scheduler.broker.link import Link
 from edgepool.scheduler.errors import Denied, Unavailable
-from edgepool.scheduler.link import Link
 
 _OF_WORKERS = {
     "rate": ("worker_rows_per_second", "The rate of a worker's latest tasks."),

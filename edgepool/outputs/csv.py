@@ -7,8 +7,8 @@ from typing import BinaryIO
 import numpy as np
 import orjson
 
-from edgepool.ops.steps.top_k import INDEX, SCORE
-from edgepool.ops.tensor import Array
+from edgepool.ops.compiler.tensor import Array
+from edgepool.ops.rows.top_k import INDEX, SCORE
 from edgepool.outputs.form import Named, ResultForm
 
 _FORMULA = re.compile(r"\s*[-=+@\uff0d\uff1d\uff0b\uff20]|[\t\r\n]")

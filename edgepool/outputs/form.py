@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from edgepool.ops.batch import Batch
-from edgepool.ops.steps.top_k import INDEX, SCORE
-from edgepool.ops.tensor import Array
+from edgepool.ops.compiler.tensor import Array
+from edgepool.ops.rows.batch import Batch
+from edgepool.ops.rows.top_k import INDEX, SCORE
 from edgepool.ops.wire import travels
 
 

@@ -14,9 +14,9 @@ from typing import Any, BinaryIO
 
 import numpy as np
 
-from edgepool.ops.batch import Batch
+from edgepool.ops.compiler.tensor import Array
 from edgepool.ops.errors import InputError
-from edgepool.ops.tensor import Array
+from edgepool.ops.rows.batch import Batch
 from edgepool.records import Records, batch_record, record_batch
 
 FORMAT, VERSION = "edgepool results", 1

@@ -6,8 +6,8 @@ from typing import Any, BinaryIO
 import numpy as np
 import orjson
 
-from edgepool.ops.batch import Column
-from edgepool.ops.steps.top_k import INDEX, SCORE
+from edgepool.ops.rows.batch import Column
+from edgepool.ops.rows.top_k import INDEX, SCORE
 from edgepool.outputs.form import Named, ResultForm
 
 _OPTIONS = orjson.OPT_SERIALIZE_NUMPY | orjson.OPT_APPEND_NEWLINE

@@ -7,8 +7,8 @@ from typing import BinaryIO
 import numpy as np
 from numpy.lib import format as npy
 
-from edgepool.ops.steps.top_k import INDEX
-from edgepool.ops.tensor import Array
+from edgepool.ops.compiler.tensor import Array
+from edgepool.ops.rows.top_k import INDEX
 from edgepool.outputs.form import Named, ResultForm
 
 IDS, LABEL = "_ids", "top_label"

@@ -8,8 +8,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from edgepool.ops.batch import Column
-from edgepool.ops.steps.top_k import INDEX, SCORE
+from edgepool.ops.rows.batch import Column
+from edgepool.ops.rows.top_k import INDEX, SCORE
 from edgepool.outputs.form import Named, ResultForm
 
 

@@ -9,12 +9,12 @@ from typing import BinaryIO
 
 import numpy as np
 
-from edgepool.ops.batch import Batch
+from edgepool.jobs.work import Work
+from edgepool.ops.compiler.tensor import Array
 from edgepool.ops.errors import InputError
-from edgepool.ops.tensor import Array
+from edgepool.ops.rows.batch import Batch
 from edgepool.outputs.journal import DONE, FAILED, Journal
 from edgepool.outputs.target import Target
-from edgepool.work import Work
 
 SUFFIX = "resume"
 

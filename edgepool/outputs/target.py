@@ -13,9 +13,9 @@ import numpy as np
 import orjson
 
 from edgepool.extras import needs_extra
-from edgepool.ops.batch import Batch
+from edgepool.ops.compiler.tensor import Shape
 from edgepool.ops.errors import Error, InputError
-from edgepool.ops.tensor import Shape
+from edgepool.ops.rows.batch import Batch
 from edgepool.outputs.form import Named, ResultForm
 from edgepool.outputs.journal import FAILED, Journal
 

@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import Any, Literal
 
 from edgepool.hub import beside
+from edgepool.inputs.text_files import read_json
 from edgepool.ops.errors import InputError
-from edgepool.sources.text_files import read_json
 
 _IMAGENET = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 _FILTERS = {0: "nearest", 1: "lanczos", 2: "bilinear", 3: "bicubic", 4: "box", 5: "hamming"}

@@ -7,14 +7,14 @@ from typing import Any
 
 import numpy as np
 
+from edgepool.inputs.array_files import whole_array
+from edgepool.ops.compiler.tensor import Array
 from edgepool.ops.errors import InputError
-from edgepool.ops.graph import Graph, Port
-from edgepool.ops.rows import check_shape, converted
-from edgepool.ops.tensor import Array
-from edgepool.sources.array_files import whole_array
+from edgepool.ops.graph.frozen import FrozenGraph, Port
+from edgepool.ops.rows.row_axis import check_shape, converted
 
 
-def with_constants(graph: Graph, given: Mapping[str, Any]) -> Graph:
+def with_constants(graph: FrozenGraph, given: Mapping[str, Any]) -> FrozenGraph:
     ports = {port.name: port for port in graph.inputs}
     if unknown := [name for name in given if name not in ports]:
         raise InputError(f"--constant names {unknown[0]!r}, but the inputs are {list(ports)}.")

@@ -8,22 +8,22 @@ from typing import Any, Literal, TypeAlias
 
 import numpy as np
 
-from edgepool.ops.batch import RowStep
+from edgepool.inputs import archives, listing
+from edgepool.inputs.arrays import ArraySource, arrays_in_files, arrays_in_memory
+from edgepool.inputs.features import Features
+from edgepool.inputs.photos import PhotoSource
+from edgepool.inputs.source import Source, unreadable
+from edgepool.inputs.spool import SpooledSource
+from edgepool.inputs.tables import TABLE_SUFFIXES
+from edgepool.inputs.texts import Texts, texts_in_files, texts_in_memory
+from edgepool.ops.compiler.tensor import TensorInfo
 from edgepool.ops.errors import InputError
-from edgepool.ops.graph import Graph
-from edgepool.ops.real_values import with_real_values
-from edgepool.ops.tensor import TensorInfo
+from edgepool.ops.graph.frozen import FrozenGraph
+from edgepool.ops.graph.real_values import with_real_values
+from edgepool.ops.rows.batch import RowStep
 from edgepool.options import JobOptions, flag
 from edgepool.recipes.photos import PHOTO, for_photos, takes_photos
 from edgepool.recipes.text import Tokens, takes_text
-from edgepool.sources import archives, listing
-from edgepool.sources.arrays import ArraySource, arrays_in_files, arrays_in_memory
-from edgepool.sources.features import Features
-from edgepool.sources.photos import PhotoSource
-from edgepool.sources.source import Source, unreadable
-from edgepool.sources.spool import SpooledSource
-from edgepool.sources.tables import TABLE_SUFFIXES
-from edgepool.sources.texts import Texts, texts_in_files, texts_in_memory
 
 PathLike: TypeAlias = str | os.PathLike[str]
 Inputs: TypeAlias = PathLike | Iterable[PathLike] | Mapping[str, Any]
@@ -53,14 +53,14 @@ class Feed:
     told whether results are the same in shape for both.
     """
 
-    graph: Graph
+    graph: FrozenGraph
     row: Mapping[str, TensorInfo]
     source: Callable[[bool], Source]
     steps: tuple[RowStep, ...] = ()
     longest_row: Mapping[str, TensorInfo] | None = None
 
 
-def feed(graph: Graph, model: str | None, inputs: Inputs, options: JobOptions) -> Feed:
+def feed(graph: FrozenGraph, model: str | None, inputs: Inputs, options: JobOptions) -> Feed:
     if isinstance(inputs, Mapping):
         return _from_memory(graph, model, inputs, options)
     paths = checked_paths(inputs)
@@ -105,7 +105,7 @@ def checked_paths(inputs: PathLike | Iterable[PathLike]) -> list[Path]:
     return paths
 
 
-def _kind(path: Path, graph: Graph, model: str | None, options: JobOptions) -> Kind:
+def _kind(path: Path, graph: FrozenGraph, model: str | None, options: JobOptions) -> Kind:
     suffix = path.suffix.lower()
     if (
         path.is_dir()
@@ -145,7 +145,7 @@ def _check_count(source: Source, paths: Sequence[Path]) -> Source:
 
 
 def _from_memory(
-    graph: Graph, model: str | None, given: Mapping[str, Any], options: JobOptions
+    graph: FrozenGraph, model: str | None, given: Mapping[str, Any], options: JobOptions
 ) -> Feed:
     if options.id_column or options.column:
         raise InputError(
@@ -164,14 +164,14 @@ def _is_text(column: Any) -> bool:
     return is_list and not isinstance(column, str) and isinstance(next(iter(column), None), str)
 
 
-def _from_arrays(graph: Graph, arrays: ArraySource, paths: Sequence[Path]) -> Feed:
+def _from_arrays(graph: FrozenGraph, arrays: ArraySource, paths: Sequence[Path]) -> Feed:
     _check_count(arrays, paths)
     graph = with_real_values(graph, {name: info.dtype for name, info in arrays.infos.items()})
     arrays.convert_for(graph.inputs)
     return Feed(graph, arrays.infos, lambda pooled: arrays)
 
 
-def _from_tables(graph: Graph, paths: Sequence[Path], options: JobOptions) -> Feed:
+def _from_tables(graph: FrozenGraph, paths: Sequence[Path], options: JobOptions) -> Feed:
     graph = with_real_values(graph, {port.name: np.dtype(np.float32) for port in graph.inputs})
     features = Features(graph.inputs, options)
     source = _check_count(SpooledSource(features.parse(paths)), paths)
@@ -180,7 +180,7 @@ def _from_tables(graph: Graph, paths: Sequence[Path], options: JobOptions) -> Fe
 
 
 def _from_text(
-    graph: Graph,
+    graph: FrozenGraph,
     model: str | None,
     texts: Iterable[Texts],
     paths: Sequence[Path],

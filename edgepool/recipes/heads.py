@@ -7,15 +7,15 @@ from pathlib import Path
 
 import numpy as np
 
+from edgepool.inputs.text_files import read_json, read_text
 from edgepool.ops import layers
-from edgepool.ops.building import GraphBuilder
+from edgepool.ops.compiler.tensor import TensorInfo
 from edgepool.ops.errors import InputError
-from edgepool.ops.graph import Graph, Port
-from edgepool.ops.steps.decode import GEOMETRY
-from edgepool.ops.tensor import TensorInfo
+from edgepool.ops.graph.builder import GraphBuilder
+from edgepool.ops.graph.frozen import FrozenGraph, Port
+from edgepool.ops.rows.decode import GEOMETRY
 from edgepool.options import Embed, Scores
 from edgepool.recipes.text import role
-from edgepool.sources.text_files import read_json, read_text
 
 EMBEDDING = "embedding"
 _KEEP_MEANING = ("Identity", "Reshape", "Squeeze", "Flatten", "Cast", "Quantize", "Dequantize")
@@ -23,7 +23,7 @@ _KEEP_MEANING = ("Identity", "Reshape", "Squeeze", "Flatten", "Cast", "Quantize"
 Tensors = Mapping[str, TensorInfo]
 
 
-def with_embedding(graph: Graph, tensors: Tensors, how: Embed) -> Graph:
+def with_embedding(graph: FrozenGraph, tensors: Tensors, how: Embed) -> FrozenGraph:
     """Pools the first output that has a vector for each token, and scales it to length 1."""
     ranks = {port.name: len(_info(tensors, port).shape) for port in _own_outputs(graph)}
     name = next((name for rank in (3, 2) for name in ranks if ranks[name] == rank), None)
@@ -45,7 +45,7 @@ def with_embedding(graph: Graph, tensors: Tensors, how: Embed) -> Graph:
     return _renamed(builder.graph([Port(x), *passing]).pruned(), {x: EMBEDDING})
 
 
-def with_scores(graph: Graph, tensors: Tensors, how: Scores) -> Graph:
+def with_scores(graph: FrozenGraph, tensors: Tensors, how: Scores) -> FrozenGraph:
     """A model that already ends in that function is left as it is."""
     port = sole_output(graph, "--scores")
     shape = _info(tensors, port).shape
@@ -66,7 +66,7 @@ def with_scores(graph: Graph, tensors: Tensors, how: Scores) -> Graph:
     return _renamed(builder.graph(outputs), {x: port.name})
 
 
-def class_count(graph: Graph, tensors: Tensors, copies: int) -> int:
+def class_count(graph: FrozenGraph, tensors: Tensors, copies: int) -> int:
     shape = _info(tensors, port := sole_output(graph, "--top-k")).shape
     sides = [n for n in (shape[1:] if shape[:1] == (copies,) else shape) if n != 1]
     if len(sides) > 1:
@@ -77,7 +77,7 @@ def class_count(graph: Graph, tensors: Tensors, copies: int) -> int:
     return math.prod(sides)
 
 
-def sole_output(graph: Graph, option: str) -> Port:
+def sole_output(graph: FrozenGraph, option: str) -> Port:
     ports = _own_outputs(graph)
     if len(ports) != 1:
         names = [port.name for port in ports]
@@ -115,7 +115,7 @@ def _json_labels(path: Path) -> list[str]:
     return labels
 
 
-def _own_outputs(graph: Graph) -> list[Port]:
+def _own_outputs(graph: FrozenGraph) -> list[Port]:
     return [port for port in graph.outputs if port.name != GEOMETRY]
 
 
@@ -127,13 +127,13 @@ def _info(tensors: Tensors, port: Port) -> TensorInfo:
     return tensors[port.name]
 
 
-def _extending(graph: Graph) -> GraphBuilder:
+def _extending(graph: FrozenGraph) -> GraphBuilder:
     builder = GraphBuilder()
     builder.extend(graph)
     return builder
 
 
-def _ends_in(graph: Graph, name: str, how: Scores) -> bool:
+def _ends_in(graph: FrozenGraph, name: str, how: Scores) -> bool:
     for node in reversed(graph.nodes):
         if name in node.outputs:
             if node.kind not in _KEEP_MEANING:
@@ -145,14 +145,14 @@ def _ends_in(graph: Graph, name: str, how: Scores) -> bool:
     return False
 
 
-def _renamed(graph: Graph, names: Mapping[str, str]) -> Graph:
+def _renamed(graph: FrozenGraph, names: Mapping[str, str]) -> FrozenGraph:
     """A tensor that already has one of the new names gives it up."""
     names = {**{new: f"{new}:model" for new in names.values()}, **names}
 
     def rename(own: tuple[str, ...]) -> tuple[str, ...]:
         return tuple(names.get(name, name) for name in own)
 
-    return Graph(
+    return FrozenGraph(
         graph.inputs,
         tuple(replace(port, name=names.get(port.name, port.name)) for port in graph.outputs),
         tuple(replace(n, inputs=rename(n.inputs), outputs=rename(n.outputs)) for n in graph.nodes),

@@ -6,12 +6,12 @@ from typing import Literal
 import numpy as np
 
 from edgepool.ops import layers
-from edgepool.ops.building import GraphBuilder
+from edgepool.ops.compiler.tensor import TensorInfo
 from edgepool.ops.errors import InputError
-from edgepool.ops.graph import Graph, Port
-from edgepool.ops.real_values import with_real_values
-from edgepool.ops.steps.decode import GEOMETRY, Decode, Framing
-from edgepool.ops.tensor import TensorInfo
+from edgepool.ops.graph.builder import GraphBuilder
+from edgepool.ops.graph.frozen import FrozenGraph, Port
+from edgepool.ops.graph.real_values import with_real_values
+from edgepool.ops.rows.decode import GEOMETRY, Decode, Framing
 from edgepool.options import JobOptions
 from edgepool.recipes.configs import NAMED, Recipe, chosen_recipe
 
@@ -22,13 +22,13 @@ _CHANNEL_COUNTS = (1, 3)
 Layout = Literal["NCHW", "NHWC", "NHW"]
 
 
-def takes_photos(graph: Graph) -> bool:
+def takes_photos(graph: FrozenGraph) -> bool:
     return len(graph.inputs) == 1 and _layout(graph.inputs[0]) is not None
 
 
 def for_photos(
-    graph: Graph, model: str | None, options: JobOptions
-) -> tuple[Graph, Decode, dict[str, TensorInfo]]:
+    graph: FrozenGraph, model: str | None, options: JobOptions
+) -> tuple[FrozenGraph, Decode, dict[str, TensorInfo]]:
     """The graph on pixels, the step that makes them, and what one decoded row is."""
     if len(graph.inputs) != 1 or (layout := _layout(graph.inputs[0])) is None:
         inputs = ", ".join(f"{port.name!r} ({port})" for port in graph.inputs)
@@ -112,8 +112,8 @@ def _size(height: object, width: object, recipe: Recipe, options: JobOptions) ->
 
 
 def _on_pixels(
-    graph: Graph, pixels: Port, layout: Layout, recipe: Recipe, has_recipe: bool
-) -> Graph:
+    graph: FrozenGraph, pixels: Port, layout: Layout, recipe: Recipe, has_recipe: bool
+) -> FrozenGraph:
     """An 8-bit model takes pixels as they are, unless a recipe gives them real values."""
     own = graph.inputs[0]
     as_stored = recipe.is_raw and (own.dtype == "uint8" or (own.dtype == "int8" and not has_recipe))
@@ -140,7 +140,7 @@ def _on_pixels(
     builder.rename(x, port.name, fresh=True)
     before = builder.graph([])
     constants = {**before.constants, **graph.constants}
-    return Graph((pixels,), graph.outputs, before.nodes + graph.nodes, constants)
+    return FrozenGraph((pixels,), graph.outputs, before.nodes + graph.nodes, constants)
 
 
 def _normalised(builder: GraphBuilder, x: str, recipe: Recipe, is_grey: bool) -> str:

@@ -12,15 +12,15 @@ import numpy as np
 
 from edgepool.extras import needs_extra
 from edgepool.hub import beside
-from edgepool.ops.batch import Batch
+from edgepool.inputs.source import NO_ROWS
+from edgepool.inputs.spool import Parsed
+from edgepool.inputs.text_files import read_json, read_text
+from edgepool.inputs.texts import Texts
+from edgepool.ops.compiler.tensor import Array, TensorInfo
 from edgepool.ops.errors import InputError
-from edgepool.ops.graph import Port
-from edgepool.ops.tensor import Array, TensorInfo
+from edgepool.ops.graph.frozen import Port
+from edgepool.ops.rows.batch import Batch
 from edgepool.options import JobOptions
-from edgepool.sources.source import NO_ROWS
-from edgepool.sources.spool import Parsed
-from edgepool.sources.text_files import read_json, read_text
-from edgepool.sources.texts import Texts
 
 Role = Literal["ids", "mask", "types", "positions"]
 MAX_TOKENS = 2**17

@@ -23,7 +23,6 @@ from edgepool.ops.layers.indexing import (
     ScatterElements,
     ScatterNd,
 )
-from edgepool.ops.layers.integer import IntegerProduct
 from edgepool.ops.layers.lstm import DynamicLstm, Lstm
 from edgepool.ops.layers.movement import Concat, Pad, Paste, Stack, Tile
 from edgepool.ops.layers.normalisation import (
@@ -34,9 +33,15 @@ from edgepool.ops.layers.normalisation import (
 )
 from edgepool.ops.layers.ordering import Cumulative, NonZero, ReverseSequence, TopK, Unravel
 from edgepool.ops.layers.products import FullyConnected, MatMul
-from edgepool.ops.layers.quantisation import Dequantize, DynamicQuantize, Quantisation, Quantize
-from edgepool.ops.layers.quantised import Quantised
-from edgepool.ops.layers.quantised_lstm import QuantisedLstm
+from edgepool.ops.layers.quantised.integer import IntegerProduct
+from edgepool.ops.layers.quantised.layer import Quantised
+from edgepool.ops.layers.quantised.lstm import QuantisedLstm
+from edgepool.ops.layers.quantised.quantisation import (
+    Dequantize,
+    DynamicQuantize,
+    Quantisation,
+    Quantize,
+)
 from edgepool.ops.layers.recurrent import Gru, Rnn
 from edgepool.ops.layers.reductions import ArgMinMax, GlobalPooling, Reduce
 from edgepool.ops.layers.resizing import Resize

@@ -2,14 +2,14 @@
 
 import numpy as np
 
+from edgepool.ops.compiler.lowering import Lowering, describe
+from edgepool.ops.compiler.tensor import Tensor
 from edgepool.ops.errors import ShapeError
 from edgepool.ops.layers.base import Layer, layer, positions, require_floats
 from edgepool.ops.layers.indexing import entry
 from edgepool.ops.layers.normalisation import Softmax
 from edgepool.ops.layers.products import multiply
 from edgepool.ops.layers.sources import Band
-from edgepool.ops.lowering import Lowering, describe
-from edgepool.ops.tensor import Tensor
 
 
 @layer

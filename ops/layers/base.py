@@ -8,9 +8,9 @@ from typing import Any, ClassVar, Literal, TypeVar, dataclass_transform
 
 import numpy as np
 
+from edgepool.ops.compiler.lowering import describe
+from edgepool.ops.compiler.tensor import Array, Tensor
 from edgepool.ops.errors import ModelError, ShapeError
-from edgepool.ops.lowering import describe
-from edgepool.ops.tensor import Array, Tensor
 from edgepool.ops.wire import travels
 
 Layout = Literal["NCHW", "NHWC"]

@@ -3,12 +3,12 @@
 import math
 from typing import Literal
 
+from edgepool.ops.compiler.lowering import Lowering, describe
+from edgepool.ops.compiler.tensor import Tensor
 from edgepool.ops.errors import ShapeError
 from edgepool.ops.layers.base import Layer, Layout, layer
 from edgepool.ops.layers.movement import framed
 from edgepool.ops.layers.windows import channels_last, from_channels_last
-from edgepool.ops.lowering import Lowering, describe
-from edgepool.ops.tensor import Tensor
 
 
 @layer

@@ -7,14 +7,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from edgepool.ops import primitives
+from edgepool.ops.compiler import primitives
+from edgepool.ops.compiler.lowering import Lowering, describe
+from edgepool.ops.compiler.tensor import Array, Tensor, broadcast_shapes
 from edgepool.ops.errors import ShapeError
 from edgepool.ops.layers.base import Layer, layer, positions, require_floats
 from edgepool.ops.layers.products import multiply
 from edgepool.ops.layers.reductions import collapse, without
 from edgepool.ops.layers.windows import slide
-from edgepool.ops.lowering import Lowering, describe
-from edgepool.ops.tensor import Array, Tensor, broadcast_shapes
 
 _TERM = re.compile(r"[a-zA-Z]*(\.\.\.)?[a-zA-Z]*")
 

@@ -6,7 +6,10 @@ from typing import Protocol
 
 import numpy as np
 
-from edgepool.ops import primitives
+from edgepool.ops.compiler import primitives
+from edgepool.ops.compiler.lowering import Lowering, describe
+from edgepool.ops.compiler.primitives import Window
+from edgepool.ops.compiler.tensor import Shape, Tensor
 from edgepool.ops.errors import ShapeError
 from edgepool.ops.layers.base import Layer, Layout, layer, require_floats
 from edgepool.ops.layers.elementwise import Activation, activate
@@ -19,9 +22,6 @@ from edgepool.ops.layers.windows import (
     from_channels_last,
     slide,
 )
-from edgepool.ops.lowering import Lowering, describe
-from edgepool.ops.primitives import Window
-from edgepool.ops.tensor import Shape, Tensor
 
 
 class Summation(Protocol):

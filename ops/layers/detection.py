@@ -4,15 +4,15 @@ import math
 
 import numpy as np
 
-from edgepool.ops import primitives
+from edgepool.ops.compiler import primitives
+from edgepool.ops.compiler.lowering import Lowering, describe
+from edgepool.ops.compiler.tensor import FLOAT32, Tensor
 from edgepool.ops.errors import ShapeError
 from edgepool.ops.layers.base import Layer, layer
 from edgepool.ops.layers.indexing import take
 from edgepool.ops.layers.movement import framed
 from edgepool.ops.layers.ordering import top
 from edgepool.ops.layers.reductions import collapse, without
-from edgepool.ops.lowering import Lowering, describe
-from edgepool.ops.tensor import FLOAT32, Tensor
 
 
 def _halves(boxes: Tensor) -> tuple[Tensor, Tensor]:

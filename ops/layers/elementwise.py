@@ -2,11 +2,11 @@
 
 import numpy as np
 
+from edgepool.ops.compiler.formulas import ACTIVATIONS, FORMULAS
+from edgepool.ops.compiler.lowering import Lowering, describe
+from edgepool.ops.compiler.tensor import Tensor, broadcast_shapes
 from edgepool.ops.errors import ModelError, ShapeError
-from edgepool.ops.formulas import ACTIVATIONS, FORMULAS
 from edgepool.ops.layers.base import Layer, Layout, channel_axis, layer
-from edgepool.ops.lowering import Lowering, describe
-from edgepool.ops.tensor import Tensor, broadcast_shapes
 from edgepool.ops.wire import is_numeric
 
 _UNARY, _BINARY = (

@@ -5,12 +5,12 @@ from typing import Literal, TypeAlias
 
 import numpy as np
 
-from edgepool.ops import primitives
+from edgepool.ops.compiler import primitives
+from edgepool.ops.compiler.lowering import Lowering, describe
+from edgepool.ops.compiler.tensor import Shape, Tensor, checked_axis
 from edgepool.ops.errors import ShapeError
 from edgepool.ops.layers.base import Layer, layer, positions
 from edgepool.ops.layers.reductions import without
-from edgepool.ops.lowering import Lowering, describe
-from edgepool.ops.tensor import Shape, Tensor, checked_axis
 
 Combination: TypeAlias = Literal["Replace", "Add", "Mul", "Maximum", "Minimum"]
 

@@ -1,12 +1,12 @@
 """Long short-term memory."""
 
+from edgepool.ops.compiler.lowering import Lowering, describe
+from edgepool.ops.compiler.tensor import Tensor
 from edgepool.ops.errors import ShapeError
 from edgepool.ops.layers.base import layer
 from edgepool.ops.layers.elementwise import Activation
 from edgepool.ops.layers.normalisation import LayerNormalization
 from edgepool.ops.layers.recurrent import SIGMOID, TANH, Matrix, Rnn, Weights, clipped, parts
-from edgepool.ops.lowering import Lowering, describe
-from edgepool.ops.tensor import Tensor
 
 
 @layer

@@ -2,11 +2,11 @@
 
 from typing import Literal
 
+from edgepool.ops.compiler.lowering import Lowering, describe
+from edgepool.ops.compiler.primitives import Copy
+from edgepool.ops.compiler.tensor import Tensor, checked_axis, checked_size
 from edgepool.ops.errors import ShapeError
 from edgepool.ops.layers.base import Layer, layer
-from edgepool.ops.lowering import Lowering, describe
-from edgepool.ops.primitives import Copy
-from edgepool.ops.tensor import Tensor, checked_axis, checked_size
 
 
 @layer

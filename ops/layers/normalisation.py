@@ -4,14 +4,14 @@ from typing import Literal
 
 import numpy as np
 
-from edgepool.ops import primitives
+from edgepool.ops.compiler import primitives
+from edgepool.ops.compiler.lowering import Lowering, describe
+from edgepool.ops.compiler.primitives import Pair, Pooling, Window
+from edgepool.ops.compiler.tensor import Tensor
 from edgepool.ops.errors import ModelError, ShapeError
 from edgepool.ops.layers.base import Layer, Layout, channel_axis, layer, require_floats
 from edgepool.ops.layers.reductions import collapse
 from edgepool.ops.layers.windows import channels_last, from_channels_last, pool
-from edgepool.ops.lowering import Lowering, describe
-from edgepool.ops.primitives import Pair, Pooling, Window
-from edgepool.ops.tensor import Tensor
 
 
 @layer

@@ -5,13 +5,13 @@ from typing import Literal
 
 import numpy as np
 
-from edgepool.ops import primitives
+from edgepool.ops.compiler import primitives
+from edgepool.ops.compiler.lowering import Lowering, describe
+from edgepool.ops.compiler.tensor import Tensor, dense_strides
 from edgepool.ops.errors import ShapeError
 from edgepool.ops.layers.base import Layer, layer, positions
 from edgepool.ops.layers.indexing import put, take
 from edgepool.ops.layers.movement import framed
-from edgepool.ops.lowering import Lowering, describe
-from edgepool.ops.tensor import Tensor, dense_strides
 
 
 def top(lowering: Lowering, x: Tensor, k: int, largest: bool = True) -> tuple[Tensor, Tensor]:

@@ -4,12 +4,12 @@ import math
 
 import numpy as np
 
-from edgepool.ops import primitives
+from edgepool.ops.compiler import primitives
+from edgepool.ops.compiler.lowering import Lowering, describe
+from edgepool.ops.compiler.tensor import Tensor, broadcast_shapes
 from edgepool.ops.errors import ShapeError
 from edgepool.ops.layers.base import Layer, layer
 from edgepool.ops.layers.elementwise import Activation, activate
-from edgepool.ops.lowering import Lowering, describe
-from edgepool.ops.tensor import Tensor, broadcast_shapes
 
 
 def multiply(lowering: Lowering, a: Tensor, b: Tensor) -> Tensor:

@@ -4,15 +4,15 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import ClassVar
 
+from edgepool.ops.compiler.lowering import Lowering, describe
+from edgepool.ops.compiler.tensor import Tensor
 from edgepool.ops.errors import ShapeError
 from edgepool.ops.layers.base import Layer, layer, require_floats
 from edgepool.ops.layers.elementwise import Activation
 from edgepool.ops.layers.indexing import entry
-from edgepool.ops.layers.integer import IntegerProduct
 from edgepool.ops.layers.products import MatMul
-from edgepool.ops.layers.quantisation import DynamicQuantize
-from edgepool.ops.lowering import Lowering, describe
-from edgepool.ops.tensor import Tensor
+from edgepool.ops.layers.quantised.integer import IntegerProduct
+from edgepool.ops.layers.quantised.quantisation import DynamicQuantize
 
 MAX_STEPS = 2**14
 SIGMOID, TANH = Activation("Sigmoid"), Activation("TanH", 1, 1)

@@ -3,11 +3,11 @@
 from collections.abc import Collection
 from typing import Literal
 
-from edgepool.ops import primitives
+from edgepool.ops.compiler import primitives
+from edgepool.ops.compiler.lowering import Lowering
+from edgepool.ops.compiler.tensor import Shape, Tensor
 from edgepool.ops.errors import ShapeError
 from edgepool.ops.layers.base import Layer, Layout, channel_axis, layer
-from edgepool.ops.lowering import Lowering
-from edgepool.ops.tensor import Shape, Tensor
 
 
 def collapse(

@@ -6,12 +6,12 @@ from typing import Literal, NamedTuple
 import numpy as np
 from numpy.typing import DTypeLike
 
-from edgepool.ops import primitives
+from edgepool.ops.compiler import primitives
+from edgepool.ops.compiler.lowering import Lowering, describe
+from edgepool.ops.compiler.tensor import FLOAT32, Array, Shape, Tensor, checked_size
 from edgepool.ops.errors import ShapeError
 from edgepool.ops.layers.base import Layer, layer, positions
 from edgepool.ops.layers.indexing import take
-from edgepool.ops.lowering import Lowering, describe
-from edgepool.ops.tensor import FLOAT32, Array, Shape, Tensor, checked_size
 
 Coordinates = Literal[
     "half_pixel",

@@ -6,13 +6,13 @@ from typing import Literal
 
 import numpy as np
 
+from edgepool.ops.compiler.lowering import Lowering, describe
+from edgepool.ops.compiler.tensor import Array, Shape, Tensor, dense_strides
 from edgepool.ops.errors import ShapeError
 from edgepool.ops.layers.base import Layer, layer, positions, require_floats
 from edgepool.ops.layers.indexing import entry, take
 from edgepool.ops.layers.resizing import resample
 from edgepool.ops.layers.windows import channels_last
-from edgepool.ops.lowering import Lowering, describe
-from edgepool.ops.tensor import Array, Shape, Tensor, dense_strides
 
 _MAX_SPATIAL_AXES = 3
 

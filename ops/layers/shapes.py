@@ -4,11 +4,11 @@ import math
 
 import numpy as np
 
+from edgepool.ops.compiler.lowering import Lowering
+from edgepool.ops.compiler.tensor import Shape, Tensor, broadcast_shapes, checked_axis
 from edgepool.ops.errors import ShapeError
 from edgepool.ops.layers.base import Layer, layer
 from edgepool.ops.layers.reductions import without
-from edgepool.ops.lowering import Lowering
-from edgepool.ops.tensor import Shape, Tensor, broadcast_shapes, checked_axis
 
 MAX_RANK = 16
 

@@ -2,12 +2,12 @@
 
 import numpy as np
 
+from edgepool.ops.compiler.lowering import Lowering
+from edgepool.ops.compiler.tensor import Tensor, checked_axis
 from edgepool.ops.errors import ShapeError
 from edgepool.ops.layers.base import Layer, layer
 from edgepool.ops.layers.reductions import without
 from edgepool.ops.layers.shapes import listed_sides
-from edgepool.ops.lowering import Lowering
-from edgepool.ops.tensor import Tensor, checked_axis
 
 
 @layer

@@ -4,11 +4,11 @@ import math
 
 import numpy as np
 
+from edgepool.ops.compiler.lowering import Lowering
+from edgepool.ops.compiler.tensor import Shape, Tensor
 from edgepool.ops.errors import ShapeError
 from edgepool.ops.layers.base import MAX_TABLE_ENTRIES, Layer, layer, positions
 from edgepool.ops.layers.shapes import listed_sides
-from edgepool.ops.lowering import Lowering
-from edgepool.ops.tensor import Shape, Tensor
 
 
 @layer

@@ -3,13 +3,13 @@
 import math
 from dataclasses import replace
 
+from edgepool.ops.compiler.lowering import Lowering
+from edgepool.ops.compiler.tensor import Shape, Tensor
 from edgepool.ops.errors import ShapeError
 from edgepool.ops.layers.base import layer
 from edgepool.ops.layers.convolutions import Convolution, Summation, convolve
 from edgepool.ops.layers.movement import framed
 from edgepool.ops.layers.windows import Travel, channels_last
-from edgepool.ops.lowering import Lowering
-from edgepool.ops.tensor import Shape, Tensor
 
 
 @layer

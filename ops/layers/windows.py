@@ -6,14 +6,14 @@ from typing import Literal, NamedTuple, TypeAlias
 
 import numpy as np
 
-from edgepool.ops import primitives
+from edgepool.ops.compiler import primitives
+from edgepool.ops.compiler.lowering import Lowering, describe
+from edgepool.ops.compiler.primitives import Pair, Pooling, Window
+from edgepool.ops.compiler.tensor import Array, Shape, Tensor, checked_size, dense_strides, limits
 from edgepool.ops.errors import ShapeError
 from edgepool.ops.layers.base import Layer, Layout, layer, positions, require_floats
 from edgepool.ops.layers.movement import framed
 from edgepool.ops.layers.reductions import collapse
-from edgepool.ops.lowering import Lowering, describe
-from edgepool.ops.primitives import Pair, Pooling, Window
-from edgepool.ops.tensor import Array, Shape, Tensor, checked_size, dense_strides, limits
 
 Padding: TypeAlias = tuple[Pair, ...] | Literal["SameUpper", "SameLower"]
 """(before, after) for each spatial axis, or enough to give `ceil(side / stride)` outputs."""

@@ -4,21 +4,22 @@ import copy
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from edgepool.ops import primitives as p
-from edgepool.ops.attention import fuse_attention
-from edgepool.ops.backend import Backend, Buffer, Workload
+from edgepool.ops.compiler import primitives as p
+from edgepool.ops.compiler.attention import fuse_attention
+from edgepool.ops.compiler.fusion import rewrite
+from edgepool.ops.compiler.plan import Plan
+from edgepool.ops.compiler.primitives import Op
+from edgepool.ops.compiler.tensor import Array
 from edgepool.ops.errors import RowError
-from edgepool.ops.fusion import rewrite
-from edgepool.ops.host import HostBackend, address_of
-from edgepool.ops.neon import chunking
-from edgepool.ops.neon.arguments import Job
-from edgepool.ops.neon.calls import Call
+from edgepool.ops.neon.jit.arguments import Job
+from edgepool.ops.neon.jit.calls import Call
 from edgepool.ops.neon.machine import fast_cores, supported
+from edgepool.ops.neon.support import refusal
 from edgepool.ops.neon.team import Schedule, Team
-from edgepool.ops.neon.validation import refusal
 from edgepool.ops.neon.workloads import (
     attention,
     axis,
+    chunking,
     copying,
     elementwise,
     indexing,
@@ -29,9 +30,8 @@ from edgepool.ops.neon.workloads.bottleneck import Bottleneck, bottleneck, fuse_
 from edgepool.ops.neon.workloads.convolution import convolution
 from edgepool.ops.neon.workloads.site import Site, aligned
 from edgepool.ops.neon.workloads.stem import gather_strides
-from edgepool.ops.plan import Plan
-from edgepool.ops.primitives import Step
-from edgepool.ops.tensor import Array
+from edgepool.ops.runtime.backend import Backend, Buffer, Workload
+from edgepool.ops.runtime.host import HostBackend, address_of
 
 _CALLS: dict[type[p.Primitive], Callable[[Site, Any], list[Call]]] = {
     p.Elementwise: elementwise.elementwise,
@@ -67,8 +67,8 @@ class NeonBackend(HostBackend):
         return bool(supported())
 
     @staticmethod
-    def validate(step: Step) -> str | None:
-        return refusal(step) if type(step.primitive) in _CALLS else f"it has no {step.kind} kernel"
+    def validate(op: Op) -> str | None:
+        return refusal(op) if type(op.primitive) in _CALLS else f"it has no {op.kind} kernel"
 
     def fuse(self, plan: Plan) -> Plan:
         plan = plan if self.frugal else gather_strides(plan)
@@ -77,20 +77,20 @@ class NeonBackend(HostBackend):
     def batch_rows(self, plan: Plan) -> int:
         return chunking.batch_rows(plan, self.team.threads)
 
-    def head_steps(self, plan: Plan) -> int:
-        return chunking.head_steps(plan)
+    def head_ops(self, plan: Plan) -> int:
+        return chunking.head_ops(plan)
 
-    def soloists(self) -> Sequence[Backend]:
-        soloists = [copy.copy(self) for _ in range(self.team.threads)]
-        for soloist in soloists:
+    def per_thread_backends(self) -> Sequence[Backend]:
+        per_thread_backends = [copy.copy(self) for _ in range(self.team.threads)]
+        for soloist in per_thread_backends:
             soloist.team = Team(1)
-        return soloists if len(soloists) > 1 else ()
+        return per_thread_backends if len(per_thread_backends) > 1 else ()
 
     def side_by_side(self, works: Sequence[Callable[[], None]]) -> None:
         self.team.side_by_side(works)
 
-    def workload(self, step: Step) -> Workload:
-        return _NeonWorkload(self, step)
+    def workload(self, op: Op) -> Workload:
+        return _NeonWorkload(self, op)
 
     def sequence(self, workloads: Sequence[Workload]) -> Callable[[], None]:
         own = [workload for workload in workloads if isinstance(workload, _NeonWorkload)]
@@ -104,16 +104,16 @@ class NeonBackend(HostBackend):
 
 
 class _NeonWorkload(Workload):
-    def __init__(self, backend: NeonBackend, step: Step) -> None:
-        super().__init__(backend, step)
+    def __init__(self, backend: NeonBackend, op: Op) -> None:
+        super().__init__(backend, op)
         self._team = team = backend.team
         site = Site(
             backend,
-            step,
+            op,
             team.threads,
             lambda call: team.run(Schedule([_job(call)], team.threads), 0),
         )
-        self._calls = _CALLS[type(step.primitive)](site, step.primitive)
+        self._calls = _CALLS[type(op.primitive)](site, op.primitive)
         own = aligned(max(call.scratch_bytes for call in self._calls))
         self.scratch_bytes = site.shared_bytes + own * team.threads
         self.jobs = [_job(call, site.shared_bytes, own) for call in self._calls]

@@ -6,13 +6,13 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from edgepool.ops.host import address_of
-from edgepool.ops.neon import arguments
-from edgepool.ops.neon.calls import Words
-from edgepool.ops.neon.helpers import Errand, Helpers
-from edgepool.ops.neon.library import kernel
-from edgepool.ops.neon.memory import SCRATCH, Bytes
-from edgepool.ops.tensor import Array
+from edgepool.ops.compiler.tensor import Array
+from edgepool.ops.neon.jit import arguments
+from edgepool.ops.neon.jit.calls import Words
+from edgepool.ops.neon.jit.library import kernel
+from edgepool.ops.neon.jit.memory import SCRATCH, Bytes
+from edgepool.ops.neon.threads import Errand, Helpers
+from edgepool.ops.runtime.host import address_of
 
 _POINTER, _INTEGER = ctypes.c_void_p, ctypes.c_int64
 _KERNEL = ctypes.CFUNCTYPE(ctypes.c_int32, _POINTER, _POINTER, _POINTER, _INTEGER, _POINTER)

@@ -4,18 +4,18 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
 
-from edgepool.ops.attention import fuse_attention
-from edgepool.ops.backend import BYTE, Backend, Buffer, Workload
+from edgepool.ops.compiler.attention import fuse_attention
+from edgepool.ops.compiler.plan import Plan
+from edgepool.ops.compiler.primitives import Op
+from edgepool.ops.compiler.tensor import Array
 from edgepool.ops.opencl.selftest import self_test
 from edgepool.ops.opencl.support import refusal
 from edgepool.ops.opencl.tuner import Tuner
 from edgepool.ops.opencl.workload import OpenCLWorkload
-from edgepool.ops.plan import Plan
-from edgepool.ops.primitives import Step
-from edgepool.ops.tensor import Array
+from edgepool.ops.runtime.backend import BYTE, Backend, Buffer, Workload
 
 _BYTES_PER_UNIT = 2**23
-"""About how much of one step's tensors it takes to keep a compute unit busy."""
+"""About how much of one op's tensors it takes to keep a compute unit busy."""
 _MOST_ROWS = 1024
 
 
@@ -23,8 +23,8 @@ class OpenCLBackend(Backend):
     name = "opencl"
 
     def __init__(self, threads: int | None = None) -> None:
-        from edgepool.ops.opencl.device import Device
-        from edgepool.ops.opencl.programs import Programs
+        from edgepool.ops.opencl.driver.device import Device
+        from edgepool.ops.opencl.driver.programs import Programs
 
         super().__init__(threads)
         self.device = Device()
@@ -35,13 +35,13 @@ class OpenCLBackend(Backend):
         self_test(self)
 
     @staticmethod
-    def validate(step: Step) -> str | None:
-        return refusal(step)
+    def validate(op: Op) -> str | None:
+        return refusal(op)
 
     @classmethod
     def is_present(cls) -> bool:
         """A CPU device does not count, since it would compete with `neon` for the same cores."""
-        from edgepool.ops.opencl.devices import list_devices
+        from edgepool.ops.opencl.driver.discovery import list_devices
 
         return any(device.is_gpu for device in list_devices())
 
@@ -54,8 +54,8 @@ class OpenCLBackend(Backend):
         rows = max(1, min(room // max(plan.working_bytes, 1), 16 * hardware.units, _MOST_ROWS))
         return 1 << (rows.bit_length() - 1)
 
-    def workload(self, step: Step) -> Workload:
-        return self._tuner.workload(self, step)
+    def workload(self, op: Op) -> Workload:
+        return self._tuner.workload(self, op)
 
     def sequence(self, workloads: Sequence[Workload]) -> Callable[[], None]:
         commands = [c for w in workloads if isinstance(w, OpenCLWorkload) for c in w.commands]

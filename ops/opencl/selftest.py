@@ -7,15 +7,15 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from edgepool.ops import primitives as p
-from edgepool.ops.backend import Workload
 from edgepool.ops.cache import read_entry, write_entry
-from edgepool.ops.opencl.entries import entry_name
-from edgepool.ops.opencl.kernels import variants
-from edgepool.ops.opencl.source import source
+from edgepool.ops.compiler import primitives as p
+from edgepool.ops.compiler.tensor import FLOAT32, Array, Shape, Tensor
+from edgepool.ops.opencl.driver.entries import entry_name
+from edgepool.ops.opencl.driver.source import source
 from edgepool.ops.opencl.tuner import agree, first_that_fits
+from edgepool.ops.opencl.workloads import variants
 from edgepool.ops.reference.kernels import evaluate
-from edgepool.ops.tensor import FLOAT32, Array, Shape, Tensor
+from edgepool.ops.runtime.backend import Workload
 
 if TYPE_CHECKING:
     from edgepool.ops.opencl.backend import OpenCLBackend
@@ -24,16 +24,16 @@ if TYPE_CHECKING:
 def self_test(backend: OpenCLBackend) -> None:
     """Raises a `DeviceError` if the device fails. A pass holds until driver or kernels change."""
     random = np.random.default_rng(0)
-    cases = [(step, variants(step, backend.device.hardware)) for step in _steps(random)]
+    cases = [(op, variants(op, backend.device.hardware)) for op in _ops(random)]
     sources = [source(launch) for _, found in cases for launch in found[0].launches]
     name = entry_name("selftest", backend.programs.identity, "".join(sources))
     if read_entry(name):
         return
-    for step, found in cases:
-        inputs = [x.array if x.is_constant else _values(random, x.shape) for x in step.inputs]
-        if not agree(_run(first_that_fits(backend, step, found), inputs), evaluate(step, inputs)):
+    for op, found in cases:
+        inputs = [x.array if x.is_constant else _values(random, x.shape) for x in op.inputs]
+        if not agree(_run(first_that_fits(backend, op, found), inputs), evaluate(op, inputs)):
             raise backend.device.failure(
-                f"answers wrongly: its {step.id} differs from the reference. Update its driver."
+                f"answers wrongly: its {op.id} differs from the reference. Update its driver."
             )
     write_entry(name, b"passed")
 
@@ -42,25 +42,25 @@ def _values(random: np.random.Generator, shape: Shape) -> Array:
     return random.standard_normal(shape, np.float32)
 
 
-def _steps(random: np.random.Generator) -> list[p.Step]:
-    """One step for each family of kernels that most models need."""
+def _ops(random: np.random.Generator) -> list[p.Op]:
+    """One op for each family of kernels that most models need."""
 
-    def step(name: str, primitive: p.Primitive, shape: Shape, *constants: Shape) -> p.Step:
+    def op(name: str, primitive: p.Primitive, shape: Shape, *constants: Shape) -> p.Op:
         weights = [Tensor.of(_values(random, sides)) for sides in constants]
         x, y = Tensor.new(FLOAT32, shape), Tensor.new(FLOAT32, shape)
-        return p.Step(name, primitive, (x, *weights), y)
+        return p.Op(name, primitive, (x, *weights), y)
 
     window, image = p.Window((3, 3), before=(1, 1), after=(1, 1)), (2, 9, 13, 32)
     return [
-        step("convolution", p.Convolution((), window, 1), image, (32, 3, 3, 32), (32,)),
-        step("depthwise convolution", p.Convolution((), window, 32), image, (32, 3, 3, 1), (32,)),
-        step("softmax", p.Softmax(log=False), (5, 101, 1)),
-        step("sigmoid", p.Elementwise((p.Instruction("Sigmoid", (0,), FLOAT32),)), (301,)),
+        op("convolution", p.Convolution((), window, 1), image, (32, 3, 3, 32), (32,)),
+        op("depthwise convolution", p.Convolution((), window, 32), image, (32, 3, 3, 1), (32,)),
+        op("softmax", p.Softmax(log=False), (5, 101, 1)),
+        op("sigmoid", p.Elementwise((p.Instruction("Sigmoid", (0,), FLOAT32),)), (301,)),
     ]
 
 
 def _run(workload: Workload, inputs: Sequence[Array]) -> Array:
-    backend, shape = workload.backend, workload.step.output.shape
+    backend, shape = workload.backend, workload.op.output.shape
     x, result = inputs[0], np.empty(shape, FLOAT32)
     given, output = (backend.allocate(x.nbytes).part(0, FLOAT32, x.size) for _ in range(2))
     backend.write(given, x)

@@ -1,4 +1,4 @@
-"""Picks each step's fastest variant by timing a few, and remembers it by device and driver."""
+"""Picks each op's fastest variant by timing a few, and remembers it by device and driver."""
 
 from __future__ import annotations
 
@@ -11,15 +11,15 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from edgepool.ops.backend import Buffer
 from edgepool.ops.cache import read_entry, write_entry
-from edgepool.ops.opencl import settings
-from edgepool.ops.opencl.entries import entry_name
-from edgepool.ops.opencl.kernels import variants
-from edgepool.ops.opencl.launch import Hardware, Variant
+from edgepool.ops.compiler.primitives import Op
+from edgepool.ops.compiler.tensor import Array, Storage
+from edgepool.ops.opencl.driver import settings
+from edgepool.ops.opencl.driver.entries import entry_name
+from edgepool.ops.opencl.driver.launch import Hardware, Variant
 from edgepool.ops.opencl.workload import OpenCLWorkload, create
-from edgepool.ops.primitives import Step
-from edgepool.ops.tensor import Array, Storage
+from edgepool.ops.opencl.workloads import variants
+from edgepool.ops.runtime.backend import Buffer
 
 if TYPE_CHECKING:
     from edgepool.ops.opencl.backend import OpenCLBackend
@@ -45,21 +45,21 @@ class Tuner:
         self._candidates = 2 if hardware.is_cpu else 8
         self._spent_until = time.monotonic()
 
-    def workload(self, backend: OpenCLBackend, step: Step) -> OpenCLWorkload:
-        found = variants(step, replace(self._hardware, is_frugal=backend.frugal))
-        if len(found) == 1 or step.multiplications < _WORTH_TUNING:
-            return first_that_fits(backend, step, found)
-        key = f"{_signature(step)} {sorted(variant.name for variant in found)}"
+    def workload(self, backend: OpenCLBackend, op: Op) -> OpenCLWorkload:
+        found = variants(op, replace(self._hardware, is_frugal=backend.frugal))
+        if len(found) == 1 or op.multiplications < _WORTH_TUNING:
+            return first_that_fits(backend, op, found)
+        key = f"{_signature(op)} {sorted(variant.name for variant in found)}"
         name = entry_name("tuning", backend.programs.identity, key)
         entry = read_entry(name)
         choice = Choice(*json.loads(entry)) if entry else None
         if choice and (choice.cut_short_by is None or choice.cut_short_by >= self._budget):
             found.sort(key=lambda variant: variant.name != choice.variant)
-            return first_that_fits(backend, step, found)
-        best, is_complete = self._fastest(first_that_fits(backend, step, found), backend, found)
+            return first_that_fits(backend, op, found)
+        best, is_complete = self._fastest(first_that_fits(backend, op, found), backend, found)
         made = Choice(best.variant.name, None if is_complete else self._budget)
         write_entry(name, json.dumps(made).encode())
-        return create(backend, step, best.variant) or best
+        return create(backend, op, best.variant) or best
 
     def _fastest(
         self, default: OpenCLWorkload, backend: OpenCLBackend, found: Sequence[Variant]
@@ -71,10 +71,10 @@ class Tuner:
         if deadline - start <= self._budget / 20:
             return default, False
         rivals = [v for v in found[: self._candidates] if v is not default.variant]
-        trial = Trial(backend, default.step, max(v.scratch_bytes for v in found))
+        trial = Trial(backend, default.op, max(v.scratch_bytes for v in found))
         best, (least, expected) = default, trial.run(default)
         while rivals and time.monotonic() < deadline:
-            if rival := create(backend, default.step, rivals.pop(0)):
+            if rival := create(backend, default.op, rivals.pop(0)):
                 seconds, sample = trial.run(rival)
                 if not agree(sample, expected):
                     _log.warning("%s: not using %s, which disagrees.", rival.id, rival.variant.name)
@@ -85,12 +85,12 @@ class Tuner:
 
 
 class Trial:
-    """Buffers of random values, on which to time the variants of one step."""
+    """Buffers of random values, on which to time the variants of one op."""
 
-    def __init__(self, backend: OpenCLBackend, step: Step, scratch_bytes: int) -> None:
+    def __init__(self, backend: OpenCLBackend, op: Op, scratch_bytes: int) -> None:
         self._backend = backend
-        self._inputs = [None if x.is_constant else self._random(x.storage) for x in step.inputs]
-        self._output = self._random(step.output.storage)
+        self._inputs = [None if x.is_constant else self._random(x.storage) for x in op.inputs]
+        self._output = self._random(op.output.storage)
         self._scratch = backend.allocate(scratch_bytes)
 
     def run(self, workload: OpenCLWorkload) -> tuple[float, Array]:
@@ -117,11 +117,11 @@ class Trial:
         return buffer
 
 
-def first_that_fits(backend: OpenCLBackend, step: Step, found: Sequence[Variant]) -> OpenCLWorkload:
+def first_that_fits(backend: OpenCLBackend, op: Op, found: Sequence[Variant]) -> OpenCLWorkload:
     for variant in found:
-        if workload := create(backend, step, variant):
+        if workload := create(backend, op, variant):
             return workload
-    raise backend.device.failure(f"is out of memory: no kernel for {step.id} fits its limits.")
+    raise backend.device.failure(f"is out of memory: no kernel for {op.id} fits its limits.")
 
 
 def agree(actual: Array, expected: Array) -> bool:
@@ -132,8 +132,8 @@ def agree(actual: Array, expected: Array) -> bool:
     return np.allclose(actual, expected, rtol=1e-4, atol=1e-4 * scale, equal_nan=True)
 
 
-def _signature(step: Step) -> str:
+def _signature(op: Op) -> str:
     """What decides the best variant. Sizes that vary from task to task count by their magnitude."""
-    shapes = [x.shape if x.is_constant else (x.size.bit_length(), x.shape[-1]) for x in step.inputs]
-    window = getattr(step.primitive, "window", None)
-    return f"{step.kind} {window} {step.inputs[0].dtype} {shapes} {step.output.size.bit_length()}"
+    shapes = [x.shape if x.is_constant else (x.size.bit_length(), x.shape[-1]) for x in op.inputs]
+    window = getattr(op.primitive, "window", None)
+    return f"{op.kind} {window} {op.inputs[0].dtype} {shapes} {op.output.size.bit_length()}"

@@ -1,4 +1,4 @@
-"""A step as kernels on the device, with their arguments set once for each binding."""
+"""An op as kernels on the device, with their arguments set once for each binding."""
 
 from __future__ import annotations
 
@@ -7,36 +7,36 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from edgepool.ops.backend import Buffer, Packed, Workload
+from edgepool.ops.compiler.primitives import Op
 from edgepool.ops.errors import BindingError, RowError
-from edgepool.ops.opencl.kernels.indexing import indexed_length
-from edgepool.ops.opencl.launch import Constant, Variant
-from edgepool.ops.opencl.source import packed_numbers, pointers
-from edgepool.ops.primitives import Step
+from edgepool.ops.opencl.driver.launch import Constant, Variant
+from edgepool.ops.opencl.driver.source import packed_numbers, pointers
+from edgepool.ops.opencl.workloads.indexing import indexed_length
 from edgepool.ops.reference.kernels import index_error
+from edgepool.ops.runtime.backend import Buffer, Packed, Workload
 
 if TYPE_CHECKING:
     from edgepool.ops.opencl.backend import OpenCLBackend
-    from edgepool.ops.opencl.device import Command
+    from edgepool.ops.opencl.driver.device import Command
 
 _VECTOR_BYTES = 32
 """The largest vector that a kernel takes to be aligned."""
 
 
-def create(backend: OpenCLBackend, step: Step, variant: Variant) -> OpenCLWorkload | None:
+def create(backend: OpenCLBackend, op: Op, variant: Variant) -> OpenCLWorkload | None:
     """None if the device turns out not to take the variant's work-groups."""
     commands = list(filter(None, map(backend.programs.command, variant.launches)))
     if len(commands) < len(variant.launches):
         return None
-    kind = OpenCLWorkload if indexed_length(step) is None else IndexingWorkload
-    return kind(backend, step, variant, commands)
+    kind = OpenCLWorkload if indexed_length(op) is None else IndexingWorkload
+    return kind(backend, op, variant, commands)
 
 
 class OpenCLWorkload(Workload):
     def __init__(
-        self, backend: OpenCLBackend, step: Step, variant: Variant, commands: list[Command]
+        self, backend: OpenCLBackend, op: Op, variant: Variant, commands: list[Command]
     ) -> None:
-        super().__init__(backend, step)
+        super().__init__(backend, op)
         self.variant = variant
         self.commands = commands
         self.scratch_bytes = variant.scratch_bytes
@@ -82,9 +82,9 @@ class IndexingWorkload(OpenCLWorkload):
     """Its kernel raises a flag on meeting an index that is out of range."""
 
     def __init__(
-        self, backend: OpenCLBackend, step: Step, variant: Variant, commands: list[Command]
+        self, backend: OpenCLBackend, op: Op, variant: Variant, commands: list[Command]
     ) -> None:
-        super().__init__(backend, step, variant, commands)
+        super().__init__(backend, op, variant, commands)
         self._flag = self._device.holding(np.zeros(1, np.int32))
 
     def fault(self) -> RowError | None:
@@ -93,4 +93,4 @@ class IndexingWorkload(OpenCLWorkload):
         if not flag[0]:
             return None
         self._device.upload(self._flag, 0, np.zeros_like(flag))
-        return index_error(indexed_length(self.step) or 0)
+        return index_error(indexed_length(self.op) or 0)

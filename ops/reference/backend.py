@@ -2,22 +2,22 @@
 
 from collections.abc import Sequence
 
-from edgepool.ops.backend import Buffer, Workload
+from edgepool.ops.compiler.primitives import Op
 from edgepool.ops.errors import RowError
-from edgepool.ops.host import HostBackend, elements
-from edgepool.ops.primitives import Step
 from edgepool.ops.reference.kernels import evaluate
+from edgepool.ops.runtime.backend import Buffer, Workload
+from edgepool.ops.runtime.host import HostBackend, elements
 
 
 class ReferenceBackend(HostBackend):
     name = "reference"
 
     @staticmethod
-    def validate(step: Step) -> str | None:
+    def validate(op: Op) -> str | None:
         return None
 
-    def workload(self, step: Step) -> Workload:
-        return _ReferenceWorkload(self, step)
+    def workload(self, op: Op) -> Workload:
+        return _ReferenceWorkload(self, op)
 
 
 class _ReferenceWorkload(Workload):
@@ -26,12 +26,12 @@ class _ReferenceWorkload(Workload):
     ) -> None:
         self._inputs = [
             tensor.array if buffer is None else tensor.over(elements(buffer))
-            for tensor, buffer in zip(self.step.inputs, inputs, strict=True)
+            for tensor, buffer in zip(self.op.inputs, inputs, strict=True)
         ]
-        self._output = self.step.output.over(elements(output))
+        self._output = self.op.output.over(elements(output))
 
     def launch(self) -> None:
         try:
-            self._output[...] = evaluate(self.step, self._inputs)
+            self._output[...] = evaluate(self.op, self._inputs)
         except RowError as error:
             raise RowError(f"{self.id}: {error}") from None

@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from edgepool.ops.tensor import Array, DType
+from edgepool.ops.compiler.tensor import Array, DType
 
 _erf = np.vectorize(math.erf, otypes=[np.float64])
 

@@ -5,15 +5,15 @@ from functools import singledispatch
 
 import numpy as np
 
-from edgepool.ops import primitives as p
+from edgepool.ops.compiler import primitives as p
+from edgepool.ops.compiler.tensor import Array, Shape, Tensor, limits
 from edgepool.ops.errors import RowError
 from edgepool.ops.reference.functions import UNWIDENED, apply, cast
-from edgepool.ops.tensor import Array, Shape, Tensor, limits
 
 
-def evaluate(step: p.Step, inputs: Sequence[Array]) -> Array:
+def evaluate(op: p.Op, inputs: Sequence[Array]) -> Array:
     with np.errstate(all="ignore"):
-        return cast(np.asarray(compute(step.primitive, step.output, *inputs)), step.output.dtype)
+        return cast(np.asarray(compute(op.primitive, op.output, *inputs)), op.output.dtype)
 
 
 @singledispatch

@@ -7,9 +7,9 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from edgepool.ops.errors import ModelError, ShapeError
-from edgepool.ops.graph import Graph
-from edgepool.ops.passes import optimise
-from edgepool.ops.survey import check_declared_shapes
+from edgepool.ops.graph.frozen import FrozenGraph
+from edgepool.ops.graph.passes import optimise
+from edgepool.ops.runtime.survey import check_declared_shapes
 from edgepool.scheduler.importers.site import NotSupported
 
 _MAX_FILE_BYTES = 2**31 - 1
@@ -26,7 +26,7 @@ _MISTAKEN = {
 }
 
 
-def load_model(path: str | os.PathLike[str]) -> Graph:
+def load_model(path: str | os.PathLike[str]) -> FrozenGraph:
     """Reads an ONNX or TFLite file, whatever its name, and applies the passes."""
     file = Path(path)
     content = _read(file)
@@ -43,7 +43,7 @@ def load_model(path: str | os.PathLike[str]) -> Graph:
         return finished(read_onnx(content, file))
 
 
-def finished(graph: Graph) -> Graph:
+def finished(graph: FrozenGraph) -> FrozenGraph:
     graph = optimise(graph)
     check_declared_shapes(graph)
     return graph

@@ -7,10 +7,10 @@ from typing import Generic, TypeAlias, TypeVar
 import numpy as np
 
 from edgepool.ops import layers
-from edgepool.ops.building import GraphBuilder, Source
+from edgepool.ops.compiler.tensor import Array
 from edgepool.ops.errors import ModelError
-from edgepool.ops.graph import Port
-from edgepool.ops.tensor import Array
+from edgepool.ops.graph.builder import GraphBuilder, Source
+from edgepool.ops.graph.frozen import Port
 
 Results: TypeAlias = str | tuple[str, ...]
 S = TypeVar("S")

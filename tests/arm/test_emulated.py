@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import edgepool
-from tests.pool.cluster import Cluster, wait_for
+from tests.support.cluster import Cluster, wait_for
 
 pytestmark = [pytest.mark.arm, pytest.mark.timeout(1500)]
 CHECKOUT = Path(__file__).parents[2]
@@ -22,7 +22,7 @@ def suites(arm_python, tmp_path_factory):
     native = tmp_path_factory.mktemp("native") / "python"
     native.write_text(f'#!/bin/sh\nunset PYTHONHOME PYTHONPATH\nexec "{sys.executable}" "$@"\n')
     native.chmod(0o755)
-    command = [arm_python, "-m", "pytest", "-qx", "tests/kernels", "-k", "neon"]
+    command = [arm_python, "-m", "pytest", "-qx", "tests/ops/kernels", "-k", "neon"]
     command += ["-p", "tests.arm.native_compiler", "-p", "no:cacheprovider"]
     started = {}
     for core in CORES:

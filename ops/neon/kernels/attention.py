@@ -5,13 +5,11 @@ import operator
 from collections.abc import Callable
 from typing import Any
 
-from edgepool.ops.neon.arguments import Attention, Move, Packing, Panels
-from edgepool.ops.neon.kernels.folding import Along, Place
-from edgepool.ops.neon.kernels.maths import exp_of_negative
-from edgepool.ops.neon.kernels.panels import list_rows, plain_product
-from edgepool.ops.neon.kernels.simd import call, intrinsic, jit
-from edgepool.ops.neon.kernels.value import Value, at_least, fma
-from edgepool.ops.neon.kernels.vectors import (
+from edgepool.ops.neon.jit.arguments import Attention, Move, Packing, Panels
+from edgepool.ops.neon.jit.memory import Bytes
+from edgepool.ops.neon.jit.simd import call, intrinsic, jit
+from edgepool.ops.neon.jit.value import Value, at_least, fma
+from edgepool.ops.neon.jit.vectors import (
     address,
     floats,
     load,
@@ -21,7 +19,9 @@ from edgepool.ops.neon.kernels.vectors import (
     store,
     sweep,
 )
-from edgepool.ops.neon.memory import Bytes
+from edgepool.ops.neon.kernels.folding import Along, Place
+from edgepool.ops.neon.kernels.maths import exp_of_negative
+from edgepool.ops.neon.kernels.panels import list_rows, plain_product
 
 
 @jit

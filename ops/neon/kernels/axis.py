@@ -8,14 +8,14 @@ from typing import Any
 
 import numpy as np
 
-from edgepool.ops.neon.arguments import Lines
+from edgepool.ops.neon.jit.arguments import Lines
+from edgepool.ops.neon.jit.memory import Bytes
+from edgepool.ops.neon.jit.simd import Cell, intrinsic, steps
+from edgepool.ops.neon.jit.value import Value, at_least, at_most, convert, fma, operate
+from edgepool.ops.neon.jit.vectors import load, pointer_to, splat, store, sweep
 from edgepool.ops.neon.kernels.folding import Across, Along, Place, Term, Walk
 from edgepool.ops.neon.kernels.maths import equal, exp_of_negative, log, where
-from edgepool.ops.neon.kernels.simd import Cell, intrinsic, steps
 from edgepool.ops.neon.kernels.tiling import ceil_div, share
-from edgepool.ops.neon.kernels.value import Value, at_least, at_most, convert, fma, operate
-from edgepool.ops.neon.kernels.vectors import load, pointer_to, splat, store, sweep
-from edgepool.ops.neon.memory import Bytes
 
 _REDUCING = ("Sum", "Mean", "Product", "Max", "Min", "ArgMax", "ArgMin")
 _STATISTIC_BYTES = 8

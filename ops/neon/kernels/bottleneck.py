@@ -2,14 +2,14 @@
 
 from collections.abc import Callable
 
-from edgepool.ops.neon.arguments import Bottleneck, Rows, Target
+from edgepool.ops.neon.jit.arguments import Bottleneck, Rows, Target
+from edgepool.ops.neon.jit.memory import Bytes, Longs
+from edgepool.ops.neon.jit.simd import jit
+from edgepool.ops.neon.jit.vectors import longs
 from edgepool.ops.neon.kernels.depthwise import some_lines
 from edgepool.ops.neon.kernels.finishing import activate
 from edgepool.ops.neon.kernels.panels import list_rows, moved, multiply
-from edgepool.ops.neon.kernels.simd import jit
 from edgepool.ops.neon.kernels.tiling import ceil_div
-from edgepool.ops.neon.kernels.vectors import longs
-from edgepool.ops.neon.memory import Bytes, Longs
 
 
 @jit

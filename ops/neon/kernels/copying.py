@@ -2,11 +2,11 @@
 
 from collections.abc import Callable
 
-from edgepool.ops.neon.arguments import Copying, Move
-from edgepool.ops.neon.kernels.simd import call, either, intrinsic, steps
-from edgepool.ops.neon.kernels.tiling import corner, place, share
-from edgepool.ops.neon.kernels.value import LANES, Value, operate, shuffle
-from edgepool.ops.neon.kernels.vectors import (
+from edgepool.ops.neon.jit.arguments import Copying, Move
+from edgepool.ops.neon.jit.memory import Bytes
+from edgepool.ops.neon.jit.simd import call, either, intrinsic, steps
+from edgepool.ops.neon.jit.value import LANES, Value, operate, shuffle
+from edgepool.ops.neon.jit.vectors import (
     load,
     load_every,
     pointer_to,
@@ -16,7 +16,7 @@ from edgepool.ops.neon.kernels.vectors import (
     sweep,
     transposed,
 )
-from edgepool.ops.neon.memory import Bytes
+from edgepool.ops.neon.kernels.tiling import corner, place, share
 
 
 class _Rectangle:

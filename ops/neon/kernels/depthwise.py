@@ -4,12 +4,10 @@ from collections.abc import Callable
 
 from numba import types
 
-from edgepool.ops.neon.arguments import Depthwise, Depthwises, Target
-from edgepool.ops.neon.kernels.finishing import activate, quantised
-from edgepool.ops.neon.kernels.panels import moved
-from edgepool.ops.neon.kernels.simd import Cell, call, intrinsic, jit, steps, when
-from edgepool.ops.neon.kernels.tiling import ceil_div
-from edgepool.ops.neon.kernels.value import (
+from edgepool.ops.neon.jit.arguments import Depthwise, Depthwises, Target
+from edgepool.ops.neon.jit.memory import Bytes, Floats
+from edgepool.ops.neon.jit.simd import Cell, call, intrinsic, jit, steps, when
+from edgepool.ops.neon.jit.value import (
     ISA,
     LANES,
     Value,
@@ -20,8 +18,10 @@ from edgepool.ops.neon.kernels.value import (
     shuffle,
     whole,
 )
-from edgepool.ops.neon.kernels.vectors import load, pointer_to, splat, store
-from edgepool.ops.neon.memory import Bytes, Floats
+from edgepool.ops.neon.jit.vectors import load, pointer_to, splat, store
+from edgepool.ops.neon.kernels.finishing import activate, quantised
+from edgepool.ops.neon.kernels.panels import moved
+from edgepool.ops.neon.kernels.tiling import ceil_div
 
 _WEIGHTS_KEPT = 9
 """So many stay in registers."""

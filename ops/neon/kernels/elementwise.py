@@ -5,13 +5,11 @@ from typing import Any
 
 from numba import types
 
-from edgepool.ops.formulas import FORMULAS, Operand, Term
-from edgepool.ops.neon.arguments import Block, Formulas, Move
-from edgepool.ops.neon.kernels.halves import from_half, to_half
-from edgepool.ops.neon.kernels.maths import FUNCTIONS
-from edgepool.ops.neon.kernels.simd import call, intrinsic
-from edgepool.ops.neon.kernels.tiling import corner, place, share
-from edgepool.ops.neon.kernels.value import (
+from edgepool.ops.compiler.formulas import FORMULAS, Operand, Term
+from edgepool.ops.neon.jit.arguments import Block, Formulas, Move
+from edgepool.ops.neon.jit.memory import Bytes
+from edgepool.ops.neon.jit.simd import call, intrinsic
+from edgepool.ops.neon.jit.value import (
     LANES,
     Value,
     as_type,
@@ -21,15 +19,10 @@ from edgepool.ops.neon.kernels.value import (
     element_type,
     operate,
 )
-from edgepool.ops.neon.kernels.vectors import (
-    address,
-    load,
-    longs,
-    pointer_to,
-    stream,
-    sweep,
-)
-from edgepool.ops.neon.memory import Bytes
+from edgepool.ops.neon.jit.vectors import address, load, longs, pointer_to, stream, sweep
+from edgepool.ops.neon.kernels.halves import from_half, to_half
+from edgepool.ops.neon.kernels.maths import FUNCTIONS
+from edgepool.ops.neon.kernels.tiling import corner, place, share
 
 _BOUNDS = {"maximum": at_least, "minimum": at_most}
 

@@ -5,17 +5,10 @@ from typing import Any
 import numpy as np
 from numba import types
 
-from edgepool.ops.neon.arguments import Block, Finish
-from edgepool.ops.neon.kernels.simd import call, jit
-from edgepool.ops.neon.kernels.value import (
-    ROUNDER,
-    Value,
-    clamp,
-    convert,
-    element_type,
-    reinterpret,
-)
-from edgepool.ops.neon.memory import Bytes
+from edgepool.ops.neon.jit.arguments import Block, Finish
+from edgepool.ops.neon.jit.memory import Bytes
+from edgepool.ops.neon.jit.simd import call, jit
+from edgepool.ops.neon.jit.value import ROUNDER, Value, clamp, convert, element_type, reinterpret
 
 
 def quantised(real: Value, low: Any, high: Any, zero: Any, element: str) -> Value:

@@ -11,9 +11,9 @@ from typing import TypeAlias
 
 from numba import types
 
-from edgepool.ops.neon.kernels.simd import Cell, steps
-from edgepool.ops.neon.kernels.value import LANES, Scalar, Value, as_type, operate, shuffle
-from edgepool.ops.neon.kernels.vectors import (
+from edgepool.ops.neon.jit.simd import Cell, steps
+from edgepool.ops.neon.jit.value import LANES, Scalar, Value, as_type, operate, shuffle
+from edgepool.ops.neon.jit.vectors import (
     across_lanes,
     first_lanes,
     lane_numbers,

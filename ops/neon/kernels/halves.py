@@ -3,7 +3,7 @@
 from llvmlite import binding, ir
 from numba import types
 
-from edgepool.ops.neon.kernels.value import Value, emit, llvm_type
+from edgepool.ops.neon.jit.value import Value, emit, llvm_type
 
 for symbol in ("__extendhfsf2", "__truncsfhf2"):  # Only in Numba's own code, which never runs.
     binding.add_symbol(symbol, 1)

@@ -6,13 +6,13 @@ from typing import Any
 import numpy as np
 from numba import types
 
-from edgepool.ops.neon.arguments import Picking, Resampling
+from edgepool.ops.neon.jit.arguments import Picking, Resampling
+from edgepool.ops.neon.jit.memory import Bytes
+from edgepool.ops.neon.jit.simd import Cell, intrinsic, jit, steps
+from edgepool.ops.neon.jit.value import LANES, Value, convert, operate
+from edgepool.ops.neon.jit.vectors import copy_run, load, pointer_to, splat, store, sweep
 from edgepool.ops.neon.kernels.finishing import quantised
-from edgepool.ops.neon.kernels.simd import Cell, intrinsic, jit, steps
 from edgepool.ops.neon.kernels.tiling import ceil_div, share
-from edgepool.ops.neon.kernels.value import LANES, Value, convert, operate
-from edgepool.ops.neon.kernels.vectors import copy_run, load, pointer_to, splat, store, sweep
-from edgepool.ops.neon.memory import Bytes
 
 
 def typed(element: str) -> Callable[..., Any]:

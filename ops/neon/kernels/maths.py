@@ -12,8 +12,8 @@ import numpy as np
 from numba import types
 from numpy.polynomial import Chebyshev, Polynomial
 
-from edgepool.ops.neon.kernels.simd import Cell, when
-from edgepool.ops.neon.kernels.value import (
+from edgepool.ops.neon.jit.simd import Cell, when
+from edgepool.ops.neon.jit.value import (
     ROUNDER,
     Value,
     as_type,

@@ -6,7 +6,7 @@ of packed weights. On Arm four words are loaded at once and used by lane, which 
 
 from numba import types
 
-from edgepool.ops.neon.kernels.value import (
+from edgepool.ops.neon.jit.value import (
     ISA,
     LANES,
     Value,
@@ -17,7 +17,7 @@ from edgepool.ops.neon.kernels.value import (
     reinterpret,
     shuffle,
 )
-from edgepool.ops.neon.kernels.vectors import load, pointer_to
+from edgepool.ops.neon.jit.vectors import load, pointer_to
 
 WORDS_AT_ONCE = 4 if ISA.is_arm else 1
 _TOP_BITS = -0x7F7F7F80

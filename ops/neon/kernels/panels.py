@@ -2,12 +2,12 @@
 
 import math
 
-from edgepool.ops.neon.arguments import Panel, Panels, Rows, Target
+from edgepool.ops.neon.jit.arguments import Panel, Panels, Rows, Target
+from edgepool.ops.neon.jit.memory import Bytes, Longs
+from edgepool.ops.neon.jit.simd import call, jit
+from edgepool.ops.neon.jit.vectors import address
 from edgepool.ops.neon.kernels.finishing import activate
-from edgepool.ops.neon.kernels.simd import call, jit
-from edgepool.ops.neon.kernels.vectors import address
 from edgepool.ops.neon.machine import TABLE_PADDING
-from edgepool.ops.neon.memory import Bytes, Longs
 
 
 @jit

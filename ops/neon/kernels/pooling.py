@@ -11,12 +11,11 @@ from typing import Any
 
 import numpy as np
 
-from edgepool.ops.neon.arguments import Geometry, Pooling
-from edgepool.ops.neon.kernels.maths import power
-from edgepool.ops.neon.kernels.simd import Cell, either, intrinsic, steps
-from edgepool.ops.neon.kernels.tiling import ceil_div, share
-from edgepool.ops.neon.kernels.value import LANES, Scalar, Value, as_type, clamp, fma, operate
-from edgepool.ops.neon.kernels.vectors import (
+from edgepool.ops.neon.jit.arguments import Geometry, Pooling
+from edgepool.ops.neon.jit.memory import Bytes
+from edgepool.ops.neon.jit.simd import Cell, either, intrinsic, steps
+from edgepool.ops.neon.jit.value import LANES, Scalar, Value, as_type, clamp, fma, operate
+from edgepool.ops.neon.jit.vectors import (
     load,
     load_every,
     pointer_to,
@@ -25,7 +24,8 @@ from edgepool.ops.neon.kernels.vectors import (
     store,
     sweep,
 )
-from edgepool.ops.neon.memory import Bytes
+from edgepool.ops.neon.kernels.maths import power
+from edgepool.ops.neon.kernels.tiling import ceil_div, share
 
 _BYTES_AHEAD = 8192
 

@@ -2,20 +2,13 @@
 
 from collections.abc import Callable
 
-from edgepool.ops.neon.arguments import Products, Rows
+from edgepool.ops.neon.jit.arguments import Products, Rows
+from edgepool.ops.neon.jit.memory import Bytes, Longs
+from edgepool.ops.neon.jit.simd import intrinsic, jit
+from edgepool.ops.neon.jit.value import LANES, Value
+from edgepool.ops.neon.jit.vectors import address, copy_run, lane_numbers, longs, store, sweep
 from edgepool.ops.neon.kernels.panels import moved, multiply, pad_table
-from edgepool.ops.neon.kernels.simd import intrinsic, jit
 from edgepool.ops.neon.kernels.tiling import ceil_div, share
-from edgepool.ops.neon.kernels.value import LANES, Value
-from edgepool.ops.neon.kernels.vectors import (
-    address,
-    copy_run,
-    lane_numbers,
-    longs,
-    store,
-    sweep,
-)
-from edgepool.ops.neon.memory import Bytes, Longs
 
 
 @intrinsic

@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from edgepool.ops.neon.arguments import Ranking
+from edgepool.ops.neon.jit.arguments import Ranking
+from edgepool.ops.neon.jit.memory import Floats, Ints
+from edgepool.ops.neon.jit.simd import jit
 from edgepool.ops.neon.kernels.indexing import typed
-from edgepool.ops.neon.kernels.simd import jit
-from edgepool.ops.neon.memory import Floats, Ints
 
 
 @jit

@@ -4,11 +4,11 @@ from collections.abc import Callable
 
 from numba import types
 
-from edgepool.ops.neon.arguments import Sequence
-from edgepool.ops.neon.kernels.simd import call, intrinsic, jit
+from edgepool.ops.neon.jit.arguments import Sequence
+from edgepool.ops.neon.jit.memory import Longs
+from edgepool.ops.neon.jit.simd import call, intrinsic, jit
+from edgepool.ops.neon.jit.value import Value, as_type, call_llvm, emit
 from edgepool.ops.neon.kernels.tiling import ceil_div
-from edgepool.ops.neon.kernels.value import Value, as_type, call_llvm, emit
-from edgepool.ops.neon.memory import Longs
 
 _SPINS_BEFORE_YIELDING = 2000
 

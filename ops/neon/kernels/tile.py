@@ -4,13 +4,13 @@ from collections.abc import Callable
 
 from numba import types
 
-from edgepool.ops.neon.arguments import Panel
+from edgepool.ops.neon.jit.arguments import Panel
+from edgepool.ops.neon.jit.memory import Bytes
+from edgepool.ops.neon.jit.simd import Cell, intrinsic, steps, when
+from edgepool.ops.neon.jit.value import ISA, LANES, Value, clamp, convert
+from edgepool.ops.neon.jit.vectors import at_address, load, pointer_to, prefetch, store
 from edgepool.ops.neon.kernels.finishing import quantised
 from edgepool.ops.neon.kernels.multiplying import METHODS, WORDS_AT_ONCE, Floats
-from edgepool.ops.neon.kernels.simd import Cell, intrinsic, steps, when
-from edgepool.ops.neon.kernels.value import ISA, LANES, Value, clamp, convert
-from edgepool.ops.neon.kernels.vectors import at_address, load, pointer_to, prefetch, store
-from edgepool.ops.neon.memory import Bytes
 
 _CACHE_LINE = 64
 

@@ -1,8 +1,8 @@
 """Walks strided tensors tile by tile."""
 
-from edgepool.ops.neon.arguments import Tiling, View
-from edgepool.ops.neon.kernels.simd import jit
-from edgepool.ops.neon.memory import Bytes
+from edgepool.ops.neon.jit.arguments import Tiling, View
+from edgepool.ops.neon.jit.memory import Bytes
+from edgepool.ops.neon.jit.simd import jit
 
 
 @jit

@@ -2,7 +2,8 @@
 
 from collections.abc import Callable, Iterable, Sequence
 
-from edgepool.ops.neon.arguments import (
+from edgepool.ops.compiler.winograd import Matrices, Method
+from edgepool.ops.neon.jit.arguments import (
     INTO,
     MULTIPLY,
     OUT_OF,
@@ -12,12 +13,10 @@ from edgepool.ops.neon.arguments import (
     Transforming,
     Winograd,
 )
-from edgepool.ops.neon.kernels.finishing import activate
-from edgepool.ops.neon.kernels.panels import list_rows, plain_product
-from edgepool.ops.neon.kernels.simd import Cell, call, either, intrinsic, jit, steps
-from edgepool.ops.neon.kernels.tiling import ceil_div
-from edgepool.ops.neon.kernels.value import LANES, Value, clamp, fma
-from edgepool.ops.neon.kernels.vectors import (
+from edgepool.ops.neon.jit.memory import Bytes, Longs
+from edgepool.ops.neon.jit.simd import Cell, call, either, intrinsic, jit, steps
+from edgepool.ops.neon.jit.value import LANES, Value, clamp, fma
+from edgepool.ops.neon.jit.vectors import (
     address,
     as_bytes,
     at_address,
@@ -27,8 +26,9 @@ from edgepool.ops.neon.kernels.vectors import (
     splat,
     store,
 )
-from edgepool.ops.neon.memory import Bytes, Longs
-from edgepool.ops.neon.transforms import Matrices, Method
+from edgepool.ops.neon.kernels.finishing import activate
+from edgepool.ops.neon.kernels.panels import list_rows, plain_product
+from edgepool.ops.neon.kernels.tiling import ceil_div
 
 
 def _combined(coefficients: Iterable[float], values: Iterable[Value]) -> Value:

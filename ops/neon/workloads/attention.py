@@ -2,17 +2,17 @@
 
 import math
 
-from edgepool.ops import primitives
-from edgepool.ops.neon.arguments import Attention, Move, Packing
-from edgepool.ops.neon.calls import Call
-from edgepool.ops.neon.library import kernel
+from edgepool.ops.compiler import primitives
+from edgepool.ops.compiler.tensor import Tensor
+from edgepool.ops.neon.jit.arguments import Attention, Move, Packing
+from edgepool.ops.neon.jit.calls import Call
+from edgepool.ops.neon.jit.library import kernel
+from edgepool.ops.neon.jit.memory import Bytes
 from edgepool.ops.neon.machine import TABLE_PADDING, cache_bytes
-from edgepool.ops.neon.memory import Bytes
 from edgepool.ops.neon.workloads.copying import mover
 from edgepool.ops.neon.workloads.elementwise import finish
 from edgepool.ops.neon.workloads.packing import ROW_MULTIPLE, Form
 from edgepool.ops.neon.workloads.site import Site, aligned, byte_strides, evened, offsets
-from edgepool.ops.tensor import Tensor
 
 
 def _packings(form: Form, matrix: Tensor) -> list[Packing]:
@@ -36,7 +36,7 @@ def _packings(form: Form, matrix: Tensor) -> list[Packing]:
 
 
 def attention(site: Site, primitive: primitives.Attention) -> list[Call]:
-    (q, k, v, mask), y = site.step.inputs, site.step.output
+    (q, k, v, mask), y = site.op.inputs, site.op.output
     *batch, queries, keys = mask.shape
     key_form, value_form = Form(1, k.shape[-2], keys), Form(1, keys, v.shape[-1])
     score_stride = 4 * key_form.padded_columns

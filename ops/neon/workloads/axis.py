@@ -2,12 +2,12 @@
 
 import numpy as np
 
-from edgepool.ops import primitives as p
-from edgepool.ops.neon.arguments import Lines
-from edgepool.ops.neon.calls import Call
-from edgepool.ops.neon.library import kernel
+from edgepool.ops.compiler import primitives as p
+from edgepool.ops.neon.jit.arguments import Lines
+from edgepool.ops.neon.jit.calls import Call
+from edgepool.ops.neon.jit.library import kernel
+from edgepool.ops.neon.jit.memory import Floats
 from edgepool.ops.neon.machine import cache_bytes, instruction_set
-from edgepool.ops.neon.memory import Floats
 from edgepool.ops.neon.workloads.site import Site, ceil_div, evened, round_up
 
 _WIDEST_STRIP, _NARROWEST_STRIP = 2048, 64
@@ -27,7 +27,7 @@ def _function(primitive: p.AlongAxis) -> str:
 
 def along_axis(site: Site, primitive: p.AlongAxis) -> list[Call]:
     """A strip is as wide as lets its second pass come from the cache."""
-    (x, *vectors), y, lanes = site.step.inputs, site.step.output, instruction_set().lanes
+    (x, *vectors), y, lanes = site.op.inputs, site.op.output, instruction_set().lanes
     outer, length, inner = x.shape
     cached = _WIDEST_STRIP if isinstance(primitive, p.Reduce) else cache_bytes(2) // (32 * length)
     most = min(max(cached, _NARROWEST_STRIP), _WIDEST_STRIP, site.per_part(outer * inner, length))
@@ -54,10 +54,10 @@ def along_axis(site: Site, primitive: p.AlongAxis) -> list[Call]:
 
 
 def accumulate(site: Site, primitive: p.Accumulate) -> list[Call]:
-    outer, length, inner = site.step.output.shape
+    outer, length, inner = site.op.output.shape
     each = site.per_part(outer, length * inner)
     lines = Lines(
         site.input(0), site.output(), Floats(), Floats(), length, inner, inner, outer, each
     )
-    code = kernel("axis.accumulate", primitive.function, site.step.output.dtype.name)
+    code = kernel("axis.accumulate", primitive.function, site.op.output.dtype.name)
     return [Call(code, lines, ceil_div(outer, each))]

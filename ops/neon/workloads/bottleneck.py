@@ -2,86 +2,82 @@
 
 from dataclasses import dataclass, replace
 
-from edgepool.ops.fusion import SoleProducer
-from edgepool.ops.neon import arguments
-from edgepool.ops.neon.arguments import Target
-from edgepool.ops.neon.calls import Call
-from edgepool.ops.neon.library import kernel
+from edgepool.ops.compiler.fusion import SoleProducer
+from edgepool.ops.compiler.primitives import Convolution, Op, Primitive
+from edgepool.ops.neon.jit import arguments
+from edgepool.ops.neon.jit.arguments import Target
+from edgepool.ops.neon.jit.calls import Call
+from edgepool.ops.neon.jit.library import kernel
+from edgepool.ops.neon.jit.memory import Bytes
 from edgepool.ops.neon.machine import TABLE_PADDING
-from edgepool.ops.neon.memory import Bytes
 from edgepool.ops.neon.workloads import depthwise
 from edgepool.ops.neon.workloads.elementwise import finish
 from edgepool.ops.neon.workloads.packing import Form, padded_vector
 from edgepool.ops.neon.workloads.product import by_group, is_pointwise, packed_weights
 from edgepool.ops.neon.workloads.site import Site, aligned, ceil_div, evened, geometry
-from edgepool.ops.primitives import Convolution, Primitive, Step
 
 _PIXELS_PER_BAND = 96
 
 
 @dataclass(frozen=True)
 class Bottleneck(Primitive):
-    """The three steps as they were for one row. The inputs are the first's, and any residual."""
+    """The three ops as they were for one row. The inputs are the first's, and any residual."""
 
     operands = range(1, 3)
     rows = ("merge",)
-    expand: Step | None
-    depthwise: Step
-    project: Step
+    expand: Op | None
+    depthwise: Op
+    project: Op
 
     @property
-    def parts(self) -> list[Step]:
-        return [step for step in (self.expand, self.depthwise, self.project) if step]
+    def parts(self) -> list[Op]:
+        return [op for op in (self.expand, self.depthwise, self.project) if op]
 
-    def multiplications(self, step: Step) -> int:
-        rows = step.output.size // self.project.output.size
+    def multiplications(self, op: Op) -> int:
+        rows = op.output.size // self.project.output.size
         return rows * sum(part.multiplications for part in self.parts)
 
 
-def _is_pointwise(step: Step) -> bool:
-    primitive = step.primitive
+def _is_pointwise(op: Op) -> bool:
+    primitive = op.primitive
     if not isinstance(primitive, Convolution) or primitive.groups > 1:
         return False
-    x, weights = step.inputs[:2]
-    return weights.is_constant and is_pointwise(x, step.output, primitive.window)
+    x, weights = op.inputs[:2]
+    return weights.is_constant and is_pointwise(x, op.output, primitive.window)
 
 
-def _is_plain_depthwise(step: Step) -> bool:
-    is_plain = isinstance(step.primitive, Convolution) and len(step.inputs) == 3
-    return (
-        is_plain
-        and depthwise.is_depthwise(step)
-        and step.inputs[0].shape[3] == step.output.shape[3]
-    )
+def _is_plain_depthwise(op: Op) -> bool:
+    is_plain = isinstance(op.primitive, Convolution) and len(op.inputs) == 3
+    return is_plain and depthwise.is_depthwise(op) and op.inputs[0].shape[3] == op.output.shape[3]
 
 
-def fuse_bottleneck(step: Step, sole_producer: SoleProducer) -> Step | None:
-    def feeding(consumer: Step) -> Step | None:
+def fuse_bottleneck(op: Op, sole_producer: SoleProducer) -> Op | None:
+    def feeding(consumer: Op) -> Op | None:
         x = consumer.inputs[0]
         producer = sole_producer(x)
         reused = any(other.storage is x.storage for other in consumer.inputs[1:])
         return producer if producer and producer.output.shape == x.shape and not reused else None
 
-    middle = feeding(step) if _is_pointwise(step) else None
+    middle = feeding(op) if _is_pointwise(op) else None
     if middle is None or not _is_plain_depthwise(middle):
         return None
     first = feeding(middle)
     if first is not None and not (_is_pointwise(first) and len(first.inputs) == 3):
         first = None
-    inputs = (first or middle).inputs[0], *step.inputs[3:]
-    return replace(step, primitive=Bottleneck(first, middle, step), inputs=inputs)
+    inputs = (first or middle).inputs[0], *op.inputs[3:]
+    return replace(op, primitive=Bottleneck(first, middle, op), inputs=inputs)
 
 
-def _pointwise(site: Site, step: Step) -> tuple[arguments.Panels, Bytes, Bytes]:
-    assert isinstance(step.primitive, Convolution)
-    weights, bias = step.inputs[1:3]
+def _pointwise(site: Site, op: Op) -> tuple[arguments.Panels, Bytes, Bytes]:
+    assert isinstance(op.primitive, Convolution)
+    weights, bias = op.inputs[1:3]
     form = Form(1, weights.shape[3], weights.shape[0])
     packed, _ = packed_weights(site, 1, form, by_group(weights, 1))
-    return form.panels(finish(step.primitive.activations)), packed, Bytes(padded_vector(bias.array))
+    return form.panels(finish(op.primitive.activations)), packed, Bytes(padded_vector(bias.array))
 
 
 def bottleneck(site: Site, primitive: Bottleneck) -> list[Call]:
-    middle, x, y = primitive.depthwise, site.step.inputs[0], site.step.output
+    middle, x, y = primitive.depthwise, site.op.inputs[0], site.op.output
     assert isinstance(middle.primitive, Convolution)
     window, wide = middle.primitive.window, middle.inputs[0]
     (_, height, width, channels), (images, out_height, out_width, _) = wide.shape, y.shape

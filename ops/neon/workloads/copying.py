@@ -3,14 +3,14 @@
 import math
 from collections.abc import Sequence
 
-from edgepool.ops import primitives
-from edgepool.ops.neon.arguments import Copying, Tiling, View
-from edgepool.ops.neon.calls import Call
-from edgepool.ops.neon.library import kernel
+from edgepool.ops.compiler import primitives
+from edgepool.ops.compiler.tensor import Shape, coalesce
+from edgepool.ops.neon.jit.arguments import Copying, Tiling, View
+from edgepool.ops.neon.jit.calls import Call
+from edgepool.ops.neon.jit.library import kernel
+from edgepool.ops.neon.jit.memory import Bytes, Code
 from edgepool.ops.neon.machine import instruction_set
-from edgepool.ops.neon.memory import Bytes, Code
 from edgepool.ops.neon.workloads.site import Site, ceil_div, evened, longs
-from edgepool.ops.tensor import Shape, coalesce
 
 _TILE_ELEMENTS = 2**14
 _MOST_WOVEN = 4
@@ -93,7 +93,7 @@ def copy_call(
 
 
 def copy(site: Site, primitive: primitives.Copy) -> list[Call]:
-    size = site.step.output.dtype.itemsize
+    size = site.op.output.dtype.itemsize
     return [
         copy_call(
             site,
@@ -103,6 +103,6 @@ def copy(site: Site, primitive: primitives.Copy) -> list[Call]:
             (site.output().at(offset * size), strides),
         )
         for i, (x, (strides, offset)) in enumerate(
-            zip(site.step.inputs, primitive.places, strict=True)
+            zip(site.op.inputs, primitive.places, strict=True)
         )
     ]

@@ -2,42 +2,42 @@
 
 import numpy as np
 
-from edgepool.ops.neon.arguments import Depthwise, Depthwises, Target
-from edgepool.ops.neon.calls import Call
-from edgepool.ops.neon.library import kernel
+from edgepool.ops.compiler.primitives import Convolution, IntegerConvolution, Op
+from edgepool.ops.compiler.tensor import Array
+from edgepool.ops.neon.jit.arguments import Depthwise, Depthwises, Target
+from edgepool.ops.neon.jit.calls import Call
+from edgepool.ops.neon.jit.library import kernel
+from edgepool.ops.neon.jit.memory import Bytes, Floats
 from edgepool.ops.neon.machine import cache_bytes, instruction_set
-from edgepool.ops.neon.memory import Bytes, Floats
 from edgepool.ops.neon.workloads.copying import copy_call
 from edgepool.ops.neon.workloads.elementwise import finish
 from edgepool.ops.neon.workloads.packing import Form, bias_and_scale
 from edgepool.ops.neon.workloads.product import integer_finish
 from edgepool.ops.neon.workloads.site import Site, ceil_div, evened, filled, longs
-from edgepool.ops.primitives import Convolution, IntegerConvolution, Step
-from edgepool.ops.tensor import Array
 
 MOST_TAPS = 256
 """Up to here, a sum of products of bytes is exact in float32."""
 
 
-def is_depthwise(step: Step) -> bool:
-    primitive = step.primitive
+def is_depthwise(op: Op) -> bool:
+    primitive = op.primitive
     if not isinstance(primitive, Convolution | IntegerConvolution):
         return False
-    x, weights = step.inputs[:2]
+    x, weights = op.inputs[:2]
     fits = weights.is_constant and weights.size // weights.shape[0] <= MOST_TAPS
     return fits and 1 < primitive.groups == x.shape[3]
 
 
 def plan(
-    site: Site, step: Step, source: Bytes, pixel_bytes: int, ring_lines: int, target: Target
+    site: Site, op: Op, source: Bytes, pixel_bytes: int, ring_lines: int, target: Target
 ) -> Depthwises:
     """The input has a channel for each output. Its lines lie in a ring, perhaps of all of them."""
-    primitive, (x, weights, bias), y = step.primitive, step.inputs[:3], step.output
+    primitive, (x, weights, bias), y = op.primitive, op.inputs[:3], op.output
     assert isinstance(primitive, Convolution | IntegerConvolution)
     window, (_, height, width, _), channels = primitive.window, x.shape, y.shape[3]
     if isinstance(primitive, IntegerConvolution):
         zeros = primitive.input_zero, primitive.weight_zero
-        ending, scale = integer_finish(primitive), step.inputs[3].array
+        ending, scale = integer_finish(primitive), op.inputs[3].array
     else:
         zeros, ending, scale = (0, 0), finish(primitive.activations), bias.array
     lanes, taps = instruction_set().lanes, weights.size // channels
@@ -76,13 +76,13 @@ def plan(
 
 def depthwise(site: Site) -> list[Call]:
     """With several outputs for each input channel, a copy repeats the channels first."""
-    x, y, source, calls = site.step.inputs[0], site.step.output, site.input(0), []
+    x, y, source, calls = site.op.inputs[0], site.op.output, site.input(0), []
     (images, height, width, channels), size = y.shape, x.dtype.itemsize
     if (repeats := channels // x.shape[3]) > 1:
         once, source = source, site.shared(x.size * repeats * size)
         calls = [copy_call(site, (x.size, repeats), size, (once, (1, 0)), (source, (repeats, 1)))]
     target = site.target(3 if y.dtype.kind == "f" else None)
-    whole = plan(site, site.step, source, channels * size, x.shape[1], target)
+    whole = plan(site, site.op, source, channels * size, x.shape[1], target)
     cached = cache_bytes(2) // (8 * x.shape[2] * channels * size)
     each = evened(height, min(cached, site.per_part(images * height, width * channels)))
     arguments = whole._replace(lines_per_part=each)

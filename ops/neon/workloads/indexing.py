@@ -2,17 +2,17 @@
 
 import numpy as np
 
-from edgepool.ops import primitives as p
-from edgepool.ops.neon.arguments import Picking, Ranking, Resampling
-from edgepool.ops.neon.calls import Call
-from edgepool.ops.neon.library import kernel
-from edgepool.ops.neon.memory import Floats, Ints
+from edgepool.ops.compiler import primitives as p
+from edgepool.ops.neon.jit.arguments import Picking, Ranking, Resampling
+from edgepool.ops.neon.jit.calls import Call
+from edgepool.ops.neon.jit.library import kernel
+from edgepool.ops.neon.jit.memory import Floats, Ints
 from edgepool.ops.neon.workloads.site import Site, byte_strides, ceil_div
 from edgepool.ops.reference.kernels import index_error
 
 
 def _picking(site: Site, outer: int, picks_per_part: int, lines_per_part: int) -> Picking:
-    table, indices, last = *site.step.inputs[:2], len(site.step.inputs) - 1
+    table, indices, last = *site.op.inputs[:2], len(site.op.inputs) - 1
     length, inner = table.shape[-2:]
     return Picking(
         site.input(0),
@@ -20,7 +20,7 @@ def _picking(site: Site, outer: int, picks_per_part: int, lines_per_part: int) -
         site.input(1),
         byte_strides(indices)[0],
         site.input(last),
-        byte_strides(site.step.inputs[last])[0],
+        byte_strides(site.op.inputs[last])[0],
         site.output(),
         outer,
         length,
@@ -34,7 +34,7 @@ def _picking(site: Site, outer: int, picks_per_part: int, lines_per_part: int) -
 
 
 def gather(site: Site, primitive: p.Gather) -> list[Call]:
-    y, indices = site.step.output, site.step.inputs[1]
+    y, indices = site.op.output, site.op.inputs[1]
     batch, outer, picks, inner = y.shape
     across = min(site.per_part(batch * outer * picks, inner), picks)
     down = site.per_part(batch * outer, picks * inner)
@@ -44,14 +44,14 @@ def gather(site: Site, primitive: p.Gather) -> list[Call]:
 
 
 def scatter(site: Site, primitive: p.Scatter) -> list[Call]:
-    y, indices = site.step.output, site.step.inputs[1]
+    y, indices = site.op.output, site.op.inputs[1]
     element = f"uint{8 * y.dtype.itemsize}" if primitive.function == "Replace" else y.dtype.name
     code = kernel("indexing.scatter", primitive.function, element, indices.dtype.name)
     return [Call(code, _picking(site, 1, 0, 0), y.shape[0])]
 
 
 def resample(site: Site, primitive: p.Resample) -> list[Call]:
-    (x, places, weights), y = site.step.inputs, site.step.output
+    (x, places, weights), y = site.op.inputs, site.op.output
     outer, entries, inner = y.shape
     each = site.per_part(outer * entries, inner)
     tables = Ints(np.ascontiguousarray(places.array)), Floats(np.ascontiguousarray(weights.array))
@@ -67,7 +67,7 @@ def resample(site: Site, primitive: p.Resample) -> list[Call]:
 
 
 def top_k(site: Site, primitive: p.TopK) -> list[Call]:
-    x, (lines, k) = site.step.inputs[0], site.step.output.shape
+    x, (lines, k) = site.op.inputs[0], site.op.output.shape
     arguments = Ranking(
         site.input(0), 0, Floats(), 0, Ints.of(site.output()), 1, x.shape[1], k, 0, 0
     )
@@ -76,7 +76,7 @@ def top_k(site: Site, primitive: p.TopK) -> list[Call]:
 
 
 def suppress(site: Site, primitive: p.Suppress) -> list[Call]:
-    (boxes, scores), (batch, classes, limit) = site.step.inputs, site.step.output.shape
+    (boxes, scores), (batch, classes, limit) = site.op.inputs, site.op.output.shape
     arguments = Ranking(
         site.input(1),
         byte_strides(scores)[0],

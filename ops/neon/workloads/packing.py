@@ -7,13 +7,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from edgepool.ops.neon.arguments import Finish, Panels, Slice
-from edgepool.ops.neon.calls import Table
-from edgepool.ops.neon.library import kernel
+from edgepool.ops.compiler.tensor import Array
+from edgepool.ops.neon.jit.arguments import Finish, Panels, Slice
+from edgepool.ops.neon.jit.calls import Table
+from edgepool.ops.neon.jit.library import kernel
+from edgepool.ops.neon.jit.memory import Bytes
 from edgepool.ops.neon.machine import cache_bytes, instruction_set
-from edgepool.ops.neon.memory import Bytes
 from edgepool.ops.neon.workloads.site import ceil_div, evened, filled
-from edgepool.ops.tensor import Array
 
 ROW_MULTIPLE = 24
 """Every tile's rows divide it."""

@@ -2,15 +2,15 @@
 
 import numpy as np
 
-from edgepool.ops import primitives
-from edgepool.ops.backend import ALIGNMENT
-from edgepool.ops.neon.arguments import Geometry, Pooling
-from edgepool.ops.neon.calls import Call
-from edgepool.ops.neon.library import kernel
-from edgepool.ops.neon.memory import Floats
+from edgepool.ops.compiler import primitives
+from edgepool.ops.compiler.primitives import Window
+from edgepool.ops.compiler.tensor import Array, Shape
+from edgepool.ops.neon.jit.arguments import Geometry, Pooling
+from edgepool.ops.neon.jit.calls import Call
+from edgepool.ops.neon.jit.library import kernel
+from edgepool.ops.neon.jit.memory import Floats
 from edgepool.ops.neon.workloads.site import Site, aligned, ceil_div, evened, geometry
-from edgepool.ops.primitives import Window
-from edgepool.ops.tensor import Array, Shape
+from edgepool.ops.runtime.backend import ALIGNMENT
 
 _BLOCK_BYTES = 4096
 _WIDE_PIXEL = 64
@@ -47,7 +47,7 @@ def _geometry(x: Shape, y: Shape, window: Window) -> tuple[Geometry, Window]:
 
 
 def pooling(site: Site, primitive: primitives.Pooling) -> list[Call]:
-    x, y = site.step.inputs[0], site.step.output
+    x, y = site.op.inputs[0], site.op.output
     g, window = _geometry(x.shape, y.shape, primitive.window)
     pixel_bytes, span = g.channels * x.dtype.itemsize, (g.kernel_width - 1) * g.dilation_x + 1
     most = max(_BLOCK_BYTES // pixel_bytes, 2 * span) // g.stride_x

@@ -5,12 +5,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from edgepool.ops import primitives
-from edgepool.ops.neon.arguments import Finish, Geometry, Panels, Products
-from edgepool.ops.neon.calls import Call
-from edgepool.ops.neon.library import kernel
+from edgepool.ops.compiler import primitives
+from edgepool.ops.compiler.primitives import Window
+from edgepool.ops.compiler.tensor import Array, Tensor
+from edgepool.ops.neon.jit.arguments import Finish, Geometry, Panels, Products
+from edgepool.ops.neon.jit.calls import Call
+from edgepool.ops.neon.jit.library import kernel
+from edgepool.ops.neon.jit.memory import Bytes, Longs
 from edgepool.ops.neon.machine import TABLE_PADDING, cache_bytes, instruction_set
-from edgepool.ops.neon.memory import Bytes, Longs
 from edgepool.ops.neon.workloads.copying import copy_call
 from edgepool.ops.neon.workloads.elementwise import finish
 from edgepool.ops.neon.workloads.packing import (
@@ -29,8 +31,6 @@ from edgepool.ops.neon.workloads.site import (
     geometry,
     offsets,
 )
-from edgepool.ops.primitives import Window
-from edgepool.ops.tensor import Array, Tensor
 
 _MOST_ROWS, _FEWEST_ROWS = 768, 96
 _MULTIPLICATIONS_PER_ELEMENT = 16
@@ -76,7 +76,7 @@ def _call(
     site: Site, rows: _Rows, form: Form, panels: Panels, weights: Bytes, bias: Array, groups: Longs
 ) -> Call:
     """Blocks of rows stay in the cache while all the panels pass."""
-    step, row_bytes = site.step, 4 * form.taps * form.depth
+    op, row_bytes = site.op, 4 * form.taps * form.depth
     count = len(groups.base) if isinstance(groups.base, np.ndarray) else 1
     most = min(max(cache_bytes(2) // (2 * row_bytes), _FEWEST_ROWS), _MOST_ROWS)
     work = form.column_bytes * form.columns // (4 * _MULTIPLICATIONS_PER_ELEMENT)
@@ -93,14 +93,12 @@ def _call(
         rows.pixel_bytes,
         site.input(0),
         Bytes(
-            filled(
-                4 * form.depth // step.inputs[0].dtype.itemsize, rows.padding, step.inputs[0].dtype
-            )
+            filled(4 * form.depth // op.inputs[0].dtype.itemsize, rows.padding, op.inputs[0].dtype)
         ),
         panels,
         weights,
         Bytes(bias),
-        site.target(3 if step.output.dtype.kind == "f" else None),
+        site.target(3 if op.output.dtype.kind == "f" else None),
         groups,
         rows.height,
         down,
@@ -139,7 +137,7 @@ def packed_weights(site: Site, index: int, form: Form, view: Tensor) -> tuple[By
 
 
 def matmul(site: Site, primitive: primitives.MatMul) -> list[Call]:
-    (a, b, bias), y = site.step.inputs[:3], site.step.output
+    (a, b, bias), y = site.op.inputs[:3], site.op.output
     form = Form(1, b.shape[-2], b.shape[-1])
     for axis in range(b.rank - 2):  # Weights that several products share are packed once.
         b = b if b.strides[axis] else b.sliced(axis, range(1))
@@ -165,7 +163,7 @@ def by_group(weights: Tensor, groups: int) -> Tensor:
 
 
 def _group_offsets(site: Site, groups: int, form: Form, bias: Array) -> Longs:
-    (x, weights), y = site.step.inputs[:2], site.step.output
+    (x, weights), y = site.op.inputs[:2], site.op.output
     sizes = (
         weights.shape[3] * x.dtype.itemsize,
         form.nbytes,
@@ -176,7 +174,7 @@ def _group_offsets(site: Site, groups: int, form: Form, bias: Array) -> Longs:
 
 
 def direct(site: Site, primitive: primitives.Convolution) -> list[Call]:
-    (x, weights, bias), y, groups = site.step.inputs[:3], site.step.output, primitive.groups
+    (x, weights, bias), y, groups = site.op.inputs[:3], site.op.output, primitive.groups
     rows = _Rows.of_image(x, y, primitive.window, groups)
     form = Form(rows.taps, rows.span * weights.shape[3], y.shape[3] // groups)
     packed, calls = packed_weights(site, 1, form, by_group(weights, groups))
@@ -194,7 +192,7 @@ def integer_finish(primitive: primitives.IntegerConvolution) -> Finish:
 
 def integer(site: Site, primitive: primitives.IntegerConvolution) -> list[Call]:
     """The input's zero point goes into the bias, and padding holds that zero point."""
-    (x, weights, bias, scale), y, groups = site.step.inputs, site.step.output, primitive.groups
+    (x, weights, bias, scale), y, groups = site.op.inputs, site.op.output, primitive.groups
     isa, zero = instruction_set(), primitive.input_zero
     method = "widening" if isa.is_arm else "pairs"
     if isa.dot_product and not primitive.weight_zero:

@@ -1,18 +1,18 @@
-"""What a primitive's function works with, to turn a step into calls."""
+"""What a primitive's function works with, to turn an op into calls."""
 
 from collections.abc import Callable, Hashable
 from typing import Any, TypeVar
 
 import numpy as np
 
-from edgepool.ops.backend import ALIGNMENT, Backend, Packed
+from edgepool.ops.compiler.primitives import Op, Window
+from edgepool.ops.compiler.tensor import Array, Shape, Tensor
 from edgepool.ops.errors import RowError
-from edgepool.ops.host import aligned_bytes
-from edgepool.ops.neon.arguments import Geometry, Target
-from edgepool.ops.neon.calls import Call
-from edgepool.ops.neon.memory import OUTPUT, SCRATCH, Bytes, Longs
-from edgepool.ops.primitives import Step, Window
-from edgepool.ops.tensor import Array, Shape, Tensor
+from edgepool.ops.neon.jit.arguments import Geometry, Target
+from edgepool.ops.neon.jit.calls import Call
+from edgepool.ops.neon.jit.memory import OUTPUT, SCRATCH, Bytes, Longs
+from edgepool.ops.runtime.backend import ALIGNMENT, Backend, Packed
+from edgepool.ops.runtime.host import aligned_bytes
 
 T = TypeVar("T")
 
@@ -23,10 +23,8 @@ _LEAST_SHARED_WORK = 2**14
 
 
 class Site:
-    def __init__(
-        self, backend: Backend, step: Step, threads: int, run: Callable[[Call], None]
-    ) -> None:
-        self.step = step
+    def __init__(self, backend: Backend, op: Op, threads: int, run: Callable[[Call], None]) -> None:
+        self.op = op
         self.threads = threads
         self.frugal = backend.frugal
         self.run_now = run
@@ -39,11 +37,11 @@ class Site:
     @property
     def outgrows_caches(self) -> bool:
         """Whether the output is so large that its next reader will find none of it cached."""
-        return self.step.output.storage.nbytes >= _UNCACHED_BYTES
+        return self.op.output.storage.nbytes >= _UNCACHED_BYTES
 
     def input(self, index: int) -> Bytes:
         """The first element of an input."""
-        tensor = self.step.inputs[index]
+        tensor = self.op.inputs[index]
         base = index if tensor.storage.constant is None else tensor.storage.constant
         return Bytes(base, tensor.offset * tensor.dtype.itemsize)
 
@@ -52,8 +50,8 @@ class Site:
 
     def target(self, residual: int | None) -> Target:
         """The output of a product, with the input at this index added if there is one."""
-        adds = residual is not None and residual < len(self.step.inputs)
-        stride = self.step.output.shape[-1] * self.step.output.dtype.itemsize
+        adds = residual is not None and residual < len(self.op.inputs)
+        stride = self.op.output.shape[-1] * self.op.output.dtype.itemsize
         return Target(
             adds, self.input(residual or 0) if adds else self.output(), self.output(), stride
         )

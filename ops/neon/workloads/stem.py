@@ -7,27 +7,27 @@ from dataclasses import replace
 
 import numpy as np
 
+from edgepool.ops.compiler.plan import Plan
+from edgepool.ops.compiler.primitives import Convolution, Copy, Op, Window
+from edgepool.ops.compiler.tensor import Tensor
 from edgepool.ops.neon.workloads.site import ceil_div
 from edgepool.ops.neon.workloads.winograd import best_tiles, direct_cost
-from edgepool.ops.plan import Plan
-from edgepool.ops.primitives import Convolution, Copy, Step, Window
-from edgepool.ops.tensor import Tensor
 
 _FEW_CHANNELS = 4
 
 
 def gather_strides(plan: Plan) -> Plan:
-    producers = {step.output.storage: step for step in plan.steps}
-    steps = []
-    for step in plan.steps:
-        steps += _gathered(step, producers.get(step.inputs[0].storage)) or [step]
-    return plan.with_steps(steps).pruned()
+    producers = {op.output.storage: op for op in plan.ops}
+    ops = []
+    for op in plan.ops:
+        ops += _gathered(op, producers.get(op.inputs[0].storage)) or [op]
+    return plan.with_ops(ops).pruned()
 
 
-def _gathered(step: Step, producer: Step | None) -> list[Step]:
-    if not isinstance(primitive := step.primitive, Convolution):
+def _gathered(op: Op, producer: Op | None) -> list[Op]:
+    if not isinstance(primitive := op.primitive, Convolution):
         return []
-    (x, weights, *rest), window = step.inputs, primitive.window
+    (x, weights, *rest), window = op.inputs, primitive.window
     (images, height, width, channels), stride = x.shape, window.strides[0]
     plain = primitive.groups == 1 and window.dilations == (1, 1) and window.strides[1] == stride > 1
     if (
@@ -66,9 +66,9 @@ def _gathered(step: Step, producer: Step | None) -> list[Step]:
     )
     plain_window = Window((kernel[0], kernel[1]), before=before)
     gathered = replace(
-        step, primitive=replace(primitive, window=plain_window), inputs=(*inputs, *rest)
+        op, primitive=replace(primitive, window=plain_window), inputs=(*inputs, *rest)
     )
     tiles = best_tiles(gathered)
-    if tiles is None or tiles.cost > 0.8 * direct_cost(step):
+    if tiles is None or tiles.cost > 0.8 * direct_cost(op):
         return []
-    return [Step(step.id, Copy(((copied.strides, 0),)), (source,), copied), gathered]
+    return [Op(op.id, Copy(((copied.strides, 0),)), (source,), copied), gathered]

@@ -6,14 +6,23 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from edgepool.ops.host import aligned_bytes
-from edgepool.ops.neon import arguments
-from edgepool.ops.neon.arguments import INTO, MULTIPLY, OUT_OF, Finish, Geometry, Mixing, Transform
-from edgepool.ops.neon.calls import Call
-from edgepool.ops.neon.library import kernel
+from edgepool.ops.compiler.primitives import Convolution, Op, Window
+from edgepool.ops.compiler.tensor import Array
+from edgepool.ops.compiler.winograd import Method
+from edgepool.ops.neon.jit import arguments
+from edgepool.ops.neon.jit.arguments import (
+    INTO,
+    MULTIPLY,
+    OUT_OF,
+    Finish,
+    Geometry,
+    Mixing,
+    Transform,
+)
+from edgepool.ops.neon.jit.calls import Call
+from edgepool.ops.neon.jit.library import kernel
+from edgepool.ops.neon.jit.memory import Bytes, Floats
 from edgepool.ops.neon.machine import TABLE_PADDING, cache_bytes, instruction_set
-from edgepool.ops.neon.memory import Bytes, Floats
-from edgepool.ops.neon.transforms import Method
 from edgepool.ops.neon.workloads.elementwise import finish
 from edgepool.ops.neon.workloads.packing import ROW_MULTIPLE, Form
 from edgepool.ops.neon.workloads.site import (
@@ -25,8 +34,7 @@ from edgepool.ops.neon.workloads.site import (
     geometry,
     round_up,
 )
-from edgepool.ops.primitives import Convolution, Step, Window
-from edgepool.ops.tensor import Array
+from edgepool.ops.runtime.host import aligned_bytes
 
 _POINTS = (4, 5, 6, 7)
 """Beyond 7 points, rounding errors would near 1e-4 in a deep network."""
@@ -89,17 +97,17 @@ def _product_cost(form: Form, rows: int) -> float:
     )
 
 
-def direct_cost(step: Step) -> float:
-    weights, outputs = step.inputs[1], step.output.shape[3]
+def direct_cost(op: Op) -> float:
+    weights, outputs = op.inputs[1], op.output.shape[3]
     form = Form(1, weights.size // outputs, outputs)
-    return _product_cost(form, step.output.size // outputs)
+    return _product_cost(form, op.output.size // outputs)
 
 
-def best_tiles(step: Step) -> Tiles | None:
+def best_tiles(op: Op) -> Tiles | None:
     """None if the direct product is expected to be about as quick."""
-    primitive, weights = step.primitive, step.inputs[1]
+    primitive, weights = op.primitive, op.inputs[1]
     assert isinstance(primitive, Convolution)
-    (images, height, width, outputs), window = step.output.shape, primitive.window
+    (images, height, width, outputs), window = op.output.shape, primitive.window
     taps, stride = window.kernel[0], window.strides[0]
     square = window.kernel[1] == taps and window.strides[1] == stride and window.dilations == (1, 1)
     if not (square and weights.is_constant and primitive.groups == 1 and stride < min(taps, 3)):
@@ -118,7 +126,7 @@ def best_tiles(step: Step) -> Tiles | None:
     methods = [m for m in methods if m.outputs > 1 and m.inputs**2 <= most_planes]
     # Each method needs weights of its own, so all batch sizes make do with two of them.
     finalists = [tiles.method for count in (1, _MANY_IMAGES) for tiles in cheapest(methods, count)]
-    return next((t for t in cheapest(finalists, images) if t.cost < 0.9 * direct_cost(step)), None)
+    return next((t for t in cheapest(finalists, images) if t.cost < 0.9 * direct_cost(op)), None)
 
 
 def _transformed(site: Site, tiles: Tiles, weights: Array) -> Array:
@@ -136,15 +144,15 @@ def _transformed(site: Site, tiles: Tiles, weights: Array) -> Array:
 def _transform(site: Site, image: Bytes, shape: Geometry, held: int, ending: Finish) -> Transform:
     pitch = round_up(shape.channels, instruction_set().lanes)
     plane = round_up(held * pitch, 32) + 16  # An odd count of lines spreads planes over the cache.
-    padding, bias = filled(shape.channels), np.ascontiguousarray(site.step.inputs[2].array)
+    padding, bias = filled(shape.channels), np.ascontiguousarray(site.op.inputs[2].array)
     pointers = Floats.of(image), Floats(padding)
     return Transform(shape, *pointers, plane, pitch, Floats(bias), site.target(3), ending)
 
 
 def winograd(site: Site, primitive: Convolution, tiles: Tiles) -> list[Call]:
     (x, weights), y, form, variant = (
-        site.step.inputs[:2],
-        site.step.output,
+        site.op.inputs[:2],
+        site.op.output,
         tiles.form,
         tiles.method,
     )

@@ -6,9 +6,9 @@ import onnx
 from google.protobuf.message import DecodeError
 from onnx import inliner, version_converter
 
-from edgepool.ops.building import GraphBuilder
 from edgepool.ops.errors import ModelError
-from edgepool.ops.graph import Graph
+from edgepool.ops.graph.builder import GraphBuilder
+from edgepool.ops.graph.frozen import FrozenGraph
 from edgepool.scheduler.importers.onnx import operators  # noqa: F401
 from edgepool.scheduler.importers.onnx.functions import Types, opsets_of
 from edgepool.scheduler.importers.onnx.scope import Reading, Scope
@@ -18,7 +18,7 @@ from edgepool.scheduler.importers.site import computed_input
 FIRST_OPSET = 7
 
 
-def read_onnx(content: bytes, file: Path) -> Graph:
+def read_onnx(content: bytes, file: Path) -> FrozenGraph:
     try:
         model = onnx.load_model_from_string(content)
     except DecodeError:
@@ -30,7 +30,7 @@ def read_onnx(content: bytes, file: Path) -> Graph:
     return convert(model, file)
 
 
-def convert(model: onnx.ModelProto, file: Path | None = None) -> Graph:
+def convert(model: onnx.ModelProto, file: Path | None = None) -> FrozenGraph:
     """A model that came from no `file` cannot have external data."""
     model = _modernised(model)
     graph, reading = model.graph, Reading(file)

@@ -11,10 +11,10 @@ import onnx
 from onnx import defs, helper
 
 from edgepool.ops import layers
-from edgepool.ops.building import GraphBuilder
+from edgepool.ops.compiler.tensor import Array
 from edgepool.ops.errors import ModelError
-from edgepool.ops.graph import Port
-from edgepool.ops.tensor import Array
+from edgepool.ops.graph.builder import GraphBuilder
+from edgepool.ops.graph.frozen import Port
 from edgepool.scheduler.importers.onnx import functions
 from edgepool.scheduler.importers.onnx.functions import Types
 from edgepool.scheduler.importers.onnx.values import NIBBLES, array_of, initializers

@@ -7,10 +7,10 @@ import numpy as np
 import onnx
 from onnx import TensorProto, external_data_helper, helper, numpy_helper
 
+from edgepool.ops.compiler.tensor import Array, checked_size
 from edgepool.ops.errors import ModelError
-from edgepool.ops.graph import Port
+from edgepool.ops.graph.frozen import Port
 from edgepool.ops.layers.base import positions
-from edgepool.ops.tensor import Array, checked_size
 from edgepool.ops.wire import is_numeric
 from edgepool.scheduler.importers.site import NotSupported
 

@@ -3,15 +3,15 @@
 import tflite
 
 from edgepool.ops import layers
-from edgepool.ops.building import GraphBuilder
 from edgepool.ops.errors import ModelError
-from edgepool.ops.graph import Graph
+from edgepool.ops.graph.builder import GraphBuilder
+from edgepool.ops.graph.frozen import FrozenGraph
 from edgepool.scheduler.importers.site import Missing, computed_input
 from edgepool.scheduler.importers.tflite import operators  # noqa: F401
 from edgepool.scheduler.importers.tflite.subgraph import Reading, Subgraph
 
 
-def read_tflite(content: bytes) -> Graph:
+def read_tflite(content: bytes) -> FrozenGraph:
     reading = Reading(tflite.Model.GetRootAs(content), content, Missing())
     main = Subgraph(reading, 0, GraphBuilder())
     if not main.outputs:

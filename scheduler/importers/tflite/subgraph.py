@@ -10,9 +10,9 @@ import numpy as np
 import tflite
 
 from edgepool.ops import layers
-from edgepool.ops.building import GraphBuilder
+from edgepool.ops.compiler.tensor import Shape
 from edgepool.ops.errors import ModelError
-from edgepool.ops.tensor import Shape
+from edgepool.ops.graph.builder import GraphBuilder
 from edgepool.scheduler.importers.site import Missing, NotSupported, Operators, Site
 from edgepool.scheduler.importers.tflite.tensors import FileTensor, entry, names_of, vector
 

@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 import tflite
 
+from edgepool.ops.compiler.tensor import Array, Shape, checked_size
 from edgepool.ops.errors import ModelError
-from edgepool.ops.graph import Port
+from edgepool.ops.graph.frozen import Port
 from edgepool.ops.layers import Quantisation
 from edgepool.ops.layers.base import positions
-from edgepool.ops.tensor import Array, Shape, checked_size
 from edgepool.ops.wire import is_numeric
 from edgepool.scheduler.importers.site import NotSupported
 

@@ -3,9 +3,9 @@
 import onnx
 
 from edgepool.ops import layers
-from edgepool.ops.building import Source
-from edgepool.ops.control import If, Loop
-from edgepool.ops.graph import Graph, Port
+from edgepool.ops.graph.builder import Source
+from edgepool.ops.graph.control import If, Loop
+from edgepool.ops.graph.frozen import FrozenGraph, Port
 from edgepool.scheduler.importers.bodies import sealed
 from edgepool.scheduler.importers.onnx.scope import NodeSite, Scope, operator
 from edgepool.scheduler.importers.onnx.values import computed, port_of
@@ -19,7 +19,7 @@ def _walked(scope: Scope, graph: onnx.GraphProto) -> list[Port]:
     return [Port(name, port.dtype and computed(port.dtype), port.dims) for port, name in ports]
 
 
-def _body(scope: Scope, outputs: list[Port]) -> tuple[Graph, list[Source]]:
+def _body(scope: Scope, outputs: list[Port]) -> tuple[FrozenGraph, list[Source]]:
     """The body, and what it reads beyond its formal inputs."""
     body, constants = sealed(scope.builder, outputs, scope.reading.missing)
     return body, [*scope.captured, *constants]

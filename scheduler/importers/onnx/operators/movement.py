@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from edgepool.ops import layers
-from edgepool.ops.building import Source
+from edgepool.ops.graph.builder import Source
 from edgepool.scheduler.importers.onnx.scope import NodeSite, operator
 from edgepool.scheduler.importers.onnx.values import computed, dtype_of
 from edgepool.scheduler.importers.site import NotSupported, Results, integers

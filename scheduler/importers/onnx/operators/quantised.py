@@ -6,7 +6,7 @@ import numpy as np
 import onnx
 
 from edgepool.ops import layers
-from edgepool.ops.building import Source
+from edgepool.ops.graph.builder import Source
 from edgepool.scheduler.importers.onnx.operators.networks import convolution_of
 from edgepool.scheduler.importers.onnx.scope import NodeSite, operator
 from edgepool.scheduler.importers.onnx.values import dtype_of

@@ -2,9 +2,9 @@
 
 import tflite
 
-from edgepool.ops.building import GraphBuilder, Source
-from edgepool.ops.control import If, Loop
-from edgepool.ops.graph import Port
+from edgepool.ops.graph.builder import GraphBuilder, Source
+from edgepool.ops.graph.control import If, Loop
+from edgepool.ops.graph.frozen import Port
 from edgepool.scheduler.importers.bodies import sealed
 from edgepool.scheduler.importers.site import NotSupported, Results
 from edgepool.scheduler.importers.tflite.subgraph import (

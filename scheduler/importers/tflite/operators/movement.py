@@ -4,7 +4,7 @@ import numpy as np
 import tflite
 
 from edgepool.ops import layers
-from edgepool.ops.building import Source
+from edgepool.ops.graph.builder import Source
 from edgepool.scheduler.importers.site import NotSupported, Results
 from edgepool.scheduler.importers.tflite.subgraph import (
     OperatorSite,

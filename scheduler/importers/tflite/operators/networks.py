@@ -6,8 +6,8 @@ from typing import Any
 import tflite
 
 from edgepool.ops import layers
+from edgepool.ops.compiler.tensor import Shape
 from edgepool.ops.layers.windows import Padding
-from edgepool.ops.tensor import Shape
 from edgepool.scheduler.importers.site import NotSupported
 from edgepool.scheduler.importers.tflite.subgraph import (
     OperatorSite,

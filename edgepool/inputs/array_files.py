@@ -1,0 +1,105 @@
+"""Reads .npy and .npz files a few rows at a time, so that they may be larger than memory."""
+
+import contextlib
+import math
+import zipfile
+import zlib
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import IO
+
+import numpy as np
+from numpy.lib import format as npy
+
+from edgepool.inputs.source import file_version, unreadable
+from edgepool.ops.compiler.tensor import Array, DType, Shape
+from edgepool.ops.errors import InputError
+
+_DAMAGE = (ValueError, EOFError, zipfile.BadZipFile, zlib.error)
+
+
+@dataclass(frozen=True)
+class StoredArray:
+    """A .npy file, or the `member` of a .npz, whose values start at `offset`."""
+
+    path: Path
+    member: str | None
+    version: bytes
+    offset: int
+    shape: Shape
+    fortran_order: bool
+    dtype: DType
+
+    def slices(self, step: int, stop: int) -> Iterator[Array]:
+        """The first `stop` rows, `step` at a time."""
+        row_bytes = math.prod(self.shape[1:]) * self.dtype.itemsize
+        with _opened(self.path, self.member) as file:
+            file.seek(self.offset)
+            whole = self._by_columns(file) if self.fortran_order else None
+            for start in range(0, stop, step):
+                count = min(step, stop - start)
+                if whole is None:
+                    rows = np.frombuffer(file.read(count * row_bytes), self.dtype)
+                else:
+                    rows = np.array(whole[start : start + count], order="C")
+                if file_version(self.path.stat()) != self.version:
+                    raise InputError(f"{self.path} changed while the job ran. Run the job again.")
+                yield rows.reshape(count, *self.shape[1:])
+
+    def _by_columns(self, file: IO[bytes]) -> Array:
+        """A row is spread over the whole array, which has to be mapped or loaded."""
+        if self.member is None:
+            return np.memmap(self.path, self.dtype, "r", self.offset, self.shape, "F")
+        return np.frombuffer(file.read(), self.dtype).reshape(self.shape, order="F")
+
+
+def stored_arrays(path: Path) -> dict[str, StoredArray]:
+    """By key. The one array of a .npy file has the key ""."""
+    with _explained(path):
+        with path.open("rb") as file:
+            is_single = file.read(len(npy.MAGIC_PREFIX)) == npy.MAGIC_PREFIX
+        if is_single:
+            return {"": _header(path, None, path.stat().st_size)}
+        with zipfile.ZipFile(path) as archive:
+            members = [m for m in archive.infolist() if m.filename.endswith(".npy")]
+        return {m.filename[:-4]: _header(path, m.filename, m.file_size) for m in members}
+
+
+def _header(path: Path, member: str | None, size: int) -> StoredArray:
+    with _opened(path, member) as file:
+        first = npy.read_magic(file) == (1, 0)
+        shape, fortran, dtype = (npy.read_array_header_1_0 if first else npy.read_array_header_2_0)(
+            file
+        )
+        offset = file.tell()
+    if not dtype.hasobject and size < offset + math.prod(shape) * dtype.itemsize:
+        raise InputError(f"{path} is cut short of its {list(shape)} values. Copy or save it again.")
+    return StoredArray(path, member, file_version(path.stat()), offset, shape, fortran, dtype)
+
+
+@contextlib.contextmanager
+def _opened(path: Path, member: str | None) -> Iterator[IO[bytes]]:
+    with _explained(path), path.open("rb") as file:
+        if member is None:
+            yield file
+        else:
+            with zipfile.ZipFile(file) as archive, archive.open(member) as stored:
+                yield stored
+
+
+@contextlib.contextmanager
+def _explained(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise unreadable(path, error) from None
+    except _DAMAGE as error:
+        raise InputError(
+            f"{path} is not a whole NumPy file ({error}). Write it with numpy.save or numpy.savez."
+        ) from None
+
+
+def whole_array(path: Path) -> Array:
+    with _opened(path, None) as file:
+        return npy.read_array(file, allow_pickle=False)

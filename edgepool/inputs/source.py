@@ -1,0 +1,97 @@
+"""What every kind of input offers a job: numbered rows, streamed in batches."""
+
+import hashlib
+import os
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import replace
+
+import numpy as np
+
+from edgepool.ops.compiler.tensor import Array
+from edgepool.ops.errors import InputError
+from edgepool.ops.rows.batch import Batch
+
+MAX_ROW_BYTES = 256 * 2**20
+MAX_BATCH_BYTES = 16 * 2**20
+"""A batch ends early once it holds this much, whatever number of rows was asked for."""
+
+CHUNK_BYTES = 2**20
+NO_ROWS = np.empty(0, np.int64)
+
+
+class Source(ABC):
+    count: int
+    row_bytes: int
+    """The mean size of a row as it is sent."""
+
+    notes: Mapping[str, int] = {}
+    """Counts for the summary: files `skipped`, rows `truncated`."""
+
+    @property
+    @abstractmethod
+    def fingerprint(self) -> str:
+        """Differs whenever the rows or their ids may."""
+
+    @abstractmethod
+    def chunks(self, skip: Array | None) -> Iterator[Batch]:
+        """The rows, in handy pieces. `skip` only spares work: rows in it may still come."""
+
+    def ids(self) -> Iterator[str | int] | None:
+        """Each row's name, or None if rows go by their numbers."""
+        return None
+
+    def stamps(self) -> Array:
+        """For each row, a number that stays the same for as long as its result would."""
+        stamps = np.zeros(self.count, np.uint64)
+        for chunk in self.chunks(None):
+            entries = zip(*chunk.columns.values(), strict=True)
+            stamps[chunk.rows] = [stamp(x.tobytes() for x in entry) for entry in entries]
+        return stamps
+
+    def batches(self, size: int | Callable[[], int], skip: Array | None = None) -> Iterator[Batch]:
+        """Every row that `skip` does not mark, once. A `size` function is asked for each batch."""
+        parts: list[Batch] = []
+        room = held = 0
+        for whole in self.chunks(skip):
+            chunk, start = _without(whole, skip), 0
+            if chunk.failures:
+                yield Batch(NO_ROWS, {}, chunk.failures)
+            while start < len(chunk):
+                room = room or max(size if isinstance(size, int) else size(), 1)
+                parts.append(part := chunk.part(start, start + room))
+                start, room, held = start + len(part), room - len(part), held + part.nbytes
+                if not room or held >= MAX_BATCH_BYTES:
+                    yield Batch.join(parts)
+                    parts, room, held = [], 0, 0
+        if parts:
+            yield Batch.join(parts)
+
+
+def _without(chunk: Batch, skip: Array | None) -> Batch:
+    if skip is None:
+        return chunk
+    skipped = skip[chunk.rows]
+    kept = chunk.only(np.flatnonzero(~skipped)) if skipped.any() else chunk
+    return replace(kept, failures={r: why for r, why in chunk.failures.items() if not skip[r]})
+
+
+def stamp(parts: Iterable[bytes]) -> int:
+    return int.from_bytes(hashlib.blake2b(b"\0".join(parts), digest_size=8).digest(), "little")
+
+
+def file_version(status: os.stat_result) -> bytes:
+    """Changes when a file does, even if the tool that changed it put back the modification time."""
+    return b"%d %d %d" % (status.st_size, status.st_mtime_ns, status.st_ctime_ns)
+
+
+def unreadable(path: object, error: OSError) -> InputError:
+    return InputError(f"Cannot read {path}: {error.strerror or error}. Check the path.")
+
+
+def check_row_bytes(nbytes: int, where: object) -> None:
+    if nbytes > MAX_ROW_BYTES:
+        raise InputError(
+            f"A row of {where} has {nbytes >> 20} MiB, and the limit is {MAX_ROW_BYTES >> 20} MiB. "
+            "Rows lie along the first axis."
+        )

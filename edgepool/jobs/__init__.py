@@ -1,0 +1,1 @@
+"""The one way that a job takes: from a source, through an engine, to a sink."""

@@ -1,0 +1,124 @@
+"""Streams a job's rows through a pool, and makes sure that each comes back once.
+
+A run is made of rounds. Each opens the job and sends the rows that are still missing, so whatever
+the pool loses, the next round mends.
+"""
+
+import contextlib
+import hashlib
+import logging
+import platform
+import secrets
+import time
+from collections.abc import Generator, Iterator
+from typing import Any
+
+import numpy as np
+
+from edgepool.jobs.admission import admitted_plan, open_job, plan_job
+from edgepool.jobs.feed import Feed, mark_new
+from edgepool.jobs.round import Round
+from edgepool.jobs.work import Work
+from edgepool.ops.compiler.tensor import Array
+from edgepool.ops.rows.batch import Batch
+from edgepool.ops.runtime.trace import TraceFile
+from edgepool.scheduler.broker.link import Link, patiently
+from edgepool.scheduler.errors import Denied, JobFailed, JobGone, Unavailable
+from edgepool.scheduler.ledger.calls import Status, read_fleet, read_status
+
+log = logging.getLogger("edgepool")
+_PATIENCE_SECONDS = 120
+_PRIVATE_PATIENCE_SECONDS = 3
+_OPENING_SECONDS = 30
+_FRUITLESS_ROUNDS = 8
+
+
+class PoolRun:
+    """Runs with the same `key` and work have one job id, so one can take over from another."""
+
+    def __init__(
+        self, link: Link, work: Work, skip: Array | None, key: str | None, is_private: bool
+    ) -> None:
+        self._link, self._work = link, work
+        self._done = np.zeros(work.source.count, bool) if skip is None else skip.copy()
+        self._patience = _PRIVATE_PATIENCE_SECONDS if is_private else _PATIENCE_SECONDS
+        self._plan = admitted_plan(link, work, can_wait=not is_private)
+        self._workers: dict[str, dict[str, Any]] = {}
+        self.job = secrets.token_hex(6)
+        if key and not is_private:
+            identity = ascii((platform.node(), key, work.fingerprint))
+            self.job = hashlib.sha256(identity.encode()).hexdigest()[:12]
+
+    def batches(self) -> Generator[Batch, None, None]:
+        """In any order. A batch leaves the pool when the next is asked for."""
+        path = self._work.options.trace
+        try:
+            with TraceFile(path) if path else contextlib.nullcontext() as trace:
+                yield from self._adopted(trace)
+                yield from self._rounds(trace)
+        except (Unavailable, Denied) as error:
+            raise JobFailed(f"{error} The same command then resumes the job.") from None
+        finally:
+            with contextlib.suppress(Unavailable, Denied):  # Then the job expires by itself.
+                self._link.call("collected" if self._done.all() else "cancel", self.job)
+
+    def summary(self) -> dict[str, Any]:
+        tasks = sum(worker["tasks"] for worker in self._workers.values())
+        return {"job": self.job, "tasks": tasks, "workers": self._workers}
+
+    def _adopted(self, trace: TraceFile | None) -> Iterator[Batch]:
+        """What the pool has done, or is doing, for an earlier client of this run that died."""
+        try:
+            earlier = patiently(lambda: read_status(self._link, self.job), self._patience)
+        except JobGone:
+            return
+        if earlier.state in ("running", "done") and not earlier.collected:
+            patiently(lambda: self._link.call("seal", self.job), self._patience)
+            yield from self._play(None, trace, earlier)
+
+    def _rounds(self, trace: TraceFile | None) -> Iterator[Batch]:
+        fruitless = 0
+        while not self._done.all():
+            before = np.count_nonzero(self._done)
+            self._wait_for_workers()
+            with contextlib.suppress(JobGone):
+                yield from self._play(patiently(self._open, _OPENING_SECONDS), trace)
+            fruitless = 0 if np.count_nonzero(self._done) > before else fruitless + 1
+            if fruitless >= _FRUITLESS_ROUNDS:
+                raise JobFailed("The pool keeps losing the job. Check that Redis evicts nothing.")
+            if not self._done.all():
+                log.warning("The pool no longer has the unfinished rows, so they are sent again.")
+                self._plan_anew()
+
+    def _open(self) -> Feed:
+        spec = open_job(self._link, self.job, self._work, self._plan, streamed=True)
+        return Feed(self._work, self._plan, self._done, spec.volatile)
+
+    def _play(
+        self, feed: Feed | None, trace: TraceFile | None, earlier: Status | None = None
+    ) -> Iterator[Batch]:
+        round = Round(self._link, self.job, self._work, feed, trace, self._patience)
+        try:
+            with contextlib.suppress(JobGone):
+                yield from (batch for batch in round.batches() if mark_new(self._done, batch))
+        finally:
+            self._count(round.status, earlier)
+
+    def _count(self, status: Status | None, earlier: Status | None) -> None:
+        for name, worker in status.workers.items() if status else ():
+            before = earlier.workers.get(name, {}).get("tasks", 0) if earlier else 0
+            if worker["tasks"] > before:
+                total = self._workers.setdefault(name, {"tasks": 0, "backends": []})
+                total["tasks"] += worker["tasks"] - before
+                total["backends"] = sorted({*total["backends"], *worker["backends"]})
+
+    def _wait_for_workers(self) -> None:
+        if self._plan.problem:
+            log.warning("Waiting for a worker. %s.", self._plan.problem)
+        while self._plan.problem:
+            time.sleep(0.5)
+            self._plan_anew()
+
+    def _plan_anew(self) -> None:
+        fleet = patiently(lambda: read_fleet(self._link), self._patience)
+        self._plan = plan_job(self._work, fleet.open)

@@ -1,1 +1,0 @@
-"""The client's side of a pool: it plans jobs, sends rows and collects results."""

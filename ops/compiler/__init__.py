@@ -1,0 +1,1 @@
+"""Tensors, primitives and plans, with lowering, fusion and the rules of batching."""

@@ -1,0 +1,96 @@
+"""Recognises attention in a plan, for backends that have a kernel for the whole of it."""
+
+import math
+from dataclasses import replace
+
+from edgepool.ops.compiler import primitives as p
+from edgepool.ops.compiler.fusion import SoleProducer, rewrite
+from edgepool.ops.compiler.plan import Plan
+from edgepool.ops.compiler.primitives import Op
+from edgepool.ops.compiler.tensor import FLOAT32, Tensor
+
+
+def fuse_attention(plan: Plan) -> Plan:
+    return rewrite(plan, [_attention, _interleaved_heads])
+
+
+def _attention(op: Op, sole_producer: SoleProducer) -> Op | None:
+    """A product of a softmax of a scaled and masked product."""
+    if op.primitive != p.MatMul(()) or len(op.inputs) > 3 or op.output.dtype != FLOAT32:
+        return None
+    weights, v, bias = op.inputs
+    softmax = sole_producer(weights) if weights.is_dense and not bias.array.any() else None
+    if softmax is None or softmax.primitive != p.Softmax(log=False):
+        return None
+    if softmax.output.shape[1:] != (weights.shape[-1], 1):
+        return None
+    scale, mask, first = 1.0, Tensor.of(0, FLOAT32), sole_producer(softmax.inputs[0])
+    if first is not None and isinstance(first.primitive, p.Elementwise):
+        found = _scaled_and_masked(first, sole_producer)
+        if found is None or not (
+            reshaped := (found[2] or mask.broadcast(weights.shape)).reshaped(weights.shape)
+        ):
+            return None
+        first, scale, mask = found[0], found[1], reshaped
+    if first is None or not isinstance(first.primitive, p.MatMul):
+        return None
+    q, k, bias, *residual = first.inputs
+    if first.output.shape != weights.shape or bias.array.any():
+        return None
+    for function in first.primitive.activations:
+        if function.name != "Linear" or function.b:
+            return None
+        scale *= function.a
+    if residual:
+        if scale != 1 or mask.scalar != 0:
+            return None
+        mask = residual[0]
+    return Op(op.id, p.Attention(scale), (q, k, v, mask.broadcast(weights.shape)), op.output)
+
+
+def _scaled_and_masked(
+    op: Op, sole_producer: SoleProducer
+) -> tuple[Op, float, Tensor | None] | None:
+    """Reads a program as `product * scale + mask`, where the mask is optional."""
+    assert isinstance(op.primitive, p.Elementwise)
+    for register, x in enumerate(op.inputs):
+        product = sole_producer(x) if x.is_dense else None
+        if product is None or not isinstance(product.primitive, p.MatMul):
+            continue
+        scale, mask = 1.0, None
+        for index, instruction in enumerate(op.primitive.program):
+            arguments, function = instruction.arguments, instruction.function
+            if len(arguments) != 2 or arguments.count(register) != 1 or mask is not None:
+                return None
+            other = arguments[arguments[0] == register]
+            if other >= len(op.inputs) or op.inputs[other].storage is x.storage:
+                return None
+            value = op.inputs[other].scalar
+            if function == "Add":
+                mask = op.inputs[other]
+            elif value and function == "Mul":
+                scale *= value
+            elif value and function == "Div" and arguments[0] == register:
+                scale /= value
+            else:
+                return None
+            register = len(op.inputs) + index
+        return (product, scale, mask) if math.isfinite(scale) else None
+    return None
+
+
+def _interleaved_heads(op: Op, sole_producer: SoleProducer) -> Op | None:
+    """Attention writes its heads side by side itself, in place of a transposing copy."""
+    if not isinstance(op.primitive, p.Copy) or len(op.inputs) != 1:
+        return None
+    (x,) = op.inputs
+    attention = sole_producer(x)
+    if attention is None or not isinstance(attention.primitive, p.Attention):
+        return None
+    order = x.memory_order
+    if not (attention.output.is_dense and x.permuted(order).is_dense):
+        return None
+    output = op.output.permuted(order).reshaped(attention.output.shape)
+    if output is None or output.strides[-1] != 1:
+        return None
+    return replace(attention, output=output)

@@ -1,0 +1,197 @@
+"""Merges ops so that fewer tensors pass through memory.
+
+A rule looks at one op and at the producers that nothing else reads, and returns an op that does
+the work of them all, or None.
+"""
+
+import itertools
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import TypeAlias
+
+from edgepool.ops.compiler import primitives as p
+from edgepool.ops.compiler.formulas import ACTIVATIONS
+from edgepool.ops.compiler.plan import Plan
+from edgepool.ops.compiler.primitives import Elementwise, Function, Instruction, Op
+from edgepool.ops.compiler.tensor import FLOAT32, Storage, Tensor
+from edgepool.ops.reference.functions import apply
+
+SoleProducer: TypeAlias = Callable[[Tensor], Op | None]
+"""The op that wrote a tensor's storage, if only the op in hand reads it."""
+
+Rule: TypeAlias = Callable[[Op, SoleProducer], Op | None]
+
+MAX_INSTRUCTIONS = 24
+
+
+def rewrite(plan: Plan, rules: Sequence[Rule]) -> Plan:
+    """Applies the rules to each op until none fits. A fused op takes its last part's place."""
+    readers = plan.readers()
+    ops: dict[Storage, Op] = {}
+
+    def sole_producer(tensor: Tensor) -> Op | None:
+        return ops.get(tensor.storage) if readers[tensor.storage] == 1 else None
+
+    def release(op: Op) -> None:
+        for storage in {tensor.storage for tensor in op.inputs}:
+            readers[storage] -= 1
+            if not readers[storage] and storage in ops:
+                release(ops.pop(storage))
+
+    for op in plan.ops:
+        while fused := next(filter(None, (rule(op, sole_producer) for rule in rules)), None):
+            readers.update({tensor.storage for tensor in fused.inputs})
+            release(op)
+            op = fused
+        ops[op.output.storage] = op
+    return plan.with_ops(ops.values())
+
+
+def fuse(plan: Plan) -> Plan:
+    """The fusions that every backend gets."""
+    return rewrite(rewrite(plan.pruned(), [_epilogue, _standardise_affine]), [_chain, _absorb_cast])
+
+
+def single_instruction(op: Op) -> tuple[Instruction, list[Tensor]] | None:
+    """The instruction and arguments of an elementwise op that has only one."""
+    if not isinstance(op.primitive, Elementwise) or len(op.primitive.program) != 1:
+        return None
+    (instruction,) = op.primitive.program
+    return instruction, [op.inputs[register] for register in instruction.arguments]
+
+
+def as_function(
+    instruction: Instruction, arguments: Sequence[Tensor], x: Tensor
+) -> Function | None:
+    """The instruction as an activation of `x`, where any other argument is one number."""
+    name = instruction.function
+    if all(argument == x for argument in arguments):
+        if name in ACTIVATIONS:
+            return Function(name, instruction.a, instruction.b)
+        return Function("Square") if name == "Mul" else None
+    value = arguments[arguments[0] == x].scalar if len(arguments) == 2 else None
+    if value is None or not math.isfinite(value):
+        return None
+    sign = 1.0 if arguments[0] == x else -1.0
+    functions = {
+        "Add": Function("Linear", 1.0, value),
+        "Sub": Function("Linear", sign, -sign * value),
+        "Mul": Function("Linear", value, -0.0),
+        "Maximum": Function("BoundedReLu", math.inf, value),
+        "Minimum": Function("BoundedReLu", value, -math.inf),
+    }
+    return functions.get(name)
+
+
+def _written_by(op: Op, producer: Op, primitive: p.Primitive, inputs: Sequence[Tensor]) -> Op:
+    """`producer`, changed, writing the output of `op`."""
+    return Op(producer.id, primitive, tuple(inputs), op.output.viewed(producer.output.shape))
+
+
+def _per_index(tensor: Tensor, shape: Sequence[int]) -> Tensor | None:
+    """A constant as a vector, if in the shape [outer, length, inner] it varies only by length."""
+    view = tensor.reshaped(shape) if tensor.is_constant else None
+    if view is None or any(view.shape[axis] > 1 and view.strides[axis] for axis in (0, 2)):
+        return None
+    return Tensor(view.storage, view.shape[1:2], view.strides[1:2], view.offset)
+
+
+def _folded(function: str, a: Tensor, b: Tensor) -> Tensor:
+    return Tensor.of(apply(function, [a.array, b.array], 0, 0))
+
+
+def _epilogue(op: Op, sole_producer: SoleProducer) -> Op | None:
+    """A product adds its bias and residual, and applies activations, as it stores its result."""
+    if not (single := single_instruction(op)) or op.output.dtype != FLOAT32:
+        return None
+    instruction, arguments = single
+    for x, other in zip(reversed(arguments), arguments, strict=True):
+        producer = sole_producer(x) if x.is_dense and x.dtype == FLOAT32 else None
+        if producer is None or not isinstance(product := producer.primitive, p.Product):
+            continue
+        inputs, shape = list(producer.inputs), producer.output.shape
+        if instruction.function == "Add" and not product.activations and other.storage != x.storage:
+            if bias := _per_index(other, (x.size // shape[-1], shape[-1], 1)):
+                inputs[2] = _folded("Add", inputs[2], bias)
+                return _written_by(op, producer, product, inputs)
+            if len(inputs) == 3 and other.is_dense and not other.is_constant:
+                return _written_by(op, producer, product, [*inputs, other.viewed(shape)])
+        if function := as_function(instruction, arguments, x):
+            activated = replace(product, activations=(*product.activations, function))
+            return _written_by(op, producer, activated, inputs)
+    return None
+
+
+def _standardise_affine(op: Op, sole_producer: SoleProducer) -> Op | None:
+    """Standardising takes over a constant scale and shift that follow it."""
+    if not (single := single_instruction(op)) or single[0].function not in ("Mul", "Add"):
+        return None
+    function, arguments = single[0].function, single[1]
+    for x, other in zip(arguments, reversed(arguments), strict=True):
+        producer = sole_producer(x) if x.is_dense else None
+        if producer is None or not isinstance(producer.primitive, p.Standardise):
+            continue
+        if vector := _per_index(other, producer.output.shape):
+            data, scale, shift = producer.inputs
+            scale = _folded("Mul", scale, vector) if function == "Mul" else scale
+            inputs = data, scale, _folded(function, shift, vector)
+            return _written_by(op, producer, producer.primitive, inputs)
+    return None
+
+
+def _chain(op: Op, sole_producer: SoleProducer) -> Op | None:
+    """An elementwise op computes an elementwise input itself."""
+    if not isinstance(op.primitive, Elementwise):
+        return None
+    for x in op.inputs:
+        producer = sole_producer(x) if x.is_dense else None
+        if producer is None or not isinstance(producer.primitive, Elementwise):
+            continue
+        if any(other.storage is x.storage and not other.is_dense for other in op.inputs):
+            continue
+        for shape in (op.output.shape, producer.output.shape):
+            if joined := _joined(producer, op, shape):
+                return joined
+    return None
+
+
+def _absorb_cast(op: Op, sole_producer: SoleProducer) -> Op | None:
+    """An instruction converts its own result, in place of a cast that alone reads it."""
+    if not isinstance(op.primitive, Elementwise):
+        return None
+    program, first = op.primitive.program, len(op.inputs)
+    types = [x.dtype for x in op.inputs] + [i.dtype for i in program]
+    for index, (maker, cast) in enumerate(itertools.pairwise(program)):
+        register = first + index
+        readers = [i for i in program if register in i.arguments]
+        if cast.function != "Cast" or cast.arguments != (register,) or len(readers) > 1:
+            continue
+        if maker.dtype == types[maker.arguments[-1]] and maker.dtype.name in ("float32", "int32"):
+            later = [
+                replace(i, arguments=tuple(n - (n > register) for n in i.arguments))
+                for i in program[index + 2 :]
+            ]
+            merged = (*program[:index], replace(maker, dtype=cast.dtype), *later)
+            return replace(op, primitive=Elementwise(merged))
+    return None
+
+
+def _joined(first: Op, second: Op, shape: Sequence[int]) -> Op | None:
+    views = [[tensor.reshaped(shape) for tensor in op.inputs] for op in (first, second)]
+    operands = [view for view in (*views[0], *views[1]) if view is not None]
+    if len(operands) < len(first.inputs) + len(second.inputs):
+        return None
+    inputs = list(dict.fromkeys(x for x in operands if x.storage is not first.output.storage))
+    program: list[Instruction] = []
+    for op, own in zip((first, second), views, strict=True):
+        assert isinstance(op.primitive, Elementwise)
+        result = len(inputs) + len(program) - 1
+        registers = [inputs.index(x) if x in inputs else result for x in own]
+        for instruction in op.primitive.program:
+            arguments = tuple(registers[register] for register in instruction.arguments)
+            registers.append(len(inputs) + len(program))
+            program.append(replace(instruction, arguments=arguments))
+    if len(inputs) not in Elementwise.operands or len(program) > MAX_INSTRUCTIONS:
+        return None
+    return Op(second.id, Elementwise(tuple(program)), tuple(inputs), second.output.viewed(shape))

@@ -1,0 +1,72 @@
+"""The matrices of Winograd's F(m, r) along one axis, by Toom and Cook's construction."""
+
+import functools
+from typing import NamedTuple
+
+import numpy as np
+
+from edgepool.ops.compiler.tensor import Array
+
+# Points come as pairs of opposite sign, which share half their arithmetic, and near 1 in size,
+# which keeps rounding errors small. Infinity is always the last point.
+_POINTS = {
+    3: (1, -1),
+    4: (1, -1, 0),
+    5: (1, -1, 0.5, -0.5),
+    6: (0.625, -0.625, 1.5, -1.5, 0),
+    7: (1, -1, 0.5, -0.5, 2, -2),
+    8: (1, -1, 0.5, -0.5, 2, -2, 0),
+}
+
+
+class Matrices(NamedTuple):
+    """`out @ ((weights @ g) * (into @ d))` correlates `d` with `g`."""
+
+    into: Array
+    weights: Array
+    out: Array
+    pairs: int
+
+
+class Method(NamedTuple):
+    """A strided correlation is the sum of `stride` plain ones, on every `stride`-th element."""
+
+    outputs: int
+    taps: int
+    stride: int
+
+    @property
+    def phases(self) -> list[Matrices]:
+        return [
+            _matrices(self.outputs, len(range(i, self.taps, self.stride)))
+            for i in range(self.stride)
+        ]
+
+    @property
+    def inputs(self) -> int:
+        """How many it reads, which is also how many products it takes."""
+        return (self.outputs - 1) * self.stride + self.taps
+
+    @property
+    def weights(self) -> Array:
+        taps = np.eye(self.taps)
+        return np.vstack([m.weights @ taps[i :: self.stride] for i, m in enumerate(self.phases)])
+
+
+@functools.cache
+def _matrices(outputs: int, taps: int) -> Matrices:
+    side = outputs + taps - 1
+    if taps == 1:
+        return Matrices(np.eye(side), np.ones((side, 1)), np.eye(side), 0)
+    points = np.array(_POINTS[side], float)
+    into = np.zeros((side, side))
+    for index in range(side - 1):
+        into[index, :-1] = np.poly(np.delete(points, index))[::-1]
+    into[-1] = np.poly(points)[::-1]
+    scales = np.append([np.prod(p - points[points != p]) for p in points], 1)
+
+    def evaluation(terms: int) -> Array:
+        return np.vstack([np.vander(points, terms, increasing=True), np.eye(terms)[-1]])
+
+    weights = evaluation(taps) / scales[:, None]
+    return Matrices(into.round(12), weights, evaluation(outputs).T, len(points) // 2)

@@ -1,0 +1,1 @@
+"""The graph of layers: building it, rewriting it, and specialising it for given shapes."""

@@ -1,0 +1,96 @@
+"""The graph that travels: layers joined by tensor names, with sizes left open."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, replace
+
+from edgepool.ops.compiler.tensor import Array
+from edgepool.ops.layers import Layer, Quantisation, ShapeOf
+from edgepool.ops.wire import travels, travels_as
+
+
+@travels
+@dataclass(frozen=True)
+class Port:
+    """An input or output. A size that is a name or None is open; so is a missing type or shape."""
+
+    name: str
+    dtype: str | None = None
+    dims: tuple[int | str | None, ...] | None = None
+    quantisation: Quantisation | None = None
+
+    def __str__(self) -> str:
+        dims = ["..."] if self.dims is None else ["?" if n is None else str(n) for n in self.dims]
+        return f"{self.dtype or 'any'} [{', '.join(dims)}]"
+
+
+@travels
+@dataclass(frozen=True)
+class Node:
+    """A layer in its place. The id is stable, and an input named "" is left out."""
+
+    id: str
+    layer: Layer
+    inputs: tuple[str, ...]
+    outputs: tuple[str, ...]
+
+    @property
+    def kind(self) -> str:
+        return self.layer.kind
+
+    def renamed(self, names: Mapping[str, str]) -> Node:
+        """With new names for some of its tensors."""
+        inputs = tuple(names.get(name, name) for name in self.inputs)
+        return Node(self.id, self.layer, inputs, tuple(names.get(n, n) for n in self.outputs))
+
+
+@travels_as("Graph")
+@dataclass(frozen=True, eq=False)
+class FrozenGraph:
+    """Nodes in an order in which they can run. Every tensor name is given a value once."""
+
+    inputs: tuple[Port, ...]
+    outputs: tuple[Port, ...]
+    nodes: tuple[Node, ...]
+    constants: Mapping[str, Array]
+
+    @property
+    def workloads(self) -> tuple[Node, ...]:
+        """The nodes that touch data. The rest is shape arithmetic, which specialising folds."""
+        known = {"", *self.constants}
+        workloads = []
+        for node in self.nodes:
+            if isinstance(node.layer, ShapeOf) or known.issuperset(node.inputs):
+                known.update(node.outputs)
+            else:
+                workloads.append(node)
+        return tuple(workloads)
+
+    def section(self, outputs: Sequence[str], given: Collection[str] = ()) -> FrozenGraph:
+        """The part that computes `outputs` from the inputs and from the tensors in `given`."""
+        needed = dict.fromkeys(outputs)
+        nodes = []
+        for node in reversed(self.nodes):
+            if any(name in needed and name not in given for name in node.outputs):
+                nodes.append(node)
+                needed.update(dict.fromkeys(name for name in node.inputs if name))
+        made = {name for node in nodes for name in node.outputs}
+        ports = {port.name: port for port in (*self.outputs, *self.inputs)}
+        free = [name for name in needed if name not in made and name not in self.constants]
+        return FrozenGraph(
+            inputs=tuple(ports.get(name, Port(name)) for name in free),
+            outputs=tuple(ports.get(name, Port(name)) for name in outputs),
+            nodes=tuple(reversed(nodes)),
+            constants={name: self.constants[name] for name in needed if name in self.constants},
+        )
+
+    def pruned(self, outputs: Sequence[str] | None = None) -> FrozenGraph:
+        """Without what the outputs do not need. The inputs stay, as callers still pass them."""
+        names = [port.name for port in self.outputs] if outputs is None else outputs
+        return replace(self.section(names), inputs=self.inputs)
+
+    def with_constants(self, values: Mapping[str, Array]) -> FrozenGraph:
+        """With some inputs fixed."""
+        inputs = tuple(port for port in self.inputs if port.name not in values)
+        return replace(self, inputs=inputs, constants={**self.constants, **values})

@@ -1,0 +1,1 @@
+"""Turns Numba source into cached machine code, and calls it."""

@@ -1,0 +1,47 @@
+"""Which ops the kernels take. The answer is the same on every CPU."""
+
+from edgepool.ops.compiler import primitives as p
+from edgepool.ops.compiler.primitives import Op
+
+_FLOAT = ("float32",)
+_NUMBERS = (*_FLOAT, *(f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)))
+_FLOAT_ONLY = (
+    p.Product,
+    p.Softmax,
+    p.UnitLength,
+    p.Standardise,
+    p.Attention,
+    p.Resample,
+    p.Suppress,
+)
+
+
+def _types(primitive: p.Primitive) -> tuple[str, ...] | None:
+    """The types that the first input may have, or None for any."""
+    match primitive:
+        case p.Pooling(function="Max"):
+            return (*_FLOAT, "int8", "uint8")
+        case p.Pooling() | p.Reduce(function="Mean"):
+            return _FLOAT
+        case p.Reduce() | p.ArgReduce() | p.Accumulate() | p.TopK():
+            return _NUMBERS
+        case p.Scatter(function=function) if function != "Replace":
+            return _NUMBERS
+    return _FLOAT if isinstance(primitive, _FLOAT_ONLY) else None
+
+
+def refusal(op: Op) -> str | None:
+    primitive = op.primitive
+    if isinstance(primitive, p.Elementwise):
+        types = [dtype.name for dtype in primitive.register_types(op.inputs)]
+        for i in primitive.program:
+            arguments = {types[register] for register in i.arguments}
+            if "float64" in arguments and i.function != "Cast":
+                return "it computes in float32, not float64"
+            if {"float16", "float64"} <= {*arguments, i.dtype.name}:
+                return "it does not convert between float16 and float64"
+        return None
+    allowed, dtype = _types(primitive), op.inputs[0].dtype.name
+    if allowed is not None and dtype not in allowed:
+        return f"its {op.kind} takes {', '.join(allowed)}, not {dtype}"
+    return None

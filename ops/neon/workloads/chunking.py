@@ -1,0 +1,54 @@
+"""How many rows to compute at once.
+
+Rows share the fetching of weights, and crowd each other out of the cache. So the early layers of an
+image model, with large tensors and small weights, go a row or so at a time, and the rest many.
+"""
+
+import math
+
+from edgepool.ops.compiler.plan import Plan
+from edgepool.ops.compiler.primitives import Convolution, IntegerConvolution, Op, Product
+from edgepool.ops.neon.machine import cache_bytes
+from edgepool.ops.neon.workloads.bottleneck import Bottleneck
+
+_MOST_ROWS = 4096
+_MOST_BYTES = 2**24
+_AMPLE_USES, _FEW_USES = 600, 100
+"""A weight that is used amply for each fetch costs next to nothing to fetch."""
+
+_WINOGRAD_HUNGER = 4
+"""Its weights are several times larger, and each is used several times less."""
+
+
+def _weight_bytes(op: Op) -> int:
+    primitive = op.primitive
+    if isinstance(primitive, Bottleneck):
+        return sum(map(_weight_bytes, primitive.parts))
+    if not isinstance(primitive, Product | IntegerConvolution) or not op.inputs[1].is_constant:
+        return 0
+    windowed = (
+        isinstance(primitive, Convolution)
+        and primitive.groups == 1
+        and math.prod(primitive.window.kernel) > 1
+    )
+    return op.inputs[1].storage.nbytes * (_WINOGRAD_HUNGER if windowed else 1)
+
+
+def batch_rows(plan: Plan, threads: int) -> int:
+    working = max(plan.working_bytes, 1)
+    weights = sum(map(_weight_bytes, plan.ops))
+    sharing = _AMPLE_USES * weights / (4 * max(plan.multiplications, 1))
+    rows = max(min(int(sharing), _MOST_BYTES // working), cache_bytes(2) // working, 1)
+    return min(rows * threads, _MOST_ROWS)
+
+
+def head_ops(plan: Plan) -> int:
+    """Up to the last op that outgrows the cache, while each weight is used often in one row."""
+    count = 0
+    for index, op in enumerate(plan.ops):
+        weights, tensors = _weight_bytes(op), (op.inputs[0], op.output)
+        if weights > cache_bytes(2) and 4 * op.multiplications < _FEW_USES * weights:
+            return count
+        if sum(x.storage.nbytes for x in tensors if not x.is_constant) > cache_bytes(2) // 2:
+            count = index + 1
+    return 0

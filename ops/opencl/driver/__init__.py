@@ -1,0 +1,1 @@
+"""Devices, programs and launches: the only code that calls PyOpenCL."""

@@ -1,0 +1,101 @@
+"""Puts a launch's program together, and packs its arguments to match."""
+
+import functools
+import struct
+from collections.abc import Mapping
+from importlib import resources
+
+import numpy as np
+
+from edgepool.ops.opencl.driver.launch import Argument, Divisor, Launch, Pointer
+from edgepool.ops.opencl.driver.render import stored_type
+
+FOLDER = resources.files("edgepool.ops.opencl.kernels")
+
+
+def pointers(launch: Launch) -> dict[str, Pointer]:
+    """The kernel's buffer parameters, in order. One struct of all else follows them."""
+    return {name: x for name, x in launch.arguments.items() if isinstance(x, Pointer)}
+
+
+def source(launch: Launch) -> str:
+    defines = {"WIDTH": 1, **launch.defines}
+    parts = [f"#define {name} {value}" for name, value in defines.items()]
+    parts += [_read("prelude.cl"), _operands(launch), launch.generated]
+    return "\n".join([*parts, *map(_read, launch.files)])
+
+
+def packed_numbers(launch: Launch, starts: Mapping[str, int]) -> bytes:
+    """The struct `Given`. `starts` has each pointer's distance into its buffer, in bytes."""
+    packed = b"".join(_bytes(starts.get(name), x) for name, x in _in_struct_order(launch))
+    return packed + bytes(-len(packed) % 8)
+
+
+@functools.cache
+def _read(name: str) -> str:
+    return FOLDER.joinpath(name).read_text()
+
+
+def _operands(launch: Launch) -> str:
+    """Declares `Operands`, a kernel's `PARAMETERS`, and `OPERANDS`, which converts them."""
+    given, members, parameters, values = [], [], [], []
+    for name, argument in _in_struct_order(launch):
+        kind = _c_type(argument)
+        members.append(f"{kind} {name};")
+        if isinstance(argument, Pointer):
+            given.append(f"ulong {name};")
+            values.append(f"({kind})({name}_memory + given.{name})")
+        else:
+            given.append(f"{kind} {name};")
+            values.append(f"given.{name}")
+    for name, pointer in pointers(launch).items():
+        parameters.append(f"global {_access(pointer)}char *restrict {name}_memory")
+    return "\n".join(
+        [
+            f"typedef struct {{ {' '.join(given)} }} Given;",
+            f"typedef struct {{ {' '.join(members)} }} Operands;",
+            f"#define PARAMETERS {', '.join(parameters)}, const Given given",
+            f"#define OPERANDS {{ {', '.join(values)} }}",
+        ]
+    )
+
+
+def _in_struct_order(launch: Launch) -> list[tuple[str, Argument]]:
+    """The most aligned first, so that no compiler puts padding between members."""
+    return sorted(launch.arguments.items(), key=lambda item: -_alignment(item[1]))
+
+
+def _alignment(argument: Argument) -> int:
+    if isinstance(argument, np.generic):
+        return argument.itemsize
+    return 8 if isinstance(argument, Pointer) else 4
+
+
+def _access(pointer: Pointer) -> str:
+    return "" if pointer.is_written else "const "
+
+
+def _c_type(argument: Argument) -> str:
+    match argument:
+        case Pointer():
+            return f"global {_access(argument)}{stored_type(argument.dtype)} *"
+        case Divisor():
+            return "Divisor"
+        case np.generic():
+            return stored_type(argument.dtype)
+    return "int" if isinstance(argument, int) else "float"
+
+
+def _bytes(start: int | None, argument: Argument) -> bytes:
+    match argument:
+        case Pointer():
+            return struct.pack("=Q", start)
+        case Divisor():
+            return struct.pack("=3I", *argument.words)
+        case np.generic():
+            return argument.tobytes()
+        case int():
+            # Only a stride along a side of 1 can be too large, and it is multiplied by 0.
+            return struct.pack("=I", argument % 2**32)
+    with np.errstate(over="ignore"):
+        return np.float32(argument).tobytes()

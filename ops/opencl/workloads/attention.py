@@ -1,0 +1,87 @@
+"""Attention in one kernel, which needs no local memory."""
+
+import math
+
+from edgepool.ops.compiler import primitives as p
+from edgepool.ops.opencl.driver.launch import (
+    Arguments,
+    Defines,
+    Divisor,
+    Hardware,
+    Launch,
+    Variant,
+    input_of,
+    output_of,
+    pieces,
+)
+from edgepool.ops.opencl.workloads.walking import Walk
+
+_GENERAL_COLUMNS = 16
+_MOST_UNROLLED = 128
+_MOST_HELD = 64
+"""The numbers of a query and its result, up to which an item has registers for two queries."""
+
+
+def attention(primitive: p.Attention, op: p.Op, hardware: Hardware) -> list[Variant]:
+    q, k, v, mask = op.inputs
+    *batch, queries, columns = op.output.shape
+    tensors = {"q": q, "k": k, "v": v, "mask": mask, "y": op.output}
+    walk = Walk.over(batch, {name: x.strides[:-2] for name, x in tensors.items()}).padded(2)
+    defines, part = _form(op, hardware)
+    arguments: Arguments = {
+        **walk.arguments,
+        **{name: input_of(op, index) for index, name in enumerate(["q", "k", "v", "mask"])},
+        "y": output_of(op),
+        "scale": float(primitive.scale),
+        "queries": queries,
+        "parts": Divisor(pieces(columns, part)),
+        "keys": k.shape[-1],
+        "depth": q.shape[-1],
+        "columns": columns,
+        "q_row_stride": q.strides[-2],
+        "key_stride": k.strides[-1],
+        "key_step": k.strides[-2],
+        "value_stride": v.strides[-2],
+        "value_step": v.strides[-1],
+        "mask_row_stride": mask.strides[-2],
+        "mask_step": mask.strides[-1],
+        "y_row_stride": op.output.strides[-2],
+    }
+
+    def variant(block: int, group: int) -> Variant:
+        blocks = pieces(queries, block)
+        items = math.prod(batch) * pieces(columns, part) * blocks
+        sizes: Arguments = {**arguments, "query_blocks": Divisor(blocks), "items": items}
+        form = defines | {"QUERIES": block}
+        launch = Launch(("attention.cl",), sizes, items, group, form, walk.source)
+        return Variant(f"blocks of {block} in groups of {group}", (launch,))
+
+    blocks = (2, 1) if "WIDTH" in defines and q.shape[-1] + part <= _MOST_HELD else (1,)
+    groups = dict.fromkeys([min(hardware.group, 64), min(hardware.group, 128)])
+    return [variant(block, group) for group in groups for block in blocks]
+
+
+def _form(op: p.Op, hardware: Hardware) -> tuple[Defines, int]:
+    """The kernel's form, and how many columns of the result an item computes."""
+    q, k, v, _ = op.inputs
+    depth, columns = q.shape[-1], v.shape[-1]
+    views = q, k.moved(-1, -2), v, op.output
+    ops = [n for x in views for n in (x.offset, x.shape[-1], *x.strides[:-1])]
+    width = hardware.width(math.gcd(*ops))
+    if width == 1 or depth > _MOST_UNROLLED or any(x.strides[-1] != 1 for x in views):
+        general: Defines = {
+            "EACH_DEPTH(i)": "for (int i = 0; i < o.depth; i++)",
+            "KEY_STEP": "o.key_step",
+            "VALUE_STEP": "o.value_step",
+            "VALUE_VECTORS": _GENERAL_COLUMNS,
+        }
+        return general, _GENERAL_COLUMNS
+    part = math.gcd(columns, 64)
+    fitted: Defines = {
+        "WIDTH": width,
+        "EACH_DEPTH(i)": f"UNROLLED for (int i = 0; i < {depth}; i += WIDTH)",
+        "KEY_STEP": 1,
+        "VALUE_STEP": 1,
+        "VALUE_VECTORS": part // width,
+    }
+    return fitted, part

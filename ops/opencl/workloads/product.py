@@ -1,0 +1,144 @@
+"""Matrix products, whose first factor may be the windows of an image."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from edgepool.ops.compiler import primitives as p
+from edgepool.ops.compiler.tensor import FLOAT32, Array, Tensor
+from edgepool.ops.opencl.driver.launch import (
+    Arguments,
+    Divisor,
+    Hardware,
+    Launch,
+    Pointer,
+    Variant,
+    dense_constant,
+    pieces,
+)
+from edgepool.ops.opencl.workloads.epilogue import Epilogue
+from edgepool.ops.opencl.workloads.tilings import DEPTH_MULTIPLE, PANEL, Tiling, tilings
+from edgepool.ops.opencl.workloads.walking import Walk
+from edgepool.ops.opencl.workloads.windows import Image
+
+
+@dataclass(frozen=True)
+class Product:
+    """What `product.cl` computes. `batch` has the strides of x, weights, bias and y.
+
+    Without an `image`, a row is one pixel. `zero` is the input that stands for padding.
+    """
+
+    batch: Walk
+    rows: int
+    columns: int
+    channels: int
+    x: Pointer
+    pixel_stride: int
+    weights: Pointer
+    y_stride: int
+    epilogue: Epilogue
+    image: Image | None = None
+    zero: int = 0
+
+    @property
+    def depth(self) -> int:
+        return self.channels * (math.prod(self.image.window.kernel) if self.image else 1)
+
+    def variants(self, hardware: Hardware) -> list[Variant]:
+        sizes = math.prod(self.batch.shape), self.rows, self.columns
+        shared = self._arguments()
+        return [
+            Variant(tiling.name, (self._launch(tiling, shared, hardware),))
+            for tiling in tilings(*sizes, hardware)
+        ]
+
+    def _arguments(self) -> Arguments:
+        image = self.image or Image(p.Window((1, 1)), (1, self.rows), (1, self.rows))
+        padding = np.full(self.channels, self.zero, self.x.dtype)
+        return {
+            **self.batch.padded(2).arguments,
+            **image.arguments,
+            "x": self.x,
+            "weights": self.weights,
+            "padding": dense_constant(Tensor.of(padding)),
+            "rows": self.rows,
+            "columns": self.columns,
+            "padded_columns": _padded(self.columns, PANEL),
+            "depth": self.depth,
+            "padded_depth": _padded(self.depth, DEPTH_MULTIPLE),
+            "channels": Divisor(self.channels),
+            "taps": self.depth // self.channels,
+            "kernel_width": Divisor(image.window.kernel[1]),
+            "pixel_stride": self.pixel_stride,
+            "y_stride": self.y_stride,
+        }
+
+    def _launch(self, tiling: Tiling, shared: Arguments, hardware: Hardware) -> Launch:
+        down, across = pieces(self.rows, tiling.tile[0]), pieces(self.columns, tiling.tile[1])
+        items = math.prod(self.batch.shape) * down * across * tiling.items
+        width = 4 if tiling.step else hardware.lanes
+        x_steps = self.channels, self.pixel_stride, self.x.offset, *self.batch.strides["x"]
+        if self.batch.shape == (1,):
+            x_steps = x_steps[:3]
+        defines = {
+            "WIDTH": width,
+            "PANEL": PANEL,
+            "TILE_ROWS": tiling.tile[0],
+            "TILE_COLUMNS": tiling.tile[1],
+            "ROWS": tiling.block[0],
+            "COLUMNS": tiling.block[1],
+            "WINDOWED": int(self.image is not None or not tiling.step),
+            "WHOLE_INPUTS": int(width == 4 and not any(step % 4 for step in x_steps)),
+            "WHOLE_VECTORS": int(width == 4 and self.columns % 4 == 0),
+        }
+        launch = Launch(
+            ("product.cl", "product_tiled.cl" if tiling.step else "product_direct.cl"),
+            {**shared, "items": items, "row_tiles": Divisor(down), "column_tiles": Divisor(across)},
+            items,
+            tiling.items,
+            defines | ({"STEP": tiling.step} if tiling.step else {}),
+            self.batch.padded(2).source,
+            tiling.local_bytes,
+        )
+        return self.epilogue.around(launch)
+
+
+def panels(matrices: Array) -> Array:
+    """[..., depth, columns] in the form that `product.cl` reads."""
+    *batch, depth, columns = matrices.shape
+    shape = *batch, pieces(columns, PANEL), _padded(depth, DEPTH_MULTIPLE), PANEL
+    packed = np.zeros(shape, matrices.dtype)
+    for panel, start in enumerate(range(0, columns, PANEL)):
+        part = matrices[..., start : start + PANEL]
+        packed[..., panel, :depth, : part.shape[-1]] = part
+    return packed
+
+
+def panels_size(depth: int, columns: int) -> int:
+    return _padded(depth, DEPTH_MULTIPLE) * _padded(columns, PANEL)
+
+
+def packing(b: Tensor, source: Pointer, hardware: Hardware) -> Launch:
+    """Does as `panels` does on the device, to the start of the scratch memory."""
+    *batch, depth, columns = b.shape
+    walk = Walk.over(batch, {"x": b.strides[:-2]}).padded(2)
+    items = math.prod(batch) * panels_size(depth, columns)
+    arguments: Arguments = {
+        **walk.arguments,
+        "x": source,
+        "y": Pointer("scratch", FLOAT32, is_written=True),
+        "items": items,
+        "depth": depth,
+        "columns": columns,
+        "padded_depth": Divisor(_padded(depth, DEPTH_MULTIPLE)),
+        "panels": Divisor(pieces(columns, PANEL)),
+        "depth_stride": b.strides[-2],
+        "column_stride": b.strides[-1],
+    }
+    return Launch(("panels.cl",), arguments, items, hardware.group, {"PANEL": PANEL}, walk.source)
+
+
+def _padded(size: int, multiple: int) -> int:
+    return pieces(size, multiple) * multiple

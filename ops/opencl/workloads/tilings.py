@@ -1,0 +1,76 @@
+"""The shapes in which a matrix product is shared out, and a guess at which is fastest."""
+
+from dataclasses import dataclass
+
+from edgepool.ops.opencl.driver.launch import Hardware, pieces
+
+PANEL = 32
+DEPTH_MULTIPLE = 16
+
+
+@dataclass(frozen=True)
+class Tiling:
+    """A tile for each group, a block for each item, and the depth of a slice in local memory.
+
+    `speed` is its share of the device's arithmetic on a large product, measured on an H100.
+    """
+
+    tile: tuple[int, int]
+    block: tuple[int, int]
+    step: int = 0
+    speed: float = 0.3
+
+    @property
+    def name(self) -> str:
+        (rows, columns), (height, width) = self.tile, self.block
+        if not self.step:
+            return f"direct {height}x{width}"
+        return f"tiled {rows}x{columns}x{self.step} by {height}x{width}"
+
+    @property
+    def items(self) -> int:
+        return self.tile[0] // self.block[0] * self.tile[1] // self.block[1]
+
+    @property
+    def local_bytes(self) -> int:
+        return 2 * 4 * self.step * (sum(self.tile) + 4)
+
+    def cost(self, batch: int, rows: int, columns: int, hardware: Hardware) -> float:
+        """In proportion to the time of the unit that gets the most tiles."""
+        tiles = batch * pieces(rows, self.tile[0]) * pieces(columns, self.tile[1])
+        turns = pieces(tiles, hardware.units)
+        # A unit with few items has nothing to do while they wait for memory.
+        busy = min(1.0, (turns * self.items / 256) ** 0.5)
+        return turns * self.tile[0] * self.tile[1] / (self.speed * busy)
+
+
+def _direct(rows: int, columns: int, speed: float = 0.3) -> Tiling:
+    return Tiling((64 * columns // PANEL * rows, PANEL), (rows, columns), speed=speed)
+
+
+TILED = (
+    Tiling((128, 128), (16, 8), 8, 0.67),
+    Tiling((64, 128), (8, 8), 16, 0.66),
+    Tiling((128, 64), (8, 8), 16, 0.65),
+    Tiling((64, 64), (8, 8), 16, 0.6),
+    Tiling((64, 64), (8, 4), 16, 0.55),
+    Tiling((64, 96), (4, 12), 16, 0.55),
+    Tiling((64, 32), (8, 4), 16, 0.54),
+    Tiling((128, 32), (8, 4), 16, 0.52),
+    Tiling((32, 64), (4, 8), 16, 0.48),
+    Tiling((32, 32), (4, 4), 16, 0.44),
+    Tiling((128, 16), (4, 4), 16, 0.35),
+)
+DIRECT = (_direct(4, 8, 0.3), _direct(8, 4, 0.28), _direct(4, 4, 0.25), _direct(1, 4, 0.1))
+
+
+def tilings(batch: int, rows: int, columns: int, hardware: Hardware) -> list[Tiling]:
+    """The most promising first. Where local memory is slow, those that use it come last."""
+
+    def cost(tiling: Tiling) -> tuple[bool, float]:
+        is_slow = bool(tiling.step) and not hardware.local_is_dedicated
+        return is_slow, tiling.cost(batch, rows, columns, hardware)
+
+    if hardware.is_cpu:
+        return [_direct(6, min(2 * hardware.lanes, PANEL))]
+    return sorted((*TILED, *DIRECT), key=cost)

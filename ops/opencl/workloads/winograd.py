@@ -1,0 +1,146 @@
+"""Winograd's F(4x4, 3x3), which needs 36 multiplications where a convolution needs 144.
+
+One kernel transforms each patch of the input, 36 matrix products follow, and a third kernel
+transforms their results back.
+"""
+
+import math
+from dataclasses import replace
+
+import numpy as np
+
+from edgepool.ops.compiler import primitives as p
+from edgepool.ops.compiler.tensor import FLOAT32, MAX_ELEMENTS, Array, Tensor
+from edgepool.ops.opencl.driver.launch import (
+    Arguments,
+    Constant,
+    Divisor,
+    Hardware,
+    Launch,
+    Pointer,
+    Variant,
+    dense_constant,
+    pieces,
+)
+from edgepool.ops.opencl.workloads.epilogue import Epilogue
+from edgepool.ops.opencl.workloads.product import Product, panels, panels_size
+from edgepool.ops.opencl.workloads.tilings import PANEL
+from edgepool.ops.opencl.workloads.walking import Walk
+
+# With the point at infinity. They lose less to rounding than the usual 0, 1, -1, 2 and -2.
+_POINTS = np.array([0, 0.625, -0.625, 1.5, -1.5])
+_TERMS = 36
+
+
+def _matrices() -> tuple[Array, Array, Array]:
+    """Toom and Cook's transforms of the input, the weights and the output, along one axis."""
+    others = [np.delete(_POINTS, index) for index in range(len(_POINTS))]
+    inputs = [[*np.poly(rest)[::-1], 0] for rest in others] + [np.poly(_POINTS)[::-1]]
+    divisors = np.array([np.prod(x - rest) for x, rest in zip(_POINTS, others, strict=True)])
+    weights = [*np.vander(_POINTS, 3, increasing=True) / divisors[:, None], [0, 0, 1]]
+    outputs = [*np.vander(_POINTS, 4, increasing=True), [0, 0, 0, 1]]
+    return np.array(inputs), np.array(weights), np.array(outputs).T
+
+
+_INPUTS, _WEIGHTS, _OUTPUTS = _matrices()
+
+
+def applies(op: p.Op) -> bool:
+    primitive = op.primitive
+    if not isinstance(primitive, p.Convolution) or primitive.groups > 1:
+        return False
+    window, channels = primitive.window, (op.inputs[0].shape[3], op.output.shape[3])
+    is_plain = (window.kernel, window.strides, window.dilations) == ((3, 3), (1, 1), (1, 1))
+    fits = _TERMS * _patches(op) * sum(channels) <= MAX_ELEMENTS
+    return is_plain and fits and min(channels) >= 16
+
+
+def pays(op: p.Op) -> bool:
+    """Whether the multiplications saved should outweigh the transforms and the larger weights."""
+    pixels = math.prod(op.output.shape[:3])
+    channels = min(op.inputs[0].shape[3], op.output.shape[3])
+    return channels >= 64 and _patches(op) >= 16 and pixels >= 8 * _patches(op)
+
+
+def variants(op: p.Op, direct: Product, hardware: Hardware) -> list[Variant]:
+    patches, channels, columns = _patches(op), direct.channels, direct.columns
+    inputs = Pointer("scratch", FLOAT32)
+    outputs = Pointer("scratch", FLOAT32, pieces(_TERMS * patches * channels, 64) * 64)
+    strides = {
+        "x": [patches * channels],
+        "weights": [panels_size(channels, columns)],
+        "bias": [0],
+        "y": [patches * columns],
+    }
+    no_bias = dense_constant(Tensor.of(np.zeros(columns, FLOAT32)))
+    products = Product(
+        batch=Walk.over([_TERMS], strides),
+        rows=patches,
+        columns=columns,
+        channels=channels,
+        x=inputs,
+        pixel_stride=channels,
+        weights=Pointer(Constant(op.inputs[1], "winograd", _transformed), FLOAT32),
+        y_stride=columns,
+        epilogue=Epilogue.activating((), replace(outputs, is_written=True), no_bias),
+    )
+    there = _transform("input", op, direct, replace(inputs, is_written=True), hardware)
+    back = direct.epilogue.around(_transform("output", op, direct, outputs, hardware))
+    scratch_bytes = 4 * (outputs.offset + _TERMS * patches * columns)
+    return [
+        Variant(f"winograd, {variant.name}", (there, *variant.launches, back), scratch_bytes)
+        for variant in products.variants(hardware)
+    ]
+
+
+def _patches(op: p.Op) -> int:
+    images, height, width, _ = op.output.shape
+    return images * pieces(height, 4) * pieces(width, 4)
+
+
+def _transformed(weights: Array) -> Array:
+    outputs, _, _, channels = weights.shape
+    by_tap = weights.transpose(1, 2, 3, 0).reshape(9, -1)
+    with np.errstate(all="ignore"):
+        terms = np.kron(_WEIGHTS, _WEIGHTS).astype(FLOAT32) @ by_tap
+    return panels(terms.reshape(_TERMS, channels, outputs))
+
+
+def _transform(side: str, op: p.Op, direct: Product, terms: Pointer, hardware: Hardware) -> Launch:
+    assert direct.image is not None
+    matrix, count = (_INPUTS, direct.channels) if side == "input" else (_OUTPUTS, direct.columns)
+    # A GPU has registers for 36 numbers to an item, but not for 36 vectors.
+    width = hardware.lanes if hardware.is_cpu and count % hardware.lanes == 0 else 1
+    items = _patches(op) * count // width
+    arguments: Arguments = {
+        **direct.image.arguments,
+        "x": direct.x,
+        "weights": direct.weights,
+        "terms": terms,
+        "items": items,
+        "channels": direct.channels,
+        "vectors": Divisor(count // width),
+        "patches_down": Divisor(pieces(op.output.shape[1], 4)),
+        "patches_across": Divisor(pieces(op.output.shape[2], 4)),
+        "panel_size": panels_size(direct.depth, 1),
+    }
+    return Launch(
+        ("winograd.cl", f"winograd_{side}.cl"),
+        arguments,
+        items,
+        min(hardware.group, 128),
+        {"WIDTH": width, "WHOLE_VECTORS": 1, "PANEL": PANEL},
+        _rendered(matrix),
+    )
+
+
+def _rendered(matrix: Array) -> str:
+    """Defines `transform`, the matrix times six vectors that are `op` apart, in place."""
+    lines = [
+        "INLINE void transform(VECTOR(float) *x, int op) {",
+        *(f"    const VECTOR(float) x{i} = x[{i} * op];" for i in range(6)),
+    ]
+    for index, row in enumerate(matrix.tolist()):
+        total = " + ".join(f"{factor!r}f * x{i}" for i, factor in enumerate(row) if factor)
+        lines.append(f"    x[{index} * op] = {total};")
+    return "\n".join([*lines, "}\n"])

@@ -1,0 +1,114 @@
+"""Rows on their way through a job."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field, replace
+from typing import Any, Protocol, TypeAlias
+
+import numpy as np
+
+from edgepool.ops.compiler.tensor import Array
+from edgepool.ops.wire import travels
+
+Column: TypeAlias = Array | Sequence[Any]
+"""One entry a row: an array along its first axis, or a list of arrays, bytes or text."""
+
+_PARTS_A_THREAD = 4
+
+
+@travels
+@dataclass(frozen=True, eq=False)
+class Batch:
+    """`rows` numbers the entries of the columns within the job.
+
+    A row that fails leaves `rows` and the columns, and stays in `failures` with its reason.
+    """
+
+    rows: Array
+    columns: Mapping[str, Column]
+    failures: Mapping[int, str] = field(default_factory=dict)
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    @property
+    def nbytes(self) -> int:
+        """The size of the arrays, bytes and text in the columns."""
+        return sum(_column_bytes(column) for column in self.columns.values())
+
+    def part(self, start: int, stop: int) -> Batch:
+        """A run of entries, without a copy and without the failures."""
+        columns = {name: column[start:stop] for name, column in self.columns.items()}
+        return Batch(self.rows[start:stop], columns)
+
+    def with_columns(self, columns: Mapping[str, Column]) -> Batch:
+        return replace(self, columns=columns)
+
+    def only(self, positions: Sequence[int] | Array) -> Batch:
+        """The entries at some positions, without the failures."""
+        columns = {name: take(column, positions) for name, column in self.columns.items()}
+        return Batch(self.rows[np.asarray(positions, np.intp)], columns)
+
+    def failing(self, reasons: Mapping[int, str]) -> Batch:
+        """With the entries at some positions failed."""
+        if not reasons:
+            return self
+        kept = self.only([position for position in range(len(self)) if position not in reasons])
+        failed = {int(self.rows[position]): reason for position, reason in reasons.items()}
+        return replace(kept, failures={**self.failures, **failed})
+
+    @staticmethod
+    def join(batches: Sequence[Batch]) -> Batch:
+        """The batches one after another. One with no rows left need have no columns."""
+        live = [batch for batch in batches if len(batch)]
+        names = live[0].columns if live else ()
+        return Batch(
+            np.concatenate([batch.rows for batch in batches]),
+            {name: joined_rows([batch.columns[name] for batch in live]) for name in names},
+            {row: reason for batch in batches for row, reason in batch.failures.items()},
+        )
+
+
+class RowStep(Protocol):
+    """Work on each row before or after the graph, such as decoding. A descriptor that travels.
+
+    One that spends long outside Python says so with `is_slow = True`, and is shared among threads.
+    """
+
+    def apply(self, batch: Batch) -> Batch:
+        """Takes at least one row."""
+
+
+def apply_step(step: RowStep, batch: Batch, threads: int) -> Batch:
+    parts = min(len(batch), threads * _PARTS_A_THREAD)
+    if min(parts, threads) < 2 or not getattr(step, "is_slow", False):
+        return step.apply(batch) if parts else batch
+    bounds = np.linspace(0, len(batch), parts + 1, dtype=int).tolist()
+    with ThreadPoolExecutor(threads) as team:
+        done = list(team.map(step.apply, map(batch.part, bounds, bounds[1:])))
+    return Batch.join([*done, Batch(batch.rows[:0], {}, batch.failures)])
+
+
+def take(column: Column, positions: Sequence[int] | Array) -> Column:
+    if isinstance(column, np.ndarray):
+        return column[np.asarray(positions, np.intp)]
+    return [column[position] for position in positions]
+
+
+def _column_bytes(column: Column) -> int:
+    if isinstance(column, np.ndarray):
+        return column.nbytes
+    return sum(len(entry) if isinstance(entry, bytes | str) else entry.nbytes for entry in column)
+
+
+def joined_rows(columns: Sequence[Column]) -> Column:
+    """One array if the parts agree in shape, else a list."""
+    if len(columns) == 1:
+        return columns[0]
+    shapes = {c.shape[1:] if isinstance(c, np.ndarray) else None for c in columns}
+    if len(shapes) == 1 and None not in shapes:
+        return np.concatenate(columns)
+    return list(itertools.chain.from_iterable(columns))

@@ -1,0 +1,66 @@
+"""A stage is what one task runs on one batch."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from edgepool.ops.errors import RowError, ShapeError
+from edgepool.ops.graph.frozen import FrozenGraph
+from edgepool.ops.neon.machine import fast_cores
+from edgepool.ops.rows.batch import Batch, RowStep, apply_step
+from edgepool.ops.runtime.backend import Profiler
+from edgepool.ops.runtime.executor import Executor
+from edgepool.ops.runtime.registry import Backends
+from edgepool.ops.wire import travels
+
+
+@travels
+@dataclass(frozen=True, eq=False)
+class Stage:
+    """A section of a model, between row steps.
+
+    `backends` are those that take all of it, best first. `keeps` names the columns that later
+    stages or the result need, whether the graph gives them or they only pass by.
+    """
+
+    graph: FrozenGraph
+    backends: tuple[str, ...]
+    keeps: tuple[str, ...]
+    before: tuple[RowStep, ...] = ()
+    after: tuple[RowStep, ...] = ()
+
+    @property
+    def workloads(self) -> list[str]:
+        return [node.id for node in self.graph.workloads]
+
+
+class StageRunner:
+    """Runs a stage on the first of `names` that takes the shapes at hand."""
+
+    def __init__(self, stage: Stage, names: Sequence[str], backends: Backends) -> None:
+        self.stage = stage
+        self.executor = Executor(stage.graph, names, backends)
+        self._threads = backends.threads or len(fast_cores())
+
+    def run(self, batch: Batch, profiler: Profiler | None = None) -> Batch:
+        """A row that cannot be computed fails alone."""
+        batch = apply_steps(self.stage.before, batch, self._threads)
+        batch = self._compute(batch, profiler) if len(batch) else batch
+        return apply_steps(self.stage.after, batch)
+
+    def _compute(self, batch: Batch, profiler: Profiler | None) -> Batch:
+        try:
+            columns = {**batch.columns, **self.executor.map(batch.columns, len(batch), profiler)}
+        except (RowError, ShapeError) as error:
+            if len(batch) == 1:
+                return batch.failing({0: str(error)})
+            positions = range(len(batch))
+            halves = positions[: len(batch) // 2], positions[len(batch) // 2 :]
+            parts = [self._compute(batch.only(half), profiler) for half in halves]
+            return Batch.join([*parts, Batch(batch.rows[:0], {}, batch.failures)])
+        return batch.with_columns({name: columns[name] for name in self.stage.keeps})
+
+
+def apply_steps(steps: Sequence[RowStep], batch: Batch, threads: int = 1) -> Batch:
+    for step in steps:
+        batch = apply_step(step, batch, threads)
+    return batch

@@ -1,0 +1,7 @@
+"""Work on each row before and after the graph. Importing this lets every step be unpacked."""
+
+from edgepool.ops.rows.decode import Decode
+from edgepool.ops.rows.row_axis import Enter, Leave
+from edgepool.ops.rows.top_k import BestClasses
+
+__all__ = ["BestClasses", "Decode", "Enter", "Leave"]

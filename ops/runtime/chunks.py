@@ -1,0 +1,121 @@
+"""Puts any number of rows through a plan, in chunks of the size that suits the backend."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import itertools
+from collections import deque
+from collections.abc import Mapping
+
+from edgepool.ops.compiler.batching import batched, most_rows
+from edgepool.ops.compiler.plan import Plan
+from edgepool.ops.compiler.tensor import Array, TensorInfo
+from edgepool.ops.runtime.arena import Arena
+from edgepool.ops.runtime.backend import Profiler
+from edgepool.ops.runtime.program import Program
+from edgepool.ops.runtime.recent import Recent
+
+CACHED_BATCH_SIZES = 4
+Arrays = Mapping[str, Array]
+
+
+class Chunked:
+    """Takes the plan for one row, and keeps a program for each number of rows met lately."""
+
+    def __init__(self, plan: Plan, arena: Arena, may_cut: bool = True) -> None:
+        self.plan = plan
+        self.arena = arena
+        self._may_cut = may_cut
+        self._programs: Recent[Program] = Recent(CACHED_BATCH_SIZES)
+
+    @functools.cached_property
+    def batch_rows(self) -> int:
+        if self._halves:
+            return self._halves[1].batch_rows
+        return min(self.arena.backend.batch_rows(self.plan), most_rows(self.plan))
+
+    def program(self, rows: int) -> Program:
+        return self._programs.get(
+            rows, lambda: Program(batched(self.plan, rows) if rows > 1 else self.plan, self.arena)
+        )
+
+    def map(self, inputs: Arrays, rows: int, profiler: Profiler | None) -> dict[str, Array]:
+        outputs = {
+            name: self.arena.result(TensorInfo(x.dtype, (rows, *x.shape)))
+            for name, x in self.plan.outputs.items()
+        }
+        inputs = {name: inputs[name] for name in self.plan.inputs}
+        if rows == 1:
+            self.program(1).run(inputs, outputs, profiler)
+        elif profiler is None and self._is_enough_to_deal(rows):
+            self._deal(inputs, outputs, rows)
+        else:
+            self._fill(inputs, outputs, rows, profiler)
+        return outputs
+
+    @functools.cached_property
+    def _halves(self) -> tuple[Chunked, Chunked] | None:
+        """The first ops and the rest, if the backend wants a chunk size for each."""
+        if not (self._may_cut and (ops := self.arena.backend.head_ops(self.plan))):
+            return None
+        head, tail = self.plan.cut(ops)
+        return Chunked(head, self.arena, False), Chunked(tail, self.arena, False)
+
+    @functools.cached_property
+    def _soloists(self) -> list[Chunked]:
+        return [Chunked(self.plan, arena) for arena in self.arena.per_thread_backends]
+
+    def _fill(self, inputs: Arrays, outputs: Arrays, rows: int, profiler: Profiler | None) -> None:
+        parts = _parts(rows, -(-rows // self.batch_rows))
+        # The last part reaches back a little if that saves making a program of its own.
+        if len(parts[0]) - len(parts[-1]) <= rows // 32:
+            parts[-1] = range(rows - len(parts[0]), rows)
+        given = [_rows(inputs, part) for part in parts]
+        for part, now, upcoming in zip(parts, given, [*given[1:], None], strict=True):
+            if self._halves:
+                head, tail = self._halves
+                tail.program(len(part)).run(
+                    head.map(now, len(part), profiler), _rows(outputs, part), profiler
+                )
+            else:
+                self.program(len(part)).run(now, _rows(outputs, part), profiler, upcoming)
+
+    def _is_enough_to_deal(self, rows: int) -> bool:
+        per_thread_backends = self._soloists if self._may_cut else []
+        return bool(per_thread_backends) and rows >= len(per_thread_backends) * max(
+            per_thread_backends[0].batch_rows // 2, 1
+        )
+
+    def _deal(self, inputs: Arrays, outputs: Arrays, rows: int) -> None:
+        """Each thread takes whole chunks, so threads never wait for each other within the plan."""
+        threads = len(self._soloists)
+        count = min(threads * -(-rows // (threads * self._soloists[0].batch_rows)), rows)
+        # Sizes differ by a row at most, the larger first, so that equal threads end together.
+        edges = [part * (rows // count) + min(part, rows % count) for part in range(count + 1)]
+        waiting = deque(itertools.starmap(range, itertools.pairwise(edges)))
+
+        def work(soloist: Chunked) -> None:
+            try:
+                with soloist.arena.in_use:  # A call cut short by Ctrl-C may have a thread in it.
+                    while part := _next(waiting):
+                        soloist._fill(_rows(inputs, part), _rows(outputs, part), len(part), None)
+            finally:
+                waiting.clear()  # After an error or Ctrl-C the others stop too.
+
+        self.arena.backend.side_by_side([functools.partial(work, s) for s in self._soloists])
+
+
+def _parts(rows: int, count: int) -> list[range]:
+    size = -(-rows // count)
+    return [range(start, min(start + size, rows)) for start in range(0, rows, size)]
+
+
+def _rows(arrays: Arrays, part: range) -> dict[str, Array]:
+    return {name: x[part.start : part.stop] for name, x in arrays.items()}
+
+
+def _next(waiting: deque[range]) -> range | None:
+    with contextlib.suppress(IndexError):
+        return waiting.popleft()
+    return None

@@ -1,0 +1,157 @@
+"""Runs a graph on a backend, specialising it for each shape that arrives."""
+
+from __future__ import annotations
+
+import threading
+from collections import defaultdict
+from collections.abc import Hashable, Mapping, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from edgepool.ops.compiler.plan import Plan
+from edgepool.ops.compiler.tensor import Array, TensorInfo
+from edgepool.ops.errors import DeviceError, Unsupported
+from edgepool.ops.graph.frozen import FrozenGraph
+from edgepool.ops.graph.specialise import specialise
+from edgepool.ops.rows.batch import Column, joined_rows, take
+from edgepool.ops.runtime.arena import Arena
+from edgepool.ops.runtime.backend import Profiler
+from edgepool.ops.runtime.chunks import Chunked
+from edgepool.ops.runtime.recent import Recent
+from edgepool.ops.runtime.registry import Backends, backend_class
+
+CACHED_SHAPES = 32
+
+
+class Specialised(NamedTuple):
+    """A graph at the shapes of one row. `rest` is what follows a size that depends on data."""
+
+    chunked: Chunked
+    rest: Executor | None
+
+
+class _Part(NamedTuple):
+    """Some of the rows of a call, and their places in it."""
+
+    columns: dict[str, Column]
+    rows: Array
+
+
+class Executor:
+    """`names` are the backends allowed. Each plan runs on the first that takes all of it."""
+
+    def __init__(
+        self,
+        graph: FrozenGraph,
+        names: Sequence[str],
+        backends: Backends,
+        steering: frozenset[str] = frozenset(),
+        arenas: dict[str, Arena] | None = None,
+    ) -> None:
+        self.graph = graph
+        self.used: set[str] = set()
+        self._names = names
+        self._backends = backends
+        self._steering = steering
+        self._arenas = {} if arenas is None else arenas
+        self._specialised: Recent[Specialised] = Recent(CACHED_SHAPES)
+        self._lock = threading.Lock()
+
+    def run(
+        self, inputs: Mapping[str, Array], profiler: Profiler | None = None
+    ) -> dict[str, Array]:
+        """The graph once."""
+        columns = {port.name: inputs[port.name][np.newaxis] for port in self.graph.inputs}
+        return {name: np.asarray(c[0]) for name, c in self.map(columns, 1, profiler).items()}
+
+    def map(
+        self, columns: Mapping[str, Column], rows: int, profiler: Profiler | None = None
+    ) -> dict[str, Column]:
+        """The graph once for each of `rows` entries of the columns, with at least one entry.
+
+        Rows that agree in shape run together. An output whose shape varies comes as a list.
+        """
+        given = {port.name: columns[port.name] for port in self.graph.inputs}
+        # A list and not recursion, because a loop may end a segment in each of its iterations.
+        pending: list[tuple[Executor, _Part]] = [(self, _Part(given, np.arange(rows)))]
+        done: list[_Part] = []
+        with self._lock:
+            while pending:
+                executor, whole = pending.pop()
+                for part in executor._alike(whole):
+                    outputs, rest = executor._map_alike(part.columns, len(part.rows), profiler)
+                    self.used |= executor.used
+                    if rest is None:
+                        done.append(_Part(outputs, part.rows))
+                    else:
+                        pending.append((rest, _Part(outputs, part.rows)))
+        if len(done) == 1:
+            return done[0].columns
+        order = np.argsort(np.concatenate([part.rows for part in done]))
+        return {
+            name: take(joined_rows([part.columns[name] for part in done]), order)
+            for name in done[0].columns
+        }
+
+    def specialised(self, row: Mapping[str, Array]) -> Specialised:
+        """The graph at the shapes of one run's inputs."""
+        key = self._key(row), len(self._backends.failed)
+        return self._specialised.get(key, lambda: self._specialise(row))
+
+    def _key(self, row: Mapping[str, Array]) -> Hashable:
+        steering = tuple(x.tobytes() for name, x in row.items() if name in self._steering)
+        return tuple((x.dtype, x.shape) for x in row.values()), steering
+
+    def _alike(self, whole: _Part) -> list[_Part]:
+        """The rows in groups that agree in their shapes and in the values that steer."""
+        columns = whole.columns
+        if not self._steering and all(isinstance(c, np.ndarray) for c in columns.values()):
+            return [whole]
+        groups: defaultdict[Hashable, list[int]] = defaultdict(list)
+        for row in range(len(whole.rows)):
+            groups[self._key({name: c[row] for name, c in columns.items()})].append(row)
+        return [
+            _Part({name: take(c, group) for name, c in columns.items()}, whole.rows[group])
+            for group in groups.values()
+        ]
+
+    def _map_alike(
+        self, columns: Mapping[str, Column], rows: int, profiler: Profiler | None
+    ) -> tuple[dict[str, Column], Executor | None]:
+        arrays = {name: np.asarray(column) for name, column in columns.items()}
+        chunked, rest = self.specialised({name: x[0, ...] for name, x in arrays.items()})
+        try:
+            outputs: dict[str, Column] = dict(chunked.map(arrays, rows, profiler))
+        except DeviceError as error:
+            self._backends.take_out(chunked.arena.backend.name, error)
+            return self._map_alike(arrays, rows, profiler)
+        self.used.add(chunked.arena.backend.name)
+        return outputs, rest
+
+    def _specialise(self, row: Mapping[str, Array]) -> Specialised:
+        segment = specialise(
+            self.graph,
+            {n: x.copy() if n in self._steering else TensorInfo.of(x) for n, x in row.items()},
+        )
+        name = self._capable(segment.plan)
+        arena = self._arenas.setdefault(name, Arena(self._backends[name]))
+        rest = None
+        if segment.rest is not None:
+            rest = Executor(
+                segment.rest, self._names, self._backends, segment.steering, self._arenas
+            )
+        return Specialised(Chunked(arena.backend.fuse(segment.plan), arena), rest)
+
+    def _capable(self, plan: Plan) -> str:
+        refusals = []
+        for name in self._names:
+            validate = backend_class(name).validate
+            refused = next(((s.id, why) for s in plan.ops if (why := validate(s))), None)
+            if refused is not None:
+                refusals.append(f"{name} refuses {refused[0]!r}: {refused[1]}")
+            elif self._backends.works(name):
+                return name
+        if failures := [why for name, why in self._backends.failed.items() if name in self._names]:
+            raise DeviceError(f"{failures[0]} Allow another backend too, such as neon.")
+        raise Unsupported(f"{'; '.join(refusals)}. Allow another backend, such as reference.")

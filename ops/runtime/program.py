@@ -1,0 +1,122 @@
+"""A plan's workloads, created on a backend and bound to an arena."""
+
+from collections.abc import Mapping
+
+import numpy as np
+
+from edgepool.ops.compiler.plan import Plan
+from edgepool.ops.compiler.tensor import Array, Storage
+from edgepool.ops.runtime.arena import Arena, lay_out
+from edgepool.ops.runtime.backend import BYTE, Buffer, Profiler, Workload
+
+BORROWED_BYTES = 2**18
+"""From this size, rebinding to the caller's array costs less than copying it."""
+
+
+class Program:
+    def __init__(self, plan: Plan, arena: Arena) -> None:
+        self.plan = plan
+        self.backend = arena.backend
+        self.workloads = [self.backend.create(op) for op in plan.ops]
+        self._arena = arena
+        self._offsets, self._tensor_bytes = lay_out(plan)
+        self._scratch_bytes = max((w.scratch_bytes for w in self.workloads), default=0)
+        self._launch = self.backend.sequence(self.workloads)
+        self._fallible = [workload for workload in self.workloads if workload.can_fail]
+        self._users: dict[Storage, list[Workload]] = {
+            x.storage: [] for x in (*plan.inputs.values(), *plan.outputs.values())
+        }
+        for workload in self.workloads:
+            for storage in {x.storage for x in (*workload.op.inputs, workload.op.output)}:
+                self._users.get(storage, []).append(workload)
+        self._memory: Buffer | None = None
+        self.buffers: dict[Storage, Buffer] = {}
+
+    @property
+    def nbytes(self) -> int:
+        return self._tensor_bytes + self._scratch_bytes
+
+    def bind(self) -> None:
+        """Makes sure that the workloads use the arena's present memory."""
+        memory = self._arena.reserve(self.nbytes)
+        if memory is self._memory:
+            return
+        self.buffers = {s: memory.part(at, s.dtype, s.size) for s, at in self._offsets.items()}
+        self._scratch = memory.part(self._tensor_bytes, BYTE, self._scratch_bytes)
+        for workload in self.workloads:
+            self._lend(workload, self.buffers)
+        self._memory = memory
+
+    def launch(self) -> None:
+        """Starts every workload on what is in the buffers."""
+        self._launch()
+
+    def run(
+        self,
+        inputs: Mapping[str, Array],
+        outputs: Mapping[str, Array],
+        profiler: Profiler | None,
+        upcoming: Mapping[str, Array] | None = None,
+    ) -> None:
+        """Fills `outputs`, which are dense. Each array has the size that the plan gives it.
+
+        `upcoming` are the inputs of the next run, which a device may take in meanwhile.
+        """
+        self.bind()
+        borrowed: dict[Storage, Buffer] = {}
+        for name, tensor in self.plan.inputs.items():
+            array = np.ascontiguousarray(inputs[name])
+            if not self._borrow(tensor.storage, array, borrowed):
+                self.backend.write(self.buffers[tensor.storage], array)
+        given = {tensor.storage for tensor in self.plan.inputs.values()}
+        unread = []
+        for name, tensor in self.plan.outputs.items():
+            if tensor.is_constant:
+                outputs[name][...] = tensor.array
+            elif tensor.storage in given or not self._borrow(
+                tensor.storage, outputs[name], borrowed
+            ):
+                unread.append((tensor.storage, outputs[name]))
+        buffers = self.buffers | borrowed if borrowed else self.buffers
+        rebound = {workload for storage in borrowed for workload in self._users[storage]}
+        try:
+            for workload in rebound:
+                self._lend(workload, buffers)
+            self._execute(profiler)
+            if upcoming:
+                self.backend.prefetch(upcoming.values())
+            for storage, array in unread:
+                self.backend.read(buffers[storage], array)
+        finally:
+            self.backend.finish()
+            for workload in rebound:  # Or the workloads would keep the caller's arrays alive.
+                self._lend(workload, self.buffers)
+        self._check()
+
+    def _execute(self, profiler: Profiler | None) -> None:
+        if profiler is None:
+            self._launch()
+        else:
+            for workload in self.workloads:
+                workload.execute(profiler)
+
+    def _check(self) -> None:
+        try:
+            for workload in self._fallible:
+                workload.check()
+        except BaseException:
+            for workload in self._fallible:  # A flag left set would fail the next run.
+                workload.fault()
+            raise
+
+    def _borrow(self, storage: Storage, array: Array, borrowed: dict[Storage, Buffer]) -> bool:
+        worthwhile = array.nbytes >= BORROWED_BYTES and storage not in borrowed
+        buffer = self.backend.wrap(array) if worthwhile else None
+        if buffer is not None:
+            borrowed[storage] = buffer
+        return buffer is not None
+
+    def _lend(self, workload: Workload, buffers: Mapping[Storage, Buffer]) -> None:
+        op = workload.op
+        inputs = [buffers.get(tensor.storage) for tensor in op.inputs]
+        workload.bind(inputs, buffers[op.output.storage], self._scratch)

@@ -1,0 +1,151 @@
+"""A connection to a pool's Redis, whose failures say what to do about them."""
+
+import hashlib
+import logging
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from importlib import resources
+from typing import Any, TypeAlias, TypeVar
+
+import redis
+from redis.backoff import NoBackoff
+from redis.retry import Retry
+
+from edgepool.ops import wire
+from edgepool.scheduler.broker.address import Address
+from edgepool.scheduler.errors import Denied, PoolFull, Unavailable, Unreachable
+
+T = TypeVar("T")
+Argument: TypeAlias = str | bytes | int | float
+log = logging.getLogger("edgepool")
+
+_SCRIPT = "\n".join(
+    (resources.files("edgepool.scheduler.ledger") / "lua" / f"{part}.lua").read_text(
+        encoding="utf-8"
+    )
+    for part in ("state", "tasks", "jobs", "slots", "main")
+)
+_SCRIPT_HASH = hashlib.sha1(_SCRIPT.encode(), usedforsecurity=False).hexdigest()
+
+
+class Link:
+    """Never repeats a command by itself: `patiently` does, where the caller can wait."""
+
+    def __init__(self, address: Address, timeout: float = 10) -> None:
+        self.address = address
+        self._is_retired = False
+        self._redis = redis.Redis(
+            address.host,
+            address.port,
+            address.database,
+            username=address.user,
+            password=address.password,
+            ssl=address.tls,
+            socket_timeout=timeout,
+            socket_connect_timeout=min(timeout, 3),
+            retry=Retry(NoBackoff(), 0),
+            protocol=2,
+            encoding_errors="surrogateescape",
+            **address.tls_options,
+        )
+
+    def close(self) -> None:
+        self._redis.close()
+
+    def retire(self) -> None:
+        """The pool has been ended, so there is no point in waiting for it."""
+        self._is_retired = True
+
+    def key(self, *parts: str) -> str:
+        return self.address.prefix + ":".join(parts)
+
+    def command(self, *words: Argument | wire.Piece) -> Any:
+        with self._explained():
+            return self._redis.execute_command(*words)  # type: ignore[no-untyped-call]
+
+    def call(
+        self,
+        operation: str,
+        *arguments: Argument,
+        upload: Sequence[wire.Piece] = (),
+        volatile: bool = False,
+        urgent: bool = False,
+    ) -> Any:
+        """Runs an operation of the ledger, which may keep the pieces in `upload`.
+
+        Pieces that are `volatile` never reach Redis's append-only file. `urgent` ones are taken
+        even at `maxmemory`. Only a script can write like that, and it costs a copy.
+        """
+        inline, upload = (upload, ()) if volatile or urgent else ((), upload)
+        head = _SCRIPT_HASH, 0, self.address.prefix, wire.VERSION, operation
+        words = (*head, int(volatile), int(urgent), len(inline), *inline, *arguments)
+        with self._explained():
+            try:
+                return self._evaluate(words, upload)
+            except redis.exceptions.NoScriptError:
+                self._redis.script_load(_SCRIPT)
+                return self._evaluate(words, upload)
+
+    def _evaluate(self, words: tuple[Any, ...], upload: Sequence[wire.Piece]) -> Any:
+        if not upload:
+            return self._redis.evalsha(*words)
+        with self._redis.pipeline() as transaction:
+            transaction.rpush(self.key("upload"), *upload)
+            transaction.evalsha(*words)
+            transaction.delete(self.key("upload"))
+            return transaction.execute()[1]
+
+    @contextmanager
+    def _explained(self) -> Iterator[None]:
+        if self._is_retired:
+            raise Denied("The private pool is closed. Collect results inside its `with` block.")
+        try:
+            yield
+        except redis.RedisError as error:
+            raise self._explanation(error) from None
+
+    def _explanation(self, error: redis.RedisError) -> Exception:
+        pool, text = f"The pool at {self.address}", str(error).rpartition("caused error: ")[2]
+        if isinstance(error, redis.AuthenticationError):
+            return Denied(f"{pool} refuses the password. Use the whole URL that its broker prints.")
+        if "CERTIFICATE_VERIFY_FAILED" in text:
+            cause = text.partition("verify failed: ")[2].partition(" (")[0]
+            return Denied(
+                f"{pool} shows a certificate that is not trusted ({cause}). Use the whole URL "
+                "that its broker prints, or name your own authority with ?ssl_ca_certs=FILE."
+            )
+        if "WIREVERSION" in text:
+            return Denied(
+                f"{pool} speaks wire version {text.split()[-1]}, and this edgepool speaks "
+                f"{wire.VERSION}. Install the same release here as on the broker."
+            )
+        if isinstance(error, redis.exceptions.OutOfMemoryError) or "OOM command" in text:
+            return PoolFull(
+                f"{pool} is out of memory. Collect or cancel its jobs, or give Redis more."
+            )
+        if "MISCONF" in text:
+            return PoolFull(f"{pool} cannot write to its disk. Free some space there.")
+        lost = redis.ConnectionError, redis.TimeoutError, redis.InvalidResponse, redis.ReadOnlyError
+        if isinstance(error, lost) or text.startswith("BUSY"):
+            return Unreachable(
+                f"Cannot reach the pool at {self.address}: {text.rpartition('. ')[2].rstrip('.')}. "
+                "Check that `edgepool broker` runs there, and that this is the URL it printed."
+            )
+        return Denied(f"{pool} answers: {text}. Check its Redis user's ACL and its version.")
+
+
+def patiently(action: Callable[[], T], seconds: float) -> T:
+    """Repeats an action for as long as Redis is away or full, up to a limit."""
+    deadline, pause = None, 0.02
+    while True:
+        try:
+            return action()
+        except Unavailable as error:
+            if deadline is None:
+                deadline = time.monotonic() + seconds
+                log.warning("%s Trying again for %d s.", error, seconds)
+            if time.monotonic() >= deadline:
+                raise
+        time.sleep(pause)
+        pause = min(2 * pause, 0.5)

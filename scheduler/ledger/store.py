@@ -1,0 +1,132 @@
+"""How batches, graphs and a job's stages lie in Redis."""
+
+import hashlib
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+from edgepool.ops import wire
+from edgepool.ops.graph.frozen import FrozenGraph
+from edgepool.ops.rows.batch import Batch, RowStep
+from edgepool.scheduler.broker.link import Link
+from edgepool.scheduler.errors import JobGone
+
+_PIECES_AT_ONCE = 8
+
+
+@wire.travels
+@dataclass(frozen=True)
+class StoredStage:
+    """A stage whose graph is stored apart, under the hash `model`. Sizes are as in `Need`."""
+
+    model: str
+    backends: tuple[str, ...]
+    keeps: tuple[str, ...]
+    memory: int
+    spare: int
+
+
+@wire.travels
+@dataclass(frozen=True)
+class JobSpec:
+    """All that a slot must know of a job.
+
+    The client of a `streamed` job limits the rows in the pool, and can send them again. That lets
+    its tensors be `volatile`: kept off the disk of a Redis that has one.
+    """
+
+    stages: tuple[StoredStage, ...]
+    before: tuple[RowStep, ...]
+    after: tuple[RowStep, ...]
+    threads: int | None
+    traced: bool
+    streamed: bool
+    volatile: bool
+
+
+def pack_batch(batch: Batch) -> list[wire.Piece]:
+    return wire.pack_pieces(
+        [(batch.rows, dict(batch.failures), list(batch.columns)), *batch.columns.values()]
+    )
+
+
+def unpack_batch(pieces: Iterable[wire.Piece]) -> Batch:
+    (rows, failures, names), *columns = wire.unpack_pieces(pieces)
+    return Batch(rows, dict(zip(names, columns, strict=True)), failures)
+
+
+def pack_graph(graph: FrozenGraph) -> list[wire.Piece]:
+    """Each weight is a value of its own, so that neither side holds a second copy of them all."""
+    head = replace(graph, constants={}), list(graph.constants)
+    return wire.pack_pieces([head, *graph.constants.values()])
+
+
+def unpack_graph(pieces: Iterable[wire.Piece]) -> FrozenGraph:
+    head, *weights = wire.unpack_pieces(pieces)
+    graph: FrozenGraph = head[0]
+    return replace(graph, constants=dict(zip(head[1], weights, strict=True)))
+
+
+def put_graph(link: Link, job: str, graph: FrozenGraph) -> str:
+    """Sends a graph unless the pool has it, and returns its hash."""
+    pieces, digest = pack_graph(graph), hashlib.sha256()
+    for piece in pieces:
+        digest.update(piece)
+    model = digest.hexdigest()
+    if not link.call("hold_model", job, model, "none"):
+        _upload(link, job, model, pieces)
+    return model
+
+
+def _upload(link: Link, job: str, model: str, pieces: Sequence[wire.Piece]) -> None:
+    for start in range(0, len(pieces), _PIECES_AT_ONCE):
+        end = start + _PIECES_AT_ONCE
+        link.command("RPUSH", link.key("job", job, "upload"), *pieces[start:end])
+        stored = link.call("hold_model", job, model, "more" if end < len(pieces) else len(pieces))
+        if stored < 0 or (end >= len(pieces) and not stored):
+            raise JobGone(f"The pool lost the job {job} while its model was on the way.")
+
+
+def graph_pieces(link: Link, model: str) -> Iterator[bytes]:
+    start = 0
+    while some := link.command("LRANGE", link.key("model", model), start, start + 1):
+        yield from some
+        start += len(some)
+
+
+def blob_pieces(link: Link, job: str, blob: str) -> list[bytes]:
+    """Empty if the blob has been deleted."""
+    pieces: list[bytes] = link.command("LRANGE", link.key("job", job, "blob", blob), 0, -1)
+    return pieces
+
+
+class Result(NamedTuple):
+    """An entry among a job's results: a batch's blob, or a worker, a slot and a task's spans."""
+
+    id: bytes
+    blob: str | None
+    trace: Any
+
+
+def next_results(link: Link, job: str, after: bytes, wait: float) -> list[Result]:
+    """The entries after the one with the given id, waiting a while for the first."""
+    blocking = ("BLOCK", round(wait * 1000)) if wait else ()
+    stream = link.key("job", job, "results")
+    reply = link.command("XREAD", "COUNT", 64, *blocking, "STREAMS", stream, after)
+    return [
+        Result(id, None, wire.unpack(fields[b"trace"]))
+        if b"trace" in fields
+        else Result(id, fields[b"blob"].decode(), None)
+        for id, fields in (reply[0][1] if reply else ())
+    ]
+
+
+def is_persistent(link: Link) -> bool:
+    return bool(link.command("INFO", "persistence")["aof_enabled"])
+
+
+def free_memory(link: Link) -> float:
+    """The bytes that Redis may still take."""
+    memory = link.command("INFO", "memory")
+    limit = memory["maxmemory"] or memory["total_system_memory"]
+    return float(max(limit - memory["used_memory"], 0))

@@ -1,0 +1,1 @@
+"""Partitioning, placement, routing and task sizes, as pure functions."""

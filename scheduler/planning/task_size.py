@@ -1,0 +1,79 @@
+"""How many rows go in a task, and how many may be in the pool at once. Pure functions."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from edgepool.scheduler.planning.fleet import Slot
+from edgepool.scheduler.planning.placement import Placed
+from edgepool.scheduler.planning.routing import capable
+
+TASK_SECONDS = 0.4
+"""Long enough to hide a task's fixed cost, short enough that little is lost with a board."""
+
+TASKS_PER_SLOT = 3
+"""A run keeps this many in the pool: one at work, and the rest ready or on their way back."""
+
+_TASK_BYTES = 2**23
+_UNPACKED_BYTES = 2**25
+_WINDOW_BYTES = 2**27
+_ROW_NUMBER_BYTES = 8
+_MOST_ROWS = 2**13
+_DECODED_BYTES_A_SECOND = 3e7
+_USUAL_SPEED = 1e10
+
+
+@dataclass(frozen=True)
+class Sizing:
+    """`row_bytes` is the most that one row takes in Redis, at any stage, and `resting_bytes`
+    the most before its first stage or after its last.
+
+    `pace` is the seconds a row that a task is expected to take, until one has been timed.
+    """
+
+    row_bytes: int
+    resting_bytes: int
+    most_rows: int
+    pace: float
+    fixed: int | None
+
+    def rows(self, left: int, slots: int, pace: float | None = None, most: float = math.inf) -> int:
+        """For the next task, with `left` rows unfinished.
+
+        Tasks shrink towards the end, so that slots finish together. Sizes are powers of two,
+        because a backend plans anew for each size.
+        """
+        if self.fixed:
+            return self.fixed
+        usual = min(most, self.most_rows, TASK_SECONDS / max(pace or self.pace, 1e-9))
+        share = left / (2 * TASKS_PER_SLOT * max(slots, 1))
+        smallest = min(usual / 4, 2 * share)
+        return 1 << int(math.log2(max(1, min(usual, max(share, smallest)))))
+
+    def window(self, slots: int, free_bytes: float) -> int:
+        """The most rows in the pool at once. A task's result lies beside its input for a moment."""
+        return max(1, int(min(_WINDOW_BYTES * max(1, slots / 8), free_bytes / 3) / self.row_bytes))
+
+
+def sizing(
+    placed: Sequence[Placed],
+    slots: Sequence[Slot],
+    sent_bytes: float,
+    input_bytes: int,
+    result_bytes: int,
+    fixed: int | None,
+) -> Sizing:
+    """`sent_bytes` is the size of a row as it is sent, and `input_bytes` as the graph takes it."""
+    between = [stage.bytes_out for stage in placed[:-1]]
+    resting_bytes = int(max(sent_bytes, result_bytes)) + _ROW_NUMBER_BYTES
+    row_bytes = max([resting_bytes, *between])
+    unpacked = max(input_bytes, *(stage.bytes_out for stage in placed), 1)
+    seconds, room = sent_bytes / _DECODED_BYTES_A_SECOND, float(_UNPACKED_BYTES)
+    for stage in placed:
+        able = capable(stage.need, slots)
+        speeds = [stage.need.speed_on(slot) for slot in able] or [_USUAL_SPEED]
+        seconds += stage.need.work * len(speeds) / sum(speeds)
+        # Rows in and rows out share what the weights leave of the budget.
+        room = min([room, *((slot.memory - stage.need.memory) / 2 for slot in able)])
+    most_rows = min(_MOST_ROWS, _TASK_BYTES // row_bytes, int(room) // unpacked)
+    return Sizing(row_bytes, resting_bytes, max(most_rows, 1), seconds / len(placed), fixed)

@@ -1,0 +1,43 @@
+"""What makes saved rows those of the same job."""
+
+import json
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+from PIL import Image
+
+from edgepool.jobs.work import prepare
+from edgepool.options import JobOptions
+
+EXTERNAL = Path(__file__).parents[2] / "scheduler/importers/cases/external_weights"
+
+
+def recipe(model="model.onnx", inputs="input.npy", **options):
+    return prepare(model, [inputs], JobOptions.of(**options)).recipe
+
+
+def test_a_later_release_recognises_the_job():
+    """Rows saved by 0.1.0 carry this digest, whatever has become of the passes since."""
+    shutil.copytree(EXTERNAL, ".", dirs_exist_ok=True)
+    assert recipe(top_k=2, batch_size=5).startswith("7e2b056b2c6dc16f661ed74d")
+
+
+def test_external_weights_are_part_of_the_model():
+    shutil.copytree(EXTERNAL, ".", dirs_exist_ok=True, copy_function=shutil.copyfile)
+    before = recipe()
+    (-np.fromfile("weights.bin", np.float32)).tofile("weights.bin")
+    assert recipe() != before
+
+
+@pytest.mark.parametrize("named", [None, "config.json"])
+def test_so_is_its_preprocessing_config(cases, named):
+    shutil.copyfile(cases / "identity_32.onnx", "model.onnx")
+    Image.new("RGB", (40, 40)).save("photo.png")
+    recipes = set()
+    for mean in (0.4, 0.5):
+        config = {"input_size": [3, 32, 32], "mean": [mean] * 3, "std": [0.2] * 3}
+        Path("config.json").write_text(json.dumps(config))
+        recipes.add(recipe(inputs="photo.png", preprocess=named))
+    assert len(recipes) == 2

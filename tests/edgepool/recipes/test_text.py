@@ -1,0 +1,170 @@
+"""Text to embeddings."""
+
+import json
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+
+from edgepool.jobs.engine import InProcess
+from edgepool.jobs.results import collect
+from edgepool.jobs.work import prepare
+from edgepool.options import JobOptions
+
+WORDS = ["[PAD]", "[UNK]", "red", "green", "blue", "café", ",", ";", '"']
+VECTORS = np.random.default_rng(0).normal(size=(len(WORDS), 4)).astype(np.float32)
+TEXTS = ["red green blue", "café , red", 'blue ; " green "', "red " * 21, "green"]
+
+
+def tokens(text):
+    return [WORDS.index(word) for word in text.split()]
+
+
+def unit(vector):
+    return vector / np.linalg.norm(vector)
+
+
+MEANS = [unit(VECTORS[tokens(text)].mean(axis=0)) for text in TEXTS]
+
+
+@pytest.fixture
+def encoder(model):
+    """Gives each token its word's vector. Padding's vector is not zero, so it would show."""
+    vocabulary = {
+        "type": "WordLevel",
+        "vocab": {w: i for i, w in enumerate(WORDS)},
+        "unk_token": "[UNK]",
+    }
+    tokenizer = {
+        "version": "1.0",
+        "pre_tokenizer": {"type": "WhitespaceSplit"},
+        "model": vocabulary,
+    }
+    Path("tokenizer.json").write_text(json.dumps(tokenizer | {"added_tokens": []}))
+    inputs = dict.fromkeys(["input_ids", "attention_mask"], ("int64", ["n", "length"]))
+    return model(inputs, [("Gather", ["t", "input_ids"], "y")], constants={"t": VECTORS})
+
+
+def write(name):
+    keys = [f"k{i}" for i in range(len(TEXTS))]
+    quoted = ['"' + text.replace('"', '""').replace(" ", "\n", 1) + '"' for text in TEXTS]
+    if name.endswith("parquet"):
+        pq.write_table(pa.table({"key": keys, "text": TEXTS}), name)
+        return
+    rows = {
+        "a.csv": ["key,text", *map("{},{}".format, keys, quoted)],
+        "excel.csv": ["\ufeffReviews;", ";", "Key;Text", *map("{};{}".format, keys, quoted), ";"],
+        "a.jsonl": [json.dumps({"text": t, "key": k}) for k, t in zip(keys, TEXTS, strict=True)],
+    }
+    Path(name).write_text("\n".join(rows[name]), newline="\r\n")
+
+
+@pytest.mark.parametrize("name", ["a.csv", "excel.csv", "a.jsonl", "a.parquet"])
+def test_a_column_of_text(run, encoder, name):
+    write(name)
+    run(encoder, name, "--column=text", "--id-column=key", "--embed=mean", "-o", "out.npz")
+    out = np.load("out.npz")
+    np.testing.assert_allclose(out["embedding"], MEANS, atol=1e-6)
+    assert out["_ids"].tolist() == ["k0", "k1", "k2", "k3", "k4"]
+
+
+def test_lines_keep_their_numbers(run, encoder, lines):
+    Path("a.txt").write_bytes(
+        b"\xef\xbb\xbfred blue\r\n\r\ncaf\xe9\r\ngreen\xe2\x80\xa8red\r\n\r\n"
+    )
+    assert run(encoder, "a.txt", "--embed=cls", "-o", "out.npz", expect=3).summary["rows"] == 4
+    out = np.load("out.npz")
+    assert out["_ids"].tolist() == [0, 3]
+    np.testing.assert_allclose(out["embedding"], [unit(VECTORS[2]), unit(VECTORS[3])], atol=1e-6)
+    assert "UTF-8" in lines("out.npz.errors.jsonl")[1]["error"]
+
+
+def test_a_lone_column_may_hold_bare_commas(run, encoder):
+    Path("a.csv").write_text("text\ncafé , red\nred , green\n")
+    run(encoder, "a.csv", "--column=text", "--embed=mean", "-o", "out.npz")
+    np.testing.assert_allclose(np.load("out.npz")["embedding"][0], MEANS[1], atol=1e-6)
+
+
+def test_two_columns_are_a_pair(run, encoder, model, lines):
+    inputs = dict.fromkeys(["input_ids", "token_type_ids"], ("int64", ["n", "length"]))
+    path = model(inputs, [("Concat", list(inputs), "y", {"axis": 1})])
+    Path("a.csv").write_text("answer,question\nblue,red green\n")
+    run(path, "a.csv", "--column=question", "--column=answer", "-o", "out.jsonl")
+    assert lines("out.jsonl")[0]["outputs"]["y"] == [2, 3, 4, 0, 0, 1]
+
+
+def test_truncated_rows_are_counted(run, encoder):
+    Path("a.txt").write_text("red green blue\nred green blue red\n")
+    outcome = run(encoder, "a.txt", "--embed=mean", "--max-tokens=3", "-o", "out.npz")
+    assert outcome.summary["truncated"] == 1
+    assert "truncated" in outcome.message
+    np.testing.assert_allclose(np.load("out.npz")["embedding"], [MEANS[0]] * 2, atol=1e-6)
+
+
+def test_results_for_each_token_hold_no_padding(run, encoder, lines):
+    Path("a.txt").write_text("\n".join(TEXTS))
+    run(encoder, "a.txt", "-o", "out.jsonl")
+    run(encoder, "a.txt", "-o", "out.parquet")
+    columns = pq.read_table("out.parquet").to_pydict()
+    for text, line, stored in zip(TEXTS, lines("out.jsonl"), columns["y"], strict=True):
+        np.testing.assert_array_equal(np.float32(line["outputs"]["y"]), VECTORS[tokens(text)])
+        np.testing.assert_array_equal(stored, VECTORS[tokens(text)])
+    assert "Write .jsonl or .parquet" in run(encoder, "a.txt", "-o", "out.npz", expect=1).message
+    assert not Path("out.npz").exists()
+
+
+def test_rows_are_grouped_by_length_and_come_back_in_order(run, encoder):
+    random = np.random.default_rng(0)
+    texts = [" ".join(random.choice(WORDS[2:], n)) for n in random.integers(1, 60, 10_000)]
+    expected = [unit(VECTORS[tokens(text)].mean(axis=0)) for text in texts]
+    Path("a.txt").write_text("\n".join(texts))
+    run(encoder, "a.txt", "--embed=mean", "-o", "out.npz")
+    np.testing.assert_allclose(np.load("out.npz")["embedding"], expected, atol=1e-4)
+    work = prepare(encoder, {"text": texts}, JobOptions.of(embed="mean", backends="reference"))
+    masks = [batch.columns["attention_mask"] for batch in work.source.batches(16)]
+    assert np.concatenate([row for mask in masks for row in mask]).mean() > 0.93
+    assert np.mean([isinstance(mask, np.ndarray) for mask in masks]) > 0.9
+    collected = collect(work.form, InProcess().start(work, None, "").batches())
+    np.testing.assert_allclose(collected.outputs["embedding"], expected, atol=1e-4)
+
+
+def test_what_text_needs_is_named(refusal, encoder):
+    write("a.csv")
+    assert "--column" in refusal(encoder, "a.csv")
+    assert "'key', 'text'" in refusal(encoder, "a.csv", "--column=body")
+    Path("tokenizer.json").write_text("{}")
+    assert "not a tokenizer.json" in refusal(encoder, "a.csv", "--column=text")
+    Path("tokenizer.json").unlink()
+    assert "--tokenizer" in refusal(encoder, "a.csv", "--column=text")
+
+
+def test_a_model_from_the_hub_agrees_with_onnx_runtime(run, refusal):
+    import onnxruntime
+    from huggingface_hub import hf_hub_download
+    from tokenizers import Tokenizer
+
+    repository = "Xenova/all-MiniLM-L6-v2"
+    texts = ["A dog runs.", "Où est la gare, s'il vous plaît ?", "", "and so on " * 100]
+    Path("a.txt").write_text("\n".join(texts))
+    arguments = f"hf://{repository}/onnx/model.onnx", "a.txt", "--embed=mean"
+    assert run(*arguments, "-o", "out.npz", backends=None).summary["truncated"] == 1
+    tokenizer = Tokenizer.from_file(hf_hub_download(repository, "tokenizer.json")).compile()
+    oracle = onnxruntime.InferenceSession(hf_hub_download(repository, "onnx/model.onnx"))
+    for text, got in zip(texts, np.load("out.npz")["embedding"], strict=True):
+        ids = np.array([tokenizer.encode(text, padding=None).ids])
+        inputs = {"input_ids": ids, "attention_mask": ids * 0 + 1, "token_type_ids": ids * 0}
+        np.testing.assert_allclose(got, unit(oracle.run(None, inputs)[0][0].mean(0)), atol=1e-5)
+    assert "Lower --max-tokens" in refusal(*arguments, "--max-tokens=600")
+
+
+def test_the_limit_of_sentence_transformers_comes_before_the_tokenizers(run, encoder):
+    cut = {"direction": "Right", "max_length": 2, "strategy": "LongestFirst", "stride": 0}
+    tokenizer = Path("tokenizer.json")
+    tokenizer.write_text(json.dumps(json.loads(tokenizer.read_text()) | {"truncation": cut}))
+    Path("a.txt").write_text("red green blue\n")
+    assert run(encoder, "a.txt", "--embed=mean", "-o", "cut.npz").summary["truncated"] == 1
+    Path("sentence_bert_config.json").write_text('{"max_seq_length": 3}')
+    run(encoder, "a.txt", "--embed=mean", "-o", "out.npz")
+    np.testing.assert_allclose(np.load("out.npz")["embedding"], MEANS[:1], atol=1e-6)

@@ -1,0 +1,56 @@
+"""What LLVM makes of the tile for AArch64. Any machine can compile for it."""
+
+import re
+
+import pytest
+
+from benchmarks.arm_model import tile_loops
+from edgepool.ops.neon.jit.library import Compiler
+from edgepool.ops.neon.machine import INSTRUCTION_SETS
+
+TILES = list(enumerate(INSTRUCTION_SETS["neon"].tile_rows, 1))
+
+
+def loaded_bytes(loop):
+    """Any more than the operands would be a reload of something spilled."""
+    targets = " ".join(line.partition("[")[0] for line in loop if line.startswith("ld"))
+    return sum(
+        {"q": 16, "d": 8, "s": 4, "x": 8}[kind] for kind in re.findall(r"\b([qdsx])\d", targets)
+    )
+
+
+@pytest.fixture(scope="module")
+def compilers():
+    both = {name: Compiler(INSTRUCTION_SETS[name]) for name in ("neon", "neon-dot")}
+    yield both
+    for compiler in both.values():
+        compiler.close()
+
+
+@pytest.mark.parametrize(("vectors", "rows"), TILES)
+@pytest.mark.parametrize(
+    ("isa", "method", "element", "mnemonic", "ops"),
+    [
+        ("neon", "floats", "float32", "fmla", 4),
+        ("neon-dot", "dots", "int8", "sdot", 4),
+        ("neon", "widening", "uint8", "smlal", 8),
+    ],
+)
+def test_the_inner_loops_multiply_by_element_and_never_spill(
+    compilers, vectors, rows, isa, method, element, mnemonic, ops
+):
+    loops = tile_loops(compilers[isa], vectors, method, element, mnemonic)
+    products = [line for line in loops[0] if line.startswith(mnemonic)]
+    assert len(products) == rows * vectors * ops
+    assert all(re.search(r"\[\d\]$", line) for line in products)
+    operand_bytes = 16 * rows + 64 * vectors if ops == 4 else 8 * rows + 64 * vectors
+    assert loaded_bytes(loops[0]) == operand_bytes
+    for loop in loops:
+        assert not [line for line in loop if "[sp" in line or line.startswith("st")]
+
+
+def test_a_tail_is_one_masked_instruction_where_the_cpu_has_it():
+    compiler = Compiler(INSTRUCTION_SETS["avx512"])
+    assembly = compiler.build("copying.move", (1, "row", 1), "move", "assembly").decode()
+    compiler.close()
+    assert re.search(r"vmovdqu8\s+%zmm\d+, \S+ \{%k\d\}", assembly)

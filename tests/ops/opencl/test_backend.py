@@ -1,0 +1,118 @@
+"""Validation, transfers and memory."""
+
+import gc
+from dataclasses import dataclass
+
+import numpy as np
+import psutil
+import pytest
+
+import edgepool
+from edgepool.ops.compiler import primitives as p
+from edgepool.ops.errors import BindingError
+from edgepool.ops.opencl.backend import OpenCLBackend
+from edgepool.ops.opencl.driver.discovery import list_devices
+from edgepool.ops.runtime.executor import Executor
+from edgepool.ops.runtime.registry import Backends
+from tests.ops.opencl.cases import CASES, along, convolution, elementwise, given, op, values
+from tests.ops.opencl.running import on_device
+
+
+def doubling(size):
+    graph = edgepool.Graph()
+    x, z = graph.input("x", [size]), graph.input("z", [size])
+    graph.output("y", graph.elementwise_binary(graph.activation(x, "Linear", 2), z, "Add"))
+    return graph.build()
+
+
+def test_validating_touches_no_driver(python):
+    script = (
+        "import sys; from tests.ops.opencl.cases import CASES;"
+        "from edgepool.ops.opencl.backend import OpenCLBackend;"
+        "print(set(map(OpenCLBackend.validate, CASES.values())), 'pyopencl' in sys.modules)"
+    )
+    assert python("-c", script).stdout == "{None} False\n"
+
+
+def test_what_has_no_kernel_is_refused_with_a_reason():
+    @dataclass(frozen=True)
+    class Unknown(p.Primitive):
+        pass
+
+    through_float64 = elementwise([given(3)], ("Cast", (0,), "float64"), ("Cast", (1,), "int32"))
+    assert "float64" in OpenCLBackend.validate(through_float64)
+    assert "not float16" in OpenCLBackend.validate(along(p.Softmax(False), (1, 3, 1), "float16"))
+    assert "no kernel for Unknown" in OpenCLBackend.validate(op(Unknown(), [given(3)], (3,)))
+
+
+def test_only_a_gpu_is_used_unasked():
+    assert OpenCLBackend.is_present() == list_devices()[0].is_gpu
+
+
+def test_a_frugal_backend_does_without_winograd(monkeypatch, tmp_path):
+    monkeypatch.setenv("EDGEPOOL_CACHE", str(tmp_path))
+    monkeypatch.setenv("EDGEPOOL_OPENCL_TUNING", "0")
+    backend, layer = OpenCLBackend(), convolution((1, 16, 16, 64), 64, 3, pad=1)
+    assert "winograd" in backend.create(layer).variant.name
+    backend.frugal = True
+    assert "winograd" not in backend.create(layer).variant.name
+
+
+def test_a_misaligned_buffer_is_refused_and_the_old_binding_stays(opencl):
+    workload = opencl.create(CASES["running sum"])
+    x, result = np.ones(3 * 17 * 2 + 1, np.float32), np.empty((3, 17, 2), np.float32)
+    source, output = on_device(opencl, x), on_device(opencl, result)
+    workload.bind([source], output)
+    with pytest.raises(BindingError, match="multiples of 32 bytes"):
+        workload.rebind_input(0, source.part(4, x.dtype, x.size - 1))
+    workload.execute()
+    opencl.read(output, result)
+    assert result[2, :, 1].tolist() == list(range(1, 18))
+
+
+@pytest.mark.parametrize("shares_memory", [True, False])
+@pytest.mark.parametrize("size", [1, 1001, 18_000_001])
+def test_data_comes_back_whether_mapped_or_copied(shares_memory, size):
+    backend = OpenCLBackend()
+    backend.device.shares_memory = shares_memory
+    x, result = values(size), np.empty(size, np.float32)
+    buffer = backend.allocate(x.nbytes + 64).part(64, x.dtype, size)
+    backend.write(buffer, x)
+    backend.read(buffer, result)
+    np.testing.assert_array_equal(result, x)
+
+
+def test_batches_that_go_up_early_keep_their_own_rows():
+    executor = Executor(doubling(5), ["opencl"], Backends())
+    batch = executor.specialised(dict.fromkeys("xz", np.zeros(5, np.float32))).chunked.batch_rows
+    rows = 3 * batch + 1
+    x, z = values((rows, 5)), values((rows, 10))[:, ::2]
+    for _ in range(2):
+        np.testing.assert_array_equal(executor.map({"x": x, "z": z}, rows)["y"], 2 * x + z)
+        x += 1
+
+
+def test_a_prefetched_array_is_already_on_the_device(opencl):
+    x, result = np.ones(9, np.float32), np.empty(9, np.float32)
+    buffer = on_device(opencl, np.zeros_like(x))
+    opencl.prefetch([x])
+    x += 1
+    for expected in (1, 2):  # What was staged serves once.
+        opencl.write(buffer, x)
+        opencl.read(buffer, result)
+        assert set(result) == {expected}
+
+
+def test_memory_is_flat_over_10_000_runs():
+    executor = Executor(doubling(4096), ["opencl"], Backends())
+    inputs = dict.fromkeys("xz", values(4096))
+
+    def memory_after(runs):
+        for _ in range(runs):
+            executor.run(inputs)
+        gc.collect()
+        return psutil.Process().memory_info().rss
+
+    # A leak shows in every stretch. The system paging this process back in shows in one.
+    memory_after(1000)
+    assert any(-memory_after(0) + memory_after(10_000) < 2**20 for _ in range(3))

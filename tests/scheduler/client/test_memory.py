@@ -1,0 +1,114 @@
+"""Workers with a small budget: pipelines, eviction and the cache of models."""
+
+import json
+
+import numpy as np
+import onnx
+from onnx import numpy_helper
+
+import edgepool
+from tests.support.cluster import kernel_processes, wait_for
+
+WIDTH = 512
+
+
+def residual_model(path, layers, seed=0):
+    """1 MB of weights a layer, and a skip connection from the input to the end."""
+    random = np.random.default_rng(seed)
+    body = "".join(f"h{n + 1} = MatMul(h{n}, w{n})\n" for n in range(layers))
+    model = onnx.parser.parse_model(
+        f"""<ir_version: 8, opset_import: ["": 17]>
+        residual (float[rows, {WIDTH}] h0) => (float[rows, {WIDTH}] y) {{
+            {body} y = Add(h{layers}, h0)
+        }}"""
+    )
+    for n in range(layers):
+        weights = random.standard_normal((WIDTH, WIDTH), np.float32) / np.float32(WIDTH**0.5)
+        model.graph.initializer.append(numpy_helper.from_array(weights, f"w{n}"))
+    onnx.save(model, path)
+    return path
+
+
+def check(cluster, model):
+    inputs = {"h0": np.random.default_rng(1).standard_normal((24, WIDTH), np.float32)}
+    job = cluster.pool.submit(model, inputs, batch_size=4)
+    wanted = edgepool.Session(model, backends="reference").map(inputs)["y"]
+    np.testing.assert_allclose(job.result()["y"], wanted, rtol=1e-4, atol=1e-4)
+    return job.status()
+
+
+def test_a_model_too_large_for_one_worker_is_pipelined(cluster, tmp_path):
+    model = residual_model(tmp_path / "large.onnx", layers=4)
+    for name in "ab":
+        cluster.worker(name, "--memory", "2.5M", env={"EDGEPOOL_CACHE": str(tmp_path / name)})
+    plan = json.loads(cluster.command("plan", model, "--json").stdout)
+    holders = [[slot["worker"] for slot in stage["slots"]] for stage in plan["stages"]]
+    assert sorted(holders) == [["a"], ["b"]]
+    assert "would not fit" in cluster.command("plan", model).stdout
+    assert [worker["tasks"] for worker in check(cluster, model)["workers"].values()] == [6, 6]
+    for name in "ab":
+        assert (cluster.log(name).count("fetched"), cluster.log(name).count("evicted")) == (1, 0)
+    cluster.pool.drain("b")
+    wait_for(lambda: cluster.names() == ["a"])
+    assert check(cluster, model)["tasks"] == 12
+
+
+def test_a_quick_stage_does_not_run_far_ahead_of_a_stalled_one(cluster, tmp_path):
+    model = residual_model(tmp_path / "large.onnx", layers=4)
+    workers = dict(zip("ab", cluster.workers("a", "b", options=["--memory", "2.5M"]), strict=True))
+    plan = json.loads(cluster.command("plan", model, "--json").stdout)
+    (stalled,) = kernel_processes(workers[plan["stages"][1]["slots"][0]["worker"]])
+    stalled.suspend()
+    job = cluster.pool.submit(model, {"h0": np.ones((50, WIDTH), np.float32)}, batch_size=1)
+    wait_for(
+        lambda: (
+            sorted(w["state"] for w in cluster.pool.workers()) == ["busy", "idle"]
+            and job.status()["tasks"] >= 3
+        )
+    )
+    assert [stage["queued"] for stage in job.status()["stages"]] == [47, 2]
+    stalled.resume()
+    assert len(job.result()["y"]) == 50
+
+
+def test_the_least_recently_used_model_goes_and_each_is_fetched_once(cluster, tmp_path):
+    cluster.worker("w", "--memory", "2.5M", env={"EDGEPOOL_CACHE": str(tmp_path / "cache")})
+    a, b, c = (residual_model(tmp_path / f"{seed}.onnx", 1, seed) for seed in range(3))
+
+    def hashes(event):
+        lines = cluster.log("w").splitlines()
+        return [line.split(" model ")[1][:12] for line in lines if event in line]
+
+    for model in (a, b, a, c, b):
+        check(cluster, model)
+    fetched = hashes("fetched")
+    assert len(fetched) == 3
+    assert hashes("evicted") == [fetched[1], fetched[0]]
+
+    (cached,) = (tmp_path / "cache" / "models").glob(f"{fetched[0]}*")
+    content = bytearray(cached.read_bytes())
+    content[-100] ^= 0x40
+    cached.write_bytes(content)
+    check(cluster, a)
+    assert hashes("fetched") == [*fetched, fetched[0]]
+
+
+def test_packed_weights_keep_to_the_budget(cluster):
+    """Packed for Winograd, these 18 MB of weights would take over 70 MB."""
+    graph, random = edgepool.Graph(), np.random.default_rng(0)
+    x = graph.input("x", (1, 256, 14, 14))
+    for _ in range(8):
+        x = graph.convolution(
+            x, random.standard_normal((256, 256, 3, 3), np.float32) / 48, padding=1
+        )
+    graph.output("y", x)
+    inputs = {"x": random.standard_normal((8, 256, 14, 14), np.float32)}
+    results, growth = [], []
+    for budget in ("24M", "1G"):
+        worker = cluster.worker(budget, "--memory", budget, "--tag", budget, backends="neon")
+        (process,) = kernel_processes(worker)
+        before = process.memory_info().rss
+        results.append(cluster.pool.run(graph, inputs, require=budget, batch_size=8)["y"])
+        growth.append((process.memory_info().rss - before) / 2**20)
+    np.testing.assert_allclose(*results, atol=1e-3)
+    assert growth[0] < growth[1] - 40

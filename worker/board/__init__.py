@@ -1,0 +1,1 @@
+"""What a board has and whether it works: the probe, the self-test and `doctor`."""

@@ -1,0 +1,155 @@
+"""What a worker finds out about its board.
+
+Whatever opens a backend runs in a process of its own: a driver may crash or hang, and a process
+that has listed OpenCL devices cannot fork.
+"""
+
+import multiprocessing
+import os
+import platform
+import signal
+import time
+from collections.abc import Callable
+from importlib.metadata import version
+from multiprocessing.connection import Connection
+from pathlib import Path
+from typing import Any, Generic, TypeVar
+
+import psutil
+
+from edgepool.ops.errors import Error, Unsupported
+from edgepool.ops.runtime.registry import Backends
+from edgepool.scheduler.broker.link import Link
+from edgepool.scheduler.broker.server import machine_memory
+from edgepool.scheduler.planning.fleet import BASIC_SPEED
+from edgepool.scheduler.processes import die_with_parent
+from edgepool.worker.board.selftest import checked_speed
+from edgepool.worker.settings import Device, usable_cores
+
+T = TypeVar("T")
+forking = multiprocessing.get_context("fork")
+
+_PROBE_SECONDS = 900
+"""With an empty cache a self-test compiles kernels, which takes a small board minutes."""
+_ECHO_BYTES = 2**19
+_THROTTLED_NOW = 0b1110
+"""The bits of a Raspberry Pi's firmware flags that say its clock is being held down."""
+
+
+class Apart(Generic[T]):
+    """Calls a function in a forked process."""
+
+    def __init__(self, function: Callable[[], T]) -> None:
+        self._receiver, sender = forking.Pipe(duplex=False)
+        self._process = forking.Process(target=self._answer, args=(function, sender))
+        self._process.start()
+        sender.close()
+
+    @staticmethod
+    def _answer(function: Callable[[], T], sender: Connection) -> None:
+        die_with_parent()
+        signal.signal(signal.SIGINT, signal.SIG_IGN)
+        try:
+            sender.send((function(), None))
+        except Exception as error:
+            sender.send((None, str(error) if isinstance(error, Error) else repr(error)))
+
+    def result(self, seconds: float) -> T:
+        """Raises `Unsupported` if the function raised, crashed or hung."""
+        value: T
+        try:
+            if not self._receiver.poll(seconds):
+                raise Unsupported(f"it did not answer within {seconds:.0f} s")
+            value, problem = self._receiver.recv()
+        except EOFError:
+            raise Unsupported("it crashed its process") from None
+        finally:
+            self._process.kill()
+            self._process.join()
+            self._receiver.close()
+        if problem:
+            raise Unsupported(problem)
+        return value
+
+
+def opencl_devices() -> list[Device]:
+    from edgepool.ops.opencl.driver.discovery import list_devices
+
+    return [Device(d.number, d.name, d.is_gpu, d.memory) for d in list_devices()]
+
+
+def measured_speed(backend: str, threads: int = 1, device: int | None = None) -> float:
+    """Raises `Unsupported` if the backend does not work here."""
+    if backend == "reference":
+        return BASIC_SPEED
+
+    def measure() -> float:
+        choose_device(device)
+        return checked_speed(backend, Backends(threads))
+
+    return Apart(measure).result(_PROBE_SECONDS)
+
+
+def choose_device(device: int | None) -> None:
+    if device is not None:
+        os.environ["EDGEPOOL_OPENCL_DEVICE"] = str(device)
+
+
+def measure_link(link: Link) -> tuple[float, float]:
+    """The seconds of a round trip to Redis, and the bytes a second."""
+
+    def fastest(payload: bytes, tries: int) -> float:
+        times = []
+        for _ in range(tries):
+            start = time.perf_counter()
+            link.command("ECHO", payload)
+            times.append(time.perf_counter() - start)
+        return min(times)
+
+    return fastest(b"", 3), 2 * _ECHO_BYTES / fastest(bytes(_ECHO_BYTES), 2)
+
+
+def describe_board() -> dict[str, Any]:
+    from edgepool.ops.neon.machine import instruction_set
+
+    try:
+        instructions = instruction_set().name
+    except Unsupported:
+        instructions = None
+    return {
+        "machine": platform.machine(),
+        "instruction_set": instructions,
+        "cores": len(usable_cores()),
+        "total_memory": machine_memory(),
+        "version": version("edgepool"),
+        "pid": os.getppid(),
+    }
+
+
+def vitals(root: Path = Path("/sys")) -> dict[str, Any]:
+    """What changes from second to second. A board that has no sensor gives None."""
+    temperatures = _numbers(root, "class/thermal/thermal_zone*/temp")
+    cooling = [
+        state
+        for device in root.glob("class/thermal/cooling_device*")
+        if "freq" in _text(device / "type")
+        for state in _numbers(device, "cur_state")
+    ]
+    firmware = _numbers(root, "devices/platform/soc*/soc*:firmware/get_throttled", base=16)
+    brakes = [*cooling, *(flags & _THROTTLED_NOW for flags in firmware)]
+    return {
+        "temperature": max(temperatures) / 1000 if temperatures else None,
+        "throttled": any(brakes) if brakes else None,
+        "free_memory": psutil.virtual_memory().available,
+    }
+
+
+def _numbers(root: Path, pattern: str, base: int = 10) -> list[int]:
+    return [int(text, base) for path in root.glob(pattern) if (text := _text(path))]
+
+
+def _text(path: Path) -> str:
+    try:
+        return path.read_text(encoding="ascii").strip()
+    except OSError:
+        return ""

@@ -1,0 +1,54 @@
+"""Holds a backend against `reference` on this board, and measures its speed."""
+
+import time
+
+import numpy as np
+
+from edgepool.ops import layers
+from edgepool.ops.errors import Unsupported
+from edgepool.ops.graph.builder import GraphBuilder
+from edgepool.ops.graph.frozen import FrozenGraph, Port
+from edgepool.ops.runtime.executor import Executor
+from edgepool.ops.runtime.registry import Backends
+
+_ROWS, _SIDE, _CHANNELS, _CLASSES = 4, 28, 64, 10
+_MULTIPLICATIONS = _ROWS * _SIDE**2 * _CHANNELS * (2 * _CHANNELS + 9)
+_TIMED_RUNS = 5
+_TOLERANCE = 1e-4
+
+
+def checked_speed(name: str, backends: Backends) -> float:
+    """Multiplications a second on a small network. Raises if the backend's answer is wrong."""
+    random = np.random.default_rng(0)
+    graph = _network(random)
+    rows = random.standard_normal((_ROWS, 1, _CHANNELS, _SIDE, _SIDE), np.float32)
+    executor = Executor(graph, [name], backends)
+    found = np.asarray(executor.map({"x": rows}, _ROWS)["y"])[0]
+    wanted = Executor(graph, ["reference"], backends).run({"x": rows[0]})["y"]
+    error = np.abs(found - wanted).max() / np.abs(wanted).max()
+    if not error <= _TOLERANCE:
+        raise Unsupported(f"its answers differ from reference's by {error:.1e} in the self-test")
+    times = []
+    for _ in range(_TIMED_RUNS):
+        start = time.perf_counter()
+        executor.map({"x": rows}, _ROWS)
+        times.append(time.perf_counter() - start)
+    return _MULTIPLICATIONS / min(times)
+
+
+def _network(random: np.random.Generator) -> FrozenGraph:
+    """A separable block and a classifier, so its kernels are those that most models need anyway."""
+    builder = GraphBuilder()
+    x = builder.input(Port("x", "float32", (1, _CHANNELS, _SIDE, _SIDE)))
+    pointwise = (_CHANNELS, _CHANNELS, 1, 1)
+    for layer, shape in (
+        (layers.Convolution(activation=layers.Activation("ReLu")), pointwise),
+        (layers.Convolution(groups=_CHANNELS), (_CHANNELS, 1, 3, 3)),
+        (layers.Convolution(), pointwise),
+        (layers.Reduce("Mean", (2, 3), False), None),
+        (layers.MatMul(), (_CHANNELS, _CLASSES)),
+    ):
+        weights = [random.standard_normal(shape, np.float32)] if shape else []
+        (x,) = builder.add(layer, [x, *weights], type(layer).__name__)
+    builder.rename(x, "y", fresh=True)
+    return builder.graph([Port("y")])
