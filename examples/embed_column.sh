@@ -3,6 +3,6 @@
 #
 #     examples/embed_column.sh reviews.csv text review_id vectors.parquet
 #
-# The model and its tokenizer come from Hugging Face: pip install '.[hub,text,parquet]'
+# The model and its tokenizer come from Hugging Face: pip install '.[hub,text]'
 exec edgepool run hf://Xenova/all-MiniLM-L6-v2/onnx/model.onnx "$1" -o "$4" \
     --column "$2" --id-column "$3" --embed mean --workers 2
