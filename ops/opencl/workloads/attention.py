@@ -66,8 +66,8 @@ def _form(op: p.Op, hardware: Hardware) -> tuple[Defines, int]:
     q, k, v, _ = op.inputs
     depth, columns = q.shape[-1], v.shape[-1]
     views = q, k.moved(-1, -2), v, op.output
-    ops = [n for x in views for n in (x.offset, x.shape[-1], *x.strides[:-1])]
-    width = hardware.width(math.gcd(*ops))
+    numbers = [n for x in views for n in (x.offset, x.shape[-1], *x.strides[:-1])]
+    width = hardware.width(math.gcd(*numbers))
     if width == 1 or depth > _MOST_UNROLLED or any(x.strides[-1] != 1 for x in views):
         general: Defines = {
             "EACH_DEPTH(i)": "for (int i = 0; i < o.depth; i++)",

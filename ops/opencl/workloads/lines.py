@@ -121,7 +121,7 @@ def _launch(fold: _Fold, op: p.Op, width: int, team: int, group: int) -> Launch:
         "lines": outer * columns,
         "columns": Divisor(columns),
         "places": length // width if is_along else length,
-        "op": width if is_along else inner,
+        "step": width if is_along else inner,
         "team": Divisor(team),
         "abreast": Divisor(1 if is_along else group // team),
     }

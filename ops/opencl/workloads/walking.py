@@ -16,13 +16,13 @@ class Walk:
 
     @classmethod
     def over(cls, shape: Sequence[int], strides: Mapping[str, Sequence[int]]) -> "Walk":
-        sides, ops = coalesce(shape, list(strides.values()))
-        return cls(sides, dict(zip(strides, ops, strict=True)))
+        sides, each = coalesce(shape, list(strides.values()))
+        return cls(sides, dict(zip(strides, each, strict=True)))
 
     def padded(self, rank: int) -> "Walk":
         """With at least `rank` axes, so that one program serves many shapes."""
         extra = rank - len(self.shape)
-        strides = {name: (0,) * extra + ops for name, ops in self.strides.items()}
+        strides = {name: (0,) * extra + each for name, each in self.strides.items()}
         return Walk((1,) * extra + self.shape, strides)
 
     def by_vectors(self, width: int) -> "Walk":
@@ -32,8 +32,8 @@ class Walk:
     @property
     def arguments(self) -> Arguments:
         arguments: Arguments = {f"side{i}": Divisor(n) for i, n in enumerate(self.shape) if i}
-        for name, ops in self.strides.items():
-            arguments |= {f"{name}_stride{axis}": op for axis, op in enumerate(ops)}
+        for name, each in self.strides.items():
+            arguments |= {f"{name}_stride{axis}": stride for axis, stride in enumerate(each)}
         return arguments
 
     @property

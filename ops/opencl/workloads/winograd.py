@@ -135,12 +135,12 @@ def _transform(side: str, op: p.Op, direct: Product, terms: Pointer, hardware: H
 
 
 def _rendered(matrix: Array) -> str:
-    """Defines `transform`, the matrix times six vectors that are `op` apart, in place."""
+    """Defines `transform`, the matrix times six vectors that are `stride` apart, in place."""
     lines = [
-        "INLINE void transform(VECTOR(float) *x, int op) {",
-        *(f"    const VECTOR(float) x{i} = x[{i} * op];" for i in range(6)),
+        "INLINE void transform(VECTOR(float) *x, int stride) {",
+        *(f"    const VECTOR(float) x{i} = x[{i} * stride];" for i in range(6)),
     ]
     for index, row in enumerate(matrix.tolist()):
         total = " + ".join(f"{factor!r}f * x{i}" for i, factor in enumerate(row) if factor)
-        lines.append(f"    x[{index} * op] = {total};")
+        lines.append(f"    x[{index} * stride] = {total};")
     return "\n".join([*lines, "}\n"])
