@@ -33,7 +33,7 @@ def count(loop, mnemonic):
 def tile_loops(compiler, vectors, method="floats", element="float32", mnemonic="fmla"):
     """The loops that multiply, the longest first."""
     variant = vectors, method, element, element
-    assembly = compiler.build("tile.panel", variant, "tile", "assembly").decode()
+    assembly = compiler.build("microkernel.gemm", variant, "tile", "assembly").decode()
     loops = (loop for loop in inner_loops(assembly) if count(loop, mnemonic))
     return sorted(loops, key=lambda loop: -count(loop, mnemonic))
 

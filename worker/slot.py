@@ -11,7 +11,7 @@ from typing import NoReturn
 
 from edgepool.ops import wire
 from edgepool.ops.errors import Error, Unsupported
-from edgepool.ops.neon.machine import fast_cores
+from edgepool.ops.runtime.cores import fast_cores
 from edgepool.scheduler.broker.address import Address
 from edgepool.scheduler.broker.link import Link, patiently
 from edgepool.scheduler.planning.fleet import Slot

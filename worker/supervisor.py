@@ -131,6 +131,6 @@ def _import_for_slots() -> Sequence[int]:
     import edgepool.ops.neon.backend
     import edgepool.ops.reference.backend
     import edgepool.worker.slot  # noqa: F401
-    from edgepool.ops.neon.machine import fast_cores
+    from edgepool.ops.runtime.cores import fast_cores
 
     return fast_cores()

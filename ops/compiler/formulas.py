@@ -122,7 +122,7 @@ ACTIVATIONS = {
     "Swish": _formula(_F, lambda x: x / (1 + call("exp", -x))),
     "HardSigmoid": _formula(_F, lambda x, a, b: _clamp(a * x + b, 0, 1)),
 }
-"""The functions that a product or convolution can apply as it stores its result."""
+"""The functions that a GEMM or convolution can apply as it stores its result."""
 
 FORMULAS = {
     **ACTIVATIONS,
@@ -166,4 +166,4 @@ FORMULAS = {
     "Where": _plain("where", 3, _ANY),
     "Cast": Formula(Term("x"), 1, _ANY),
 }
-"""Every instruction converts its term to its own type, which is all that `Cast` does."""
+"""Every elementwise function. `Cast` is the identity, as each result is converted to its type."""

@@ -12,10 +12,10 @@ from typing import TypeAlias
 
 from edgepool.ops.compiler import primitives as p
 from edgepool.ops.compiler.formulas import ACTIVATIONS
+from edgepool.ops.compiler.functions import apply
 from edgepool.ops.compiler.plan import Plan
 from edgepool.ops.compiler.primitives import Elementwise, Function, Instruction, Op
 from edgepool.ops.compiler.tensor import FLOAT32, Storage, Tensor
-from edgepool.ops.reference.functions import apply
 
 SoleProducer: TypeAlias = Callable[[Tensor], Op | None]
 """The op that wrote a tensor's storage, if only the op in hand reads it."""

@@ -12,11 +12,11 @@ from collections.abc import Callable, Sequence
 import numpy as np
 from numpy.typing import DTypeLike
 
+from edgepool.ops.compiler.evaluation import evaluate
 from edgepool.ops.compiler.formulas import FORMULAS
 from edgepool.ops.compiler.primitives import Copy, Elementwise, Instruction, Op, Primitive
 from edgepool.ops.compiler.tensor import Array, Shape, Tensor, broadcast_shapes
 from edgepool.ops.errors import RowError, ShapeError
-from edgepool.ops.reference.kernels import evaluate
 
 MAX_FOLDED_ELEMENTS = 2**28
 

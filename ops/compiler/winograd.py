@@ -4,8 +4,7 @@ import functools
 from typing import NamedTuple
 
 import numpy as np
-
-from edgepool.ops.compiler.tensor import Array
+from numpy.typing import NDArray
 
 # Points come as pairs of opposite sign, which share half their arithmetic, and near 1 in size,
 # which keeps rounding errors small. Infinity is always the last point.
@@ -22,9 +21,9 @@ _POINTS = {
 class Matrices(NamedTuple):
     """`out @ ((weights @ g) * (into @ d))` correlates `d` with `g`."""
 
-    into: Array
-    weights: Array
-    out: Array
+    into: NDArray[np.float64]
+    weights: NDArray[np.float64]
+    out: NDArray[np.float64]
     pairs: int
 
 
@@ -44,11 +43,11 @@ class Method(NamedTuple):
 
     @property
     def inputs(self) -> int:
-        """How many it reads, which is also how many products it takes."""
+        """The number of inputs in a tile, which is also the number of multiplications."""
         return (self.outputs - 1) * self.stride + self.taps
 
     @property
-    def weights(self) -> Array:
+    def weights(self) -> NDArray[np.float64]:
         taps = np.eye(self.taps)
         return np.vstack([m.weights @ taps[i :: self.stride] for i, m in enumerate(self.phases)])
 
@@ -65,7 +64,7 @@ def _matrices(outputs: int, taps: int) -> Matrices:
     into[-1] = np.poly(points)[::-1]
     scales = np.append([np.prod(p - points[points != p]) for p in points], 1)
 
-    def evaluation(terms: int) -> Array:
+    def evaluation(terms: int) -> NDArray[np.float64]:
         return np.vstack([np.vander(points, terms, increasing=True), np.eye(terms)[-1]])
 
     weights = evaluation(taps) / scales[:, None]

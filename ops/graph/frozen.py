@@ -56,16 +56,16 @@ class FrozenGraph:
     constants: Mapping[str, Array]
 
     @property
-    def workloads(self) -> tuple[Node, ...]:
+    def data_nodes(self) -> tuple[Node, ...]:
         """The nodes that touch data. The rest is shape arithmetic, which specialising folds."""
         known = {"", *self.constants}
-        workloads = []
+        nodes = []
         for node in self.nodes:
             if isinstance(node.layer, ShapeOf) or known.issuperset(node.inputs):
                 known.update(node.outputs)
             else:
-                workloads.append(node)
-        return tuple(workloads)
+                nodes.append(node)
+        return tuple(nodes)
 
     def section(self, outputs: Sequence[str], given: Collection[str] = ()) -> FrozenGraph:
         """The part that computes `outputs` from the inputs and from the tensors in `given`."""

@@ -11,39 +11,41 @@ from edgepool.ops.compiler.plan import Plan
 from edgepool.ops.compiler.primitives import Op
 from edgepool.ops.compiler.tensor import Array
 from edgepool.ops.errors import RowError
-from edgepool.ops.neon.jit.arguments import Job
+from edgepool.ops.neon.jit.arguments import Dispatch
 from edgepool.ops.neon.jit.calls import Call
-from edgepool.ops.neon.machine import fast_cores, supported
+from edgepool.ops.neon.machine import supported
 from edgepool.ops.neon.support import refusal
 from edgepool.ops.neon.team import Schedule, Team
 from edgepool.ops.neon.workloads import (
     attention,
-    axis,
     chunking,
     copying,
     elementwise,
+    gemm,
     indexing,
     pooling,
-    product,
+    reduction,
 )
 from edgepool.ops.neon.workloads.bottleneck import Bottleneck, bottleneck, fuse_bottleneck
+from edgepool.ops.neon.workloads.builder import WorkloadBuilder
 from edgepool.ops.neon.workloads.convolution import convolution
-from edgepool.ops.neon.workloads.site import Site, aligned
+from edgepool.ops.neon.workloads.layout import aligned
 from edgepool.ops.neon.workloads.stem import gather_strides
 from edgepool.ops.runtime.backend import Backend, Buffer, Workload
+from edgepool.ops.runtime.cores import fast_cores
 from edgepool.ops.runtime.host import HostBackend, address_of
 
-_CALLS: dict[type[p.Primitive], Callable[[Site, Any], list[Call]]] = {
+_CALLS: dict[type[p.Primitive], Callable[[WorkloadBuilder, Any], list[Call]]] = {
     p.Elementwise: elementwise.elementwise,
     p.Copy: copying.copy,
     p.Convolution: convolution,
     p.IntegerConvolution: convolution,
-    p.MatMul: product.matmul,
+    p.MatMul: gemm.matmul,
     p.Pooling: pooling.pooling,
     **dict.fromkeys(
-        (p.Reduce, p.ArgReduce, p.Softmax, p.UnitLength, p.Standardise), axis.along_axis
+        (p.Reduce, p.ArgReduce, p.Softmax, p.UnitLength, p.Standardise), reduction.along_axis
     ),
-    p.Accumulate: axis.accumulate,
+    p.Accumulate: reduction.accumulate,
     p.Gather: indexing.gather,
     p.Scatter: indexing.scatter,
     p.Resample: indexing.resample,
@@ -81,10 +83,10 @@ class NeonBackend(HostBackend):
         return chunking.head_ops(plan)
 
     def per_thread_backends(self) -> Sequence[Backend]:
-        per_thread_backends = [copy.copy(self) for _ in range(self.team.threads)]
-        for soloist in per_thread_backends:
-            soloist.team = Team(1)
-        return per_thread_backends if len(per_thread_backends) > 1 else ()
+        backends = [copy.copy(self) for _ in range(self.team.threads)]
+        for backend in backends:
+            backend.team = Team(1)
+        return backends if len(backends) > 1 else ()
 
     def side_by_side(self, works: Sequence[Callable[[], None]]) -> None:
         self.team.side_by_side(works)
@@ -94,7 +96,9 @@ class NeonBackend(HostBackend):
 
     def sequence(self, workloads: Sequence[Workload]) -> Callable[[], None]:
         own = [workload for workload in workloads if isinstance(workload, _NeonWorkload)]
-        schedule = Schedule([job for workload in own for job in workload.jobs], self.team.threads)
+        schedule = Schedule(
+            [dispatch for workload in own for dispatch in workload.dispatches], self.team.threads
+        )
         return lambda: self.team.run(schedule, own[0].scratch_address) if own else None
 
     def wrap(self, array: Array) -> Buffer | None:
@@ -107,20 +111,20 @@ class _NeonWorkload(Workload):
     def __init__(self, backend: NeonBackend, op: Op) -> None:
         super().__init__(backend, op)
         self._team = team = backend.team
-        site = Site(
+        builder = WorkloadBuilder(
             backend,
             op,
             team.threads,
-            lambda call: team.run(Schedule([_job(call)], team.threads), 0),
+            lambda call: team.run(Schedule([_dispatch(call)], team.threads), 0),
         )
-        self._calls = _CALLS[type(op.primitive)](site, op.primitive)
+        self._calls = _CALLS[type(op.primitive)](builder, op.primitive)
         own = aligned(max(call.scratch_bytes for call in self._calls))
-        self.scratch_bytes = site.shared_bytes + own * team.threads
-        self.jobs = [_job(call, site.shared_bytes, own) for call in self._calls]
+        self.scratch_bytes = builder.shared_bytes + own * team.threads
+        self.dispatches = [_dispatch(call, builder.shared_bytes, own) for call in self._calls]
         self.scratch_address = 0
-        self.can_fail = site.error is not None
-        self._site = site
-        self._schedule = Schedule(self.jobs, team.threads)
+        self.can_fail = builder.error is not None
+        self._builder = builder
+        self._schedule = Schedule(self.dispatches, team.threads)
 
     def attach(
         self, inputs: Sequence[Buffer | None], output: Buffer, scratch: Buffer | None
@@ -136,9 +140,9 @@ class _NeonWorkload(Workload):
         self._team.run(self._schedule, self.scratch_address)
 
     def fault(self) -> RowError | None:
-        raised, self._site.flag[0] = self._site.flag[0], 0
-        return self._site.error if raised else None
+        raised, self._builder.flag[0] = self._builder.flag[0], 0
+        return self._builder.error if raised else None
 
 
-def _job(call: Call, first: int = 0, stride: int = 0) -> Job:
-    return Job(call.code, call.arguments.address, call.parts, first, stride)
+def _dispatch(call: Call, first: int = 0, stride: int = 0) -> Dispatch:
+    return Dispatch(call.code, call.arguments.address, call.parts, first, stride)

@@ -1,17 +1,14 @@
-"""What the kernels know of the CPU: vector width, tile shapes, caches and cores."""
+"""The instruction sets: their vector widths, and the tile shapes of the GEMM microkernel."""
 
 import ctypes
 import functools
 import os
 import platform
 from dataclasses import dataclass, replace
-from pathlib import Path
 
 from edgepool.ops.errors import Unsupported
 
-_CPUS = Path("/sys/devices/system/cpu")
 _AT_HWCAP, _HWCAP_DOT_PRODUCT = 16, 1 << 20
-_FAST_SHARE = 0.7
 
 
 @dataclass(frozen=True)
@@ -50,7 +47,7 @@ INSTRUCTION_SETS = {
 }
 
 TABLE_PADDING = max(max(isa.tile_rows) for isa in INSTRUCTION_SETS.values())
-"""The entries that kernels write past a table of rows, and that workloads leave room for."""
+"""The entries that kernels write past an indirection buffer, so that it ends on a whole tile."""
 
 
 @functools.cache
@@ -73,7 +70,7 @@ def supported() -> tuple[str, ...]:
 
 @functools.cache
 def instruction_set() -> InstructionSet:
-    """The best that this CPU runs, or the one that EDGEPOOL_ISA names."""
+    """The best instruction set that this CPU runs, or the one that EDGEPOOL_ISA names."""
     names = supported()
     if not names:
         raise Unsupported(
@@ -86,30 +83,3 @@ def instruction_set() -> InstructionSet:
             f"This CPU cannot run EDGEPOOL_ISA={name}. Choose from {', '.join(names)}."
         )
     return INSTRUCTION_SETS[name]
-
-
-@functools.cache
-def fast_cores() -> tuple[int, ...]:
-    """The cores that this process may use, without the little ones of a big.LITTLE chip."""
-    return fastest(
-        {core: _number(f"cpu{core}/cpu_capacity", 1) for core in os.sched_getaffinity(0)}
-    )
-
-
-def fastest(capacities: dict[int, int]) -> tuple[int, ...]:
-    floor = _FAST_SHARE * max(capacities.values())
-    return tuple(sorted(core for core, capacity in capacities.items() if capacity >= floor))
-
-
-@functools.cache
-def cache_bytes(level: int) -> int:
-    """The size of a fast core's first or second data cache. Many boards do not say."""
-    index, usual_kilobytes = {1: (0, 32), 2: (2, 512)}[level]
-    return 1024 * _number(f"cpu{fast_cores()[0]}/cache/index{index}/size", usual_kilobytes)
-
-
-def _number(path: str, default: int) -> int:
-    try:
-        return int((_CPUS / path).read_text().strip().removesuffix("K")) or default
-    except (OSError, ValueError):
-        return default

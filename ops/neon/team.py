@@ -7,11 +7,11 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from edgepool.ops.compiler.tensor import Array
-from edgepool.ops.neon.jit import arguments
+from edgepool.ops.neon.jit.arguments import Dispatch, Dispatches
 from edgepool.ops.neon.jit.calls import Words
 from edgepool.ops.neon.jit.library import kernel
 from edgepool.ops.neon.jit.memory import SCRATCH, Bytes
-from edgepool.ops.neon.threads import Errand, Helpers
+from edgepool.ops.neon.threads import CancellableWork, HelperThreads
 from edgepool.ops.runtime.host import address_of
 
 _POINTER, _INTEGER = ctypes.c_void_p, ctypes.c_int64
@@ -21,10 +21,10 @@ _KERNEL = ctypes.CFUNCTYPE(ctypes.c_int32, _POINTER, _POINTER, _POINTER, _INTEGE
 class Schedule:
     """Jobs in order. Their arguments must outlive every run."""
 
-    def __init__(self, jobs: Sequence[arguments.Job], threads: int) -> None:
-        self.words = Words([arguments.Sequence(list(jobs), len(jobs), threads, Bytes(SCRATCH))])
-        self.length = len(jobs)
-        self.most_parts = max((job.parts for job in jobs), default=0)
+    def __init__(self, dispatches: Sequence[Dispatch], threads: int) -> None:
+        self.words = Words([Dispatches(list(dispatches), len(dispatches), threads, Bytes(SCRATCH))])
+        self.length = len(dispatches)
+        self.most_parts = max((dispatch.parts for dispatch in dispatches), default=0)
 
 
 class Team:
@@ -32,7 +32,7 @@ class Team:
 
     def __init__(self, threads: int) -> None:
         self.threads = threads
-        self._helpers = Helpers(threads - 1)
+        self._helpers = HelperThreads(threads - 1)
         self._kernel = _KERNEL(kernel("team.run").address)
 
     def run(self, schedule: Schedule, scratch: int) -> None:
@@ -48,17 +48,17 @@ class Team:
 
     def side_by_side(self, works: Sequence[Callable[[], None]]) -> None:
         """A helper that has not begun when this thread is done is called off."""
-        errands = [Errand(work) for work in works[1:]]
+        others = [CancellableWork(work) for work in works[1:]]
         try:
-            for errand in errands:
-                self._helpers.ask(errand)
+            for other in others:
+                self._helpers.ask(other)
             works[0]()
         finally:
-            for errand in errands:
-                errand.settle()
-        for errand in errands:
-            if errand.error is not None:
-                raise errand.error
+            for other in others:
+                other.cancel_or_wait()
+        for other in others:
+            if other.error is not None:
+                raise other.error
 
     def _help(self, schedule: Schedule, thread: int, counters: Array) -> None:
         self._kernel(*_arguments(schedule, thread, counters))

@@ -11,12 +11,12 @@ import weakref
 from collections.abc import Callable
 from queue import SimpleQueue
 
-from edgepool.ops.neon.machine import fast_cores
+from edgepool.ops.runtime.cores import fast_cores
 
 Work = Callable[[], object]
 
 
-class Helpers:
+class HelperThreads:
     """They start when first needed, and leave when this object does."""
 
     def __init__(self, count: int) -> None:
@@ -40,7 +40,7 @@ class Helpers:
             self._waiting.put(work)
 
 
-class Errand:
+class CancellableWork:
     """Work that can be called off, and that keeps its error for the thread which asked."""
 
     def __init__(self, work: Work) -> None:
@@ -56,7 +56,7 @@ class Errand:
             except Exception as error:
                 self.error = error
 
-    def settle(self) -> None:
+    def cancel_or_wait(self) -> None:
         """Waits for the work if it has begun, and calls it off if not."""
         with self._busy:
             self._work = None
@@ -78,5 +78,5 @@ def _after_fork() -> None:
         helpers.forget_threads()
 
 
-_everyone: weakref.WeakSet[Helpers] = weakref.WeakSet()
+_everyone: weakref.WeakSet[HelperThreads] = weakref.WeakSet()
 os.register_at_fork(after_in_child=_after_fork)

@@ -9,12 +9,12 @@ import numpy as np
 
 from edgepool.ops.cache import read_entry, write_entry
 from edgepool.ops.compiler import primitives as p
+from edgepool.ops.compiler.evaluation import evaluate
 from edgepool.ops.compiler.tensor import FLOAT32, Array, Shape, Tensor
 from edgepool.ops.opencl.driver.entries import entry_name
 from edgepool.ops.opencl.driver.source import source
 from edgepool.ops.opencl.tuner import agree, first_that_fits
 from edgepool.ops.opencl.workloads import variants
-from edgepool.ops.reference.kernels import evaluate
 from edgepool.ops.runtime.backend import Workload
 
 if TYPE_CHECKING:

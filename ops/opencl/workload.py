@@ -7,12 +7,12 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from edgepool.ops.compiler.evaluation import index_error
 from edgepool.ops.compiler.primitives import Op
 from edgepool.ops.errors import BindingError, RowError
 from edgepool.ops.opencl.driver.launch import Constant, Variant
 from edgepool.ops.opencl.driver.source import packed_numbers, pointers
 from edgepool.ops.opencl.workloads.indexing import indexed_length
-from edgepool.ops.reference.kernels import index_error
 from edgepool.ops.runtime.backend import Buffer, Packed, Workload
 
 if TYPE_CHECKING:

@@ -2,9 +2,9 @@
 
 from collections.abc import Sequence
 
+from edgepool.ops.compiler.evaluation import evaluate
 from edgepool.ops.compiler.primitives import Op
 from edgepool.ops.errors import RowError
-from edgepool.ops.reference.kernels import evaluate
 from edgepool.ops.runtime.backend import Buffer, Workload
 from edgepool.ops.runtime.host import HostBackend, elements
 

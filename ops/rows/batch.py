@@ -2,19 +2,17 @@
 
 from __future__ import annotations
 
-import itertools
 from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
-from typing import Any, Protocol, TypeAlias
+from typing import Protocol
 
 import numpy as np
 
 from edgepool.ops.compiler.tensor import Array
+from edgepool.ops.runtime.columns import Column as Column
+from edgepool.ops.runtime.columns import joined_rows, take
 from edgepool.ops.wire import travels
-
-Column: TypeAlias = Array | Sequence[Any]
-"""One entry a row: an array along its first axis, or a list of arrays, bytes or text."""
 
 _PARTS_A_THREAD = 4
 
@@ -92,23 +90,7 @@ def apply_step(step: RowStep, batch: Batch, threads: int) -> Batch:
     return Batch.join([*done, Batch(batch.rows[:0], {}, batch.failures)])
 
 
-def take(column: Column, positions: Sequence[int] | Array) -> Column:
-    if isinstance(column, np.ndarray):
-        return column[np.asarray(positions, np.intp)]
-    return [column[position] for position in positions]
-
-
 def _column_bytes(column: Column) -> int:
     if isinstance(column, np.ndarray):
         return column.nbytes
     return sum(len(entry) if isinstance(entry, bytes | str) else entry.nbytes for entry in column)
-
-
-def joined_rows(columns: Sequence[Column]) -> Column:
-    """One array if the parts agree in shape, else a list."""
-    if len(columns) == 1:
-        return columns[0]
-    shapes = {c.shape[1:] if isinstance(c, np.ndarray) else None for c in columns}
-    if len(shapes) == 1 and None not in shapes:
-        return np.concatenate(columns)
-    return list(itertools.chain.from_iterable(columns))

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 
 from edgepool.ops.errors import RowError, ShapeError
 from edgepool.ops.graph.frozen import FrozenGraph
-from edgepool.ops.neon.machine import fast_cores
 from edgepool.ops.rows.batch import Batch, RowStep, apply_step
 from edgepool.ops.runtime.backend import Profiler
+from edgepool.ops.runtime.cores import fast_cores
 from edgepool.ops.runtime.executor import Executor
 from edgepool.ops.runtime.registry import Backends
 from edgepool.ops.wire import travels
@@ -29,8 +29,8 @@ class Stage:
     after: tuple[RowStep, ...] = ()
 
     @property
-    def workloads(self) -> list[str]:
-        return [node.id for node in self.graph.workloads]
+    def node_ids(self) -> list[str]:
+        return [node.id for node in self.graph.data_nodes]
 
 
 class StageRunner:

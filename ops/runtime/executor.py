@@ -14,10 +14,10 @@ from edgepool.ops.compiler.tensor import Array, TensorInfo
 from edgepool.ops.errors import DeviceError, Unsupported
 from edgepool.ops.graph.frozen import FrozenGraph
 from edgepool.ops.graph.specialise import specialise
-from edgepool.ops.rows.batch import Column, joined_rows, take
 from edgepool.ops.runtime.arena import Arena
 from edgepool.ops.runtime.backend import Profiler
 from edgepool.ops.runtime.chunks import Chunked
+from edgepool.ops.runtime.columns import Column, joined_rows, take
 from edgepool.ops.runtime.recent import Recent
 from edgepool.ops.runtime.registry import Backends, backend_class
 

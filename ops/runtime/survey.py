@@ -76,7 +76,7 @@ def survey(graph: FrozenGraph, inputs: Mapping[str, TensorInfo]) -> Survey:
             ops.get(node.id, ()),
             {name: graph.constants[name].nbytes for name in node.inputs if name in graph.constants},
         )
-        for node in graph.workloads
+        for node in graph.data_nodes
     )
     return Survey(nodes, {name: tensor.info for name, tensor in tensors.items()}, guessed)
 

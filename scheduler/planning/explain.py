@@ -21,7 +21,7 @@ def explain_here(
     allowed = named or checked_names([*present(), "reference"])
     tagged = tag(survey, allowed)
     stages = [
-        {"backend": stage.backends[0], "workloads": stage.workloads}
+        {"backend": stage.backends[0], "workloads": stage.node_ids}
         for stage in partition(graph, tagged, split, allowed)
     ]
     return _described(survey, tagged, stages)
@@ -49,7 +49,7 @@ def explain(
         stages.append(
             {
                 "backend": (fastest and stage.need.backend_on(fastest)) or stage.need.backends[0],
-                "workloads": stage.stage.workloads,
+                "workloads": stage.stage.node_ids,
                 "weights": stage.need.weights,
                 "bytes_out": stage.bytes_out,
                 "transfer_seconds": transfer_seconds(stage.bytes_out, admitted),

@@ -16,7 +16,8 @@ import psutil
 from edgepool.ops import wire
 from edgepool.ops.cache import cache_folder
 from edgepool.ops.errors import Refused, Unsupported
-from edgepool.ops.neon.machine import fast_cores, instruction_set
+from edgepool.ops.neon.machine import instruction_set
+from edgepool.ops.runtime.cores import fast_cores
 from edgepool.scheduler.broker.address import Address
 from edgepool.scheduler.broker.connecting import risks
 from edgepool.scheduler.broker.link import Link

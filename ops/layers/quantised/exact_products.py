@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from edgepool.ops.compiler import primitives
+from edgepool.ops.compiler.functions import cast
 from edgepool.ops.compiler.lowering import Lowering
 from edgepool.ops.compiler.tensor import FLOAT32, Tensor
 from edgepool.ops.layers.convolutions import Convolution
@@ -18,7 +19,6 @@ from edgepool.ops.layers.quantised.integer import (
 )
 from edgepool.ops.layers.transposed import TransposeConvolution
 from edgepool.ops.layers.windows import Pooling2d, as_window, channels_last, from_channels_last
-from edgepool.ops.reference.functions import cast
 
 _AWAY_FROM_ZERO = 1 + 2**-20
 """Averages often tie. This decides a tie as LiteRT does."""

@@ -1,12 +1,16 @@
-"""What workloads tell kernels. Strides and offsets count bytes unless a pointer is typed."""
+"""The records that workloads pass to kernels.
+
+Strides and offsets count bytes, unless the pointer has an element type. A part is the share of a
+call that one thread takes at a time.
+"""
 
 from typing import NamedTuple
 
 from edgepool.ops.neon.jit.memory import Bytes, Code, Floats, Ints, Longs
 
 
-class Job(NamedTuple):
-    """One call in a sequence. Thread `t` has the scratch from `first + t * stride` on."""
+class Dispatch(NamedTuple):
+    """One kernel call for the threads. Thread `t` has the scratch from `first + t * stride` on."""
 
     code: Code
     arguments: int
@@ -15,8 +19,8 @@ class Job(NamedTuple):
     stride: int
 
 
-class Sequence(NamedTuple):
-    jobs: list[Job]
+class Dispatches(NamedTuple):
+    dispatches: list[Dispatch]
     length: int
     threads: int
     scratch: Bytes
@@ -41,7 +45,7 @@ class Geometry(NamedTuple):
 
 
 class Move(NamedTuple):
-    """A rectangle from one strided place to another."""
+    """A copy of a rectangle between two strided layouts."""
 
     source: Bytes
     source_row: int
@@ -53,7 +57,7 @@ class Move(NamedTuple):
     columns: int
 
 
-class Tiling(NamedTuple):
+class TileGrid(NamedTuple):
     """Rectangles of `rows` by `columns`, one for each index of `sides`, cut into tiles."""
 
     sides: Longs
@@ -66,8 +70,8 @@ class Tiling(NamedTuple):
     tiles_per_part: int
 
 
-class View(NamedTuple):
-    """A tensor under a `Tiling`. Without a `move`, each of its tiles is contiguous."""
+class TiledView(NamedTuple):
+    """A tensor under a `TileGrid`. Without a `move`, each of its tiles is contiguous."""
 
     start: Bytes
     strides: Longs
@@ -78,9 +82,9 @@ class View(NamedTuple):
 
 
 class Copying(NamedTuple):
-    tiling: Tiling
-    source: View
-    target: View
+    tiling: TileGrid
+    source: TiledView
+    target: TiledView
 
 
 class Block(NamedTuple):
@@ -110,8 +114,8 @@ class Operation(NamedTuple):
 
 
 class Formulas(NamedTuple):
-    tiling: Tiling
-    views: list[View]
+    tiling: TileGrid
+    views: list[TiledView]
     inputs: int
     operations: list[Operation]
     length: int
@@ -120,7 +124,7 @@ class Formulas(NamedTuple):
 
 
 class Finish(NamedTuple):
-    """What happens to a sum: a clamp, then other activations. `zero` is an integer output's."""
+    """The epilogue of a sum: a clamp, then other activations. `zero` is the output's zero point."""
 
     low: float
     high: float
@@ -130,7 +134,10 @@ class Finish(NamedTuple):
 
 
 class Rows(NamedTuple):
-    """A left factor: row `i` of tap `t` starts `shift` after the address `table[t * pitch + i]`."""
+    """The left matrix of a GEMM, as an indirection buffer.
+
+    Row `i` of tap `t` starts `shift` bytes after the address `table[t * pitch + i]`.
+    """
 
     table: Longs
     pitch: int
@@ -138,8 +145,8 @@ class Rows(NamedTuple):
     shift: int
 
 
-class Target(NamedTuple):
-    """Where a product goes, and what is added to it. Both have rows `stride` apart."""
+class Destination(NamedTuple):
+    """The output of a GEMM, and the residual to add to it. Both have rows `stride` apart."""
 
     adds_residual: int
     residual: Bytes
@@ -147,8 +154,8 @@ class Target(NamedTuple):
     stride: int
 
 
-class Panel(NamedTuple):
-    """Rows by one slice of packed weights."""
+class MicrokernelArguments(NamedTuple):
+    """One call of the GEMM microkernel: some rows times one slice of a panel of packed weights."""
 
     rows: Rows
     taps: int
@@ -156,15 +163,15 @@ class Panel(NamedTuple):
     weights: Bytes
     weight_bytes: int
     bias: Bytes
-    target: Target
+    target: Destination
     width: int
     low: float
     high: float
     zero: int
 
 
-class Slice(NamedTuple):
-    """As much of a panel's depth as suits the cache. `depth` counts four-byte words."""
+class PanelSlice(NamedTuple):
+    """As much of a panel's depth as fits the cache. `depth` counts four-byte words."""
 
     code: Code
     column: int
@@ -181,7 +188,7 @@ class Slice(NamedTuple):
 class Panels(NamedTuple):
     """How a matrix of weights is packed: `total` panels of `cuts` slices each."""
 
-    slices: list[Slice]
+    slices: list[PanelSlice]
     total: int
     cuts: int
     itemsize: int
@@ -189,8 +196,8 @@ class Panels(NamedTuple):
     finish: Finish
 
 
-class Products(NamedTuple):
-    """A convolution whose taps each read `span` adjacent pixels, which may be a matrix product.
+class IndirectConvolution(NamedTuple):
+    """A convolution, or a plain GEMM, whose taps each read `span` adjacent pixels.
 
     `groups` holds four offsets for each product: into `x`, `weights`, `bias` and `out`.
     """
@@ -203,7 +210,7 @@ class Products(NamedTuple):
     panels: Panels
     weights: Bytes
     bias: Bytes
-    target: Target
+    target: Destination
     groups: Longs
     height: int
     rows_per_part: int
@@ -228,14 +235,14 @@ class Depthwise(NamedTuple):
     bias: Bytes
     padding: Bytes
     input_zero: int
-    target: Target
+    target: Destination
     low: float
     high: float
     zero: int
 
 
 class Depthwises(NamedTuple):
-    """`first` is the call for all lines of the first image."""
+    """A whole depthwise convolution. `first` covers all the lines of the first image."""
 
     code: Code
     first: Depthwise
@@ -246,7 +253,7 @@ class Depthwises(NamedTuple):
     finish: Finish
 
 
-class Bottleneck(NamedTuple):
+class BottleneckArguments(NamedTuple):
     """Expand, depthwise and project, a band of lines at a time. Each panel has a ring of lines."""
 
     geometry: Geometry
@@ -259,7 +266,7 @@ class Bottleneck(NamedTuple):
     project: Panels
     project_weights: Bytes
     project_bias: Bytes
-    target: Target
+    target: Destination
     lines_per_band: int
     ring_lines: int
     rings: int
@@ -268,7 +275,10 @@ class Bottleneck(NamedTuple):
 
 
 class Transform(NamedTuple):
-    """Between an image and Winograd's planes, [plane, tile, channel]. Strides count floats."""
+    """A transform between an image and Winograd's planes, which are [plane, tile, channel].
+
+    Strides count floats.
+    """
 
     geometry: Geometry
     image: Floats
@@ -276,12 +286,12 @@ class Transform(NamedTuple):
     plane_stride: int
     tile_stride: int
     bias: Floats
-    target: Target
+    target: Destination
     finish: Finish
 
 
 class Transforming(NamedTuple):
-    """`total` tiles from `first` on."""
+    """A call that transforms `total` tiles, starting at the tile `first`."""
 
     transform: Transform
     first: int
@@ -293,7 +303,7 @@ INTO, MULTIPLY, OUT_OF = 1, 2, 4
 
 
 class Winograd(NamedTuple):
-    """A part does the `stages` of some tiles. Stages run apart share their planes in `shared`."""
+    """A part runs `stages` on some tiles. Stages in separate calls pass planes through `shared`."""
 
     into: Code
     source: Transform
@@ -320,8 +330,11 @@ class Mixing(NamedTuple):
     length: int
 
 
-class Pooling(NamedTuple):
-    """Output goes `by_pixel` or a line at a run. A share is 1 / count, or 0 for an empty window."""
+class PoolingArguments(NamedTuple):
+    """Output is written one pixel at a time if `by_pixel`, and otherwise a line at a time.
+
+    A share is 1 / the number of values in a window, or 0 for an empty window.
+    """
 
     geometry: Geometry
     x: Bytes
@@ -342,7 +355,7 @@ class Pooling(NamedTuple):
 
 
 class Lines(NamedTuple):
-    """[outer, length, inner], in strips of `inner`."""
+    """A tensor [outer, length, inner] to reduce along `length`, cut into strips of `inner`."""
 
     x: Bytes
     out: Bytes
@@ -358,14 +371,14 @@ class Lines(NamedTuple):
 
 
 class Packing(NamedTuple):
-    """A `Move` whose pointers are offsets."""
+    """A `Move` that packs one panel at run time. Its pointers are offsets from null."""
 
     code: Code
     move: Move
 
 
-class Attention(NamedTuple):
-    """Keys and values are packed at the start of the scratch. The other parts follow.
+class AttentionArguments(NamedTuple):
+    """Keys and values are packed at the start of the scratch. Each `*_at` is an offset in it.
 
     `heads` holds five offsets for each head: into `q`, `k`, `v`, `mask` and `out`.
     """

@@ -1,29 +1,16 @@
-"""A kernel with its arguments laid out in memory."""
+"""Lays out a kernel's arguments in memory, ready for a call."""
 
-import functools
 import struct
-import typing
 from collections.abc import Sequence
-from typing import Any, TypeVar, get_args, get_origin
+from typing import Any, TypeVar
 
 import numpy as np
 
-from edgepool.ops.neon.jit.memory import Code, Pointer
+from edgepool.ops.neon.jit.memory import Address, Code, field_types
 from edgepool.ops.runtime.host import address_of
 
 Record = tuple[Any, ...]
 R = TypeVar("R", bound=Record)
-
-
-@functools.cache
-def field_types(record: type) -> tuple[Any, ...]:
-    """Each is int, float, `Code`, a pointer, a record, or a list of records."""
-    return tuple(typing.get_type_hints(record).values())
-
-
-def listed(field: Any) -> Any:
-    """The record type of a list, else None."""
-    return get_args(field)[0] if get_origin(field) is list else None
 
 
 class Words:
@@ -57,8 +44,8 @@ class Words:
             else:
                 words.append(self._address(len(words), value))
 
-    def _address(self, place: int, value: Pointer | Code | list[Record]) -> int:
-        if isinstance(value, Code | Table):
+    def _address(self, place: int, value: Address | Code | list[Record]) -> int:
+        if isinstance(value, Code | RecordList):
             return value.address
         if isinstance(value, list):
             self._lists.append(Words(value))
@@ -68,7 +55,7 @@ class Words:
         return value.offset + (address_of(value.base) if isinstance(value.base, np.ndarray) else 0)
 
 
-class Table(list[R]):
+class RecordList(list[R]):
     """Records that point into no bound buffer, laid out once for all the calls that share them."""
 
     def __init__(self, records: Sequence[R]) -> None:
@@ -78,7 +65,7 @@ class Table(list[R]):
 
 
 class Call:
-    """Threads take the `parts` in any order. Each has `scratch_bytes` of its own."""
+    """A kernel and its arguments. Threads take the `parts` in any order, each with its scratch."""
 
     def __init__(self, code: Code, arguments: Record, parts: int, scratch_bytes: int = 0) -> None:
         self.code = code

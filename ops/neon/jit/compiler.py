@@ -1,4 +1,4 @@
-"""The child process that turns Numba kernels into object files. It answers one line at a time."""
+"""The child process that compiles Numba kernels. A line of JSON in gives a line of hex out."""
 
 import importlib
 import json
@@ -11,7 +11,6 @@ from typing import Any
 from llvmlite import binding
 from numba import types
 
-from edgepool.ops.neon.jit.library import LENGTH_BYTES
 from edgepool.ops.neon.jit.simd import jit, numba_type
 from edgepool.ops.neon.jit.value import DISGUISE, ISA
 
@@ -63,12 +62,10 @@ def build(name: str, variant: Sequence[Any], symbol: str, form: str) -> bytes:
 def main() -> None:
     binding.initialize_all_targets()
     binding.initialize_all_asmprinters()
-    answers = os.fdopen(os.dup(1), "wb")
+    answers = os.fdopen(os.dup(1), "w")
     os.dup2(2, 1)
     for line in sys.stdin:
-        built = build(*json.loads(line))
-        answers.write(len(built).to_bytes(LENGTH_BYTES, "little") + built)
-        answers.flush()
+        print(build(*json.loads(line)).hex(), file=answers, flush=True)
 
 
 if __name__ == "__main__":

@@ -11,7 +11,6 @@ import hashlib
 import json
 import logging
 import os
-import re
 import subprocess
 import sys
 import tempfile
@@ -23,21 +22,17 @@ from llvmlite import binding
 from edgepool.ops.cache import read_entry, write_entry
 from edgepool.ops.errors import Error
 from edgepool.ops.neon.jit.memory import Code
+from edgepool.ops.neon.jit.sources import source_digest
 from edgepool.ops.neon.machine import InstructionSet, instruction_set
 
 Variant = tuple[int | float | str, ...]
-LENGTH_BYTES = 8
 _IDLE_SECONDS = 15
-_OPS = Path(__file__).parents[2]
-_IMPORTED_SOURCE = re.compile(
-    rb"^from edgepool\.ops\.(neon\.\S+|compiler\.(?:formulas|winograd)) import", re.MULTILINE
-)
 _log = logging.getLogger("edgepool")
 _lock = threading.RLock()
 
 
 class Compiler:
-    """The child process. It starts when first needed, and leaves when idle."""
+    """The compiler's child process. It starts when first needed, and is ended when idle."""
 
     def __init__(self, isa: InstructionSet) -> None:
         self._isa = isa
@@ -56,9 +51,8 @@ class Compiler:
                 with contextlib.suppress(BrokenPipeError):
                     process.stdin.write(json.dumps([name, variant, symbol, form]).encode() + b"\n")
                     process.stdin.flush()
-                length = int.from_bytes(process.stdout.read(LENGTH_BYTES), "little")
-                built = process.stdout.read(length)
-                if not length or len(built) < length:
+                answer = process.stdout.readline().decode()
+                if not answer.endswith("\n"):
                     process.wait()
                     self._errors.seek(0)
                     said = self._errors.read().decode(errors="replace")[-4000:]
@@ -69,7 +63,7 @@ class Compiler:
             self._idle = threading.Timer(_IDLE_SECONDS, self.close)
             self._idle.daemon = True
             self._idle.start()
-            return built
+            return bytes.fromhex(answer)
 
     def close(self) -> None:
         with _lock:
@@ -112,14 +106,6 @@ def _environment(isa: InstructionSet) -> dict[str, str]:
 
 
 @functools.cache
-def _source_digest(module: str) -> bytes:
-    """Covers a module of `ops`, and the kernel source that it imports."""
-    source = (_OPS / f"{module.replace('.', '/')}.py").read_bytes()
-    imported = (_source_digest(name.decode()) for name in _IMPORTED_SOURCE.findall(source))
-    return hashlib.sha256(source + b"".join(imported)).digest()
-
-
-@functools.cache
 def _runtime() -> tuple[binding.ExecutionEngine, Compiler]:
     binding.initialize_native_target()
     binding.initialize_native_asmprinter()
@@ -140,8 +126,7 @@ def kernel(name: str, *variant: int | float | str) -> Code:
 
 def _load(name: str, variant: Variant) -> Code:
     engine, compiler = _runtime()
-    isa, module = instruction_set(), name.partition(".")[0]
-    sources = _source_digest(f"neon.kernels.{module}") + _source_digest("neon.jit.compiler")
+    isa, sources = instruction_set(), source_digest(name.partition(".")[0])
     digest = hashlib.sha256(sources + repr((isa, variant)).encode()).hexdigest()
     symbol = f"{name.replace('.', '_')}_{digest[:24]}"
     entry = Path("neon", isa.name, symbol)

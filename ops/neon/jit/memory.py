@@ -1,26 +1,27 @@
-"""Addresses in a kernel's arguments. Workloads build them; in a kernel they are plain pointers."""
+"""The types of the fields in a kernel's arguments. In a kernel, an `Address` is a plain pointer."""
 
 from __future__ import annotations
 
+import functools
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, ClassVar, Self
+from typing import TYPE_CHECKING, Any, ClassVar, Self, get_args, get_origin, get_type_hints
 
-from edgepool.ops.compiler.tensor import Array
+from numpy.typing import NDArray
 
 OUTPUT, SCRATCH = -2, -1
-"""Where a workload's own buffers stand in the list that starts with its inputs."""
+"""The indices of a workload's output and scratch, in the list of its buffers."""
 
 
 @dataclass(frozen=True, eq=False)
-class Pointer:
-    """`offset` bytes into an array, into the buffer bound at an index, or with None, null."""
+class Address:
+    """`offset` bytes into `base`: an array, the index of a bound buffer, or None for address 0."""
 
     element: ClassVar[str]
-    base: Array | int | None = None
+    base: NDArray[Any] | int | None = None
     offset: int = 0
 
     @classmethod
-    def of(cls, other: Pointer) -> Self:
+    def of(cls, other: Address) -> Self:
         return cls(other.base, other.offset)
 
     def at(self, nbytes: int) -> Self:
@@ -33,19 +34,19 @@ class Pointer:
         def __setitem__(self, index: Any, value: Any) -> None: ...
 
 
-class Bytes(Pointer):
+class Bytes(Address):
     element = "uint8"
 
 
-class Floats(Pointer):
+class Floats(Address):
     element = "float32"
 
 
-class Ints(Pointer):
+class Ints(Address):
     element = "int32"
 
 
-class Longs(Pointer):
+class Longs(Address):
     element = "int64"
 
 
@@ -54,3 +55,14 @@ class Code:
     """A loaded kernel, which other kernels can call."""
 
     address: int = 0
+
+
+@functools.cache
+def field_types(record: type) -> tuple[Any, ...]:
+    """The type of each field: int, float, `Code`, an `Address`, a record, or a list of records."""
+    return tuple(get_type_hints(record).values())
+
+
+def listed(field: Any) -> Any:
+    """The record type in a field that is a list, or None for any other field."""
+    return get_args(field)[0] if get_origin(field) is list else None

@@ -17,8 +17,7 @@ from numba.core import cgutils
 from numba.core.typing.templates import AbstractTemplate, infer_global
 from numba.extending import lower_builtin
 
-from edgepool.ops.neon.jit.calls import field_types, listed
-from edgepool.ops.neon.jit.memory import Code, Pointer
+from edgepool.ops.neon.jit.memory import Address, Code, field_types, listed
 from edgepool.ops.neon.jit.value import BUILDERS, Scalar, Value, as_type, emit, llvm_type
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -38,7 +37,7 @@ def numba_type(field: Any) -> Any:
     """Numba's type for a field of a record."""
     if record := listed(field):
         return types.CPointer(numba_type(record))
-    if issubclass(field, Pointer):
+    if issubclass(field, Address):
         return types.CPointer(getattr(types, field.element))
     if issubclass(field, tuple):
         return types.BaseTuple.from_types([numba_type(f) for f in field_types(field)], field)
@@ -46,7 +45,7 @@ def numba_type(field: Any) -> Any:
 
 
 def intrinsic(function: Callable[..., Any]) -> Callable[..., Any]:
-    """Numba code may call the function. Other intrinsics call it as the Python that it is."""
+    """Lets Numba code call the function. Other intrinsics call it as ordinary Python."""
     _register(function, function, lambda kinds: True, types.VarArg(types.Any))
     return function
 
@@ -61,7 +60,7 @@ def _register(
             kinds = tuple(map(types.unliteral, kinds))
             if not accepts(kinds):
                 return None
-            if kinds not in results:  # A rehearsal, in a function of its own, tells the type.
+            if kinds not in results:  # A trial run in a throwaway function gives the type.
                 signature = ir.FunctionType(ir.VoidType(), [llvm_type(kind) for kind in kinds])
                 rehearsal = ir.Function(ir.Module(), signature, "rehearsal")
                 builder = ir.IRBuilder(rehearsal.append_basic_block())
@@ -116,7 +115,7 @@ class Cell:
         emit().store(as_type(value, self._kind).code, self._slot)
 
 
-def steps(start: Any, stop: Any, step: Any = 1) -> Iterator[Value]:
+def loop(start: Any, stop: Any, step: Any = 1) -> Iterator[Value]:
     """`range` at run time: the body of a `for` over it is emitted once."""
     bounds = (as_type(bound, types.int64).code for bound in (start, stop, step))
     with cgutils.for_range_slice(emit(), *bounds) as (index, _):

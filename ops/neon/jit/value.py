@@ -1,4 +1,4 @@
-"""Values that emit LLVM IR as they are used, and the operators that are one instruction or so."""
+"""Values that emit LLVM IR as they are used, and the basic arithmetic on them."""
 
 from __future__ import annotations
 
@@ -25,7 +25,7 @@ ROUNDER = 1.5 * 2**23
 """Adding it to a float32 rounds to even, and leaves the integer in the low bits."""
 
 BUILDERS: list[Any] = []
-"""The last one is where instructions go."""
+"""A stack of IR builders. Instructions are emitted into the last one."""
 
 
 class VectorType(types.Type):  # type: ignore[misc]
@@ -58,7 +58,7 @@ def _method(name: str, reflected: bool = False) -> Callable[[Value, Any], Value]
 
 
 class Value:
-    """A scalar, a vector or a pointer. Numbers and scalars spread to match a vector beside them."""
+    """A scalar, a vector or a pointer. A number or scalar that meets a vector is broadcast."""
 
     def __init__(self, code: Any, kind: Any) -> None:
         self.code, self.kind = code, kind
@@ -169,7 +169,7 @@ def _saturated(x: Value, element: Any) -> Value:
 
 
 def whole(x: Value) -> Value:
-    """Floats as int32, which they are known to fit."""
+    """Converts floats to int32 without saturating. The caller knows that they fit."""
     kind = x.like(types.int32)
     return Value(emit().fptosi(x.code, llvm_type(kind)), kind)
 
@@ -179,7 +179,7 @@ def reinterpret(x: Value, kind: Any) -> Value:
 
 
 def unified(*operands: Any) -> list[Value]:
-    """In the type of the last vector among them, else of the last value."""
+    """The operands, converted to the type of the last vector among them, or of the last value."""
     values = [x for x in operands if isinstance(x, Value)]
     kind = next((x for x in reversed(values) if x.lanes), values[-1]).kind
     return [as_type(x, kind) for x in operands]
@@ -192,7 +192,7 @@ def fma(x: Any, y: Any, z: Any) -> Value:
 
 
 def at_least(x: Value, bound: Any) -> Value:
-    """One instruction. Keeps a NaN in `x`; one in `bound` may be lost."""
+    """The maximum, in one instruction. It keeps a NaN in `x`, but may lose one in `bound`."""
     if ISA.is_arm or not is_float(x.element):
         return operate("maximum", x, bound)
     return operate("where", x < bound, bound, x)
@@ -274,7 +274,7 @@ def _on_integers(name: str, values: list[Value]) -> Value:
 
 
 def _divided(x: Value, y: Value, part: str, signed: bool) -> Value:
-    """A divisor of 0, or of -1 under the lowest integer, would trap."""
+    """Integer division that avoids the traps: a divisor of 0, and the lowest integer over -1."""
     zero = operate("equal", y, 0)
     traps = zero | operate("equal", y, -1) if signed else zero
     divide = getattr(emit(), f"{'s' if signed else 'u'}{part}")

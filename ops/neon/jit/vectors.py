@@ -6,7 +6,7 @@ from typing import Any
 from llvmlite import ir
 from numba import types
 
-from edgepool.ops.neon.jit.simd import Cell, either, intrinsic, steps, when
+from edgepool.ops.neon.jit.simd import Cell, either, intrinsic, loop, when
 from edgepool.ops.neon.jit.value import (
     ISA,
     LANES,
@@ -66,12 +66,12 @@ def lane_numbers(element: str = "int32", lanes: int = LANES) -> Value:
 
 
 def first_lanes(count: Any, lanes: int = LANES) -> Value:
-    """A mask. The count may be negative, or more than the width."""
+    """A mask of the first `count` lanes. The count may be negative, or more than the width."""
     return operate("less", lane_numbers(lanes=lanes), count)
 
 
 def load(pointer: Any, count: Any = None, lanes: int = LANES) -> Value:
-    """Lanes past `count` are zero."""
+    """Loads a vector, or only its first `count` lanes with zeros in the others."""
     kind = VectorType(pointer.kind.dtype, lanes)
     source = reinterpret(pointer, types.CPointer(kind))
     if count is None:
@@ -113,7 +113,7 @@ def load_every(pointer: Value, stride: Any, count: Any = None) -> Value:
         low, high = (load(pointer + at, 2 * count - 1 - at) for at in (0, LANES))
         return shuffle(low, high, range(0, 2 * LANES, 2))
     loaded = Cell(as_type(0, VectorType(pointer.kind.dtype, LANES)))
-    for lane in steps(0, LANES if count is None else operate("minimum", LANES, count)):
+    for lane in loop(0, LANES if count is None else operate("minimum", LANES, count)):
         code = emit().insert_element(loaded.value.code, pointer[lane * stride].code, lane.code)
         loaded.value = Value(code, loaded.value.kind)
     return loaded.value
@@ -123,7 +123,7 @@ def sweep(total: Scalar, lanes: int = LANES) -> Iterator[tuple[Value, Value | No
     """A loop over whole vectors and then the tail, as (start, count or None)."""
     length = as_type(total, types.int64)
     end = length & -lanes
-    for start in steps(0, end, lanes):
+    for start in loop(0, end, lanes):
         yield start, None
     with when(end < length):
         yield end, length - end
@@ -141,7 +141,7 @@ def across_lanes(vector: Value, combine: Callable[[Value, Value], Value]) -> Val
 
 
 def transposed(rows: Sequence[Value]) -> Sequence[Value]:
-    """A square of vectors, turned by interleaving its halves once for each bit of its side."""
+    """Transposes a square of vectors, by interleaving its halves log2(side) times."""
     side, half = len(rows), len(rows) // 2
     for _ in range(side.bit_length() - 1):
         rows = [
@@ -153,7 +153,7 @@ def transposed(rows: Sequence[Value]) -> Sequence[Value]:
 
 
 def prefetch(pointer: Any, level: int = 1) -> None:
-    """Asks for a line in the cache of that level. Any address will do."""
+    """Prefetches a line into the cache of that level. An invalid address does no harm."""
     read, keep, data = (as_type(value, types.int32) for value in (0, 4 - level, 1))
     call_llvm("llvm.prefetch", None, [as_bytes(pointer), read, keep, data], pointer.kind)
 
@@ -166,7 +166,7 @@ def copy_run(target: Value, source: Value, length: Value) -> None:
 
 
 def stream(pointer: Value, vector: Value, count: Any, past_cache: Any) -> None:
-    """`store`, but `past_cache` an aligned vector goes to memory without its line being read."""
+    """Like `store`, but if `past_cache` is set, an aligned vector gets a non-temporal store."""
     nbytes = min(vector.lanes * vector.element.bitwidth // 8, 64)
     if count is not None:
         store(pointer, vector, count)

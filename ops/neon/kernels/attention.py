@@ -5,7 +5,7 @@ import operator
 from collections.abc import Callable
 from typing import Any
 
-from edgepool.ops.neon.jit.arguments import Attention, Move, Packing, Panels
+from edgepool.ops.neon.jit.arguments import AttentionArguments, Move, Packing, Panels
 from edgepool.ops.neon.jit.memory import Bytes
 from edgepool.ops.neon.jit.simd import call, intrinsic, jit
 from edgepool.ops.neon.jit.value import Value, at_least, fma
@@ -20,8 +20,8 @@ from edgepool.ops.neon.jit.vectors import (
     sweep,
 )
 from edgepool.ops.neon.kernels.folding import Along, Place
+from edgepool.ops.neon.kernels.gemm import list_rows, plain_gemm
 from edgepool.ops.neon.kernels.maths import exp_of_negative
-from edgepool.ops.neon.kernels.panels import list_rows, plain_product
 
 
 @jit
@@ -43,8 +43,8 @@ def _pack(packings: list[Packing], panels: Panels, source: Bytes, target: Bytes)
 
 
 @intrinsic
-def _exponentials(a: Attention, scores: Value, statistic: Value) -> None:
-    """The statistic comes as the row's maximum, and goes as one over its sum."""
+def _exponentials(a: AttentionArguments, scores: Value, statistic: Value) -> None:
+    """Exponentiates a row of scores. `statistic` goes from its maximum to 1 / its sum."""
     walk, top = Along(a.keys), statistic[0]
     total = walk.fold(
         operator.add, splat(0), lambda p: p.store(scores, exp_of_negative(p.load(scores) - top))
@@ -65,7 +65,7 @@ def attend(mask_step: int) -> Callable[..., None]:
     """
 
     @intrinsic
-    def masked_maximum(a: Attention, scores: Value, mask: Value, top: Value) -> None:
+    def masked_maximum(a: AttentionArguments, scores: Value, mask: Value, top: Value) -> None:
         step: Any = a.mask_step if mask_step < 0 else mask_step
 
         def logits(place: Place) -> Value:
@@ -75,7 +75,7 @@ def attend(mask_step: int) -> Callable[..., None]:
         walk = Along(a.keys)
         walk.give(top, lambda top: top, walk.fold(at_least, splat(-math.inf), logits))
 
-    def kernel(a: Attention, head: int, scratch: Bytes) -> None:
+    def kernel(a: AttentionArguments, head: int, scratch: Bytes) -> None:
         offsets, table = a.heads + 5 * head, longs(scratch + a.table_at)
         values, scores = scratch + a.values_at, scratch + a.scores_at
         _pack(a.key_packing, a.key_panels, a.k + offsets[1], scratch)
@@ -84,7 +84,7 @@ def attend(mask_step: int) -> Callable[..., None]:
         while first < a.queries:
             height = min(a.queries_per_block, a.queries - first)
             queries = list_rows(table, a.q + (offsets[0] + first * a.q_stride), a.q_stride, height)
-            plain_product(a.key_panels, queries, scratch, scores, a.score_stride)
+            plain_gemm(a.key_panels, queries, scratch, scores, a.score_stride)
             for row in range(height):
                 mask = a.mask + (offsets[3] + (first + row) * a.mask_stride)
                 masked_maximum(
@@ -94,7 +94,7 @@ def attend(mask_step: int) -> Callable[..., None]:
                 _exponentials(a, floats(scores + row * a.score_stride), statistics + row)
             weights = list_rows(table, scores, a.score_stride, height)
             out = a.out + (offsets[4] + first * a.out_stride)
-            plain_product(a.value_panels, weights, values, out, a.out_stride)
+            plain_gemm(a.value_panels, weights, values, out, a.out_stride)
             for row in range(height):
                 _rescale(floats(out + row * a.out_stride), a.value_width, statistics[row])
             first += height

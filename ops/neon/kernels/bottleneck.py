@@ -2,45 +2,47 @@
 
 from collections.abc import Callable
 
-from edgepool.ops.neon.jit.arguments import Bottleneck, Rows, Target
+from edgepool.ops.neon.jit.arguments import BottleneckArguments, Destination, Rows
 from edgepool.ops.neon.jit.memory import Bytes, Longs
 from edgepool.ops.neon.jit.simd import jit
 from edgepool.ops.neon.jit.vectors import longs
 from edgepool.ops.neon.kernels.depthwise import some_lines
-from edgepool.ops.neon.kernels.finishing import activate
-from edgepool.ops.neon.kernels.panels import list_rows, moved, multiply
+from edgepool.ops.neon.kernels.epilogue import activate
+from edgepool.ops.neon.kernels.gemm import gemm, list_rows, moved
 from edgepool.ops.neon.kernels.tiling import ceil_div
 
 
 @jit
-def _expand(b: Bottleneck, panel: int, table: Longs, start: int, stop: int, ring: Bytes) -> None:
-    """Input lines from `start` to `stop`, which the table lists, into one panel's ring."""
+def _expand(
+    b: BottleneckArguments, panel: int, table: Longs, start: int, stop: int, ring: Bytes
+) -> None:
+    """Expands the input lines `start` to `stop`, listed in `table`, into a panel's ring buffer."""
     width, pitch = b.geometry.width, b.depthwise.first.pixel_bytes
     column = b.expand.slices[panel * b.expand.cuts].column
     while start < stop:
         slot = start % b.ring_lines
         lines = min(stop - start, b.ring_lines - slot)
         out = ring + (slot * width * pitch - 4 * column)
-        rows, target = Rows(table, 0, lines * width, 0), Target(0, out, out, pitch)
-        multiply(b.expand, range(panel, panel + 1), rows, b.expand_weights, b.expand_bias, target)
+        rows, target = Rows(table, 0, lines * width, 0), Destination(0, out, out, pitch)
+        gemm(b.expand, range(panel, panel + 1), rows, b.expand_weights, b.expand_bias, target)
         start, table = start + lines, table + lines * width
 
 
 @jit
-def _project(b: Bottleneck, table: Longs, band: Bytes, first: int, pixels: int) -> None:
+def _project(b: BottleneckArguments, table: Longs, band: Bytes, first: int, pixels: int) -> None:
     pitch = b.depthwise.first.target.stride
     activate(b.depthwise.finish, band, pixels, b.geometry.channels, pitch)
     rows, target = list_rows(table, band, pitch, pixels), moved(b.target, first * b.target.stride)
-    multiply(b.project, range(b.project.total), rows, b.project_weights, b.project_bias, target)
+    gemm(b.project, range(b.project.total), rows, b.project_weights, b.project_bias, target)
 
 
 def run() -> Callable[..., None]:
-    """Without panels to expand, the depthwise convolution reads the input itself."""
+    """A block with no expanding convolution gives its input straight to the depthwise one."""
 
-    def kernel(b: Bottleneck, part: int, scratch: Bytes) -> None:
+    def kernel(b: BottleneckArguments, part: int, scratch: Bytes) -> None:
         g, depthwise = b.geometry, b.depthwise
         table, band = longs(scratch), scratch + b.band
-        into_band = Target(0, band, band, depthwise.first.target.stride)
+        into_band = Destination(0, band, band, depthwise.first.target.stride)
         image, down = divmod(part, ceil_div(g.out_height, depthwise.lines_per_part))
         x = b.x + image * g.height * g.width * b.pixel_bytes
         first = down * depthwise.lines_per_part

@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from edgepool.ops.neon.jit.arguments import Copying, Move
 from edgepool.ops.neon.jit.memory import Bytes
-from edgepool.ops.neon.jit.simd import call, either, intrinsic, steps
+from edgepool.ops.neon.jit.simd import call, either, intrinsic, loop
 from edgepool.ops.neon.jit.value import LANES, Value, operate, shuffle
 from edgepool.ops.neon.jit.vectors import (
     load,
@@ -33,17 +33,17 @@ class _Rectangle:
 
 
 def _by_element(r: _Rectangle, is_tall: int) -> None:
-    """The longer side is the inner loop."""
-    for outer in steps(0, r.move.columns if is_tall else r.move.rows):
-        for inner in steps(0, r.move.rows if is_tall else r.move.columns):
+    """Copies one element at a time, with the longer side as the inner loop."""
+    for outer in loop(0, r.move.columns if is_tall else r.move.rows):
+        for inner in loop(0, r.move.rows if is_tall else r.move.columns):
             row, column = (inner, outer) if is_tall else (outer, inner)
             store(r.target(row, column), load(r.source(row, column), lanes=1))
 
 
 def _by_row(r: _Rectangle, step: int) -> None:
-    """The target's columns are adjacent, and the source's are `step` elements apart."""
+    """Copies row by row. The target is contiguous, and the source's columns are `step` apart."""
     lanes = LANES * max(4 // r.itemsize, 1) if step == 1 else LANES
-    for row in steps(0, r.move.rows):
+    for row in loop(0, r.move.rows):
         source, target = r.source(row, 0), r.target(row, 0)
         for at, count in sweep(r.move.columns, lanes):
             here = source + at * step
@@ -52,9 +52,9 @@ def _by_row(r: _Rectangle, step: int) -> None:
 
 
 def _turn(r: _Rectangle, past_cache: int) -> None:
-    """The source's rows are adjacent, and the target's columns."""
-    for row in steps(0, r.move.rows, LANES):
-        for column in steps(0, r.move.columns, LANES):
+    """Transposes in squares of vectors. The source is column-major and the target row-major."""
+    for row in loop(0, r.move.rows, LANES):
+        for column in loop(0, r.move.columns, LANES):
             rows, columns = r.move.rows - row, r.move.columns - column
             for is_whole in either((rows >= LANES) & (columns >= LANES)):
                 if is_whole:
@@ -67,13 +67,13 @@ def _turn(r: _Rectangle, past_cache: int) -> None:
 
 
 def _turn_edge(r: _Rectangle, row: Value, column: Value, rows: Value, columns: Value) -> None:
-    for i in steps(0, operate("minimum", rows, LANES)):
+    for i in loop(0, operate("minimum", rows, LANES)):
         vector = load_every(r.source(row + i, column), r.move.source_column / r.itemsize, columns)
         store(r.target(row + i, column), vector, columns)
 
 
 def _weave(r: _Rectangle, columns: int) -> None:
-    """A few planes into adjacent channels, as a photo goes from NCHW to NHWC."""
+    """Interleaves up to four planes into channels, as when a photo goes from NCHW to NHWC."""
     for row, count in sweep(r.move.rows):
         planes = [load(r.source(row, min(i, columns - 1)), count) for i in range(4)]
         halves = (shuffle(a, b, range(2 * LANES)) for a, b in (planes[:2], planes[2:]))

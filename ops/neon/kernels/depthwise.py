@@ -4,9 +4,9 @@ from collections.abc import Callable
 
 from numba import types
 
-from edgepool.ops.neon.jit.arguments import Depthwise, Depthwises, Target
+from edgepool.ops.neon.jit.arguments import Depthwise, Depthwises, Destination
 from edgepool.ops.neon.jit.memory import Bytes, Floats
-from edgepool.ops.neon.jit.simd import Cell, call, intrinsic, jit, steps, when
+from edgepool.ops.neon.jit.simd import Cell, call, intrinsic, jit, loop, when
 from edgepool.ops.neon.jit.value import (
     ISA,
     LANES,
@@ -19,18 +19,21 @@ from edgepool.ops.neon.jit.value import (
     whole,
 )
 from edgepool.ops.neon.jit.vectors import load, pointer_to, splat, store
-from edgepool.ops.neon.kernels.finishing import activate, quantised
-from edgepool.ops.neon.kernels.panels import moved
+from edgepool.ops.neon.kernels.epilogue import activate, requantise
+from edgepool.ops.neon.kernels.gemm import moved
 from edgepool.ops.neon.kernels.tiling import ceil_div
 
 _WEIGHTS_KEPT = 9
-"""So many stay in registers."""
+"""A window with up to this many taps keeps its weights in registers."""
 
 _Variant = tuple[int, int, int, str, str]
 
 
 class _Slider:
-    """A vector or two of channels. Bytes are summed as floats, which is exact below 2**24."""
+    """Slides one or two vectors of channels along a line.
+
+    Bytes are summed as floats, which is exact below 2**24.
+    """
 
     def __init__(
         self, d: Depthwise, variant: _Variant, at: Value, count: Value | None, vectors: int
@@ -54,14 +57,14 @@ class _Slider:
         return self._joined(self.d.weights + (self.at * taps + tap * LANES), taps * LANES)
 
     def line(self, y: Value, phase: Value) -> None:
-        """Step `t` reads the first columns of output `t`, and ends the oldest output pending."""
+        """Each turn starts the sum of one output pixel, and stores the oldest pending sum."""
         d, stride = self.d, self.stride
         offsets = [d.lines[y * self.height + i] for i in range(self.height)]
         sources = [operate("where", at < 0, d.padding, d.x + at) for at in offsets]
         lag = (self.width - 1) // stride
         pending = [Cell(self.start) for _ in range(lag)]
         column = Cell(phase * stride - d.left)
-        for x in steps(phase - lag * d.dilation, d.out_width, d.dilation):
+        for x in loop(phase - lag * d.dilation, d.out_width, d.dilation):
             sums = [Cell(self.start), *pending]
             for j in range(min(stride, self.width)):
                 here = column.value + j * d.dilation
@@ -98,7 +101,7 @@ class _Slider:
             total = whole(total) + self.bias
         if self.result not in ("float32", "int32"):
             real = convert(total, types.float32) * self.scale
-            total = quantised(real, d.low, d.high, d.zero, self.result)
+            total = requantise(real, d.low, d.high, d.zero, self.result)
         store(pointer_to(target.out + offset, self.result) + self.at, total, self.count)
 
 
@@ -108,16 +111,16 @@ def lines(height: int, width: int, stride: int, element: str, result: str) -> Ca
     vectors = 2 if height * width <= _WEIGHTS_KEPT and ISA.name != "avx2" else 1
 
     def all_lines(slider: _Slider) -> None:
-        for y in steps(0, slider.d.height):
-            for phase in steps(0, operate("minimum", slider.d.dilation, slider.d.out_width)):
+        for y in loop(0, slider.d.height):
+            for phase in loop(0, operate("minimum", slider.d.dilation, slider.d.out_width)):
                 slider.line(y, phase)
 
     @intrinsic
     def slide(d: Depthwise) -> None:
         whole = d.channels & -(vectors * LANES)
-        for at in steps(0, whole, vectors * LANES):
+        for at in loop(0, whole, vectors * LANES):
             all_lines(_Slider(d, variant, at, None, vectors))
-        for at in steps(whole, d.channels, LANES):
+        for at in loop(whole, d.channels, LANES):
             all_lines(_Slider(d, variant, at, d.channels - at, 1))
 
     def kernel(d: Depthwise, part: int, scratch: Bytes) -> None:
@@ -128,9 +131,18 @@ def lines(height: int, width: int, stride: int, element: str, result: str) -> Ca
 
 @jit
 def some_lines(
-    plan: Depthwises, x: Bytes, first: int, height: int, channel: int, channels: int, target: Target
+    plan: Depthwises,
+    x: Bytes,
+    first: int,
+    height: int,
+    channel: int,
+    channels: int,
+    target: Destination,
 ) -> None:
-    """Output lines from `first` on, for some channels. Both pointers are at the first channel."""
+    """Computes some channels of the output lines from `first` on.
+
+    `x` and `target` point at the first of those channels.
+    """
     d = plan.first
     piece = Depthwise(
         x,

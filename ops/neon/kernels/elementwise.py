@@ -37,7 +37,7 @@ def _lanes(term: Operand) -> int:
 
 
 def render(term: Operand, leaves: Mapping[str, Value], kind: Any) -> Value:
-    """A number becomes a vector of `kind`."""
+    """Emits the instructions of a formula's term. A number in it becomes a vector of `kind`."""
     if not isinstance(term, Term):
         return as_type(term, kind)
     if not term.arguments:
@@ -46,7 +46,7 @@ def render(term: Operand, leaves: Mapping[str, Value], kind: Any) -> Value:
     if term.operator in FUNCTIONS:
         return FUNCTIONS[term.operator](*values)
     if term.operator in _BOUNDS and term.arguments[1] in (Term("a"), Term("b")):
-        return _BOUNDS[term.operator](*values)  # A parameter is no NaN, so one instruction does.
+        return _BOUNDS[term.operator](*values)  # A parameter is never NaN: one instruction.
     return operate(term.operator, *values)
 
 

@@ -11,7 +11,7 @@ from typing import TypeAlias
 
 from numba import types
 
-from edgepool.ops.neon.jit.simd import Cell, steps
+from edgepool.ops.neon.jit.simd import Cell, loop
 from edgepool.ops.neon.jit.value import LANES, Scalar, Value, as_type, operate, shuffle
 from edgepool.ops.neon.jit.vectors import (
     across_lanes,
@@ -43,7 +43,7 @@ class Place:
     column: Value | None = None
 
     def fetch_next(self, tensor: Value) -> "Place":
-        """Asks for the same place in a later strip, so that memory is busy during this pass."""
+        """Prefetches this place of a later strip, so that memory is busy during this pass."""
         prefetch(tensor + (self.offset + self.onward))
         return self
 
@@ -61,7 +61,7 @@ class Place:
         return lane_numbers() + self.index if self.column is None else splat(self.index, "int32")
 
     def pick(self, by_index: Value) -> Value:
-        """From a vector that lies along the axis."""
+        """Loads this place's values from a parameter with one for each index on the axis."""
         if self.column is None:
             return load(by_index + self.index, self.count)
         return splat(by_index[self.index])
@@ -77,10 +77,10 @@ class Along:
 
     def fold(self, combine: Callable[[Value, Value], Value], neutral: Value, term: Term) -> Value:
         total, whole = Cell(neutral), self.length & -(_UNROLL * LANES)
-        for chunk in steps(0, whole, _CHUNK * _UNROLL * LANES):
+        for chunk in loop(0, whole, _CHUNK * _UNROLL * LANES):
             a, b, c, d = sums = [Cell(neutral) for _ in range(_UNROLL)]
             end = operate("minimum", chunk + _CHUNK * _UNROLL * LANES, whole)
-            for start in steps(chunk, end, _UNROLL * LANES):
+            for start in loop(chunk, end, _UNROLL * LANES):
                 for i, part in enumerate(sums):
                     at = start + i * LANES
                     part.value = combine(part.value, term(Place(at, None, at, self._onward)))
@@ -105,7 +105,7 @@ class Along:
 
 
 class Across:
-    """`width` lines at once. Statistics are rows of the scratch, each `pitch` bytes long."""
+    """Walks `width` lines at once. Statistics are rows of the scratch, each `pitch` bytes long."""
 
     def __init__(
         self, length: Scalar, inner: Scalar, width: Value, scratch: Value, pitch: Scalar
@@ -116,12 +116,12 @@ class Across:
     def fold(self, combine: Callable[[Value, Value], Value], neutral: Value, term: Term) -> Value:
         total, partial = self._row(neutral), self._row(neutral)
         self._update(total, lambda _: neutral)
-        for chunk in steps(0, self.length, _CHUNK * _UNROLL):
+        for chunk in loop(0, self.length, _CHUNK * _UNROLL):
             end = operate("minimum", chunk + _CHUNK * _UNROLL, self.length)
             whole = end & -_UNROLL
             self._update(partial, lambda _: neutral)
             for start, stop, rows in ((chunk, whole, _UNROLL), (whole, end, 1)):
-                for first in steps(start, stop, rows):
+                for first in loop(start, stop, rows):
                     for at, count in sweep(self.width):
                         value = load(partial + at)
                         for row in range(rows):
@@ -135,7 +135,7 @@ class Across:
         return statistic
 
     def each(self, term: Term) -> None:
-        for row in steps(0, self.length):
+        for row in loop(0, self.length):
             for at, count in sweep(self.width):
                 term(self._place(row, at, count))
 
@@ -151,7 +151,7 @@ class Across:
         return pointer_to(row, str(like.element))
 
     def _update(self, row: Value, value: Callable[[Value], Value]) -> None:
-        for at in steps(0, self.width, LANES):
+        for at in loop(0, self.width, LANES):
             store(row + at, value(at))
 
 

@@ -1,4 +1,4 @@
-"""float16, which is only ever stored: as the bits of a uint16."""
+"""Converts between float32 and float16, which kernels hold as the bits of a uint16."""
 
 from llvmlite import binding, ir
 from numba import types

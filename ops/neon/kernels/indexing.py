@@ -8,10 +8,10 @@ from numba import types
 
 from edgepool.ops.neon.jit.arguments import Picking, Resampling
 from edgepool.ops.neon.jit.memory import Bytes
-from edgepool.ops.neon.jit.simd import Cell, intrinsic, jit, steps
+from edgepool.ops.neon.jit.simd import Cell, intrinsic, jit, loop
 from edgepool.ops.neon.jit.value import LANES, Value, convert, operate
 from edgepool.ops.neon.jit.vectors import copy_run, load, pointer_to, splat, store, sweep
-from edgepool.ops.neon.kernels.finishing import quantised
+from edgepool.ops.neon.kernels.epilogue import requantise
 from edgepool.ops.neon.kernels.tiling import ceil_div, share
 
 
@@ -22,7 +22,7 @@ def typed(element: str) -> Callable[..., Any]:
 
 @jit
 def _checked(p: Picking, index: int) -> int:
-    """The index from 0, or -1 with the fault raised."""
+    """The index counted from the start. One out of range sets the fault flag and gives -1."""
     if -p.length <= index < p.length:
         return index + p.length if index < 0 else index
     p.fault[0] = 1
@@ -82,12 +82,12 @@ def resample(result: str, is_scalar: int) -> Callable[..., None]:
         lanes = 1 if is_scalar else LANES
         for at, count in [(0, None)] if is_scalar else sweep(r.inner):
             total = Cell(splat(0, lanes=lanes))
-            for tap in steps(index * r.taps, (index + 1) * r.taps):
+            for tap in loop(index * r.taps, (index + 1) * r.taps):
                 place = convert(r.places[tap], types.int64)
                 total.value += load(x + (place * r.inner + at), count, lanes) * r.weights[tap]
             value = total.value
             if result != "float32":
-                value = quantised(value, np.iinfo(result).min, np.iinfo(result).max, 0, result)
+                value = requantise(value, np.iinfo(result).min, np.iinfo(result).max, 0, result)
             store(out + at, value, count)
 
     def kernel(r: Resampling, part: int, scratch: Bytes) -> None:

@@ -75,7 +75,7 @@ def _split_exp(x: Value) -> tuple[Value, Value]:
 
 
 def _scaled(mantissa: Value, n: Value) -> Value:
-    """In two steps, so that it overflows to infinity and underflows gradually."""
+    """`mantissa * 2**n`, by two factors so that it overflows and underflows correctly."""
     half = n >> 1
     return mantissa * _two_to(half) * _two_to(n - half)
 
@@ -85,7 +85,7 @@ def exp(x: Value) -> Value:
 
 
 def exp_of_negative(x: Value) -> Value:
-    """Quicker, for `x <= 0`. What would be subnormal is 0."""
+    """A quicker `exp` for `x <= 0`. A result that would be subnormal is 0."""
     mantissa, n = _split_exp(at_least(x, -88))
     return mantissa * _two_to(n)
 
@@ -115,13 +115,13 @@ def log(x: Value) -> Value:
 
 
 def log1p(x: Value) -> Value:
-    """The quotient makes up for what rounding `1 + x` lost."""
+    """`log(1 + x)`, times a quotient that corrects for the rounding of `1 + x`."""
     rounded = x + 1
     return where(equal(rounded, 1) | equal(x, math.inf), x, log(rounded) * (x / (rounded - 1)))
 
 
 def power(x: Value, y: Value) -> Value:
-    """As C's `powf`. Vectors of positive bases with ordinary results take a short way."""
+    """C's `powf`, with a fast path for vectors of positive bases and normal results."""
     exponent, rest = _split_normal(x)
     log2_rest = rest * (1 / _LN2)
     shifted = fma(y, exponent + log2_rest, ROUNDER)
@@ -138,7 +138,7 @@ def power(x: Value, y: Value) -> Value:
 
 
 def _any_power(x: Value, y: Value) -> Value:
-    """A negative base with a whole exponent is a real number."""
+    """`powf` with all its special cases, such as a negative base with a whole exponent."""
     size = operate("abs", x)
     exponent, rest = _split_log(size)
     log2_rest = rest * (1 / _LN2)

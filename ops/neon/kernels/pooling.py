@@ -11,9 +11,9 @@ from typing import Any
 
 import numpy as np
 
-from edgepool.ops.neon.jit.arguments import Geometry, Pooling
+from edgepool.ops.neon.jit.arguments import Geometry, PoolingArguments
 from edgepool.ops.neon.jit.memory import Bytes
-from edgepool.ops.neon.jit.simd import Cell, either, intrinsic, steps
+from edgepool.ops.neon.jit.simd import Cell, either, intrinsic, loop
 from edgepool.ops.neon.jit.value import LANES, Scalar, Value, as_type, clamp, fma, operate
 from edgepool.ops.neon.jit.vectors import (
     load,
@@ -31,12 +31,14 @@ _BYTES_AHEAD = 8192
 
 
 def _taps(known: int, first: int, count: Scalar) -> Iterable[Any]:
-    return range(first, known) if known else steps(first, count)
+    return range(first, known) if known else loop(first, count)
 
 
 @dataclass(frozen=True)
 class _Passes:
-    """The window's sides, and the `step` between a run's windows, are given if small, else 0.
+    """The two passes for one variant. `height`, `width` and `step` are 0 unless they are small.
+
+    `step` is the distance between the windows of adjacent outputs.
 
     `uneven` says that windows differ in what they count, or for `Max` that some are empty.
     """
@@ -50,7 +52,13 @@ class _Passes:
     uneven: int
 
     def down(
-        self, p: Pooling, source: Value, taps: Value, left: Value, right: Value, line: Value
+        self,
+        p: PoolingArguments,
+        source: Value,
+        taps: Value,
+        left: Value,
+        right: Value,
+        line: Value,
     ) -> None:
         """Fills `line` from the input's pixels `left` to `right`, which may lie in the padding."""
         g, size = p.geometry, np.dtype(self.element).itemsize
@@ -61,7 +69,7 @@ class _Passes:
         x = pointer_to(p.x, self.element) + (source + start * g.channels)
         line, apart = pointer_to(line, self.element), g.dilation_y * g.width * g.channels
         for first, last in ((left, start), (stop, right)):
-            for at in steps((first - left) * g.channels, (last - left) * g.channels, lanes):
+            for at in loop((first - left) * g.channels, (last - left) * g.channels, lanes):
                 store(line + at, blank, (last - left) * g.channels - at)
         line += (start - left) * g.channels
         for is_whole in either(taps >= self.height) if self.height else (False,):
@@ -75,20 +83,20 @@ class _Passes:
                 store(line + at, total.value, count)
 
     def along(
-        self, p: Pooling, index: Value, y: Value, first: Value, pixels: Value, line: Value
+        self, p: PoolingArguments, index: Value, y: Value, first: Value, pixels: Value, line: Value
     ) -> None:
-        """Gives some pixels of the output line `index`, which is line `y` of its image."""
+        """Writes some pixels of the output line `index`, which is line `y` of its image."""
         g, stride = p.geometry, self.step or p.geometry.stride_x
         runs = operate("where", p.by_pixel > 0, pixels, 1)
         length = operate("where", p.by_pixel > 0, 1, pixels) * g.channels
         whole_lines, apart = index * g.out_width * g.channels, g.dilation_x * g.channels
         line_share = p.line_shares[y]
-        for run in steps(0, runs):
+        for run in loop(0, runs):
             start = pointer_to(line, self.element) + run * g.stride_x * g.channels
             place = (first + run) * g.channels
             out = pointer_to(p.out, self.element) + (whole_lines + place)
             for at, count in sweep(length):
-                seen = None if self.step else count  # The line has room to spare.
+                seen = None if self.step else count  # The line is padded, so no mask is needed.
                 total = Cell(load_every(start + at * stride, stride, seen))
                 for tap in _taps(self.width, 1, g.kernel_width):
                     more = load_every(start + (at * stride + tap * apart), stride, seen)
@@ -107,7 +115,10 @@ class _Passes:
                 store(out + at, result, count)
 
     def _lines_to_fetch(self, g: Geometry) -> tuple[Any, ...]:
-        """The window's new lines, from its last. `Response` fetches in its slower second pass."""
+        """Which lines to prefetch, counted from the window's last.
+
+        `Response` prefetches in its slower second pass instead.
+        """
         return () if self.function == "Response" else (1, operate("minimum", 2, g.stride_y))
 
     def _term(self, x: Value) -> Value:
@@ -121,7 +132,7 @@ class _Passes:
             return operate("where", share > 0, total, 0) if self.uneven else total
         return total * share if self.function == "Average" else operate("sqrt", total * share)
 
-    def _response(self, p: Pooling, x: Value, base: Value) -> Value:
+    def _response(self, p: PoolingArguments, x: Value, base: Value) -> Value:
         if self.beta == 1:
             return x / base
         if self.beta in (0.5, 0.75):
@@ -135,7 +146,7 @@ def pool(*variant: Any) -> Callable[..., None]:
     down = intrinsic(lambda *arguments: passes.down(*arguments))
     along = intrinsic(lambda *arguments: passes.along(*arguments))
 
-    def kernel(p: Pooling, part: int, scratch: Bytes) -> None:
+    def kernel(p: PoolingArguments, part: int, scratch: Bytes) -> None:
         g = p.geometry
         for block in share(part, p.blocks_per_part, p.blocks):
             group, piece = divmod(block, ceil_div(g.out_width, p.pixels_per_block))

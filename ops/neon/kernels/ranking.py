@@ -1,4 +1,4 @@
-"""Kernels that visit values from the best down, through a heap of their places."""
+"""Top-k and non-maximum suppression. Both take values best first from a heap of indices."""
 
 from collections.abc import Callable
 from typing import Any

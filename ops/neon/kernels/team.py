@@ -1,10 +1,10 @@
-"""Runs a sequence of calls on however many threads turn up."""
+"""Runs a sequence of kernel calls, shared among whichever threads have started."""
 
 from collections.abc import Callable
 
 from numba import types
 
-from edgepool.ops.neon.jit.arguments import Sequence
+from edgepool.ops.neon.jit.arguments import Dispatches
 from edgepool.ops.neon.jit.memory import Longs
 from edgepool.ops.neon.jit.simd import call, intrinsic, jit
 from edgepool.ops.neon.jit.value import Value, as_type, call_llvm, emit
@@ -39,25 +39,25 @@ def _wait(counter: Longs, value: int) -> None:
 
 
 def run() -> Callable[..., None]:
-    """A thread starts on its own share of each job, whose data its cache may hold already, and
-    then takes from the others' shares. So a slow or late one holds back at most the part it has.
+    """A thread does its own share of each dispatch, whose data may be in its cache, and then steals
+    from the others. So a slow or late thread delays only the part that it holds.
 
-    `counters` start at zero. For each job they hold the parts done, then those taken of each share.
+    `counters` start at zero. Each dispatch counts its parts done, then those taken of each share.
     """
 
-    def kernel(sequence: Sequence, thread: int, counters: Longs) -> None:
+    def kernel(sequence: Dispatches, thread: int, counters: Longs) -> None:
         threads = sequence.threads
         for index in range(sequence.length):
-            job, done = sequence.jobs[index], counters + index * (threads + 1)
-            scratch = sequence.scratch + (job.first + thread * job.stride)
+            dispatch, done = sequence.dispatches[index], counters + index * (threads + 1)
+            scratch = sequence.scratch + (dispatch.first + thread * dispatch.stride)
             for turn in range(threads):
                 owner = (thread + turn) % threads
-                first, taken = ceil_div(job.parts * owner, threads), done + (1 + owner)
+                first, taken = ceil_div(dispatch.parts * owner, threads), done + (1 + owner)
                 part = first + _increment(taken)
-                while part < ceil_div(job.parts * (owner + 1), threads):
-                    call(job.code, job.arguments, part, scratch)
+                while part < ceil_div(dispatch.parts * (owner + 1), threads):
+                    call(dispatch.code, dispatch.arguments, part, scratch)
                     _increment(done)
                     part = first + _increment(taken)
-            _wait(done, job.parts)
+            _wait(done, dispatch.parts)
 
     return kernel

@@ -1,6 +1,6 @@
 """Walks strided tensors tile by tile."""
 
-from edgepool.ops.neon.jit.arguments import Tiling, View
+from edgepool.ops.neon.jit.arguments import TiledView, TileGrid
 from edgepool.ops.neon.jit.memory import Bytes
 from edgepool.ops.neon.jit.simd import jit
 
@@ -12,12 +12,12 @@ def ceil_div(total: int, each: int) -> int:
 
 @jit
 def share(part: int, each: int, total: int) -> range:
-    """The items that one part does."""
+    """The indices of the items that belong to one part."""
     return range(part * each, min(part * each + each, total))
 
 
 @jit
-def corner(tiling: Tiling, tile: int) -> tuple[int, int, int]:
+def corner(tiling: TileGrid, tile: int) -> tuple[int, int, int]:
     """The rectangle that a tile is in, and its first row and column."""
     rest, across = divmod(tile, ceil_div(tiling.columns, tiling.tile_columns))
     rectangle, down = divmod(rest, ceil_div(tiling.rows, tiling.tile_rows))
@@ -25,7 +25,7 @@ def corner(tiling: Tiling, tile: int) -> tuple[int, int, int]:
 
 
 @jit
-def place(tiling: Tiling, view: View, rectangle: int, row: int, column: int) -> Bytes:
+def place(tiling: TileGrid, view: TiledView, rectangle: int, row: int, column: int) -> Bytes:
     offset = row * view.row + column * view.column
     for axis in range(tiling.rank - 1, -1, -1):
         rectangle, index = divmod(rectangle, tiling.sides[axis])

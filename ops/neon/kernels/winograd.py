@@ -14,7 +14,7 @@ from edgepool.ops.neon.jit.arguments import (
     Winograd,
 )
 from edgepool.ops.neon.jit.memory import Bytes, Longs
-from edgepool.ops.neon.jit.simd import Cell, call, either, intrinsic, jit, steps
+from edgepool.ops.neon.jit.simd import Cell, call, either, intrinsic, jit, loop
 from edgepool.ops.neon.jit.value import LANES, Value, clamp, fma
 from edgepool.ops.neon.jit.vectors import (
     address,
@@ -26,13 +26,13 @@ from edgepool.ops.neon.jit.vectors import (
     splat,
     store,
 )
-from edgepool.ops.neon.kernels.finishing import activate
-from edgepool.ops.neon.kernels.panels import list_rows, plain_product
+from edgepool.ops.neon.kernels.epilogue import activate
+from edgepool.ops.neon.kernels.gemm import list_rows, plain_gemm
 from edgepool.ops.neon.kernels.tiling import ceil_div
 
 
 def _combined(coefficients: Iterable[float], values: Iterable[Value]) -> Value:
-    """Starts from a coefficient of 1, which needs no multiplication."""
+    """A linear combination. It starts from a coefficient of 1, which needs no multiplication."""
     terms = [(float(c), x) for c, x in zip(coefficients, values, strict=True) if c]
     (first, total), *rest = sorted(terms, key=lambda term: term[0] != 1)
     total = total if first == 1 else total * first
@@ -42,7 +42,7 @@ def _combined(coefficients: Iterable[float], values: Iterable[Value]) -> Value:
 
 
 def _spread(m: Matrices, d: Sequence[Value]) -> list[Value]:
-    """The rows of opposite points differ only in the sign of their even terms."""
+    """The input transform on one axis. Opposite points share all but the sign of half the terms."""
     result = []
     for pair in range(m.pairs):
         row, parity = m.into[2 * pair], len(d) % 2
@@ -95,7 +95,7 @@ def into(outputs: int, taps: int, stride: int) -> Callable[..., None]:
 
     @intrinsic
     def transform(t: Transform, table: Value, planes: Value) -> None:
-        for at in steps(0, t.geometry.channels, LANES):
+        for at in loop(0, t.geometry.channels, LANES):
             count = t.geometry.channels - at
             lines = [
                 _forward(m, [load(_pixel(table, i * side + j) + at, count) for j in range(side)])
@@ -121,13 +121,13 @@ def _pixel(table: Value, index: int) -> Value:
 
 
 def out_of(outputs: int, taps: int, stride: int) -> Callable[..., None]:
-    """Pixels outside the image are written to the scratch, which stands in for the padding."""
+    """The output transform. Pixels of a tile that lie outside the image go to the scratch."""
     m = Method(outputs, taps, stride)
     side = m.inputs
 
     @intrinsic
     def transform(t: Transform, table: Value, planes: Value) -> None:
-        for at in steps(0, t.geometry.channels, LANES):
+        for at in loop(0, t.geometry.channels, LANES):
             count, plane, columns = t.geometry.channels - at, planes + at, []
             for _ in range(side):
                 columns.append(
@@ -166,7 +166,7 @@ def out_of(outputs: int, taps: int, stride: int) -> Callable[..., None]:
 
 
 def convolve() -> Callable[..., None]:
-    """On its own, the multiplying stage has a plane for a part, and the others have some tiles."""
+    """A part is some tiles, except in a call for the GEMM stage alone, where it is a plane."""
 
     def kernel(w: Winograd, part: int, scratch: Bytes) -> None:
         source, target, first, planes = w.source, w.target, 0, range(part, part + 1)
@@ -189,7 +189,7 @@ def convolve() -> Callable[..., None]:
                     w.weights + plane * w.plane_bytes,
                     after + plane * target.plane_stride,
                 )
-                plain_product(w.panels, rows, weights, as_bytes(out), 4 * target.tile_stride)
+                plain_gemm(w.panels, rows, weights, as_bytes(out), 4 * target.tile_stride)
         if w.stages & OUT_OF:
             call(w.out_of, Transforming(target, first, total, after), 0, scratch)
 
@@ -197,13 +197,13 @@ def convolve() -> Callable[..., None]:
 
 
 def mix() -> Callable[..., None]:
-    """Transforms packed weights: a part is a plane."""
+    """The weight transform, on weights that are already packed. Each part makes one plane."""
 
     @intrinsic
     def plane(m: Mixing, index: Value) -> None:
-        for at in steps(0, m.length, LANES):
+        for at in loop(0, m.length, LANES):
             total = Cell(splat(0))
-            for term in steps(0, m.terms):
+            for term in loop(0, m.terms):
                 x = load(m.x + (term * m.length + at))
                 total.value = fma(x, m.matrix[index * m.terms + term], total.value)
             store(m.out + (index * m.length + at), total.value)

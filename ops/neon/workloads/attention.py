@@ -4,15 +4,17 @@ import math
 
 from edgepool.ops.compiler import primitives
 from edgepool.ops.compiler.tensor import Tensor
-from edgepool.ops.neon.jit.arguments import Attention, Move, Packing
+from edgepool.ops.neon.jit.arguments import AttentionArguments, Move, Packing
 from edgepool.ops.neon.jit.calls import Call
 from edgepool.ops.neon.jit.library import kernel
 from edgepool.ops.neon.jit.memory import Bytes
-from edgepool.ops.neon.machine import TABLE_PADDING, cache_bytes
+from edgepool.ops.neon.machine import TABLE_PADDING
+from edgepool.ops.neon.workloads.builder import WorkloadBuilder
 from edgepool.ops.neon.workloads.copying import mover
 from edgepool.ops.neon.workloads.elementwise import finish
+from edgepool.ops.neon.workloads.layout import aligned, byte_strides, evened, offsets
 from edgepool.ops.neon.workloads.packing import ROW_MULTIPLE, Form
-from edgepool.ops.neon.workloads.site import Site, aligned, byte_strides, evened, offsets
+from edgepool.ops.runtime.cores import cache_bytes
 
 
 def _packings(form: Form, matrix: Tensor) -> list[Packing]:
@@ -35,8 +37,8 @@ def _packings(form: Form, matrix: Tensor) -> list[Packing]:
     ]
 
 
-def attention(site: Site, primitive: primitives.Attention) -> list[Call]:
-    (q, k, v, mask), y = site.op.inputs, site.op.output
+def attention(builder: WorkloadBuilder, primitive: primitives.Attention) -> list[Call]:
+    (q, k, v, mask), y = builder.op.inputs, builder.op.output
     *batch, queries, keys = mask.shape
     key_form, value_form = Form(1, k.shape[-2], keys), Form(1, keys, v.shape[-1])
     score_stride = 4 * key_form.padded_columns
@@ -44,12 +46,12 @@ def attention(site: Site, primitive: primitives.Attention) -> list[Call]:
     scores_at = aligned(key_form.nbytes) + aligned(value_form.nbytes)
     table_at, step = scores_at + block * score_stride, mask.strides[-1]
     statistics_at = table_at + 8 * (block + TABLE_PADDING)
-    arguments = Attention(
-        site.input(0),
-        site.input(1),
-        site.input(2),
-        site.input(3),
-        site.output(),
+    arguments = AttentionArguments(
+        builder.input(0),
+        builder.input(1),
+        builder.input(2),
+        builder.input(3),
+        builder.output(),
         offsets(tuple(batch), *(byte_strides(x)[:-2] for x in (q, k, v, mask, y))),
         queries,
         keys,

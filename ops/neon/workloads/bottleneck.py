@@ -4,17 +4,17 @@ from dataclasses import dataclass, replace
 
 from edgepool.ops.compiler.fusion import SoleProducer
 from edgepool.ops.compiler.primitives import Convolution, Op, Primitive
-from edgepool.ops.neon.jit import arguments
-from edgepool.ops.neon.jit.arguments import Target
+from edgepool.ops.neon.jit.arguments import BottleneckArguments, Destination, Panels
 from edgepool.ops.neon.jit.calls import Call
 from edgepool.ops.neon.jit.library import kernel
 from edgepool.ops.neon.jit.memory import Bytes
 from edgepool.ops.neon.machine import TABLE_PADDING
 from edgepool.ops.neon.workloads import depthwise
+from edgepool.ops.neon.workloads.builder import WorkloadBuilder
 from edgepool.ops.neon.workloads.elementwise import finish
+from edgepool.ops.neon.workloads.gemm import by_group, is_pointwise, packed_weights
+from edgepool.ops.neon.workloads.layout import aligned, ceil_div, evened, geometry
 from edgepool.ops.neon.workloads.packing import Form, padded_vector
-from edgepool.ops.neon.workloads.product import by_group, is_pointwise, packed_weights
-from edgepool.ops.neon.workloads.site import Site, aligned, ceil_div, evened, geometry
 
 _PIXELS_PER_BAND = 96
 
@@ -68,43 +68,43 @@ def fuse_bottleneck(op: Op, sole_producer: SoleProducer) -> Op | None:
     return replace(op, primitive=Bottleneck(first, middle, op), inputs=inputs)
 
 
-def _pointwise(site: Site, op: Op) -> tuple[arguments.Panels, Bytes, Bytes]:
+def _pointwise(builder: WorkloadBuilder, op: Op) -> tuple[Panels, Bytes, Bytes]:
     assert isinstance(op.primitive, Convolution)
     weights, bias = op.inputs[1:3]
     form = Form(1, weights.shape[3], weights.shape[0])
-    packed, _ = packed_weights(site, 1, form, by_group(weights, 1))
+    packed, _ = packed_weights(builder, 1, form, by_group(weights, 1))
     return form.panels(finish(op.primitive.activations)), packed, Bytes(padded_vector(bias.array))
 
 
-def bottleneck(site: Site, primitive: Bottleneck) -> list[Call]:
-    middle, x, y = primitive.depthwise, site.op.inputs[0], site.op.output
+def bottleneck(builder: WorkloadBuilder, primitive: Bottleneck) -> list[Call]:
+    middle, x, y = primitive.depthwise, builder.op.inputs[0], builder.op.output
     assert isinstance(middle.primitive, Convolution)
     window, wide = middle.primitive.window, middle.inputs[0]
     (_, height, width, channels), (images, out_height, out_width, _) = wide.shape, y.shape
-    share = site.per_part(images * out_height, out_width * channels)
-    per_part = evened(out_height, max(share, ceil_div(out_height, site.threads)))
+    share = builder.per_part(images * out_height, out_width * channels)
+    per_part = evened(out_height, max(share, ceil_div(out_height, builder.threads)))
     per_band = evened(per_part, ceil_div(_PIXELS_PER_BAND, out_width))
     reach = (per_band - 1) * window.strides[0] + (window.kernel[0] - 1) * window.dilations[0] + 1
     ring_lines = min(reach, height) if primitive.expand else height
-    project = _pointwise(site, primitive.project)
+    project = _pointwise(builder, primitive.project)
     if primitive.expand is None:
         expand, pitch = (project[0]._replace(total=0), *project[1:]), 4 * channels
     else:
-        expand = _pointwise(site, primitive.expand)
+        expand = _pointwise(builder, primitive.expand)
         pitch = aligned(4 * expand[0].slices[0].width)
     band_pitch = aligned(4 * channels)
     band = aligned(8 * (max(ring_lines * width, per_band * out_width) + TABLE_PADDING))
     rings, ring_bytes = band + per_band * out_width * band_pitch, ring_lines * width * pitch
-    into_band = Target(False, Bytes(), Bytes(), band_pitch)
-    lines = depthwise.plan(site, middle, Bytes(), pitch, ring_lines, into_band)
-    record = arguments.Bottleneck(
+    into_band = Destination(False, Bytes(), Bytes(), band_pitch)
+    lines = depthwise.plan(builder, middle, Bytes(), pitch, ring_lines, into_band)
+    record = BottleneckArguments(
         geometry(wide.shape, middle.output.shape, window),
-        site.input(0),
+        builder.input(0),
         4 * x.shape[3],
         *expand,
         lines._replace(lines_per_part=per_part),
         *project,
-        site.target(1),
+        builder.target(1),
         per_band,
         ring_lines,
         rings,

@@ -8,8 +8,8 @@ import math
 
 from edgepool.ops.compiler.plan import Plan
 from edgepool.ops.compiler.primitives import Convolution, IntegerConvolution, Op, Product
-from edgepool.ops.neon.machine import cache_bytes
 from edgepool.ops.neon.workloads.bottleneck import Bottleneck
+from edgepool.ops.runtime.cores import cache_bytes
 
 _MOST_ROWS = 4096
 _MOST_BYTES = 2**24

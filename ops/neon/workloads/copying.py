@@ -5,12 +5,13 @@ from collections.abc import Sequence
 
 from edgepool.ops.compiler import primitives
 from edgepool.ops.compiler.tensor import Shape, coalesce
-from edgepool.ops.neon.jit.arguments import Copying, Tiling, View
+from edgepool.ops.neon.jit.arguments import Copying, TiledView, TileGrid
 from edgepool.ops.neon.jit.calls import Call
 from edgepool.ops.neon.jit.library import kernel
 from edgepool.ops.neon.jit.memory import Bytes, Code
 from edgepool.ops.neon.machine import instruction_set
-from edgepool.ops.neon.workloads.site import Site, ceil_div, evened, longs
+from edgepool.ops.neon.workloads.builder import WorkloadBuilder
+from edgepool.ops.neon.workloads.layout import ceil_div, evened, longs
 
 _TILE_ELEMENTS = 2**14
 _MOST_WOVEN = 4
@@ -46,7 +47,7 @@ def rectangles(shape: Shape, strides: Sequence[Shape]) -> tuple[Shape, list[Shap
     )
 
 
-def tiling(site: Site, sides: Shape, is_turned: bool, elements: int) -> Tiling:
+def tiling(builder: WorkloadBuilder, sides: Shape, is_turned: bool, elements: int) -> TileGrid:
     """Tiles of at most `elements`: squarish if a view is transposed, else of whole rows."""
     *outer, rows, columns = sides
     widest = max(math.isqrt(elements), elements // rows) if is_turned else elements
@@ -55,17 +56,17 @@ def tiling(site: Site, sides: Shape, is_turned: bool, elements: int) -> Tiling:
     if (lanes := instruction_set().lanes) < tile_rows < rows:
         tile_rows -= tile_rows % lanes
     tiles = math.prod(outer) * ceil_div(rows, tile_rows) * ceil_div(columns, tile_columns)
-    each = site.per_part(tiles, tile_rows * tile_columns)
-    return Tiling(longs(outer), len(outer), rows, columns, tile_rows, tile_columns, tiles, each)
+    each = builder.per_part(tiles, tile_rows * tile_columns)
+    return TileGrid(longs(outer), len(outer), rows, columns, tile_rows, tile_columns, tiles, each)
 
 
-def view(start: Bytes, strides: Shape, itemsize: int, move: Code) -> View:
+def view(start: Bytes, strides: Shape, itemsize: int, move: Code) -> TiledView:
     *outer, row, column = (stride * itemsize for stride in strides)
-    return View(start, longs(outer), row, column, itemsize, move)
+    return TiledView(start, longs(outer), row, column, itemsize, move)
 
 
 def copy_call(
-    site: Site,
+    builder: WorkloadBuilder,
     shape: Shape,
     itemsize: int,
     source: tuple[Bytes, Shape],
@@ -82,9 +83,14 @@ def copy_call(
         shape, itemsize = shape[:-1], run * itemsize  # A short run moves as one wide element.
         strides = [tuple(n // run for n in steps[:-1]) for steps in strides]
     sides, (reads, writes), is_turned = rectangles(shape, strides)
-    tiles = tiling(site, sides, is_turned, _TILE_ELEMENTS)
+    tiles = tiling(builder, sides, is_turned, _TILE_ELEMENTS)
     move = mover(
-        itemsize, tiles.tile_rows, tiles.tile_columns, reads[-2:], writes[-2:], site.outgrows_caches
+        itemsize,
+        tiles.tile_rows,
+        tiles.tile_columns,
+        reads[-2:],
+        writes[-2:],
+        builder.outgrows_caches,
     )
     arguments = Copying(
         tiles, view(source[0], reads, itemsize, move), view(target[0], writes, itemsize, move)
@@ -92,17 +98,17 @@ def copy_call(
     return Call(kernel("copying.copy"), arguments, ceil_div(tiles.tiles, tiles.tiles_per_part))
 
 
-def copy(site: Site, primitive: primitives.Copy) -> list[Call]:
-    size = site.op.output.dtype.itemsize
+def copy(builder: WorkloadBuilder, primitive: primitives.Copy) -> list[Call]:
+    size = builder.op.output.dtype.itemsize
     return [
         copy_call(
-            site,
+            builder,
             x.shape,
             size,
-            (site.input(i), x.strides),
-            (site.output().at(offset * size), strides),
+            (builder.input(i), x.strides),
+            (builder.output().at(offset * size), strides),
         )
         for i, (x, (strides, offset)) in enumerate(
-            zip(site.op.inputs, primitive.places, strict=True)
+            zip(builder.op.inputs, primitive.places, strict=True)
         )
     ]

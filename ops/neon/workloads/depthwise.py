@@ -4,16 +4,18 @@ import numpy as np
 
 from edgepool.ops.compiler.primitives import Convolution, IntegerConvolution, Op
 from edgepool.ops.compiler.tensor import Array
-from edgepool.ops.neon.jit.arguments import Depthwise, Depthwises, Target
+from edgepool.ops.neon.jit.arguments import Depthwise, Depthwises, Destination
 from edgepool.ops.neon.jit.calls import Call
 from edgepool.ops.neon.jit.library import kernel
 from edgepool.ops.neon.jit.memory import Bytes, Floats
-from edgepool.ops.neon.machine import cache_bytes, instruction_set
+from edgepool.ops.neon.machine import instruction_set
+from edgepool.ops.neon.workloads.builder import WorkloadBuilder
 from edgepool.ops.neon.workloads.copying import copy_call
 from edgepool.ops.neon.workloads.elementwise import finish
+from edgepool.ops.neon.workloads.gemm import integer_finish
+from edgepool.ops.neon.workloads.layout import ceil_div, evened, filled, longs
 from edgepool.ops.neon.workloads.packing import Form, bias_and_scale
-from edgepool.ops.neon.workloads.product import integer_finish
-from edgepool.ops.neon.workloads.site import Site, ceil_div, evened, filled, longs
+from edgepool.ops.runtime.cores import cache_bytes
 
 MOST_TAPS = 256
 """Up to here, a sum of products of bytes is exact in float32."""
@@ -29,7 +31,12 @@ def is_depthwise(op: Op) -> bool:
 
 
 def plan(
-    site: Site, op: Op, source: Bytes, pixel_bytes: int, ring_lines: int, target: Target
+    builder: WorkloadBuilder,
+    op: Op,
+    source: Bytes,
+    pixel_bytes: int,
+    ring_lines: int,
+    target: Destination,
 ) -> Depthwises:
     """The input has a channel for each output. Its lines lie in a ring, perhaps of all of them."""
     primitive, (x, weights, bias), y = op.primitive, op.inputs[:3], op.output
@@ -61,7 +68,7 @@ def plan(
         window.before[1],
         window.dilations[1],
         channels,
-        Floats(site.packed(weights, (form, zeros[1]), pack)),
+        Floats(builder.packed(weights, (form, zeros[1]), pack)),
         Bytes(bias_and_scale(bias.array, scale, [lanes] * ceil_div(channels, lanes))),
         Bytes(filled(width * pixel_bytes // x.dtype.itemsize, zeros[0], x.dtype)),
         zeros[0],
@@ -74,16 +81,18 @@ def plan(
     )
 
 
-def depthwise(site: Site) -> list[Call]:
+def depthwise(builder: WorkloadBuilder) -> list[Call]:
     """With several outputs for each input channel, a copy repeats the channels first."""
-    x, y, source, calls = site.op.inputs[0], site.op.output, site.input(0), []
+    x, y, source, calls = builder.op.inputs[0], builder.op.output, builder.input(0), []
     (images, height, width, channels), size = y.shape, x.dtype.itemsize
     if (repeats := channels // x.shape[3]) > 1:
-        once, source = source, site.shared(x.size * repeats * size)
-        calls = [copy_call(site, (x.size, repeats), size, (once, (1, 0)), (source, (repeats, 1)))]
-    target = site.target(3 if y.dtype.kind == "f" else None)
-    whole = plan(site, site.op, source, channels * size, x.shape[1], target)
+        once, source = source, builder.shared(x.size * repeats * size)
+        calls = [
+            copy_call(builder, (x.size, repeats), size, (once, (1, 0)), (source, (repeats, 1)))
+        ]
+    target = builder.target(3 if y.dtype.kind == "f" else None)
+    whole = plan(builder, builder.op, source, channels * size, x.shape[1], target)
     cached = cache_bytes(2) // (8 * x.shape[2] * channels * size)
-    each = evened(height, min(cached, site.per_part(images * height, width * channels)))
+    each = evened(height, min(cached, builder.per_part(images * height, width * channels)))
     arguments = whole._replace(lines_per_part=each)
     return [*calls, Call(kernel("depthwise.convolve"), arguments, images * ceil_div(height, each))]

@@ -6,27 +6,28 @@ from collections.abc import Sequence
 from edgepool.ops.compiler import primitives
 from edgepool.ops.compiler.primitives import Function
 from edgepool.ops.compiler.tensor import Shape, Tensor
-from edgepool.ops.neon.jit.arguments import Finish, Formulas, Operation, Tiling, View
+from edgepool.ops.neon.jit.arguments import Finish, Formulas, Operation, TiledView, TileGrid
 from edgepool.ops.neon.jit.calls import Call
 from edgepool.ops.neon.jit.library import kernel
 from edgepool.ops.neon.jit.memory import Bytes, Code
+from edgepool.ops.neon.workloads.builder import WorkloadBuilder
 from edgepool.ops.neon.workloads.copying import mover, rectangles, tiling, view
-from edgepool.ops.neon.workloads.site import Site, aligned, ceil_div, filled
+from edgepool.ops.neon.workloads.layout import aligned, ceil_div, filled
 
 _BLOCK_ELEMENTS = 1024
 _TABLE_BYTES = 512
 
 
-def elementwise(site: Site, primitive: primitives.Elementwise) -> list[Call]:
-    tensors = (*site.op.inputs, site.op.output)
+def elementwise(builder: WorkloadBuilder, primitive: primitives.Elementwise) -> list[Call]:
+    tensors = (*builder.op.inputs, builder.op.output)
     sides, strides, is_turned = rectangles(tensors[0].shape, [x.strides for x in tensors])
-    tiles = tiling(site, sides, is_turned, _BLOCK_ELEMENTS)
-    views = [_view(site, index, tiles, steps) for index, steps in enumerate(strides)]
-    operations = _operations(site.op.inputs, primitive)
-    if site.outgrows_caches and not views[-1].move.address:
+    tiles = tiling(builder, sides, is_turned, _BLOCK_ELEMENTS)
+    views = [_view(builder, index, tiles, steps) for index, steps in enumerate(strides)]
+    operations = _operations(builder.op.inputs, primitive)
+    if builder.outgrows_caches and not views[-1].move.address:
         operations[-1] = operations[-1]._replace(past_cache=True)
     blocks = max(len(views), *(operation.out + 1 for operation in operations))
-    widest = max(dtype.itemsize for dtype in primitive.register_types(site.op.inputs))
+    widest = max(dtype.itemsize for dtype in primitive.register_types(builder.op.inputs))
     block_bytes = max(aligned(tiles.tile_rows * tiles.tile_columns * widest), _TABLE_BYTES)
     arguments = Formulas(
         tiles, views, len(views) - 1, operations, len(operations), blocks, block_bytes
@@ -35,10 +36,10 @@ def elementwise(site: Site, primitive: primitives.Elementwise) -> list[Call]:
     return [Call(kernel("elementwise.interpret"), arguments, parts, (blocks + 1) * block_bytes)]
 
 
-def _view(site: Site, index: int, tiles: Tiling, strides: Shape) -> View:
-    is_output = index == len(site.op.inputs)
-    tensor = site.op.output if is_output else site.op.inputs[index]
-    start, size = site.output() if is_output else site.input(index), tensor.dtype.itemsize
+def _view(builder: WorkloadBuilder, index: int, tiles: TileGrid, strides: Shape) -> TiledView:
+    is_output = index == len(builder.op.inputs)
+    tensor = builder.op.output if is_output else builder.op.inputs[index]
+    start, size = builder.output() if is_output else builder.input(index), tensor.dtype.itemsize
     rows, columns, (row, column) = tiles.tile_rows, tiles.tile_columns, strides[-2:]
     whole_rows = columns == tiles.columns
     if (column == 1 or columns == 1) and (rows == 1 or (whole_rows and row == columns)):

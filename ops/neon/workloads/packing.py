@@ -8,12 +8,13 @@ from typing import NamedTuple
 import numpy as np
 
 from edgepool.ops.compiler.tensor import Array
-from edgepool.ops.neon.jit.arguments import Finish, Panels, Slice
-from edgepool.ops.neon.jit.calls import Table
+from edgepool.ops.neon.jit.arguments import Finish, Panels, PanelSlice
+from edgepool.ops.neon.jit.calls import RecordList
 from edgepool.ops.neon.jit.library import kernel
 from edgepool.ops.neon.jit.memory import Bytes
-from edgepool.ops.neon.machine import cache_bytes, instruction_set
-from edgepool.ops.neon.workloads.site import ceil_div, evened, filled
+from edgepool.ops.neon.machine import instruction_set
+from edgepool.ops.neon.workloads.layout import ceil_div, evened, filled
+from edgepool.ops.runtime.cores import cache_bytes
 
 ROW_MULTIPLE = 24
 """Every tile's rows divide it."""
@@ -99,15 +100,17 @@ def _panels(form: Form, element: str, result: str) -> Panels:
     strips, cuts, lanes = form.strips, form.cuts(), instruction_set().lanes
     slices = []
     for column, width, padded in strips:
-        code = kernel("tile.panel", padded // lanes, form.method, element, result)
+        code = kernel("microkernel.gemm", padded // lanes, form.method, element, result)
         at, bias = column * form.column_bytes, column * (4 if form.method == "floats" else 8)
         for tap, taps, word, depth in cuts:
             nbytes = taps * depth * padded * _WORD_BYTES[form.method]
-            slices.append(Slice(code, column, width, tap, taps, 4 * word, depth, at, nbytes, bias))
+            slices.append(
+                PanelSlice(code, column, width, tap, taps, 4 * word, depth, at, nbytes, bias)
+            )
             at += nbytes
     zeros, unfinished = Bytes(filled(form.padded_columns)), Finish(0, 0, 0, [], 0)
     return Panels(
-        Table(slices), len(strips), len(cuts), np.dtype(result).itemsize, zeros, unfinished
+        RecordList(slices), len(strips), len(cuts), np.dtype(result).itemsize, zeros, unfinished
     )
 
 

@@ -5,11 +5,12 @@ import numpy as np
 from edgepool.ops.compiler import primitives
 from edgepool.ops.compiler.primitives import Window
 from edgepool.ops.compiler.tensor import Array, Shape
-from edgepool.ops.neon.jit.arguments import Geometry, Pooling
+from edgepool.ops.neon.jit.arguments import Geometry, PoolingArguments
 from edgepool.ops.neon.jit.calls import Call
 from edgepool.ops.neon.jit.library import kernel
 from edgepool.ops.neon.jit.memory import Floats
-from edgepool.ops.neon.workloads.site import Site, aligned, ceil_div, evened, geometry
+from edgepool.ops.neon.workloads.builder import WorkloadBuilder
+from edgepool.ops.neon.workloads.layout import aligned, ceil_div, evened, geometry
 from edgepool.ops.runtime.backend import ALIGNMENT
 
 _BLOCK_BYTES = 4096
@@ -46,8 +47,8 @@ def _geometry(x: Shape, y: Shape, window: Window) -> tuple[Geometry, Window]:
     return geometry(x, y, window), window
 
 
-def pooling(site: Site, primitive: primitives.Pooling) -> list[Call]:
-    x, y = site.op.inputs[0], site.op.output
+def pooling(builder: WorkloadBuilder, primitive: primitives.Pooling) -> list[Call]:
+    x, y = builder.op.inputs[0], builder.op.output
     g, window = _geometry(x.shape, y.shape, primitive.window)
     pixel_bytes, span = g.channels * x.dtype.itemsize, (g.kernel_width - 1) * g.dilation_x + 1
     most = max(_BLOCK_BYTES // pixel_bytes, 2 * span) // g.stride_x
@@ -56,7 +57,7 @@ def pooling(site: Site, primitive: primitives.Pooling) -> list[Call]:
     lines = x.shape[0] * g.out_height
     together = max(_BLOCK_BYTES // pitch, 1) if pixels == g.out_width else 1
     blocks = ceil_div(lines, together) * ceil_div(g.out_width, pixels)
-    each = site.per_part(blocks, together * pitch // 4)
+    each = builder.per_part(blocks, together * pitch // 4)
     by_pixel = g.stride_x > 1 and g.channels > 1
     line_shares = _shares(primitive, window, 0, g.height, g.out_height)
     column_shares = _shares(primitive, window, 1, g.width, g.out_width)
@@ -64,10 +65,10 @@ def pooling(site: Site, primitive: primitives.Pooling) -> list[Call]:
         uneven = not (line_shares.all() and column_shares.all())
     else:
         uneven = primitive.function != "Response" and bool(np.ptp(column_shares))
-    arguments = Pooling(
+    arguments = PoolingArguments(
         g,
-        site.input(0),
-        site.output(),
+        builder.input(0),
+        builder.output(),
         lines,
         together,
         pixels,

@@ -10,7 +10,7 @@ import numpy as np
 from edgepool.ops.compiler.plan import Plan
 from edgepool.ops.compiler.primitives import Convolution, Copy, Op, Window
 from edgepool.ops.compiler.tensor import Tensor
-from edgepool.ops.neon.workloads.site import ceil_div
+from edgepool.ops.neon.workloads.layout import ceil_div
 from edgepool.ops.neon.workloads.winograd import best_tiles, direct_cost
 
 _FEW_CHANNELS = 4

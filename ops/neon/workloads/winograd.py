@@ -22,18 +22,12 @@ from edgepool.ops.neon.jit.arguments import (
 from edgepool.ops.neon.jit.calls import Call
 from edgepool.ops.neon.jit.library import kernel
 from edgepool.ops.neon.jit.memory import Bytes, Floats
-from edgepool.ops.neon.machine import TABLE_PADDING, cache_bytes, instruction_set
+from edgepool.ops.neon.machine import TABLE_PADDING, instruction_set
+from edgepool.ops.neon.workloads.builder import WorkloadBuilder
 from edgepool.ops.neon.workloads.elementwise import finish
+from edgepool.ops.neon.workloads.layout import aligned, ceil_div, evened, filled, geometry, round_up
 from edgepool.ops.neon.workloads.packing import ROW_MULTIPLE, Form
-from edgepool.ops.neon.workloads.site import (
-    Site,
-    aligned,
-    ceil_div,
-    evened,
-    filled,
-    geometry,
-    round_up,
-)
+from edgepool.ops.runtime.cores import cache_bytes
 from edgepool.ops.runtime.host import aligned_bytes
 
 _POINTS = (4, 5, 6, 7)
@@ -129,7 +123,7 @@ def best_tiles(op: Op) -> Tiles | None:
     return next((t for t in cheapest(finalists, images) if t.cost < 0.9 * direct_cost(op)), None)
 
 
-def _transformed(site: Site, tiles: Tiles, weights: Array) -> Array:
+def _transformed(builder: WorkloadBuilder, tiles: Tiles, weights: Array) -> Array:
     outputs, taps, _, inputs = weights.shape
     by_tap = tiles.form.pack(weights.transpose(1, 2, 3, 0).reshape(taps**2, inputs, outputs))
     one_axis = tiles.method.weights
@@ -137,33 +131,35 @@ def _transformed(site: Site, tiles: Tiles, weights: Array) -> Array:
     matrix = np.einsum("yi,xj->xyij", one_axis, one_axis).astype(np.float32, order="C")
     planes = aligned_bytes(tiles.planes * tiles.form.nbytes)
     mixing = Mixing(Floats(matrix), len(by_tap), Floats(by_tap), Floats(planes), by_tap.shape[1])
-    site.run_now(Call(kernel("winograd.mix"), mixing, tiles.planes))
+    builder.run_now(Call(kernel("winograd.mix"), mixing, tiles.planes))
     return planes
 
 
-def _transform(site: Site, image: Bytes, shape: Geometry, held: int, ending: Finish) -> Transform:
+def _transform(
+    builder: WorkloadBuilder, image: Bytes, shape: Geometry, held: int, ending: Finish
+) -> Transform:
     pitch = round_up(shape.channels, instruction_set().lanes)
     plane = round_up(held * pitch, 32) + 16  # An odd count of lines spreads planes over the cache.
-    padding, bias = filled(shape.channels), np.ascontiguousarray(site.op.inputs[2].array)
+    padding, bias = filled(shape.channels), np.ascontiguousarray(builder.op.inputs[2].array)
     pointers = Floats.of(image), Floats(padding)
-    return Transform(shape, *pointers, plane, pitch, Floats(bias), site.target(3), ending)
+    return Transform(shape, *pointers, plane, pitch, Floats(bias), builder.target(3), ending)
 
 
-def winograd(site: Site, primitive: Convolution, tiles: Tiles) -> list[Call]:
+def winograd(builder: WorkloadBuilder, primitive: Convolution, tiles: Tiles) -> list[Call]:
     (x, weights), y, form, variant = (
-        site.op.inputs[:2],
-        site.op.output,
+        builder.op.inputs[:2],
+        builder.op.output,
         tiles.form,
         tiles.method,
     )
     # With too few blocks of tiles to go round, the threads share each stage of all tiles.
-    apart = site.threads > 1 and tiles.total < 3 * site.threads * tiles.per_part
+    apart = builder.threads > 1 and tiles.total < 3 * builder.threads * tiles.per_part
     held, ending = tiles.total if apart else tiles.per_part, finish(primitive.activations)
     source = _transform(
-        site, site.input(0), geometry(x.shape, y.shape, primitive.window), held, ending
+        builder, builder.input(0), geometry(x.shape, y.shape, primitive.window), held, ending
     )
     target = _transform(
-        site, site.output(), geometry(y.shape, y.shape, Window((1, 1))), held, ending
+        builder, builder.output(), geometry(y.shape, y.shape, Window((1, 1))), held, ending
     )
     plane_bytes = 4 * tiles.planes * (source.plane_stride + target.plane_stride)
     small = aligned(max(16 * tiles.planes + 4 * form.padded_columns, 8 * (held + TABLE_PADDING)))
@@ -171,15 +167,15 @@ def winograd(site: Site, primitive: Convolution, tiles: Tiles) -> list[Call]:
         kernel("winograd.into", *variant),
         source,
         form.panels(finish(())),
-        Bytes(site.packed(weights, (form, variant), lambda w: _transformed(site, tiles, w))),
+        Bytes(builder.packed(weights, (form, variant), lambda w: _transformed(builder, tiles, w))),
         form.nbytes,
         tiles.planes,
         kernel("winograd.out_of", *variant),
         target,
         tiles.total,
-        site.per_part(tiles.total, tiles.planes * form.depth) if apart else held,
+        builder.per_part(tiles.total, tiles.planes * form.depth) if apart else held,
         INTO | MULTIPLY | OUT_OF,
-        Floats.of(site.shared(plane_bytes if apart else 0)),
+        Floats.of(builder.shared(plane_bytes if apart else 0)),
         small,
     )
     code, parts = kernel("winograd.convolve"), ceil_div(tiles.total, record.tiles_per_part)

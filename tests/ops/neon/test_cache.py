@@ -8,7 +8,7 @@ import sys
 import pytest
 
 from edgepool.ops.neon.jit import library
-from edgepool.ops.neon.machine import fastest, instruction_set, supported
+from edgepool.ops.neon.machine import instruction_set, supported
 
 PROGRAM = """
 import sys, numpy as np, edgepool
@@ -73,23 +73,6 @@ def test_another_instruction_set_has_entries_of_its_own(cache):
     before = entries(cache)
     assert compiles(start(cache, EDGEPOOL_ISA=supported()[0]))
     assert len(entries(cache)) == 2 * len(before)
-
-
-def test_the_key_covers_source_that_a_kernel_only_imports(tmp_path, monkeypatch):
-    (tmp_path / "neon").mkdir()
-    (tmp_path / "neon/kernel.py").write_text("from edgepool.ops.neon.tile import step\n")
-    monkeypatch.setattr(library, "_OPS", tmp_path)
-    digests = set()
-    for body in ("step = 1", "step = 2"):
-        (tmp_path / "neon/tile.py").write_text(body)
-        library._source_digest.cache_clear()
-        digests.add(library._source_digest("neon.kernel"))
-    assert len(digests) == 2
-
-
-def test_little_cores_are_left_out():
-    assert fastest(dict(enumerate([405] * 4 + [1024] * 2 + [997] * 2))) == (4, 5, 6, 7)
-    assert fastest({0: 1, 1: 1}) == (0, 1)
 
 
 def test_a_compiler_that_was_ended_while_idle_starts_again():

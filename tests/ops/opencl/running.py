@@ -7,12 +7,12 @@ import sys
 
 import numpy as np
 
+from edgepool.ops.compiler.evaluation import evaluate
 from edgepool.ops.compiler.primitives import Attention
 from edgepool.ops.opencl.backend import OpenCLBackend
 from edgepool.ops.opencl.driver.source import source
 from edgepool.ops.opencl.workload import create
 from edgepool.ops.opencl.workloads import variants
-from edgepool.ops.reference.kernels import evaluate
 from tests.ops.opencl.cases import CASES, HARDWARE, values
 
 

@@ -60,4 +60,4 @@ def check(nodes, inputs, constants=None, backend="neon", tolerance=1e-5, **model
 
 
 def kinds(model):
-    return [node.kind for node in passes.optimise(convert(model)).workloads]
+    return [node.kind for node in passes.optimise(convert(model)).data_nodes]

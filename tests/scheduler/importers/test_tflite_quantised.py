@@ -121,7 +121,7 @@ OPERATORS = [
 def test_within_one_step_of_litert(tmp_path, op):
     (y,) = check(tmp_path, op, tolerance=1).values()
     assert len(np.unique(y)) > 8
-    kinds = [node.kind for node in edgepool.graph.as_graph(tmp_path / "model.tflite").workloads]
+    kinds = [node.kind for node in edgepool.graph.as_graph(tmp_path / "model.tflite").data_nodes]
     assert "Dequantize" not in kinds
 
 

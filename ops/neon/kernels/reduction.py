@@ -10,7 +10,7 @@ import numpy as np
 
 from edgepool.ops.neon.jit.arguments import Lines
 from edgepool.ops.neon.jit.memory import Bytes
-from edgepool.ops.neon.jit.simd import Cell, intrinsic, steps
+from edgepool.ops.neon.jit.simd import Cell, intrinsic, loop
 from edgepool.ops.neon.jit.value import Value, at_least, at_most, convert, fma, operate
 from edgepool.ops.neon.jit.vectors import load, pointer_to, splat, store, sweep
 from edgepool.ops.neon.kernels.folding import Across, Along, Place, Term, Walk
@@ -41,7 +41,7 @@ def _reduce(walk: Walk, function: str, x: Value, out: Value, lines: Lines) -> No
 
 
 def _arg_reduce(walk: Walk, function: str, x: Value, out: Value, lines: Lines) -> None:
-    """Finds the extreme and then its first place. A NaN's place is made negative, so it wins."""
+    """Finds the extreme and then its first index. A NaN's index is made negative, so it wins."""
     combine = at_least if function == "ArgMax" else at_most
     best, nowhere = _extreme(walk, function, combine, x), np.iinfo(np.int32).max
 
@@ -55,7 +55,7 @@ def _arg_reduce(walk: Walk, function: str, x: Value, out: Value, lines: Lines) -
 
 
 def _softmax(walk: Walk, function: str, x: Value, out: Value, lines: Lines) -> None:
-    """A NaN may miss the maximum, but reaches the sum."""
+    """The maximum may drop a NaN, but the sum keeps it, so the whole line still becomes NaN."""
     top = walk.fold(at_least, splat(-math.inf), lambda p: p.load(x))
 
     def exponential(p: Place) -> Value:
@@ -129,7 +129,7 @@ def run(function: str, element: str, result: str, is_across: int) -> Callable[..
 
 
 def accumulate(function: str, element: str) -> Callable[..., None]:
-    """Running sums or products. Each needs the one before, so only `inner` has vectors."""
+    """Running sums or products. Each needs the one before, so only `inner` is vectorised."""
 
     @intrinsic
     def strip(lines: Lines, outer: Value) -> None:
@@ -137,7 +137,7 @@ def accumulate(function: str, element: str) -> Callable[..., None]:
         x, out = pointer_to(lines.x, element) + start, pointer_to(lines.out, element) + start
         for at, count in sweep(lines.inner):
             total = Cell(splat(function == "Product", element))
-            for row in steps(at, at + lines.length * lines.inner, lines.inner):
+            for row in loop(at, at + lines.length * lines.inner, lines.inner):
                 combine = operator.mul if function == "Product" else operator.add
                 total.value = combine(total.value, load(x + row, count))
                 store(out + row, total.value, count)

@@ -1,13 +1,16 @@
-"""Convolution as a product whose rows are found through a table. Nothing is padded or unrolled."""
+"""Indirect convolution: a GEMM that finds its rows through a table of addresses.
+
+That table, the indirection buffer, takes the place of im2col and of padding the image.
+"""
 
 from collections.abc import Callable
 
-from edgepool.ops.neon.jit.arguments import Products, Rows
+from edgepool.ops.neon.jit.arguments import IndirectConvolution, Rows
 from edgepool.ops.neon.jit.memory import Bytes, Longs
 from edgepool.ops.neon.jit.simd import intrinsic, jit
 from edgepool.ops.neon.jit.value import LANES, Value
 from edgepool.ops.neon.jit.vectors import address, copy_run, lane_numbers, longs, store, sweep
-from edgepool.ops.neon.kernels.panels import moved, multiply, pad_table
+from edgepool.ops.neon.kernels.gemm import gemm, moved, pad_table
 from edgepool.ops.neon.kernels.tiling import ceil_div, share
 
 
@@ -18,8 +21,11 @@ def _list_addresses(table: Value, first: Value, step: Value, length: Value) -> N
 
 
 @jit
-def _patch(p: Products, entry: Longs, line: Bytes, x: int, patch: Bytes) -> Bytes:
-    """Points an entry at a padded copy of a run that leaves the image. Gives the next free byte."""
+def _patch(p: IndirectConvolution, entry: Longs, line: Bytes, x: int, patch: Bytes) -> Bytes:
+    """Points an entry at a padded copy of pixels that cross the image's edge.
+
+    Returns the next free byte after the copy.
+    """
     start, stop = max(x, 0), min(x + p.span, p.geometry.width)
     if start >= stop:
         entry[0] = address(p.padding)
@@ -32,9 +38,9 @@ def _patch(p: Products, entry: Longs, line: Bytes, x: int, patch: Bytes) -> Byte
 
 @jit
 def _locate(
-    p: Products, image: Bytes, first: int, length: int, table: Longs, patch: Bytes
+    p: IndirectConvolution, image: Bytes, first: int, length: int, table: Longs, patch: Bytes
 ) -> Bytes:
-    """Lists where each tap of some pixels of one output line starts."""
+    """Fills the indirection buffer for `length` pixels of one output line."""
     g = p.geometry
     line, out_x = divmod(first, g.out_width)
     index, out_y = divmod(line, g.out_height)
@@ -60,7 +66,7 @@ def _locate(
 
 
 def convolve() -> Callable[..., None]:
-    def kernel(p: Products, part: int, scratch: Bytes) -> None:
+    def kernel(p: IndirectConvolution, part: int, scratch: Bytes) -> None:
         g, table, patch = p.geometry, longs(scratch), scratch + p.patches
         rest, across = divmod(part, ceil_div(p.panels.total, p.panels_per_part))
         group, down = divmod(rest, ceil_div(p.height, p.rows_per_part))
@@ -77,6 +83,6 @@ def convolve() -> Callable[..., None]:
             Rows(table, p.pitch, height, 0),
         )
         target = moved(p.target, offsets[3] + first * p.target.stride)
-        multiply(p.panels, chosen, rows, p.weights + offsets[1], p.bias + offsets[2], target)
+        gemm(p.panels, chosen, rows, p.weights + offsets[1], p.bias + offsets[2], target)
 
     return kernel

@@ -1,4 +1,4 @@
-"""What happens to a sum on its way to memory."""
+"""The epilogue of a GEMM or convolution: requantising its sums, or applying activations."""
 
 from typing import Any
 
@@ -11,8 +11,8 @@ from edgepool.ops.neon.jit.simd import call, jit
 from edgepool.ops.neon.jit.value import ROUNDER, Value, clamp, convert, element_type, reinterpret
 
 
-def quantised(real: Value, low: Any, high: Any, zero: Any, element: str) -> Value:
-    """`round(clamp(real)) + zero` as bytes. The bounds are relative to `zero`."""
+def requantise(real: Value, low: Any, high: Any, zero: Any, element: str) -> Value:
+    """Gives `round(clamp(real)) + zero` as bytes. The bounds are relative to `zero`."""
     assert np.dtype(element).itemsize == 1
     rounded = clamp(real, low, high) + ROUNDER
     return convert(reinterpret(rounded, real.like(types.int32)) + zero, element_type(element))
@@ -20,7 +20,7 @@ def quantised(real: Value, low: Any, high: Any, zero: Any, element: str) -> Valu
 
 @jit
 def activate(finish: Finish, out: Bytes, rows: int, width: int, stride: int) -> None:
-    """The activations that are no clamp, on floats that are still in the cache."""
+    """Applies the activations other than clamps, in place, while the output is in the cache."""
     if stride == 4 * width:
         rows, width = 1, rows * width
     for index in range(finish.length):

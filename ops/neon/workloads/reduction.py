@@ -7,8 +7,10 @@ from edgepool.ops.neon.jit.arguments import Lines
 from edgepool.ops.neon.jit.calls import Call
 from edgepool.ops.neon.jit.library import kernel
 from edgepool.ops.neon.jit.memory import Floats
-from edgepool.ops.neon.machine import cache_bytes, instruction_set
-from edgepool.ops.neon.workloads.site import Site, ceil_div, evened, round_up
+from edgepool.ops.neon.machine import instruction_set
+from edgepool.ops.neon.workloads.builder import WorkloadBuilder
+from edgepool.ops.neon.workloads.layout import ceil_div, evened, round_up
+from edgepool.ops.runtime.cores import cache_bytes
 
 _WIDEST_STRIP, _NARROWEST_STRIP = 2048, 64
 _SCRATCH_ROWS, _STATISTIC_BYTES = 4, 8
@@ -25,20 +27,22 @@ def _function(primitive: p.AlongAxis) -> str:
     return type(primitive).__name__
 
 
-def along_axis(site: Site, primitive: p.AlongAxis) -> list[Call]:
+def along_axis(builder: WorkloadBuilder, primitive: p.AlongAxis) -> list[Call]:
     """A strip is as wide as lets its second pass come from the cache."""
-    (x, *vectors), y, lanes = site.op.inputs, site.op.output, instruction_set().lanes
+    (x, *vectors), y, lanes = builder.op.inputs, builder.op.output, instruction_set().lanes
     outer, length, inner = x.shape
     cached = _WIDEST_STRIP if isinstance(primitive, p.Reduce) else cache_bytes(2) // (32 * length)
-    most = min(max(cached, _NARROWEST_STRIP), _WIDEST_STRIP, site.per_part(outer * inner, length))
+    most = min(
+        max(cached, _NARROWEST_STRIP), _WIDEST_STRIP, builder.per_part(outer * inner, length)
+    )
     strip = round_up(evened(inner, most), lanes)
     strips = outer * ceil_div(inner, strip)
-    each = site.per_part(strips, length * min(strip, inner))
+    each = builder.per_part(strips, length * min(strip, inner))
     scale, shift = [Floats(np.ascontiguousarray(v.array)) for v in vectors] or [Floats()] * 2
     eps = getattr(primitive, "eps", 0.0)
     lines = Lines(
-        site.input(0),
-        site.output(),
+        builder.input(0),
+        builder.output(),
         scale,
         shift,
         length,
@@ -47,17 +51,17 @@ def along_axis(site: Site, primitive: p.AlongAxis) -> list[Call]:
         strips,
         each,
         eps,
-        site.outgrows_caches and inner > 1,
+        builder.outgrows_caches and inner > 1,
     )
-    code = kernel("axis.run", _function(primitive), x.dtype.name, y.dtype.name, int(inner > 1))
+    code = kernel("reduction.run", _function(primitive), x.dtype.name, y.dtype.name, int(inner > 1))
     return [Call(code, lines, ceil_div(strips, each), _SCRATCH_ROWS * _STATISTIC_BYTES * strip)]
 
 
-def accumulate(site: Site, primitive: p.Accumulate) -> list[Call]:
-    outer, length, inner = site.op.output.shape
-    each = site.per_part(outer, length * inner)
+def accumulate(builder: WorkloadBuilder, primitive: p.Accumulate) -> list[Call]:
+    outer, length, inner = builder.op.output.shape
+    each = builder.per_part(outer, length * inner)
     lines = Lines(
-        site.input(0), site.output(), Floats(), Floats(), length, inner, inner, outer, each
+        builder.input(0), builder.output(), Floats(), Floats(), length, inner, inner, outer, each
     )
-    code = kernel("axis.accumulate", primitive.function, site.op.output.dtype.name)
+    code = kernel("reduction.accumulate", primitive.function, builder.op.output.dtype.name)
     return [Call(code, lines, ceil_div(outer, each))]

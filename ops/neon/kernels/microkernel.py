@@ -1,22 +1,24 @@
-"""The register tile under every product: some rows by a few vectors of packed weights."""
+"""The GEMM microkernel: a register tile of some rows by a few vectors of packed weights."""
 
 from collections.abc import Callable
 
 from numba import types
 
-from edgepool.ops.neon.jit.arguments import Panel
+from edgepool.ops.neon.jit.arguments import MicrokernelArguments
 from edgepool.ops.neon.jit.memory import Bytes
-from edgepool.ops.neon.jit.simd import Cell, intrinsic, steps, when
+from edgepool.ops.neon.jit.simd import Cell, intrinsic, loop, when
 from edgepool.ops.neon.jit.value import ISA, LANES, Value, clamp, convert
 from edgepool.ops.neon.jit.vectors import at_address, load, pointer_to, prefetch, store
-from edgepool.ops.neon.kernels.finishing import quantised
-from edgepool.ops.neon.kernels.multiplying import METHODS, WORDS_AT_ONCE, Floats
+from edgepool.ops.neon.kernels.epilogue import requantise
+from edgepool.ops.neon.kernels.multiply_accumulate import METHODS, WORDS_AT_ONCE, MultiplyAccumulate
 
 _CACHE_LINE = 64
 
 
 class _Tile:
-    def __init__(self, panel: Panel, method: Floats, rows: int, vectors: int) -> None:
+    def __init__(
+        self, panel: MicrokernelArguments, method: MultiplyAccumulate, rows: int, vectors: int
+    ) -> None:
         self.panel, self.method = panel, method
         self.bias = pointer_to(panel.bias, method.accumulator)
         start = [load(self.bias + vector * LANES) for vector in range(vectors)]
@@ -24,33 +26,33 @@ class _Tile:
         self.weights = Cell(pointer_to(panel.weights, "uint8"))
 
     def fetch_residual(self, first: Value) -> None:
-        """A residual comes from far back in the network, so it is seldom in the cache."""
+        """Prefetches the residual, which was computed long ago and is seldom in the cache."""
         panel, width = self.panel, 4 * LANES * len(self.sums[0])
         with when(panel.target.adds_residual):
-            for row in steps(first, first + len(self.sums)):
+            for row in loop(first, first + len(self.sums)):
                 for at in range(0, width, _CACHE_LINE):
                     prefetch(panel.target.residual + (row * panel.target.stride + at))
                     prefetch(panel.target.out + (row * panel.target.stride + at))
 
     def accumulate(self, first: Value, ahead: Cell, pace: Value) -> None:
-        """While it works it fetches the next slice's weights, at `pace` bytes a word."""
+        """Sums over all taps, and prefetches the next slice's weights at `pace` bytes a word."""
         panel = self.panel
         at_once = WORDS_AT_ONCE if self.method.substeps == 1 else max(WORDS_AT_ONCE // 2, 1)
         whole = panel.depth & -at_once
-        for tap in steps(0, panel.taps):
+        for tap in loop(0, panel.taps):
             table = panel.rows.table + (tap * panel.rows.pitch + first)
             rows = [at_address(table[row], "uint8") for row in range(len(self.sums))]
-            for word in steps(panel.rows.shift, panel.rows.shift + 4 * whole, 4 * at_once):
+            for word in loop(panel.rows.shift, panel.rows.shift + 4 * whole, 4 * at_once):
                 prefetch(ahead.value, level=2)
                 ahead.value += pace * at_once
-                self._step([row + word for row in rows], at_once)
+                self._multiply_words([row + word for row in rows], at_once)
             if at_once > 1:
-                for word in steps(
+                for word in loop(
                     panel.rows.shift + 4 * whole, panel.rows.shift + 4 * panel.depth, 4
                 ):
-                    self._step([row + word for row in rows], 1)
+                    self._multiply_words([row + word for row in rows], 1)
 
-    def _step(self, rows: list[Value], words: int) -> None:
+    def _multiply_words(self, rows: list[Value], words: int) -> None:
         method, vectors = self.method, len(self.sums[0])
         left: dict[int, list[Value]] = {}
         for substep in range(words * method.substeps):
@@ -86,15 +88,15 @@ class _Tile:
             return total
         scale = load(pointer_to(self.bias, "float32") + scale_at * LANES)
         real = convert(total, types.float32) * scale
-        return quantised(real, panel.low, panel.high, panel.zero, result)
+        return requantise(real, panel.low, panel.high, panel.zero, result)
 
 
-def panel(vectors: int, method: str, element: str, result: str) -> Callable[..., None]:
-    """The table of rows is padded to whole tiles. A half tile takes a short remainder."""
+def gemm(vectors: int, method: str, element: str, result: str) -> Callable[..., None]:
+    """The indirection buffer is padded to whole tiles. A half tile takes a short remainder."""
     rows = ISA.tile_rows[vectors - 1]
 
     @intrinsic
-    def tiles(arguments: Panel, pace: Value) -> None:
+    def tiles(arguments: MicrokernelArguments, pace: Value) -> None:
         ahead = Cell(pointer_to(arguments.weights + arguments.weight_bytes, "uint8"))
 
         def tile(first: Value, height: int) -> None:
@@ -104,13 +106,13 @@ def panel(vectors: int, method: str, element: str, result: str) -> Callable[...,
             registers.store(first, result)
 
         done = Cell(pace * 0)
-        for first in steps(0, arguments.rows.height - rows // 2, rows):
+        for first in loop(0, arguments.rows.height - rows // 2, rows):
             tile(first, rows)
             done.value = first + rows
         with when(done.value < arguments.rows.height):
             tile(done.value, rows // 2)
 
-    def kernel(arguments: Panel, part: int, scratch: Bytes) -> None:
+    def kernel(arguments: MicrokernelArguments, part: int, scratch: Bytes) -> None:
         words = (arguments.rows.height + rows - 1) // rows * arguments.taps * arguments.depth
         tiles(arguments, min(arguments.weight_bytes // words + 1, _CACHE_LINE))
 

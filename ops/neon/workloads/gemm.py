@@ -8,21 +8,15 @@ import numpy as np
 from edgepool.ops.compiler import primitives
 from edgepool.ops.compiler.primitives import Window
 from edgepool.ops.compiler.tensor import Array, Tensor
-from edgepool.ops.neon.jit.arguments import Finish, Geometry, Panels, Products
+from edgepool.ops.neon.jit.arguments import Finish, Geometry, IndirectConvolution, Panels
 from edgepool.ops.neon.jit.calls import Call
 from edgepool.ops.neon.jit.library import kernel
 from edgepool.ops.neon.jit.memory import Bytes, Longs
-from edgepool.ops.neon.machine import TABLE_PADDING, cache_bytes, instruction_set
+from edgepool.ops.neon.machine import TABLE_PADDING, instruction_set
+from edgepool.ops.neon.workloads.builder import WorkloadBuilder
 from edgepool.ops.neon.workloads.copying import copy_call
 from edgepool.ops.neon.workloads.elementwise import finish
-from edgepool.ops.neon.workloads.packing import (
-    ROW_MULTIPLE,
-    Form,
-    bias_and_scale,
-    padded_vector,
-)
-from edgepool.ops.neon.workloads.site import (
-    Site,
+from edgepool.ops.neon.workloads.layout import (
     aligned,
     byte_strides,
     ceil_div,
@@ -31,6 +25,13 @@ from edgepool.ops.neon.workloads.site import (
     geometry,
     offsets,
 )
+from edgepool.ops.neon.workloads.packing import (
+    ROW_MULTIPLE,
+    Form,
+    bias_and_scale,
+    padded_vector,
+)
+from edgepool.ops.runtime.cores import cache_bytes
 
 _MOST_ROWS, _FEWEST_ROWS = 768, 96
 _MULTIPLICATIONS_PER_ELEMENT = 16
@@ -73,32 +74,38 @@ def is_pointwise(x: Tensor, y: Tensor, window: Window) -> bool:
 
 
 def _call(
-    site: Site, rows: _Rows, form: Form, panels: Panels, weights: Bytes, bias: Array, groups: Longs
+    builder: WorkloadBuilder,
+    rows: _Rows,
+    form: Form,
+    panels: Panels,
+    weights: Bytes,
+    bias: Array,
+    groups: Longs,
 ) -> Call:
     """Blocks of rows stay in the cache while all the panels pass."""
-    op, row_bytes = site.op, 4 * form.taps * form.depth
+    op, row_bytes = builder.op, 4 * form.taps * form.depth
     count = len(groups.base) if isinstance(groups.base, np.ndarray) else 1
     most = min(max(cache_bytes(2) // (2 * row_bytes), _FEWEST_ROWS), _MOST_ROWS)
     work = form.column_bytes * form.columns // (4 * _MULTIPLICATIONS_PER_ELEMENT)
-    share, across = site.per_part(count * rows.height, work), panels.total
+    share, across = builder.per_part(count * rows.height, work), panels.total
     if share < _FEWEST_ROWS and count == 1:  # Too few rows to share, so threads take panels.
-        across = site.per_part(panels.total, rows.height * work // panels.total)
-        share = rows.height if panels.total >= 2 * site.threads else max(share, 2 * ROW_MULTIPLE)
+        across = builder.per_part(panels.total, rows.height * work // panels.total)
+        share = rows.height if panels.total >= 2 * builder.threads else max(share, 2 * ROW_MULTIPLE)
     down = evened(rows.height, min(most, share), ROW_MULTIPLE)
     pitch = down + TABLE_PADDING
     patches = aligned(8 * pitch * rows.taps)
-    arguments = Products(
+    arguments = IndirectConvolution(
         rows.geometry,
         rows.span,
         rows.pixel_bytes,
-        site.input(0),
+        builder.input(0),
         Bytes(
             filled(4 * form.depth // op.inputs[0].dtype.itemsize, rows.padding, op.inputs[0].dtype)
         ),
         panels,
         weights,
         Bytes(bias),
-        site.target(3 if op.output.dtype.kind == "f" else None),
+        builder.target(3 if op.output.dtype.kind == "f" else None),
         groups,
         rows.height,
         down,
@@ -108,14 +115,16 @@ def _call(
     )
     parts = count * ceil_div(rows.height, down) * ceil_div(panels.total, across)
     return Call(
-        kernel("product.convolve"),
+        kernel("indirect_convolution.convolve"),
         arguments,
         parts,
         patches + (rows.span > 1) * down * row_bytes + 4,
     )
 
 
-def packed_weights(site: Site, index: int, form: Form, view: Tensor) -> tuple[Bytes, list[Call]]:
+def packed_weights(
+    builder: WorkloadBuilder, index: int, form: Form, view: Tensor
+) -> tuple[Bytes, list[Call]]:
     """`view` is an input as [..., columns]. Constants are packed now, and the rest at each run."""
     groups = view.size // (form.taps * form.depth * form.columns)
     split = next(i for i in range(view.rank) if math.prod(view.shape[:i]) == groups)
@@ -124,24 +133,24 @@ def packed_weights(site: Site, index: int, form: Form, view: Tensor) -> tuple[By
         def pack(weights: Array) -> Array:
             return form.pack(weights.reshape(groups, *view.shape[split:]))
 
-        return Bytes(site.packed(view, form, pack)), []
-    target, calls = site.shared(groups * form.nbytes), []
+        return Bytes(builder.packed(view, form, pack)), []
+    target, calls = builder.shared(groups * form.nbytes), []
     for column, width, padded in form.strips:
         piece = view.sliced(view.rank - 1, range(column, column + width))
         outer = [form.nbytes // 4 * math.prod(view.shape[i + 1 : split]) for i in range(split)]
         inner = [padded * math.prod(view.shape[i + 1 : -1]) for i in range(split, view.rank - 1)]
-        source = site.input(index).at(4 * (piece.offset - view.offset)), piece.strides
+        source = builder.input(index).at(4 * (piece.offset - view.offset)), piece.strides
         place = target.at(column * form.column_bytes), (*outer, *inner, 1)
-        calls.append(copy_call(site, piece.shape, 4, source, place))
+        calls.append(copy_call(builder, piece.shape, 4, source, place))
     return target, calls
 
 
-def matmul(site: Site, primitive: primitives.MatMul) -> list[Call]:
-    (a, b, bias), y = site.op.inputs[:3], site.op.output
+def matmul(builder: WorkloadBuilder, primitive: primitives.MatMul) -> list[Call]:
+    (a, b, bias), y = builder.op.inputs[:3], builder.op.output
     form = Form(1, b.shape[-2], b.shape[-1])
     for axis in range(b.rank - 2):  # Weights that several products share are packed once.
         b = b if b.strides[axis] else b.sliced(axis, range(1))
-    weights, calls = packed_weights(site, 1, form, b)
+    weights, calls = packed_weights(builder, 1, form, b)
     spread = Tensor.new("uint8", b.shape[:-2]).broadcast(a.shape[:-2]).strides
     groups = offsets(
         a.shape[:-2],
@@ -154,7 +163,7 @@ def matmul(site: Site, primitive: primitives.MatMul) -> list[Call]:
         _Rows.of_matrix(a.shape[-2], 4 * a.strides[-2]),
         form.panels(finish(primitive.activations)),
     )
-    return [*calls, _call(site, rows, form, panels, weights, padded_vector(bias.array), groups)]
+    return [*calls, _call(builder, rows, form, panels, weights, padded_vector(bias.array), groups)]
 
 
 def by_group(weights: Tensor, groups: int) -> Tensor:
@@ -162,8 +171,8 @@ def by_group(weights: Tensor, groups: int) -> Tensor:
     return weights.viewed((groups, weights.shape[0] // groups, *weights.shape[1:])).moved(1, -1)
 
 
-def _group_offsets(site: Site, groups: int, form: Form, bias: Array) -> Longs:
-    (x, weights), y = site.op.inputs[:2], site.op.output
+def _group_offsets(builder: WorkloadBuilder, groups: int, form: Form, bias: Array) -> Longs:
+    (x, weights), y = builder.op.inputs[:2], builder.op.output
     sizes = (
         weights.shape[3] * x.dtype.itemsize,
         form.nbytes,
@@ -173,15 +182,23 @@ def _group_offsets(site: Site, groups: int, form: Form, bias: Array) -> Longs:
     return offsets((groups,), *((size,) for size in sizes))
 
 
-def direct(site: Site, primitive: primitives.Convolution) -> list[Call]:
-    (x, weights, bias), y, groups = site.op.inputs[:3], site.op.output, primitive.groups
+def float_convolution(builder: WorkloadBuilder, primitive: primitives.Convolution) -> list[Call]:
+    (x, weights, bias), y, groups = builder.op.inputs[:3], builder.op.output, primitive.groups
     rows = _Rows.of_image(x, y, primitive.window, groups)
     form = Form(rows.taps, rows.span * weights.shape[3], y.shape[3] // groups)
-    packed, calls = packed_weights(site, 1, form, by_group(weights, groups))
+    packed, calls = packed_weights(builder, 1, form, by_group(weights, groups))
     panels, biases = form.panels(finish(primitive.activations)), padded_vector(bias.array, groups)
     return [
         *calls,
-        _call(site, rows, form, panels, packed, biases, _group_offsets(site, groups, form, biases)),
+        _call(
+            builder,
+            rows,
+            form,
+            panels,
+            packed,
+            biases,
+            _group_offsets(builder, groups, form, biases),
+        ),
     ]
 
 
@@ -190,9 +207,11 @@ def integer_finish(primitive: primitives.IntegerConvolution) -> Finish:
     return Finish(primitive.low - zero, primitive.high - zero, zero, [], 0)
 
 
-def integer(site: Site, primitive: primitives.IntegerConvolution) -> list[Call]:
+def integer_convolution(
+    builder: WorkloadBuilder, primitive: primitives.IntegerConvolution
+) -> list[Call]:
     """The input's zero point goes into the bias, and padding holds that zero point."""
-    (x, weights, bias, scale), y, groups = site.op.inputs, site.op.output, primitive.groups
+    (x, weights, bias, scale), y, groups = builder.op.inputs, builder.op.output, primitive.groups
     isa, zero = instruction_set(), primitive.input_zero
     method = "widening" if isa.is_arm else "pairs"
     if isa.dot_product and not primitive.weight_zero:
@@ -200,7 +219,7 @@ def integer(site: Site, primitive: primitives.IntegerConvolution) -> list[Call]:
         zero += {"uint8": -128 * isa.is_arm, "int8": 128 * (not isa.is_arm)}[x.dtype.name]
     rows = _Rows.of_image(x, y, primitive.window, groups, primitive.input_zero)
     form = Form(rows.taps, ceil_div(rows.span * weights.shape[3], 4), y.shape[3] // groups, method)
-    packed, sums = site.packed(
+    packed, sums = builder.packed(
         by_group(weights, groups),
         (form, primitive.weight_zero),
         lambda w: _pack_bytes(form, w, primitive),
@@ -210,13 +229,13 @@ def integer(site: Site, primitive: primitives.IntegerConvolution) -> list[Call]:
     panels = form.panels(integer_finish(primitive), x.dtype.name, y.dtype.name)
     return [
         _call(
-            site,
+            builder,
             rows,
             form,
             panels,
             Bytes(packed),
             biases,
-            _group_offsets(site, groups, form, biases),
+            _group_offsets(builder, groups, form, biases),
         )
     ]
 

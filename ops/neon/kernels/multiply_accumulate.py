@@ -1,4 +1,4 @@
-"""The innermost step of a product, for floats and for bytes, on each instruction set.
+"""The GEMM microkernel's multiply-accumulate, for floats and bytes, on each instruction set.
 
 The left factor is read in four-byte words: one float or four bytes. A word meets `substeps` rows
 of packed weights. On Arm four words are loaded at once and used by lane, which saves loads.
@@ -32,14 +32,14 @@ def _as(vector: Value, element: types.Integer) -> Value:
     return reinterpret(vector, VectorType(element, bits // element.bitwidth))
 
 
-class Floats:
+class MultiplyAccumulate:
     accumulator, substeps, weight_bytes = "float32", 1, 4 * LANES
 
     def __init__(self, element: str) -> None:
         self.signed = element == "int8"
 
     def left(self, row: Value, words: int) -> list[Value]:
-        """A vector for each substep of each word."""
+        """Loads `words` words of a row, and broadcasts a vector for each substep of each."""
         loaded = load(pointer_to(row, self.accumulator), lanes=words)
         return [_lane(loaded, word) for word in range(words)]
 
@@ -50,8 +50,12 @@ class Floats:
         return fma(left, right, total)
 
 
-class Dots(Floats):
-    """`sdot` takes signed bytes on the left and VNNI unsigned. The other kind is moved by 128."""
+class Dots(MultiplyAccumulate):
+    """Dot products of four bytes.
+
+    `sdot` takes signed inputs and VNNI unsigned ones, so inputs of the other type are offset by
+    128.
+    """
 
     accumulator = "int32"
 
@@ -69,7 +73,7 @@ class Dots(Floats):
         return call_llvm(name, total.kind, [total, right, left], total.kind, left.kind)
 
 
-class Pairs(Floats):
+class Pairs(MultiplyAccumulate):
     """x86 without VNNI: the even bytes and then the odd ones as int16, which cannot saturate."""
 
     accumulator, substeps = "int32", 2
@@ -83,7 +87,7 @@ class Pairs(Floats):
         return total + call_llvm(name, total.kind, [left, _as(right, types.int16)])
 
 
-class Widening(Floats):
+class Widening(MultiplyAccumulate):
     """Neon without `sdot`: each byte in turn as int16, by `smlal`."""
 
     accumulator, substeps, weight_bytes = "int32", 4, 2 * LANES
@@ -100,4 +104,4 @@ class Widening(Floats):
         return total + call_llvm("llvm.aarch64.neon.smull", total.kind, [right, left], total.kind)
 
 
-METHODS = {"floats": Floats, "dots": Dots, "pairs": Pairs, "widening": Widening}
+METHODS = {"floats": MultiplyAccumulate, "dots": Dots, "pairs": Pairs, "widening": Widening}

@@ -1,18 +1,18 @@
-"""Multiplies rows by packed weights, slice by slice."""
+"""GEMM on packed weights: calls the microkernel for each slice of each panel."""
 
 import math
 
-from edgepool.ops.neon.jit.arguments import Panel, Panels, Rows, Target
+from edgepool.ops.neon.jit.arguments import Destination, MicrokernelArguments, Panels, Rows
 from edgepool.ops.neon.jit.memory import Bytes, Longs
 from edgepool.ops.neon.jit.simd import call, jit
 from edgepool.ops.neon.jit.vectors import address
-from edgepool.ops.neon.kernels.finishing import activate
+from edgepool.ops.neon.kernels.epilogue import activate
 from edgepool.ops.neon.machine import TABLE_PADDING
 
 
 @jit
 def pad_table(table: Longs, height: int) -> None:
-    """A tile that overhangs the last row reads it again."""
+    """Repeats the last address, so that a tile which overhangs the last row reads valid memory."""
     for row in range(height, height + TABLE_PADDING):
         table[row] = table[height - 1]
 
@@ -26,17 +26,20 @@ def list_rows(table: Longs, first: Bytes, stride: int, height: int) -> Rows:
 
 
 @jit
-def moved(target: Target, nbytes: int) -> Target:
-    return Target(
+def moved(target: Destination, nbytes: int) -> Destination:
+    return Destination(
         target.adds_residual, target.residual + nbytes, target.out + nbytes, target.stride
     )
 
 
 @jit
-def multiply(
-    panels: Panels, chosen: range, rows: Rows, weights: Bytes, bias: Bytes, target: Target
+def gemm(
+    panels: Panels, chosen: range, rows: Rows, weights: Bytes, bias: Bytes, target: Destination
 ) -> None:
-    """`target` is at column 0. A later slice of a panel adds to what the one before stored."""
+    """Multiplies `rows` by the `chosen` panels. `target` points at column 0.
+
+    Each later slice of a panel adds to the sums that the slice before it stored.
+    """
     finish = panels.finish
     for index in chosen:
         for cut in range(panels.cuts):
@@ -45,14 +48,14 @@ def multiply(
                 rows.table + piece.first_tap * rows.pitch,
                 moved(target, piece.column * panels.itemsize),
             )
-            arguments = Panel(
+            arguments = MicrokernelArguments(
                 Rows(table, rows.pitch, rows.height, rows.shift + piece.shift),
                 piece.taps,
                 piece.depth,
                 weights + piece.weights,
                 piece.weight_bytes,
                 panels.zeros if cut else bias + piece.bias,
-                Target(1, here.out, here.out, here.stride) if cut else here,
+                Destination(1, here.out, here.out, here.stride) if cut else here,
                 piece.width,
                 finish.low if is_last else -math.inf,
                 finish.high if is_last else math.inf,
@@ -65,6 +68,8 @@ def multiply(
 
 
 @jit
-def plain_product(panels: Panels, rows: Rows, weights: Bytes, out: Bytes, stride: int) -> None:
-    """All the panels, with no bias or residual."""
-    multiply(panels, range(panels.total), rows, weights, panels.zeros, Target(0, out, out, stride))
+def plain_gemm(panels: Panels, rows: Rows, weights: Bytes, out: Bytes, stride: int) -> None:
+    """A GEMM over all the panels, with no bias or residual."""
+    gemm(
+        panels, range(panels.total), rows, weights, panels.zeros, Destination(0, out, out, stride)
+    )

@@ -6,9 +6,9 @@ from functools import singledispatch
 import numpy as np
 
 from edgepool.ops.compiler import primitives as p
+from edgepool.ops.compiler.functions import UNWIDENED, apply, cast
 from edgepool.ops.compiler.tensor import Array, Shape, Tensor, limits
 from edgepool.ops.errors import RowError
-from edgepool.ops.reference.functions import UNWIDENED, apply, cast
 
 
 def evaluate(op: p.Op, inputs: Sequence[Array]) -> Array:

@@ -5,14 +5,14 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from edgepool.ops.compiler.primitives import Op, Window
-from edgepool.ops.compiler.tensor import Array, Shape, Tensor
+from edgepool.ops.compiler.primitives import Op
+from edgepool.ops.compiler.tensor import Array, Tensor
 from edgepool.ops.errors import RowError
-from edgepool.ops.neon.jit.arguments import Geometry, Target
+from edgepool.ops.neon.jit.arguments import Destination
 from edgepool.ops.neon.jit.calls import Call
 from edgepool.ops.neon.jit.memory import OUTPUT, SCRATCH, Bytes, Longs
-from edgepool.ops.runtime.backend import ALIGNMENT, Backend, Packed
-from edgepool.ops.runtime.host import aligned_bytes
+from edgepool.ops.neon.workloads.layout import aligned, ceil_div
+from edgepool.ops.runtime.backend import Backend, Packed
 
 T = TypeVar("T")
 
@@ -22,7 +22,7 @@ _LEAST_SHARED_WORK = 2**14
 """Fewer elements than this are done sooner than a second core can fetch them."""
 
 
-class Site:
+class WorkloadBuilder:
     def __init__(self, backend: Backend, op: Op, threads: int, run: Callable[[Call], None]) -> None:
         self.op = op
         self.threads = threads
@@ -48,11 +48,11 @@ class Site:
     def output(self) -> Bytes:
         return Bytes(OUTPUT)
 
-    def target(self, residual: int | None) -> Target:
+    def target(self, residual: int | None) -> Destination:
         """The output of a product, with the input at this index added if there is one."""
         adds = residual is not None and residual < len(self.op.inputs)
         stride = self.op.output.shape[-1] * self.op.output.dtype.itemsize
-        return Target(
+        return Destination(
             adds, self.input(residual or 0) if adds else self.output(), self.output(), stride
         )
 
@@ -77,48 +77,3 @@ class Site:
             return items
         even = ceil_div(items, _PARTS_PER_THREAD * self.threads)
         return min(items, max(even, ceil_div(_LEAST_SHARED_WORK, max(elements_each, 1))))
-
-
-def ceil_div(total: int, each: int) -> int:
-    return -(-total // each)
-
-
-def round_up(value: int, multiple: int) -> int:
-    return ceil_div(value, multiple) * multiple
-
-
-def aligned(nbytes: int) -> int:
-    return round_up(nbytes, ALIGNMENT)
-
-
-def evened(total: int, most: int, multiple: int = 1) -> int:
-    """A block size near `most` that leaves no small last block."""
-    return min(round_up(ceil_div(total, ceil_div(total, max(most, 1))), multiple), total)
-
-
-def filled(length: int, value: float = 0, dtype: Any = np.float32) -> Array:
-    """An array that starts on a cache line."""
-    array: Array = aligned_bytes(length * np.dtype(dtype).itemsize).view(dtype)
-    array[:] = value
-    return array
-
-
-def longs(values: Any) -> Longs:
-    return Longs(np.ascontiguousarray(values, np.int64))
-
-
-def offsets(shape: Shape, *strides: Shape) -> Longs:
-    """For each index of `shape`, its offset under each set of strides."""
-    indices = np.indices(shape).reshape(len(shape), -1 if shape else 1)
-    return longs(indices.T @ np.array(strides, np.int64).reshape(len(strides), len(shape)).T)
-
-
-def byte_strides(tensor: Tensor) -> Shape:
-    return tuple(stride * tensor.dtype.itemsize for stride in tensor.strides)
-
-
-def geometry(x: Shape, y: Shape, window: Window) -> Geometry:
-    sides = *x[1:], *y[1:3]
-    return Geometry._make(
-        (*sides, *window.kernel, *window.strides, *window.dilations, *window.before)
-    )

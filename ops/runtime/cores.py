@@ -1,0 +1,36 @@
+"""The cores that this process computes on, and the sizes of their caches."""
+
+import functools
+import os
+from pathlib import Path
+
+_CPUS = Path("/sys/devices/system/cpu")
+_FAST_SHARE = 0.7
+"""A core is fast if it has at least this share of the capacity of the fastest."""
+
+
+@functools.cache
+def fast_cores() -> tuple[int, ...]:
+    """The cores that this process may use, without the little ones of a big.LITTLE chip."""
+    return fastest(
+        {core: _number(f"cpu{core}/cpu_capacity", 1) for core in os.sched_getaffinity(0)}
+    )
+
+
+def fastest(capacities: dict[int, int]) -> tuple[int, ...]:
+    floor = _FAST_SHARE * max(capacities.values())
+    return tuple(sorted(core for core, capacity in capacities.items() if capacity >= floor))
+
+
+@functools.cache
+def cache_bytes(level: int) -> int:
+    """The size of a fast core's first or second data cache. Many boards do not say."""
+    index, usual_kilobytes = {1: (0, 32), 2: (2, 512)}[level]
+    return 1024 * _number(f"cpu{fast_cores()[0]}/cache/index{index}/size", usual_kilobytes)
+
+
+def _number(path: str, default: int) -> int:
+    try:
+        return int((_CPUS / path).read_text().strip().removesuffix("K")) or default
+    except (OSError, ValueError):
+        return default
