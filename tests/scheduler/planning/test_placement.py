@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import edgepool
-from edgepool.ops.runtime.survey import Finding, survey_assuming
+from edgepool.ops.runtime.survey import SurveyedNode, survey_assuming
 from edgepool.scheduler.planning.fleet import Need, Needs, Slot
 from edgepool.scheduler.planning.placement import place
 from edgepool.scheduler.planning.routing import route, unmet
@@ -40,7 +40,7 @@ def chain(widths, softmax_after=None):
 def placed(graph, slots, refusers=(), allowed=ALL):
     """`refusers` are backends whose validation is taken to turn down Softmax."""
 
-    class Refusing(Finding):
+    class Refusing(SurveyedNode):
         def refusal(self, backend):
             return "no" if backend in refusers and self.node.kind == "Softmax" else None
 
