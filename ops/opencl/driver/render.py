@@ -84,7 +84,7 @@ def stored(expression: str, dtype: DType) -> str:
 
 
 def cast(expression: str, source: DType, target: DType) -> str:
-    """Converts between held values. `expression` may be evaluated twice."""
+    """Converts between held values. `expression` may be evaluated several times."""
     if target == BOOL:
         return f"({expression} != 0)"
     if target == FLOAT16:
@@ -92,8 +92,16 @@ def cast(expression: str, source: DType, target: DType) -> str:
     if source == target:
         return expression
     if source.kind == "f" and target.kind != "f":
-        return f"(isnan({expression}) ? 0 : convert_{held_type(target)}_sat({expression}))"
+        return _saturated(f"({expression})", target)
     return f"({held_type(target)})({expression})"
+
+
+def _saturated(x: str, target: DType) -> str:
+    """A float as an integer, with NaN as 0. Mesa crashes on the built-in `convert_T_sat`."""
+    kind, info = held_type(target), np.iinfo(target)
+    low, beyond = _literal(info.min, FLOAT32), _literal(info.max + 1, FLOAT32)
+    within = f"({kind})({x} == {x} ? fmax({x}, {low}) : 0.0f)"
+    return f"({x} >= {beyond} ? ({kind}){kind.upper()}_MAX : {within})"
 
 
 def function(name: str, formula: str, arguments: Sequence[DType], result: DType) -> str:

@@ -1,6 +1,11 @@
 // What every kernel may use. A vector has WIDTH lanes.
 
+// Mesa compiles through SPIR-V and inlines every call itself. With always_inline it miscompiles.
+#if defined(__SPIR__) || defined(__SPIRV__)
+#define INLINE static inline
+#else
 #define INLINE static inline __attribute__((always_inline))
+#endif
 #define UNROLLED _Pragma("unroll")
 #define FOR_EACH(index, count) UNROLLED for (int index = 0; index < (count); index++)
 #define PASTE(a, b) a##b
