@@ -13,7 +13,7 @@ _hints = functools.cache(get_type_hints)
 
 
 def check_fields(descriptor: type, fields: Mapping[str, Any]) -> None:
-    for name, value in dict(fields).items():
+    for name, value in fields.items():
         if not _conforms(value, _hints(descriptor)[name]):
             raise TypeError(f"the {name} of {descriptor.__name__} cannot be {value!r:.60}")
 

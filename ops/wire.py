@@ -14,7 +14,7 @@ from edgepool.ops.conforming import check_fields
 from edgepool.ops.errors import Error
 
 VERSION = 1
-"""Raised whenever a tensor or a descriptor changes its meaning on the wire."""
+"""Goes up whenever a tensor or a descriptor changes its meaning on the wire."""
 
 PIECE_BYTES = 2**20
 """Redis refuses a value over 512 MB, and a slow link must carry a piece within a time-out."""
@@ -34,6 +34,9 @@ _DTYPES = frozenset(
 )
 _descriptors: dict[str, type] = {}
 _names: dict[type, str] = {}
+_fields: dict[type, dict[str, str]] = {}
+"""For each descriptor, the attribute that each field on the wire stands for."""
+
 T = TypeVar("T")
 
 
@@ -46,13 +49,18 @@ def travels(descriptor: type[T]) -> type[T]:
     return travels_as(descriptor.__name__)(descriptor)
 
 
-def travels_as(name: str) -> Callable[[type[T]], type[T]]:
-    """`travels` for a class whose name differs from the one that stored jobs know it by."""
+def travels_as(name: str, **renamed: str) -> Callable[[type[T]], type[T]]:
+    """`travels` under the names that stored jobs know, for a class or fields renamed since.
+
+    Each keyword is a field, and its value is that field's name on the wire.
+    """
 
     def register(descriptor: type[T]) -> type[T]:
         if _descriptors.setdefault(name, descriptor) is not descriptor:
             raise TypeError(f"two descriptors are called {name}")
+        fields = dataclasses.fields(descriptor)  # type: ignore[arg-type]
         _names[descriptor] = name
+        _fields[descriptor] = {renamed.get(f.name, f.name): f.name for f in fields}
         return descriptor
 
     return register
@@ -128,7 +136,7 @@ def _is_tensor_header(piece: Piece) -> bool:
 
 
 def _filled(header: Piece, pieces: Iterator[Piece]) -> np.ndarray[Any, Any]:
-    """Copies the elements once, where msgpack would copy them three times."""
+    """Reads a large tensor from the next pieces, with one copy where msgpack would make three."""
     dtype, shape = _described(header)
     flat = np.empty(math.prod(shape) * dtype.itemsize, np.uint8)
     at = 0
@@ -166,17 +174,19 @@ def _extension(value: Any) -> Any:
         return value.item()
     if isinstance(value, np.ndarray) and is_numeric(value.dtype):
         return msgpack.ExtType(_TENSOR, b"".join(_tensor(value)))
-    if dataclasses.is_dataclass(value) and type(value) in _names:
-        fields = {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
+    if type(value) in _names:
+        fields = {key: getattr(value, field) for key, field in _fields[type(value)].items()}
         return msgpack.ExtType(_DESCRIPTOR, pack((_names[type(value)], fields)))
     raise TypeError(f"cannot pack {type(value).__name__}")
 
 
 def _value(code: int, data: bytes) -> Any:
     if code == _DESCRIPTOR:
-        name, fields = unpack(data)
-        check_fields(_descriptors[name], fields)
-        return _descriptors[name](**fields)
+        name, stored = unpack(data)
+        descriptor = _descriptors[name]
+        fields = {_fields[descriptor][key]: value for key, value in dict(stored).items()}
+        check_fields(descriptor, fields)
+        return descriptor(**fields)
     if code != _TENSOR:
         raise ValueError(f"extension type {code}")
     dtype, shape = _described(data)

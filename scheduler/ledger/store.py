@@ -26,7 +26,7 @@ class StoredStage:
     spare: int
 
 
-@wire.travels
+@wire.travels_as("JobSpec", volatile="fleeting")
 @dataclass(frozen=True)
 class JobSpec:
     """All that a slot must know of a job.

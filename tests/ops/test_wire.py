@@ -1,3 +1,4 @@
+import dataclasses
 import pickle
 
 import msgpack
@@ -69,3 +70,13 @@ def test_only_tensors_and_known_descriptors_unpack(packed):
 def test_text_cannot_stand_where_a_parameter_is_declared(descriptor):
     with pytest.raises(wire.WireError, match="cannot be"):
         wire.unpack(wire.pack(descriptor))
+
+
+def test_a_renamed_class_and_field_keep_their_names_on_the_wire(monkeypatch):
+    monkeypatch.setattr(wire, "_descriptors", {})
+    new = wire.travels_as("Old", after="before")(
+        dataclasses.make_dataclass("New", [("after", int)])
+    )
+    stored = msgpack.packb(msgpack.ExtType(2, msgpack.packb(["Old", {"before": 3}])))
+    assert wire.unpack(stored) == new(3)
+    assert wire.pack(new(3)) == stored
