@@ -7,7 +7,7 @@ import numpy as np
 
 import edgepool
 from benchmarks.models import model_path
-from benchmarks.peer import peer_session
+from benchmarks.runtimes import onnx_session
 from benchmarks.timing import alternate, seconds
 from edgepool.ops.neon.machine import instruction_set
 
@@ -50,7 +50,7 @@ def measure(case, rounds):
     name, count, tokens = CASES[case]
     path, rows, row = model_path(name), rows_for(count, tokens), rows_for(1, tokens)
     one, two = (edgepool.Session(path, ["neon"], threads) for threads in (1, 2))
-    peer = peer_session(path)
+    peer = onnx_session(path)
     figures = [
         alternate(lambda: one.run(row), lambda: peer.run(None, row), 5 * rounds),
         alternate(lambda: two.map(rows), lambda: one.map(rows), rounds),

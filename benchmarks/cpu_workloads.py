@@ -13,7 +13,7 @@ import numpy as np
 from onnx import helper, numpy_helper
 
 import edgepool
-from benchmarks.peer import peer_session
+from benchmarks.runtimes import onnx_session
 from benchmarks.timing import alternate
 from edgepool.ops import layers
 from edgepool.ops.compiler.formulas import ACTIVATIONS
@@ -63,7 +63,7 @@ def onnx_peer(*nodes, **constants):
             [numpy_helper.from_array(np.asarray(x), n) for n, x in constants.items()],
         )
         model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", 20)], ir_version=9)
-        session = peer_session(model.SerializeToString())
+        session = onnx_session(model.SerializeToString())
         return lambda: session.run(None, feeds)
 
     return start

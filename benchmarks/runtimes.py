@@ -10,8 +10,7 @@ from PIL import Image
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 
 
-def onnx_runtime(model: Path | bytes, optimise: bool = True):
-    """A function from inputs to outputs, both by name."""
+def onnx_session(model: Path | bytes, optimise: bool = True):
     import onnxruntime
 
     options = onnxruntime.SessionOptions()
@@ -19,7 +18,12 @@ def onnx_runtime(model: Path | bytes, optimise: bool = True):
     options.log_severity_level = 3
     if not optimise:
         options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
-    session = onnxruntime.InferenceSession(model, options, ["CPUExecutionProvider"])
+    return onnxruntime.InferenceSession(model, options, ["CPUExecutionProvider"])
+
+
+def onnx_runtime(model: Path | bytes, optimise: bool = True):
+    """A function from inputs to outputs, both by name."""
+    session = onnx_session(model, optimise)
     names = [output.name for output in session.get_outputs()]
     return lambda inputs: dict(zip(names, session.run(None, inputs), strict=True))
 
