@@ -3,10 +3,11 @@
 import contextlib
 import hashlib
 import os
-import tempfile
 from pathlib import Path
 
 from platformdirs import user_cache_path
+
+from edgepool.ops.files import atomic_write
 
 _DIGEST_BYTES = 32
 
@@ -30,7 +31,5 @@ def write_entry(name: Path, content: bytes) -> None:
     path = cache_folder() / name
     with contextlib.suppress(OSError):
         path.parent.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(dir=path.parent) as folder:
-            partial = Path(folder, path.name)
-            partial.write_bytes(hashlib.sha256(content).digest() + content)
-            partial.replace(path)
+        with atomic_write(path, durable=False) as file:
+            file.write(hashlib.sha256(content).digest() + content)

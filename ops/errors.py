@@ -22,7 +22,7 @@ class ShapeError(Refused):
 
 
 class Unsupported(Refused):
-    """No allowed backend runs a workload, or a backend is not on this machine."""
+    """No allowed backend runs a node, or a backend is not on this machine."""
 
 
 class BindingError(Error):

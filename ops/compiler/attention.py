@@ -15,7 +15,7 @@ def fuse_attention(plan: Plan) -> Plan:
 
 
 def _attention(op: Op, sole_producer: SoleProducer) -> Op | None:
-    """A product of a softmax of a scaled and masked product."""
+    """Fuses `softmax(q @ k * scale + mask) @ v` into one op."""
     if op.primitive != p.MatMul(()) or len(op.inputs) > 3 or op.output.dtype != FLOAT32:
         return None
     weights, v, bias = op.inputs
@@ -80,7 +80,7 @@ def _scaled_and_masked(
 
 
 def _interleaved_heads(op: Op, sole_producer: SoleProducer) -> Op | None:
-    """Attention writes its heads side by side itself, in place of a transposing copy."""
+    """Has attention write its heads interleaved, which saves the transposing copy after it."""
     if not isinstance(op.primitive, p.Copy) or len(op.inputs) != 1:
         return None
     (x,) = op.inputs

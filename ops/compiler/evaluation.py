@@ -1,4 +1,7 @@
-"""What each primitive means. Floats are widened to float64, and rounded once at the end."""
+"""The specification of each primitive in plain NumPy, for `reference` and for folding constants.
+
+Floats are widened to float64, and rounded once at the end.
+"""
 
 from collections.abc import Iterator, Sequence
 from functools import singledispatch
@@ -85,8 +88,8 @@ def _integer_convolution(primitive: p.IntegerConvolution, output: Tensor, *input
     total = total.astype(np.int64).astype(np.int32)
     if output.dtype == np.int32:
         return total
-    steps = np.rint(total.astype(np.float32) * scale)
-    return np.asarray(np.clip(steps + primitive.output_zero, primitive.low, primitive.high))
+    requantised = np.rint(total.astype(np.float32) * scale)
+    return np.asarray(np.clip(requantised + primitive.output_zero, primitive.low, primitive.high))
 
 
 def _convolve(x: Array, weights: Array, window: p.Window, groups: int, shape: Shape) -> Array:

@@ -1,4 +1,4 @@
-"""What each elementwise function means."""
+"""The specification of each elementwise function, in plain NumPy."""
 
 import math
 from collections.abc import Callable

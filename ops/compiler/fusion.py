@@ -85,7 +85,7 @@ def as_function(
 
 
 def _written_by(op: Op, producer: Op, primitive: p.Primitive, inputs: Sequence[Tensor]) -> Op:
-    """`producer`, changed, writing the output of `op`."""
+    """A new op in place of `producer` and `op`, with the id of one and the output of the other."""
     return Op(producer.id, primitive, tuple(inputs), op.output.viewed(producer.output.shape))
 
 
@@ -102,7 +102,7 @@ def _folded(function: str, a: Tensor, b: Tensor) -> Tensor:
 
 
 def _epilogue(op: Op, sole_producer: SoleProducer) -> Op | None:
-    """A product adds its bias and residual, and applies activations, as it stores its result."""
+    """Fuses a bias, a residual or an activation into the GEMM or convolution before it."""
     if not (single := single_instruction(op)) or op.output.dtype != FLOAT32:
         return None
     instruction, arguments = single
@@ -124,7 +124,7 @@ def _epilogue(op: Op, sole_producer: SoleProducer) -> Op | None:
 
 
 def _standardise_affine(op: Op, sole_producer: SoleProducer) -> Op | None:
-    """Standardising takes over a constant scale and shift that follow it."""
+    """Fuses a constant scale or shift into the `Standardise` before it."""
     if not (single := single_instruction(op)) or single[0].function not in ("Mul", "Add"):
         return None
     function, arguments = single[0].function, single[1]
@@ -141,7 +141,7 @@ def _standardise_affine(op: Op, sole_producer: SoleProducer) -> Op | None:
 
 
 def _chain(op: Op, sole_producer: SoleProducer) -> Op | None:
-    """An elementwise op computes an elementwise input itself."""
+    """Fuses two elementwise ops into one program."""
     if not isinstance(op.primitive, Elementwise):
         return None
     for x in op.inputs:
@@ -157,7 +157,7 @@ def _chain(op: Op, sole_producer: SoleProducer) -> Op | None:
 
 
 def _absorb_cast(op: Op, sole_producer: SoleProducer) -> Op | None:
-    """An instruction converts its own result, in place of a cast that alone reads it."""
+    """Drops a cast by having the instruction before it convert its own result."""
     if not isinstance(op.primitive, Elementwise):
         return None
     program, first = op.primitive.program, len(op.inputs)

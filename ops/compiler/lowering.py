@@ -29,7 +29,7 @@ class DependsOnData(Exception):
 
 
 class Lowering:
-    """Collects ops under the id of the node in hand. Work on constants is done at once."""
+    """Collects ops under the id of the node being lowered, and folds those on constants."""
 
     def __init__(self) -> None:
         self.ops: list[Op] = []
@@ -83,7 +83,7 @@ class Lowering:
             raise ShapeError(str(error)) from None
 
     def once(self, derive: Callable[[Tensor], Tensor], constant: Tensor) -> Tensor:
-        """`derive(constant)`, shared by all who ask, such as the ops of an unrolled layer."""
+        """`derive(constant)`, computed once however many time steps or iterations ask for it."""
         if (derive, constant) not in self._derived:
             self._derived[derive, constant] = derive(constant)
         return self._derived[derive, constant]
@@ -161,7 +161,7 @@ class Lowering:
     def along(
         self, tensor: Tensor, axes: Sequence[int], work: Callable[[Tensor], Tensor]
     ) -> Tensor:
-        """Shows `work` the tensor as dense [outer, length, inner], with `axes` as the middle.
+        """Calls `work` on the tensor as dense [outer, length, inner], with `axes` as the middle.
 
         The result has the tensor's own axes again, with `axes` of size 1 if `work` reduced them.
         A single axis may take any new length.

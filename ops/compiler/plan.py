@@ -23,7 +23,7 @@ class Plan:
         return replace(self, ops=tuple(ops))
 
     def pruned(self) -> Plan:
-        """Without ops whose output nothing reads."""
+        """Drops the ops whose output nothing reads."""
         needed = {tensor.storage for tensor in self.outputs.values()}
         kept = []
         for op in reversed(self.ops):

@@ -22,8 +22,9 @@ class Primitive:
     """How many inputs it takes."""
 
     rows: ClassVar[tuple[RowRule, ...]]
-    """How each input holds many rows: on a new first axis, merged into its first axis, or not at
-    all. The last entry covers any further inputs, and the first one the output too."""
+    """How each input holds many rows: stacked on a new first axis, merged into its first axis, or
+    shared by all. The last entry covers any further inputs, and the first covers the output.
+    """
 
     def multiplications(self, op: Op) -> int:
         """A rough measure of the arithmetic in an op."""
@@ -108,8 +109,11 @@ class Window:
 
 @dataclass(frozen=True)
 class Product(Primitive):
-    """Takes two factors, a constant bias along the last axis and perhaps a residual in the output's
-    shape. The activations are applied in turn to the sum of all three."""
+    """A GEMM or convolution with its epilogue.
+
+    It takes two factors, a constant bias along the last axis and perhaps a residual in the output's
+    shape. The activations are applied in turn to the sum of the product, bias and residual.
+    """
 
     operands = range(3, 5)
     activations: tuple[Function, ...]

@@ -96,12 +96,12 @@ class Tensor:
     @property
     def is_dense(self) -> bool:
         """Whether the view is the whole of its storage, in row-major order."""
-        step = 1
+        expected = 1
         for side, stride in zip(reversed(self.shape), reversed(self.strides), strict=True):
-            if side != 1 and stride != step:
+            if side != 1 and stride != expected:
                 return False
-            step *= side
-        return step == self.storage.size and self.offset == 0
+            expected *= side
+        return expected == self.storage.size and self.offset == 0
 
     @property
     def scalar(self) -> float | None:

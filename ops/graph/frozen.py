@@ -28,7 +28,7 @@ class Port:
 @travels
 @dataclass(frozen=True)
 class Node:
-    """A layer in its place. The id is stable, and an input named "" is left out."""
+    """A layer with the names of its tensors. The id is stable, and an input named "" is absent."""
 
     id: str
     layer: Layer
@@ -86,11 +86,11 @@ class FrozenGraph:
         )
 
     def pruned(self, outputs: Sequence[str] | None = None) -> FrozenGraph:
-        """Without what the outputs do not need. The inputs stay, as callers still pass them."""
+        """Drops the nodes that the outputs do not need. The inputs stay, as callers pass them."""
         names = [port.name for port in self.outputs] if outputs is None else outputs
         return replace(self.section(names), inputs=self.inputs)
 
     def with_constants(self, values: Mapping[str, Array]) -> FrozenGraph:
-        """With some inputs fixed."""
+        """A copy in which some inputs have become constants."""
         inputs = tuple(port for port in self.inputs if port.name not in values)
         return replace(self, inputs=inputs, constants={**self.constants, **values})

@@ -1,4 +1,4 @@
-"""A quantised model as jobs see it: float rows or its own type in, and real values out."""
+"""Wraps a quantised model so that it takes floats, or its own type, and gives real values."""
 
 from collections.abc import Mapping
 from dataclasses import replace
@@ -12,9 +12,9 @@ from edgepool.ops.graph.frozen import FrozenGraph, Port
 
 
 def with_real_values(graph: FrozenGraph, given: Mapping[str, DTypeLike]) -> FrozenGraph:
-    """`given` has the type of each input's rows. Ports keep their names.
+    """Adds `Quantize` and `Dequantize` at the ports. `given` has the type of each input's rows.
 
-    A graph that needs no change comes back itself.
+    Ports keep their names. A graph that needs no change is returned as it is.
     """
     floats = {name for name, kind in given.items() if dtype(kind).kind == "f"}
     made = {name for node in graph.nodes for name in node.outputs}

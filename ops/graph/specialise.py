@@ -1,4 +1,4 @@
-"""From a graph with open sizes to a plan at given ones. A pure function."""
+"""Turns a graph with open sizes into a plan for given sizes, as a pure function."""
 
 import contextlib
 import functools
@@ -59,7 +59,7 @@ def specialise(graph: FrozenGraph, inputs: Mapping[str, TensorInfo | Array]) -> 
 
 
 def lower_all(lowering: Lowering, pending: deque[Node], tensors: dict[str, Tensor]) -> None:
-    """Lowers nodes in turn, adding their outputs to `tensors`. One that raises stays first."""
+    """Lowers nodes in turn, adding outputs to `tensors`. A node that raises stays in `pending`."""
     unfolded = 0
     while pending:
         node = pending[0]

@@ -1,4 +1,4 @@
-"""The kinds of workload that a graph is made of."""
+"""The layers that a graph is made of. Each lowers itself to the compiler's primitives."""
 
 from edgepool.ops.layers.attention import SelfAttention
 from edgepool.ops.layers.base import Layer
@@ -23,7 +23,7 @@ from edgepool.ops.layers.indexing import (
     ScatterElements,
     ScatterNd,
 )
-from edgepool.ops.layers.lstm import DynamicLstm, Lstm
+from edgepool.ops.layers.lstm import Lstm
 from edgepool.ops.layers.movement import Concat, Pad, Paste, Stack, Tile
 from edgepool.ops.layers.normalisation import (
     L2Normalization,
@@ -33,6 +33,7 @@ from edgepool.ops.layers.normalisation import (
 )
 from edgepool.ops.layers.ordering import Cumulative, NonZero, ReverseSequence, TopK, Unravel
 from edgepool.ops.layers.products import FullyConnected, MatMul
+from edgepool.ops.layers.quantised.dynamic_lstm import DynamicLstm
 from edgepool.ops.layers.quantised.integer import IntegerProduct
 from edgepool.ops.layers.quantised.layer import Quantised
 from edgepool.ops.layers.quantised.lstm import QuantisedLstm

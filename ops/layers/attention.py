@@ -17,7 +17,7 @@ class SelfAttention(Layer):
     """Takes the queries, keys and values side by side, as [batch, length, 3 * width].
 
     A mask holds each sequence's length, or is zero for the keys to leave out, whose scores then
-    get `penalty`. A `scale` of 0 stands for the usual one.
+    get `penalty`. A `scale` of 0 stands for 1 / sqrt(a head's width).
     """
 
     heads: int

@@ -21,7 +21,7 @@ MAX_TABLE_ENTRIES = 2**25
 
 
 class Layer:
-    """The parameters of one kind of workload, with no sizes in them.
+    """The parameters of one kind of node, with no sizes in them.
 
     `lower(lowering, *inputs)` checks the shapes and types that reach the layer, raising
     `ShapeError`, and returns its output or outputs. Its signature says how many inputs it takes.

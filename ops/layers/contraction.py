@@ -41,7 +41,7 @@ def _labels(term: str, hidden: int) -> list[str]:
 
 
 def _diagonal(x: Tensor, labels: list[str]) -> _Labelled:
-    """Axes with one label walk together."""
+    """A view in which axes that share a label become one axis, their diagonal."""
     sides: dict[str, int] = {}
     strides: Counter[str] = Counter()
     for label, side, stride in zip(labels, x.shape, x.strides, strict=True):

@@ -73,7 +73,7 @@ def convolve(
     groups: int,
     summation: Summation,
 ) -> Tensor:
-    """Channels last. Beyond two spatial axes, the taps of the first become more channels."""
+    """Takes channels last. Beyond two spatial axes, the first is folded into the channels."""
     shape = (x.shape[0], *(travel.stops for travel in travels), kernel.shape[0])
     if len(travels) <= 2:
         x, kernel = (t.viewed((t.shape[0], *[1] * (4 - t.rank), *t.shape[1:])) for t in (x, kernel))

@@ -94,7 +94,7 @@ def _power(lowering: Lowering, base: Tensor, exponent: Tensor) -> Tensor:
 
 @layer
 class Clip(Layer):
-    """Between bounds that are tensors. Either may be left out."""
+    """Clamps between bounds that are tensors. Either may be left out."""
 
     def lower(
         self, lowering: Lowering, x: Tensor, low: Tensor | None = None, high: Tensor | None = None
@@ -111,7 +111,7 @@ class Where(Layer):
 
 @layer
 class Cast(Layer):
-    """To `dtype`, or without one to the type of a second input."""
+    """Converts to `dtype`, or if that is None, to the type of a second input."""
 
     dtype: str | None = None
 

@@ -49,7 +49,7 @@ def entry(x: Tensor, axis: int, index: int) -> Tensor:
 
 
 def _flat_index(lowering: Lowering, tuples: Tensor, sides: Shape) -> Tensor:
-    """The place of each tuple among `sides`. One that is outside any axis is outside them all."""
+    """The flat index of each tuple. One that is outside any axis gets an index out of range."""
     if tuples.dtype.kind != "i" or len(sides) != tuples.shape[-1]:
         raise ShapeError(f"{describe(tuples)} are no indices into the axes {list(sides)}")
     if len(sides) == 1:
@@ -65,7 +65,7 @@ def _flat_index(lowering: Lowering, tuples: Tensor, sides: Shape) -> Tensor:
 
 
 def _cut_to(data: Tensor, indices: Tensor, axis: int) -> Tensor:
-    """`data`, as short as `indices` on every other axis."""
+    """`data`, cut to the length of `indices` on every axis but `axis`."""
     if data.rank != indices.rank:
         raise ShapeError(f"{describe(data)} and {describe(indices)} differ in rank")
     for other, side in enumerate(indices.shape):

@@ -48,7 +48,7 @@ class Lstm(Rnn):
         early = None if norm else bias
         return self.unrolled(lowering, x, Matrix(weights), early, lengths, [hidden, cell], others)
 
-    def step(
+    def time_step(
         self, lowering: Lowering, x: Tensor, state: list[Tensor], weights: Weights
     ) -> list[Tensor]:
         apply, (hidden, cell) = lowering.apply, state
@@ -76,30 +76,3 @@ class Lstm(Rnn):
             hidden = Matrix(projection).times(lowering, hidden, projection_bias)
             hidden = clipped(lowering, hidden, self.projection_clip)
         return [hidden, cell]
-
-
-@layer
-class DynamicLstm(Lstm):
-    """With 8-bit weights. The input, and each step's output, are quantised as they come."""
-
-    def lower(  # type: ignore[override]
-        self,
-        lowering: Lowering,
-        x: Tensor,
-        weights: Tensor,
-        recurrent: Tensor,
-        bias: Tensor | None,
-        lengths: Tensor | None,
-        hidden: Tensor | None,
-        cell: Tensor | None,
-        peepholes: Tensor | None,
-        weight_scale: Tensor,
-        weight_zero: Tensor,
-        recurrent_scale: Tensor,
-        recurrent_zero: Tensor,
-    ) -> tuple[Tensor, ...]:
-        first = Matrix(weights, weight_scale, weight_zero)
-        others = Weights(
-            Matrix(recurrent, recurrent_scale, recurrent_zero), (peepholes, *[None] * 4)
-        )
-        return self.unrolled(lowering, x, first, bias, lengths, [hidden, cell], others)

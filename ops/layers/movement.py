@@ -126,7 +126,7 @@ def _stretched(x: Tensor, axis: int, length: int) -> Tensor:
 def framed(
     lowering: Lowering, x: Tensor, margins: dict[int, tuple[int, int]], fill: Tensor
 ) -> Tensor:
-    """`x` inside a frame of `fill`, which grows by two slabs an axis, all in one copy."""
+    """`x` padded with `fill` by the (before, after) margins of some axes, in one copy."""
     corner = [margins.get(axis, (0, 0))[0] for axis in range(x.rank)]
     sides = list(x.shape)
     pieces = [(x, tuple(corner))]

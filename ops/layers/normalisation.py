@@ -107,7 +107,7 @@ class LayerNormalization(Layer):
 
 @layer
 class Softmax(Layer):
-    """Of `beta * x` over `axis`, or with `trailing` over it and all later axes together."""
+    """The softmax of `beta * x` over `axis`, or with `trailing` over it and all later axes."""
 
     axis: int = -1
     log: bool = False
@@ -127,7 +127,7 @@ class Softmax(Layer):
 
 
 def _refined(lowering: Lowering, logs: Tensor, axes: range) -> Tensor:
-    """The logarithm of a probability near 1 rounds to 0, so it is taken from all the others."""
+    """Recomputes the log of a probability near 1, which rounds to 0, as `log1p(-others)`."""
     apply = lowering.apply
     dominates = apply("Greater", logs, -0.5)
     others = apply("Where", dominates, 0, apply("Exp", logs))

@@ -1,4 +1,4 @@
-"""Recurrent layers, unrolled over time. The input's share of every step is one product."""
+"""Recurrent layers, unrolled over time. One GEMM multiplies the inputs of all the time steps."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -11,8 +11,6 @@ from edgepool.ops.layers.base import Layer, layer, require_floats
 from edgepool.ops.layers.elementwise import Activation
 from edgepool.ops.layers.indexing import entry
 from edgepool.ops.layers.products import MatMul
-from edgepool.ops.layers.quantised.integer import IntegerProduct
-from edgepool.ops.layers.quantised.quantisation import DynamicQuantize
 
 MAX_STEPS = 2**14
 SIGMOID, TANH = Activation("Sigmoid"), Activation("TanH", 1, 1)
@@ -20,31 +18,23 @@ SIGMOID, TANH = Activation("Sigmoid"), Activation("TanH", 1, 1)
 
 @dataclass(frozen=True)
 class Matrix:
-    """Weights with one row for each output. With a `scale`, they are 8-bit integers, and whatever
-    they multiply is quantised over its own range."""
+    """Weights with one row for each output."""
 
     values: Tensor
-    scale: Tensor | None = None
-    zero: Tensor | None = None
 
     def times(self, lowering: Lowering, x: Tensor, addend: Tensor | None) -> Tensor:
         if self.values.rank != 2:
             raise ShapeError(f"the weights must be a matrix, not {describe(self.values)}")
-        product = MatMul(transpose_b=True)
-        if self.scale is None:
-            y = product.lower(lowering, x, self.values)
-        else:
-            whole, step, zero = DynamicQuantize().lower(lowering, x)
-            total = IntegerProduct(product).lower(lowering, whole, self.values, zero, self.zero)
-            y = lowering.apply(
-                "Mul", lowering.cast(total, x.dtype), lowering.apply("Mul", step, self.scale)
-            )
+        y = self.product(lowering, x)
         return y if addend is None else lowering.apply("Add", y, addend.broadcast(y.shape))
+
+    def product(self, lowering: Lowering, x: Tensor) -> Tensor:
+        return MatMul(transpose_b=True).lower(lowering, x, self.values)
 
 
 @dataclass(frozen=True)
 class Weights:
-    """What a step needs beyond its input."""
+    """The weights that every time step uses: the recurrent matrix, and a layer's own extras."""
 
     recurrent: Matrix
     extras: tuple[Tensor | None, ...] = ()
@@ -67,7 +57,7 @@ def stacked(lowering: Lowering, steps: Sequence[Tensor]) -> Tensor:
 
 @layer
 class Rnn(Layer):
-    """One direction over [time, batch, features]. Gives every step's output, then the last state.
+    """One direction over [time, batch, features]. Gives all outputs, then the last state.
 
     A sequence ends at its entry in `lengths`, after which its outputs are zero. `clip` bounds what
     goes into the activations, unless it is 0.
@@ -114,7 +104,7 @@ class Rnn(Layer):
         state = [(s or zero).broadcast((batch, n)) for s, n in zip(initial, sides, strict=False)]
         outputs = {}
         for t in range(time)[:: -1 if self.reverse else 1]:
-            after = self.step(lowering, entry(inputs, 0, t), state, others)
+            after = self.time_step(lowering, entry(inputs, 0, t), state, others)
             outputs[t] = after[0]
             if lengths is not None and (lengths.scalar or 0) <= t:
                 live = lowering.apply("Greater", lowering.reshape(lengths, (batch, 1)), t)
@@ -123,7 +113,7 @@ class Rnn(Layer):
             state = after
         return stacked(lowering, [outputs[t] for t in range(time)]), *state
 
-    def step(
+    def time_step(
         self, lowering: Lowering, x: Tensor, state: list[Tensor], weights: Weights
     ) -> list[Tensor]:
         return [self.activated(lowering, 0, weights.recurrent.times(lowering, state[0], x))]
@@ -158,7 +148,7 @@ class Gru(Rnn):
         others = Weights(Matrix(recurrent), (recurrent_bias,))
         return self.unrolled(lowering, x, Matrix(weights), bias, lengths, [hidden], others)
 
-    def step(
+    def time_step(
         self, lowering: Lowering, x: Tensor, state: list[Tensor], weights: Weights
     ) -> list[Tensor]:
         apply, (hidden,), (bias,) = lowering.apply, state, weights.extras

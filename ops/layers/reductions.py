@@ -31,8 +31,10 @@ def without(x: Tensor, axes: Collection[int]) -> Tensor:
 
 @layer
 class Reduce(Layer):
-    """Over `axes`, or those in a second input. With none: over all, or if `empty_is_all` is off,
-    over no axis."""
+    """Reduces over `axes`, or over those that a second input lists.
+
+    If none are given it reduces over all axes, or with `empty_is_all` off, over no axis.
+    """
 
     function: Literal["Sum", "Mean", "Max", "Min", "Product", "L1", "L2", "SumSquare"]
     axes: Shape = ()
@@ -63,7 +65,7 @@ class Reduce(Layer):
 
 @layer
 class GlobalPooling(Layer):
-    """Over all spatial axes, which stay with size 1."""
+    """Pools over all spatial axes, which stay with size 1."""
 
     function: Literal["Mean", "Max", "Sum", "L2"] = "Mean"
     layout: Layout = "NCHW"

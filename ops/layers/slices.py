@@ -103,7 +103,7 @@ class Reverse(Layer):
 
 @layer
 class Split(Layer):
-    """Into `count` outputs: of the given sizes, or equal with the last one shorter.
+    """Splits into `count` outputs, of the given sizes or equal with the last one shorter.
 
     One size may be -1, and takes what is left.
     """

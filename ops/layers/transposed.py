@@ -53,7 +53,7 @@ class TransposeConvolution(Convolution):
         return lowering.reshape(swapped, (self.groups * each, *swapped.shape[2:]))
 
     def slid(self, lowering: Lowering, x: Tensor, kernel: Tensor, summation: Summation) -> Tensor:
-        """Each phase of the stride is a plain convolution, so no product with a gap is made."""
+        """Each phase of the stride is a plain convolution, so no inserted zero is multiplied."""
         count = x.rank - 2
         strides, dilations = self.strides or (1,) * count, self.dilations or (1,) * count
         given = [self.extra, self.sides, () if isinstance(self.padding, str) else self.padding]

@@ -35,7 +35,7 @@ class Travel(NamedTuple):
         return (self.stops - 1) * self.stride + (self.kernel - 1) * self.dilation + 1
 
     def overhanging(self, side: int) -> "Travel":
-        """With padding under all of the last window."""
+        """A copy with enough padding after the input to cover all of the last window."""
         return self._replace(after=max(self.after, self.reach - self.before - side))
 
     def counts(self, side: int, with_padding: bool) -> Array:
@@ -124,7 +124,7 @@ def pool(lowering: Lowering, image: Tensor, pooling: Pooling, sides: Sequence[in
 
 @layer
 class Pooling2d(Layer):
-    """Over any number of spatial axes, two at a time.
+    """Pools over any number of spatial axes, two at a time.
 
     `IgnoreValue` counts padding in an average, and `Exclude` does not. `Total` does not divide.
     """

@@ -1,4 +1,4 @@
-"""The backend's face: validation, its own fusions, and workloads made of kernel calls."""
+"""The `neon` backend: validation, its own fusions, and workloads made of kernel calls."""
 
 import copy
 from collections.abc import Callable, Sequence
@@ -102,7 +102,7 @@ class NeonBackend(HostBackend):
         return lambda: self.team.run(schedule, own[0].scratch_address) if own else None
 
     def wrap(self, array: Array) -> Buffer | None:
-        """A product reads bytes four at a time, so it may look just past their end."""
+        """The GEMM reads whole words, so bytes that end near the end of a page are copied."""
         room = -(address_of(array) + array.nbytes) % _PAGE_BYTES
         return None if array.itemsize == 1 and room < _WORD_BYTES else super().wrap(array)
 

@@ -19,7 +19,7 @@ _KERNEL = ctypes.CFUNCTYPE(ctypes.c_int32, _POINTER, _POINTER, _POINTER, _INTEGE
 
 
 class Schedule:
-    """Jobs in order. Their arguments must outlive every run."""
+    """Kernel calls in order, laid out for the threads. Their arguments must outlive every run."""
 
     def __init__(self, dispatches: Sequence[Dispatch], threads: int) -> None:
         self.words = Words([Dispatches(list(dispatches), len(dispatches), threads, Bytes(SCRATCH))])
@@ -43,11 +43,11 @@ class Team:
         try:
             for thread in range(1, min(self.threads, schedule.most_parts)):
                 self._helpers.ask(functools.partial(self._help, schedule, thread, counters))
-        finally:  # Even on Ctrl-C, or helpers would go on in memory that is no longer theirs.
+        finally:  # Wait even on Ctrl-C, or the helpers would go on writing to freed memory.
             self._kernel(*own)
 
     def side_by_side(self, works: Sequence[Callable[[], None]]) -> None:
-        """A helper that has not begun when this thread is done is called off."""
+        """Runs the first function here and the others on helpers, cancelling any not yet begun."""
         others = [CancellableWork(work) for work in works[1:]]
         try:
             for other in others:

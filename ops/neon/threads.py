@@ -17,12 +17,12 @@ Work = Callable[[], object]
 
 
 class HelperThreads:
-    """They start when first needed, and leave when this object does."""
+    """Threads that start when first needed, and end when this object is collected."""
 
     def __init__(self, count: int) -> None:
         self._count = count
         self.forget_threads()
-        _everyone.add(self)
+        _instances.add(self)
 
     def forget_threads(self) -> None:
         self._started = 0
@@ -30,7 +30,7 @@ class HelperThreads:
         weakref.finalize(self, self._waiting.put, None)
 
     def ask(self, work: Work) -> None:
-        """No thread may turn up, so the caller must be able to do without."""
+        """Queues work. A thread may never take it, so the caller must be able to do it too."""
         with contextlib.suppress(RuntimeError):  # Python is exiting, or may start no more threads.
             while self._started < self._count:
                 given = self._waiting, self._count < len(fast_cores())
@@ -41,7 +41,7 @@ class HelperThreads:
 
 
 class CancellableWork:
-    """Work that can be called off, and that keeps its error for the thread which asked."""
+    """Work that can be cancelled, and that keeps its error for the thread which queued it."""
 
     def __init__(self, work: Work) -> None:
         self._work: Work | None = work
@@ -57,7 +57,7 @@ class CancellableWork:
                 self.error = error
 
     def cancel_or_wait(self) -> None:
-        """Waits for the work if it has begun, and calls it off if not."""
+        """Cancels the work if it has not begun, and otherwise waits for it to end."""
         with self._busy:
             self._work = None
 
@@ -69,14 +69,14 @@ def _serve(waiting: "SimpleQueue[Work | None]", keep_to_fast_cores: bool) -> Non
     while (work := waiting.get()) is not None:
         work()
         del work  # An idle thread keeps nothing alive.
-    waiting.put(None)  # For the next to leave.
+    waiting.put(None)  # Tells the next thread to end.
 
 
 def _after_fork() -> None:
     """A child has none of its parent's threads, and work left for them would pile up."""
-    for helpers in _everyone:
+    for helpers in _instances:
         helpers.forget_threads()
 
 
-_everyone: weakref.WeakSet[HelperThreads] = weakref.WeakSet()
+_instances: weakref.WeakSet[HelperThreads] = weakref.WeakSet()
 os.register_at_fork(after_in_child=_after_fork)

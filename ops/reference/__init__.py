@@ -1,1 +1,1 @@
-"""The specification: each primitive in plain NumPy."""
+"""The backend that others are tested against. It runs `compiler/evaluation.py`, op by op."""

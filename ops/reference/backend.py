@@ -1,4 +1,4 @@
-"""The backend that takes every workload, slowly."""
+"""The backend that takes every op, and runs it slowly in NumPy."""
 
 from collections.abc import Sequence
 

@@ -1,4 +1,4 @@
-"""Rows on their way through a job."""
+"""Batches of rows, and the row steps that work on them before and after a graph."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ _PARTS_A_THREAD = 4
 @travels
 @dataclass(frozen=True, eq=False)
 class Batch:
-    """`rows` numbers the entries of the columns within the job.
+    """Some rows of a job. `rows` holds the number in the job of each entry of the columns.
 
     A row that fails leaves `rows` and the columns, and stays in `failures` with its reason.
     """
@@ -51,7 +51,7 @@ class Batch:
         return Batch(self.rows[np.asarray(positions, np.intp)], columns)
 
     def failing(self, reasons: Mapping[int, str]) -> Batch:
-        """With the entries at some positions failed."""
+        """A copy in which the entries at the given positions have failed, for the given reasons."""
         if not reasons:
             return self
         kept = self.only([position for position in range(len(self)) if position not in reasons])
@@ -60,7 +60,7 @@ class Batch:
 
     @staticmethod
     def join(batches: Sequence[Batch]) -> Batch:
-        """The batches one after another. One with no rows left need have no columns."""
+        """Concatenates batches. A batch whose rows have all failed may lack the columns."""
         live = [batch for batch in batches if len(batch)]
         names = live[0].columns if live else ()
         return Batch(
@@ -73,11 +73,11 @@ class Batch:
 class RowStep(Protocol):
     """Work on each row before or after the graph, such as decoding. A descriptor that travels.
 
-    One that spends long outside Python says so with `is_slow = True`, and is shared among threads.
+    A step that spends long without the GIL sets `is_slow = True`, and then runs on several threads.
     """
 
     def apply(self, batch: Batch) -> Batch:
-        """Takes at least one row."""
+        """Transforms a batch, which has at least one row."""
 
 
 def apply_step(step: RowStep, batch: Batch, threads: int) -> Batch:

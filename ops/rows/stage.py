@@ -42,7 +42,7 @@ class StageRunner:
         self._threads = backends.threads or len(fast_cores())
 
     def run(self, batch: Batch, profiler: Profiler | None = None) -> Batch:
-        """A row that cannot be computed fails alone."""
+        """Runs the row steps and the graph. A row that cannot be computed fails alone."""
         batch = apply_steps(self.stage.before, batch, self._threads)
         batch = self._compute(batch, profiler) if len(batch) else batch
         return apply_steps(self.stage.after, batch)

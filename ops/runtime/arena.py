@@ -1,4 +1,4 @@
-"""One block of memory for all the tensors of a plan, shared by those never alive together."""
+"""One block of memory for all the tensors of a plan. Tensors never alive together share it."""
 
 import bisect
 import functools
@@ -56,24 +56,27 @@ class Arena:
         self._returned: deque[Array] = deque(maxlen=2)
 
     @functools.cached_property
-    def per_thread_backends(self) -> "list[Arena]":
+    def per_thread(self) -> "list[Arena]":
         return [Arena(backend) for backend in self.backend.per_thread_backends()]
 
     def result(self, info: TensorInfo) -> Array:
-        """An array for the caller. A large one reuses memory that the caller has let go of, since
-        the system takes longer to clear fresh pages than most kernels take to fill them."""
+        """An array for the caller to keep.
+
+        A large one reuses the memory of results that the caller has dropped, since the system takes
+        longer to clear fresh pages than most kernels take to fill them.
+        """
         if info.nbytes not in _RECYCLED_BYTES:
             return np.empty(info.shape, info.dtype)
         block = self._returned.popleft() if self._returned else None
         if block is None or not info.nbytes <= block.nbytes < 2 * info.nbytes:
             block = aligned_bytes(info.nbytes)
-        lent = np.frombuffer(block.data[: info.nbytes], info.dtype)  # Every view of it holds it.
+        lent = np.frombuffer(block.data[: info.nbytes], info.dtype)  # Views of it keep it alive.
         weakref.finalize(lent, _give_back, weakref.ref(self._returned), block).atexit = False
         return lent.reshape(info.shape)
 
     def reserve(self, nbytes: int) -> Buffer:
         if self.buffer is None or self.buffer.nbytes < nbytes:
-            # Doubling bounds the old blocks that idle plans still hold by the size of the new one.
+            # Idle programs still hold the old blocks. Doubling keeps their sum below the new one.
             grown = 0 if self.buffer is None else min(2 * self.buffer.nbytes, nbytes + 2**28)
             self.buffer = self.backend.allocate(max(nbytes, grown, ALIGNMENT))
         return self.buffer

@@ -57,11 +57,11 @@ class Buffer:
 
 
 class Workload(ABC):
-    """An op made ready on a backend. It holds its constant inputs, and is lent all else."""
+    """What a backend makes of an op. It owns its packed constants, and borrows all other memory."""
 
     scratch_bytes = 0
     can_fail = True
-    """False spares the call to `fault` after every run."""
+    """False if the kernels never set a fault, which saves a call to `fault` after every run."""
 
     def __init__(self, backend: Backend, op: Op) -> None:
         self.backend = backend
@@ -77,7 +77,7 @@ class Workload(ABC):
     def bind(
         self, inputs: Sequence[Buffer | None], output: Buffer | None, scratch: Buffer | None = None
     ) -> None:
-        """Lends a buffer for each storage, with None for a constant. All are taken, or none."""
+        """Binds a buffer to each storage, with None for a constant. A misfit changes no binding."""
         if len(inputs) != len(self.op.inputs):
             raise BindingError(f"{self.id} has {len(self.op.inputs)} inputs, not {len(inputs)}")
         for index, (tensor, buffer) in enumerate(zip(self.op.inputs, inputs, strict=True)):
@@ -117,7 +117,7 @@ class Workload(ABC):
             profiler(Event(op.id, op.kind, self.backend.name, start, seconds, op.multiplications))
 
     def check(self) -> None:
-        """Raises what went wrong with the data in the last run, which has finished."""
+        """Raises `RowError` if the last run, which must have finished, met data it cannot use."""
         if (fault := self.fault()) is not None:
             raise RowError(f"{self.id}: {fault}")
 
@@ -158,7 +158,7 @@ class Packed(Generic[T]):
 class Backend(ABC):
     name: ClassVar[str]
     frugal = False
-    """Whether to pack no weight into a form larger than itself, at some cost in speed."""
+    """If set, packed weights are never larger than the originals, at some cost in speed."""
 
     def __init__(self, threads: int | None = None) -> None:
         self._packed: weakref.WeakValueDictionary[Hashable, Packed[Any]]
@@ -188,19 +188,22 @@ class Backend(ABC):
         return plan
 
     def batch_rows(self, plan: Plan) -> int:
-        """How many rows to put through the plan for one row at a time."""
+        """How many rows to compute at a time, given the plan for one row."""
         return max(1, min(64, 2**25 // max(plan.working_bytes, 1)))
 
     def head_ops(self, plan: Plan) -> int:
-        """How many first ops to give a `batch_rows` of their own, apart from the rest."""
+        """How many leading ops to split off, to run with a `batch_rows` of their own."""
         return 0
 
     def per_thread_backends(self) -> Sequence[Backend]:
-        """For each of several threads, a backend for it alone that shares the packed weights."""
+        """A single-threaded backend for each thread, all sharing this one's packed weights."""
         return ()
 
     def side_by_side(self, works: Sequence[Callable[[], None]]) -> None:
-        """Calls functions that share one job, each on a thread. Any of them may do all of it."""
+        """Calls functions that drain one queue of work, each on a thread of its own.
+
+        Some may never be called, so each must be able to do all the work.
+        """
         for work in works:
             work()
 

@@ -8,26 +8,27 @@ import itertools
 from collections import deque
 from collections.abc import Mapping
 
+from cachetools import LRUCache
+
 from edgepool.ops.compiler.batching import batched, most_rows
 from edgepool.ops.compiler.plan import Plan
 from edgepool.ops.compiler.tensor import Array, TensorInfo
 from edgepool.ops.runtime.arena import Arena
 from edgepool.ops.runtime.backend import Profiler
 from edgepool.ops.runtime.program import Program
-from edgepool.ops.runtime.recent import Recent
 
 CACHED_BATCH_SIZES = 4
 Arrays = Mapping[str, Array]
 
 
 class Chunked:
-    """Takes the plan for one row, and keeps a program for each number of rows met lately."""
+    """Runs a plan for one row on many rows. It keeps a program for each recent chunk size."""
 
     def __init__(self, plan: Plan, arena: Arena, may_cut: bool = True) -> None:
         self.plan = plan
         self.arena = arena
         self._may_cut = may_cut
-        self._programs: Recent[Program] = Recent(CACHED_BATCH_SIZES)
+        self._programs: LRUCache[int, Program] = LRUCache(CACHED_BATCH_SIZES)
 
     @functools.cached_property
     def batch_rows(self) -> int:
@@ -36,9 +37,10 @@ class Chunked:
         return min(self.arena.backend.batch_rows(self.plan), most_rows(self.plan))
 
     def program(self, rows: int) -> Program:
-        return self._programs.get(
-            rows, lambda: Program(batched(self.plan, rows) if rows > 1 else self.plan, self.arena)
-        )
+        if (program := self._programs.get(rows)) is None:
+            plan = batched(self.plan, rows) if rows > 1 else self.plan
+            program = self._programs[rows] = Program(plan, self.arena)
+        return program
 
     def map(self, inputs: Arrays, rows: int, profiler: Profiler | None) -> dict[str, Array]:
         outputs = {
@@ -63,12 +65,12 @@ class Chunked:
         return Chunked(head, self.arena, False), Chunked(tail, self.arena, False)
 
     @functools.cached_property
-    def _soloists(self) -> list[Chunked]:
-        return [Chunked(self.plan, arena) for arena in self.arena.per_thread_backends]
+    def _per_thread(self) -> list[Chunked]:
+        return [Chunked(self.plan, arena) for arena in self.arena.per_thread]
 
     def _fill(self, inputs: Arrays, outputs: Arrays, rows: int, profiler: Profiler | None) -> None:
         parts = _parts(rows, -(-rows // self.batch_rows))
-        # The last part reaches back a little if that saves making a program of its own.
+        # A last part that is nearly full redoes a few rows, so it needs no program of its own.
         if len(parts[0]) - len(parts[-1]) <= rows // 32:
             parts[-1] = range(rows - len(parts[0]), rows)
         given = [_rows(inputs, part) for part in parts]
@@ -82,28 +84,28 @@ class Chunked:
                 self.program(len(part)).run(now, _rows(outputs, part), profiler, upcoming)
 
     def _is_enough_to_deal(self, rows: int) -> bool:
-        per_thread_backends = self._soloists if self._may_cut else []
-        return bool(per_thread_backends) and rows >= len(per_thread_backends) * max(
-            per_thread_backends[0].batch_rows // 2, 1
-        )
+        threads = self._per_thread if self._may_cut else []
+        return bool(threads) and rows >= len(threads) * max(threads[0].batch_rows // 2, 1)
 
     def _deal(self, inputs: Arrays, outputs: Arrays, rows: int) -> None:
         """Each thread takes whole chunks, so threads never wait for each other within the plan."""
-        threads = len(self._soloists)
-        count = min(threads * -(-rows // (threads * self._soloists[0].batch_rows)), rows)
+        threads = len(self._per_thread)
+        count = min(threads * -(-rows // (threads * self._per_thread[0].batch_rows)), rows)
         # Sizes differ by a row at most, the larger first, so that equal threads end together.
         edges = [part * (rows // count) + min(part, rows % count) for part in range(count + 1)]
         waiting = deque(itertools.starmap(range, itertools.pairwise(edges)))
 
-        def work(soloist: Chunked) -> None:
+        def work(own: Chunked) -> None:
             try:
-                with soloist.arena.in_use:  # A call cut short by Ctrl-C may have a thread in it.
+                with (
+                    own.arena.in_use
+                ):  # A call ended by Ctrl-C may have left a thread at work here.
                     while part := _next(waiting):
-                        soloist._fill(_rows(inputs, part), _rows(outputs, part), len(part), None)
+                        own._fill(_rows(inputs, part), _rows(outputs, part), len(part), None)
             finally:
                 waiting.clear()  # After an error or Ctrl-C the others stop too.
 
-        self.arena.backend.side_by_side([functools.partial(work, s) for s in self._soloists])
+        self.arena.backend.side_by_side([functools.partial(work, s) for s in self._per_thread])
 
 
 def _parts(rows: int, count: int) -> list[range]:

@@ -8,6 +8,7 @@ from collections.abc import Hashable, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
+from cachetools import LRUCache
 
 from edgepool.ops.compiler.plan import Plan
 from edgepool.ops.compiler.tensor import Array, TensorInfo
@@ -18,7 +19,6 @@ from edgepool.ops.runtime.arena import Arena
 from edgepool.ops.runtime.backend import Profiler
 from edgepool.ops.runtime.chunks import Chunked
 from edgepool.ops.runtime.columns import Column, joined_rows, take
-from edgepool.ops.runtime.recent import Recent
 from edgepool.ops.runtime.registry import Backends, backend_class
 
 CACHED_SHAPES = 32
@@ -39,7 +39,10 @@ class _Part(NamedTuple):
 
 
 class Executor:
-    """`names` are the backends allowed. Each plan runs on the first that takes all of it."""
+    """Runs one graph. Each plan goes to the first backend of `names` that takes all of its ops.
+
+    `steering` names the inputs whose values decide shapes.
+    """
 
     def __init__(
         self,
@@ -55,20 +58,21 @@ class Executor:
         self._backends = backends
         self._steering = steering
         self._arenas = {} if arenas is None else arenas
-        self._specialised: Recent[Specialised] = Recent(CACHED_SHAPES)
+        self._specialised: LRUCache[Hashable, Specialised] = LRUCache(CACHED_SHAPES)
         self._lock = threading.Lock()
 
     def run(
         self, inputs: Mapping[str, Array], profiler: Profiler | None = None
     ) -> dict[str, Array]:
-        """The graph once."""
+        """Runs the graph once."""
         columns = {port.name: inputs[port.name][np.newaxis] for port in self.graph.inputs}
         return {name: np.asarray(c[0]) for name, c in self.map(columns, 1, profiler).items()}
 
     def map(
         self, columns: Mapping[str, Column], rows: int, profiler: Profiler | None = None
     ) -> dict[str, Column]:
-        """The graph once for each of `rows` entries of the columns, with at least one entry.
+        """Runs the graph once for each of the `rows` entries of the columns, of which there are
+        some.
 
         Rows that agree in shape run together. An output whose shape varies comes as a list.
         """
@@ -97,14 +101,16 @@ class Executor:
     def specialised(self, row: Mapping[str, Array]) -> Specialised:
         """The graph at the shapes of one run's inputs."""
         key = self._key(row), len(self._backends.failed)
-        return self._specialised.get(key, lambda: self._specialise(row))
+        if (found := self._specialised.get(key)) is None:
+            found = self._specialised[key] = self._specialise(row)
+        return found
 
     def _key(self, row: Mapping[str, Array]) -> Hashable:
         steering = tuple(x.tobytes() for name, x in row.items() if name in self._steering)
         return tuple((x.dtype, x.shape) for x in row.values()), steering
 
     def _alike(self, whole: _Part) -> list[_Part]:
-        """The rows in groups that agree in their shapes and in the values that steer."""
+        """Groups the rows that have the same shapes, and the same values in the steering inputs."""
         columns = whole.columns
         if not self._steering and all(isinstance(c, np.ndarray) for c in columns.values()):
             return [whole]
@@ -147,7 +153,7 @@ class Executor:
         refusals = []
         for name in self._names:
             validate = backend_class(name).validate
-            refused = next(((s.id, why) for s in plan.ops if (why := validate(s))), None)
+            refused = next(((op.id, why) for op in plan.ops if (why := validate(op))), None)
             if refused is not None:
                 refusals.append(f"{name} refuses {refused[0]!r}: {refused[1]}")
             elif self._backends.works(name):

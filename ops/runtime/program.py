@@ -89,7 +89,7 @@ class Program:
                 self.backend.read(buffers[storage], array)
         finally:
             self.backend.finish()
-            for workload in rebound:  # Or the workloads would keep the caller's arrays alive.
+            for workload in rebound:  # Otherwise they would keep the caller's arrays alive.
                 self._lend(workload, self.buffers)
         self._check()
 

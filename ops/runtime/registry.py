@@ -30,7 +30,7 @@ def checked_names(names: str | Iterable[str]) -> tuple[str, ...]:
 
 
 def present() -> Iterator[str]:
-    """The default backends of this machine. SurveyedNode a GPU is slow: take only what you need."""
+    """The default backends of this machine. It is lazy, because finding a GPU is slow."""
     return (name for name in NAMES if backend_class(name).is_present())
 
 
@@ -52,7 +52,7 @@ class Backends:
         return self._open[name]
 
     def works(self, name: str) -> bool:
-        """Opens the backend, unless its device has failed or fails now."""
+        """Whether the backend is usable. It is opened if need be, which may show that it is not."""
         try:
             if name not in self.failed:
                 self[name]

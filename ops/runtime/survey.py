@@ -1,4 +1,4 @@
-"""What each workload of a graph comes to at sample shapes, without running anything."""
+"""The ops that each node of a graph lowers to at sample shapes, without running anything."""
 
 from collections import deque
 from collections.abc import Mapping
@@ -21,7 +21,7 @@ _ASSUMED_LENGTHS = (64, 16, 1, 224, 512, 4096, 16000)
 
 @dataclass(frozen=True)
 class SurveyedNode:
-    """One workload and the ops that it lowers to, before any are fused."""
+    """A node that touches data, and the ops that it lowers to before any are fused."""
 
     node: Node
     ops: tuple[Op, ...] = ()
@@ -33,7 +33,7 @@ class SurveyedNode:
         return sum(op.multiplications for op in self.ops)
 
     def refusal(self, backend: str) -> str | None:
-        """The backend's reason for not taking the workload, or None."""
+        """The backend's reason for refusing the node, or None."""
         return next(filter(None, map(backend_class(backend).validate, self.ops)), None)
 
 
@@ -82,7 +82,7 @@ def survey(graph: FrozenGraph, inputs: Mapping[str, TensorInfo]) -> Survey:
 
 
 def _guess(node: Node, tensor: Tensor) -> Tensor:
-    """Counts are 1 and conditions hold, except that a loop runs only once."""
+    """A stand-in for data: a count is 1 and a condition is true, but a loop runs only once."""
     ends_loop = isinstance(node.layer, Loop) and node.layer.done > 0
     return Tensor.of(not ends_loop, tensor.dtype).broadcast(tensor.shape)
 
@@ -115,7 +115,7 @@ def survey_assuming(graph: FrozenGraph, known: Mapping[str, TensorInfo]) -> Surv
 def _assumed(
     port: Port, side: int, length: int, named: Mapping[int | str | None, int] | None = None
 ) -> TensorInfo:
-    """`named` holds the sizes that go by a name: the batch, and those of shapes that were given."""
+    """Usual sizes for a port's open axes. `named` gives the sizes of axes that have a name."""
     dims = (None, None) if port.dims is None else port.dims
     channels = 3 if dims[-1:] in ((1,), (3,), (4,)) else 1
     image = [1, *(3 if axis == channels else side for axis in (1, 2, 3))]

@@ -30,7 +30,7 @@ class Recorder:
         )
 
     def workload(self, event: Event) -> None:
-        """A profiler."""
+        """Records one execution of a workload. Pass this method as a profiler."""
         details = {"kind": event.kind, "backend": event.backend}
         self.spans.append(("workload", event.id, event.start + self.offset, event.seconds, details))
 

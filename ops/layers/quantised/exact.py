@@ -24,7 +24,7 @@ from edgepool.ops.layers.resizing import Resize
 from edgepool.ops.layers.shapes import Identity
 
 _UPWARDS = 2**-10
-"""Interpolations often tie. This decides a tie as LiteRT does, and nothing else."""
+"""An interpolation often lies halfway between integers. This nudge rounds it up, as LiteRT does."""
 
 _MULTIPLIER_BITS, _MAX_SHIFT = 21, 22
 
@@ -161,7 +161,7 @@ def _resize(
 
 @exact.register
 def _softmax(layer: Softmax, scales: Scales, lowering: Lowering, x: Tensor) -> Tensor | None:
-    """Each exponential is a fixed-point entry for the distance below the largest."""
+    """Looks up each exponential in a fixed-point table, by its distance below the maximum."""
     apply, axes, slope = lowering.apply, layer.axes(x), scales.first.scale * layer.beta
     if not 0 < slope < math.inf:
         return None

@@ -21,7 +21,7 @@ from edgepool.ops.layers.transposed import TransposeConvolution
 from edgepool.ops.layers.windows import Pooling2d, as_window, channels_last, from_channels_last
 
 _AWAY_FROM_ZERO = 1 + 2**-20
-"""Averages often tie. This decides a tie as LiteRT does."""
+"""An average often lies halfway between integers. This rounds it away from zero, as LiteRT does."""
 
 
 def _summation(

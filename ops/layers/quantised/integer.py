@@ -17,7 +17,7 @@ from edgepool.ops.layers.quantised.quantisation import Quantisation
 
 EIGHT_BITS = ("int8", "uint8")
 _EXACT_DEPTH = 256
-"""So many products of 9-bit numbers add up exactly in float32, in any order."""
+"""Up to this many products of 9-bit numbers add up exactly in float32, in any order."""
 
 
 @dataclass(frozen=True)
@@ -30,7 +30,7 @@ class Requantisation:
     bounds: Pair
 
     def apply(self, lowering: Lowering, total: Tensor, groups: int = 1) -> Tensor:
-        """What `IntegerConvolution` does as it stores, for sums that it could not finish."""
+        """Requantises sums that `IntegerConvolution` could not requantise as it stored them."""
         bias, scale = (
             repeated(lowering, x, groups, total.shape[-1]) for x in (self.bias, self.scale)
         )
@@ -169,7 +169,7 @@ def _sums(
     offsets: np.ndarray,
     to: Shape,
 ) -> Tensor:
-    """A channel whose zero point is not the primitive's is mended by the sum of its inputs."""
+    """int32 sums. A channel with another zero point is corrected by the sum of its inputs."""
     total = plain_sums(lowering, primitive, x, kernel, to)
     if not np.ptp(offsets):
         return total

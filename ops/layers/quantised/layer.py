@@ -6,7 +6,7 @@ from edgepool.ops.compiler.lowering import Lowering, describe
 from edgepool.ops.compiler.tensor import Tensor
 from edgepool.ops.errors import ShapeError
 from edgepool.ops.layers.base import Layer, layer
-from edgepool.ops.layers.quantised import exact_products  # noqa: F401
+from edgepool.ops.layers.quantised import exact_products  # noqa: F401  # It registers with `exact`.
 from edgepool.ops.layers.quantised.exact import Scales, exact
 from edgepool.ops.layers.quantised.quantisation import Quantisation
 

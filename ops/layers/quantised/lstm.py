@@ -19,7 +19,7 @@ _LEVELS, _GATE_STEP = 2**16, 2**-12
 
 @functools.cache
 def _curves(step: float) -> Tensor:
-    """The hyperbolic tangent of every 16-bit number of steps, and then its sigmoid."""
+    """A table of tanh, and then of the sigmoid, at every 16-bit multiple of `step`."""
     x = (np.arange(_LEVELS) - _LEVELS // 2) * step
     curves = np.concatenate([np.tanh(x), (1 + np.tanh(x / 2)) / 2])
     return Tensor.of(np.minimum(np.rint(curves * 2**15), 2**15 - 1) / 2**15, FLOAT32)

@@ -1,4 +1,4 @@
-"""Between real numbers and the integers that stand for them."""
+"""Converts between real numbers and the integers that stand for them."""
 
 from dataclasses import dataclass
 
@@ -51,7 +51,7 @@ class Quantisation:
     def stored(
         self, lowering: Lowering, x: Tensor, factor: Tensor | float, bounds: Pair | None = None
     ) -> Tensor:
-        """`x * factor` steps of `scale`, rounded to even and saturated, or kept within `bounds`."""
+        """`round(x * factor) + zero_point` as stored: saturated, or kept within `bounds`."""
         whole = lowering.apply("RoundedProduct", x, factor, self.zero_point)
         if bounds is not None and bounds != limits(np.dtype(self.dtype)):
             whole = lowering.apply("BoundedReLu", whole, a=bounds[1], b=bounds[0])
@@ -76,7 +76,7 @@ def _spread(lowering: Lowering, values: Tensor, x: Tensor, axis: int, block: int
 
 @layer
 class Quantize(Layer):
-    """By a scale for the tensor, for each entry along `axis`, or for each `block` of entries."""
+    """Quantises with one scale, one for each entry along `axis`, or one for each `block`."""
 
     axis: int = 1
     block: int = 0
@@ -111,7 +111,7 @@ class Dequantize(Layer):
 
 @layer
 class DynamicQuantize(Layer):
-    """To uint8 over the tensor's range, which takes in zero. Also gives scale and zero point."""
+    """Quantises to uint8 over the tensor's range and 0. Also gives the scale and zero point."""
 
     def lower(self, lowering: Lowering, x: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         require_floats(x)

@@ -70,6 +70,4 @@ def gemm(
 @jit
 def plain_gemm(panels: Panels, rows: Rows, weights: Bytes, out: Bytes, stride: int) -> None:
     """A GEMM over all the panels, with no bias or residual."""
-    gemm(
-        panels, range(panels.total), rows, weights, panels.zeros, Destination(0, out, out, stride)
-    )
+    gemm(panels, range(panels.total), rows, weights, panels.zeros, Destination(0, out, out, stride))

@@ -21,7 +21,10 @@ _PIXELS_PER_BAND = 96
 
 @dataclass(frozen=True)
 class Bottleneck(Primitive):
-    """The three ops as they were for one row. The inputs are the first's, and any residual."""
+    """The unfused expand, depthwise and project ops, planned for one row.
+
+    The fused op's inputs are the input of the first, and the residual of the last if it has one.
+    """
 
     operands = range(1, 3)
     rows = ("merge",)

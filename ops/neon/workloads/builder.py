@@ -1,4 +1,4 @@
-"""What a primitive's function works with, to turn an op into calls."""
+"""What the function for each primitive uses to turn an op into kernel calls."""
 
 from collections.abc import Callable, Hashable
 from typing import Any, TypeVar
@@ -19,10 +19,12 @@ T = TypeVar("T")
 _UNCACHED_BYTES = 2**24
 _PARTS_PER_THREAD = 4
 _LEAST_SHARED_WORK = 2**14
-"""Fewer elements than this are done sooner than a second core can fetch them."""
+"""One core finishes fewer elements than this before a second could fetch its share."""
 
 
 class WorkloadBuilder:
+    """Gives the addresses of an op's tensors, and collects its scratch and packed weights."""
+
     def __init__(self, backend: Backend, op: Op, threads: int, run: Callable[[Call], None]) -> None:
         self.op = op
         self.threads = threads
@@ -49,7 +51,7 @@ class WorkloadBuilder:
         return Bytes(OUTPUT)
 
     def target(self, residual: int | None) -> Destination:
-        """The output of a product, with the input at this index added if there is one."""
+        """The op's output, to which the input at the index `residual` is added if there is one."""
         adds = residual is not None and residual < len(self.op.inputs)
         stride = self.op.output.shape[-1] * self.op.output.dtype.itemsize
         return Destination(

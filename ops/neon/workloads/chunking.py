@@ -14,10 +14,10 @@ from edgepool.ops.runtime.cores import cache_bytes
 _MOST_ROWS = 4096
 _MOST_BYTES = 2**24
 _AMPLE_USES, _FEW_USES = 600, 100
-"""A weight that is used amply for each fetch costs next to nothing to fetch."""
+"""Multiplications per fetched weight at which fetching costs nothing, and at which it hurts."""
 
-_WINOGRAD_HUNGER = 4
-"""Its weights are several times larger, and each is used several times less."""
+_WINOGRAD_FACTOR = 4
+"""Winograd's weights are several times larger, and each is used several times less often."""
 
 
 def _weight_bytes(op: Op) -> int:
@@ -31,7 +31,7 @@ def _weight_bytes(op: Op) -> int:
         and primitive.groups == 1
         and math.prod(primitive.window.kernel) > 1
     )
-    return op.inputs[1].storage.nbytes * (_WINOGRAD_HUNGER if windowed else 1)
+    return op.inputs[1].storage.nbytes * (_WINOGRAD_FACTOR if windowed else 1)
 
 
 def batch_rows(plan: Plan, threads: int) -> int:
@@ -43,7 +43,11 @@ def batch_rows(plan: Plan, threads: int) -> int:
 
 
 def head_ops(plan: Plan) -> int:
-    """Up to the last op that outgrows the cache, while each weight is used often in one row."""
+    """The number of leading ops that should run on few rows at a time.
+
+    They end with the last op that outgrows the cache, before the first whose weights are large and
+    seldom used within one row.
+    """
     count = 0
     for index, op in enumerate(plan.ops):
         weights, tensors = _weight_bytes(op), (op.inputs[0], op.output)

@@ -34,15 +34,15 @@ def mover(
 
 def rectangles(shape: Shape, strides: Sequence[Shape]) -> tuple[Shape, list[Shape], bool]:
     """Orders axes so that the last two make a good rectangle, and says if a view is transposed."""
-    sides, steps = coalesce(shape, strides)
+    sides, merged = coalesce(shape, strides)
     if len(sides) == 1:
-        return (1, *sides), [(0, *step) for step in steps], False
-    turned = next((s.index(1) for s in steps if s[-1] not in (0, 1) and 1 in s), None)
+        return (1, *sides), [(0, *s) for s in merged], False
+    turned = next((s.index(1) for s in merged if s[-1] not in (0, 1) and 1 in s), None)
     rows = len(sides) - 2 if turned is None else turned
     order = [*(axis for axis in range(len(sides) - 1) if axis != rows), rows, -1]
     return (
         tuple(sides[i] for i in order),
-        [tuple(s[i] for i in order) for s in steps],
+        [tuple(s[i] for i in order) for s in merged],
         turned is not None,
     )
 
@@ -72,16 +72,16 @@ def copy_call(
     source: tuple[Bytes, Shape],
     target: tuple[Bytes, Shape],
 ) -> Call:
-    """Each side is its first element and its strides."""
+    """A strided copy. `source` and `target` each give a first element and strides."""
     shape, strides = coalesce(shape, [source[1], target[1]])
-    run, is_run = shape[-1], len(shape) > 1 and all(steps[-1] == 1 for steps in strides)
+    run, is_run = shape[-1], len(shape) > 1 and all(own[-1] == 1 for own in strides)
     if (
         is_run
         and run * itemsize in (2, 4, 8)
-        and not any(n % run for steps in strides for n in steps[:-1])
+        and not any(n % run for own in strides for n in own[:-1])
     ):
         shape, itemsize = shape[:-1], run * itemsize  # A short run moves as one wide element.
-        strides = [tuple(n // run for n in steps[:-1]) for steps in strides]
+        strides = [tuple(n // run for n in own[:-1]) for own in strides]
     sides, (reads, writes), is_turned = rectangles(shape, strides)
     tiles = tiling(builder, sides, is_turned, _TILE_ELEMENTS)
     move = mover(

@@ -38,7 +38,10 @@ def plan(
     ring_lines: int,
     target: Destination,
 ) -> Depthwises:
-    """The input has a channel for each output. Its lines lie in a ring, perhaps of all of them."""
+    """The arguments for an input with one channel for each output channel.
+
+    The input's lines lie in a ring buffer of `ring_lines`, which may be the whole image.
+    """
     primitive, (x, weights, bias), y = op.primitive, op.inputs[:3], op.output
     assert isinstance(primitive, Convolution | IntegerConvolution)
     window, (_, height, width, _), channels = primitive.window, x.shape, y.shape[3]

@@ -22,7 +22,7 @@ def elementwise(builder: WorkloadBuilder, primitive: primitives.Elementwise) -> 
     tensors = (*builder.op.inputs, builder.op.output)
     sides, strides, is_turned = rectangles(tensors[0].shape, [x.strides for x in tensors])
     tiles = tiling(builder, sides, is_turned, _BLOCK_ELEMENTS)
-    views = [_view(builder, index, tiles, steps) for index, steps in enumerate(strides)]
+    views = [_view(builder, index, tiles, own) for index, own in enumerate(strides)]
     operations = _operations(builder.op.inputs, primitive)
     if builder.outgrows_caches and not views[-1].move.address:
         operations[-1] = operations[-1]._replace(past_cache=True)
@@ -57,7 +57,7 @@ def _view(builder: WorkloadBuilder, index: int, tiles: TileGrid, strides: Shape)
 
 
 def _operations(inputs: Sequence[Tensor], primitive: primitives.Elementwise) -> list[Operation]:
-    """A block is used again once its value is dead, so that few are in the cache at a time."""
+    """Allocates a block to each register, reusing dead ones so that few are in the cache."""
     program, dtypes = primitive.program, [t.name for t in primitive.register_types(inputs)]
     last_use = {register: at for at, i in enumerate(program) for register in i.arguments}
     output, blocks = len(inputs), list(range(len(inputs)))
@@ -75,7 +75,7 @@ def _operations(inputs: Sequence[Tensor], primitive: primitives.Elementwise) -> 
 
 
 def finish(functions: Sequence[Function]) -> Finish:
-    """Leading clamps become one, which the tile applies in registers."""
+    """The epilogue for some activations. Leading clamps merge into one, applied in registers."""
     low, high, rest = -math.inf, math.inf, list(functions)
     while rest and rest[0].name in ("ReLu", "BoundedReLu"):
         first = rest.pop(0)

@@ -1,4 +1,4 @@
-"""Matrix products and direct convolutions, on floats and on bytes."""
+"""GEMM and indirect convolution, on floats and on bytes."""
 
 import math
 from dataclasses import dataclass
@@ -35,12 +35,12 @@ from edgepool.ops.runtime.cores import cache_bytes
 
 _MOST_ROWS, _FEWEST_ROWS = 768, 96
 _MULTIPLICATIONS_PER_ELEMENT = 16
-"""About as many take the time of moving one element."""
+"""About this many multiplications take as long as moving one element."""
 
 
 @dataclass(frozen=True)
 class _Rows:
-    """The left factor: `height` windows of an image, for each group."""
+    """The left matrix of the GEMM: a row for each of the `height` windows of an image."""
 
     geometry: Geometry
     span: int
@@ -82,7 +82,7 @@ def _call(
     bias: Array,
     groups: Longs,
 ) -> Call:
-    """Blocks of rows stay in the cache while all the panels pass."""
+    """Cuts the rows into blocks, each of which stays in the cache while it meets every panel."""
     op, row_bytes = builder.op, 4 * form.taps * form.depth
     count = len(groups.base) if isinstance(groups.base, np.ndarray) else 1
     most = min(max(cache_bytes(2) // (2 * row_bytes), _FEWEST_ROWS), _MOST_ROWS)
@@ -125,7 +125,10 @@ def _call(
 def packed_weights(
     builder: WorkloadBuilder, index: int, form: Form, view: Tensor
 ) -> tuple[Bytes, list[Call]]:
-    """`view` is an input as [..., columns]. Constants are packed now, and the rest at each run."""
+    """Packs the input `index`, seen as [..., columns].
+
+    A constant is packed now. Anything else is packed at each run, by the calls that are returned.
+    """
     groups = view.size // (form.taps * form.depth * form.columns)
     split = next(i for i in range(view.rank) if math.prod(view.shape[:i]) == groups)
     if view.is_constant:
@@ -167,7 +170,7 @@ def matmul(builder: WorkloadBuilder, primitive: primitives.MatMul) -> list[Call]
 
 
 def by_group(weights: Tensor, groups: int) -> Tensor:
-    """[groups, height, width, inputs, outputs]."""
+    """The weights as [groups, height, width, inputs, outputs]."""
     return weights.viewed((groups, weights.shape[0] // groups, *weights.shape[1:])).moved(1, -1)
 
 

@@ -1,4 +1,4 @@
-"""Weights in the order that the tile reads them: panels a few vectors wide, each in one run."""
+"""Packs weights in the order that the GEMM microkernel reads: contiguous panels of columns."""
 
 import functools
 import itertools
@@ -17,7 +17,7 @@ from edgepool.ops.neon.workloads.layout import ceil_div, evened, filled
 from edgepool.ops.runtime.cores import cache_bytes
 
 ROW_MULTIPLE = 24
-"""Every tile's rows divide it."""
+"""A multiple of the height of every microkernel's tile."""
 
 _SLICES_IN_CACHE = 8
 _WORD_BYTES = {"floats": 4, "dots": 4, "pairs": 8, "widening": 8}
@@ -33,7 +33,7 @@ class Strip(NamedTuple):
 
 @dataclass(frozen=True)
 class Form:
-    """A matrix [taps, depth, columns] as it is packed. `depth` counts the left factor's words."""
+    """The packed form of a matrix [taps, depth, columns]. `depth` counts four-byte input words."""
 
     taps: int
     depth: int
@@ -66,7 +66,7 @@ class Form:
         return _panels(self, element, result)._replace(finish=finish)
 
     def pack(self, weights: Array) -> Array:
-        """From [groups, ..., columns], with one more axis for values that share a lane."""
+        """Packs [groups, ..., columns], which has one more axis if several values share a lane."""
         shared = self.method in ("dots", "pairs")
         weights = weights if shared else weights[..., np.newaxis]
         groups, *outer, _, lane = weights.shape
@@ -82,7 +82,10 @@ class Form:
         return packed
 
     def cuts(self) -> list[tuple[int, int, int, int]]:
-        """(first tap, taps, first word, words). Only floats can go on from a stored sum."""
+        """Slices of the depth that fit the cache, as (first tap, taps, first word, words).
+
+        An integer GEMM has only one, since it requantises its sums as it stores them.
+        """
         most = max(cache_bytes(2) // (_SLICES_IN_CACHE * 4 * self.strips[0].padded), 1)
         if self.method != "floats" or self.taps * self.depth <= most:
             return [(0, self.taps, 0, self.depth)]

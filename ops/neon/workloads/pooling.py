@@ -38,7 +38,7 @@ def _shares(
 
 
 def _geometry(x: Shape, y: Shape, window: Window) -> tuple[Geometry, Window]:
-    """One line of very wide pixels is better seen as many lines, each of one pixel's channels."""
+    """The window's geometry. One line of many channels is treated as an image of one channel."""
     is_line = x[1] == y[1] == window.kernel[0] == 1 and not window.before[0] + window.after[0]
     if is_line and x[3] >= _WIDE_PIXEL:
         x, y = (x[0], *x[2:], 1), (y[0], *y[2:], 1)

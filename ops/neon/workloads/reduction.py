@@ -28,7 +28,7 @@ def _function(primitive: p.AlongAxis) -> str:
 
 
 def along_axis(builder: WorkloadBuilder, primitive: p.AlongAxis) -> list[Call]:
-    """A strip is as wide as lets its second pass come from the cache."""
+    """Strips are narrow enough that a second pass over one finds it in the cache."""
     (x, *vectors), y, lanes = builder.op.inputs, builder.op.output, instruction_set().lanes
     outer, length, inner = x.shape
     cached = _WIDEST_STRIP if isinstance(primitive, p.Reduce) else cache_bytes(2) // (32 * length)

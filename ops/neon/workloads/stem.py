@@ -42,7 +42,7 @@ def _gathered(op: Op, producer: Op | None) -> list[Op]:
         and producer.inputs[0].shape == x.shape == producer.output.shape
     ):
         x = producer.inputs[0]  # One copy can change the layout too.
-    # Zero taps in front make the padding a whole number of blocks.
+    # Zeros are put before the window, so that the padding is a whole number of blocks.
     leads = [-before % stride for before in window.before]
     kernel = [
         ceil_div(lead + side, stride) for lead, side in zip(leads, window.kernel, strict=True)

@@ -40,7 +40,7 @@ _MANY_IMAGES = 64
 # Costs are in vector multiply-adds, of which a core does about two a cycle.
 _BYTES_FETCHED_PER_COST = 4
 _CACHED_TRANSFORM_COST, _TRANSFORM_COST = 6, 14
-"""For each vector of each plane, in the second-level cache and beyond it."""
+"""The cost of transforming one vector of one plane, within the second-level cache and beyond it."""
 
 _CACHED_CHANNELS = 256
 _ROWS_PER_PASS = 3 * ROW_MULTIPLE
@@ -60,13 +60,15 @@ class Tiles:
 
     @property
     def cached_tiles(self) -> int:
-        """How many fit in the cache beside the weights."""
+        """How many tiles fit in the cache beside the weights."""
         room = cache_bytes(2) - self.planes * self.form.nbytes
         return max(room // (4 * self.planes * (self.form.depth + self.form.columns)), 0)
 
     @property
     def per_part(self) -> int:
-        """Few enough to stay in the cache if the weights do too, else enough to pay for those."""
+        """Tiles in a part: few if they and the weights fit the cache, else many to share each
+        fetch.
+        """
         if self.cached_tiles < ROW_MULTIPLE // 2:
             return evened(self.total, _ROWS_PER_PASS, 6)
         return min(ROW_MULTIPLE // (1 if self.cached_tiles >= ROW_MULTIPLE else 2), self.total)
@@ -84,7 +86,7 @@ class Tiles:
 
 
 def _product_cost(form: Form, rows: int) -> float:
-    """Multiplying and fetching the weights overlap, but not wholly."""
+    """The cost of a GEMM, in which multiplying and fetching the weights partly overlap."""
     multiplying = round_up(rows, 3) * form.nbytes / (4 * instruction_set().lanes)
     return math.hypot(
         multiplying, form.nbytes / _BYTES_FETCHED_PER_COST * ceil_div(rows, _ROWS_PER_PASS)
@@ -98,7 +100,7 @@ def direct_cost(op: Op) -> float:
 
 
 def best_tiles(op: Op) -> Tiles | None:
-    """None if the direct product is expected to be about as quick."""
+    """The cheapest tiles, or None if indirect convolution is expected to be about as quick."""
     primitive, weights = op.primitive, op.inputs[1]
     assert isinstance(primitive, Convolution)
     (images, height, width, outputs), window = op.output.shape, primitive.window
@@ -139,7 +141,7 @@ def _transform(
     builder: WorkloadBuilder, image: Bytes, shape: Geometry, held: int, ending: Finish
 ) -> Transform:
     pitch = round_up(shape.channels, instruction_set().lanes)
-    plane = round_up(held * pitch, 32) + 16  # An odd count of lines spreads planes over the cache.
+    plane = round_up(held * pitch, 32) + 16  # An odd number of cache lines avoids set conflicts.
     padding, bias = filled(shape.channels), np.ascontiguousarray(builder.op.inputs[2].array)
     pointers = Floats.of(image), Floats(padding)
     return Transform(shape, *pointers, plane, pitch, Floats(bias), builder.target(3), ending)
@@ -152,7 +154,7 @@ def winograd(builder: WorkloadBuilder, primitive: Convolution, tiles: Tiles) -> 
         tiles.form,
         tiles.method,
     )
-    # With too few blocks of tiles to go round, the threads share each stage of all tiles.
+    # With too few blocks of tiles for the threads, each stage is a call that they all share.
     apart = builder.threads > 1 and tiles.total < 3 * builder.threads * tiles.per_part
     held, ending = tiles.total if apart else tiles.per_part, finish(primitive.activations)
     source = _transform(

@@ -29,7 +29,7 @@ def compilers():
 
 @pytest.mark.parametrize(("vectors", "rows"), TILES)
 @pytest.mark.parametrize(
-    ("isa", "method", "element", "mnemonic", "ops"),
+    ("isa", "method", "element", "mnemonic", "unroll"),
     [
         ("neon", "floats", "float32", "fmla", 4),
         ("neon-dot", "dots", "int8", "sdot", 4),
@@ -37,13 +37,13 @@ def compilers():
     ],
 )
 def test_the_inner_loops_multiply_by_element_and_never_spill(
-    compilers, vectors, rows, isa, method, element, mnemonic, ops
+    compilers, vectors, rows, isa, method, element, mnemonic, unroll
 ):
     loops = tile_loops(compilers[isa], vectors, method, element, mnemonic)
     products = [line for line in loops[0] if line.startswith(mnemonic)]
-    assert len(products) == rows * vectors * ops
+    assert len(products) == rows * vectors * unroll
     assert all(re.search(r"\[\d\]$", line) for line in products)
-    operand_bytes = 16 * rows + 64 * vectors if ops == 4 else 8 * rows + 64 * vectors
+    operand_bytes = 16 * rows + 64 * vectors if unroll == 4 else 8 * rows + 64 * vectors
     assert loaded_bytes(loops[0]) == operand_bytes
     for loop in loops:
         assert not [line for line in loop if "[sp" in line or line.startswith("st")]
