@@ -25,7 +25,7 @@ from huggingface_hub import hf_hub_download, snapshot_download
 
 from benchmarks import job_inputs
 from benchmarks.models import model_path
-from edgepool.options import flag
+from edgepool.scheduler.options import flag
 
 ROWS = {"mobilenet_v2": 2000, "resnet18": 2000, "camera": 200, "sentences": 20_000, "table": 10**6}
 SCRIPTS = str(Path(__file__).with_name("job_scripts.py"))

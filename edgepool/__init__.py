@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from edgepool.session import Session
 
 __all__ = ["Error", "Graph", "Job", "Pool", "Session"]
-_MODULES = {"Graph": "graph", "Job": "pool.job", "Pool": "pool.client", "Session": "session"}
+_MODULES = {"Graph": "graph", "Job": "job", "Pool": "pool", "Session": "session"}
 
 
 def __getattr__(name: str) -> Any:

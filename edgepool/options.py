@@ -1,120 +1,129 @@
 """What a user may choose about a job. The command line imports this, so it needs no NumPy."""
 
-from __future__ import annotations
-
-import os
+import functools
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, fields
-from typing import Any, Literal, get_args
+from dataclasses import dataclass
+from typing import Any, Literal
 
-from edgepool.ops.errors import InputError
+from edgepool.scheduler.options import (
+    Parser,
+    RunOptions,
+    count,
+    names,
+    one_of,
+    option,
+    path,
+    switch,
+    text,
+)
 
-Split = Literal["auto", "workload"]
 Scores = Literal["softmax", "sigmoid"]
 Embed = Literal["mean", "cls"]
 Resize = Literal["stretch", "crop", "letterbox"]
 Decimal = Literal[".", ","]
 
-_CHOICES = {"split": Split, "scores": Scores, "embed": Embed, "resize": Resize, "decimal": Decimal}
-_COUNTS = ("batch_size", "threads", "limit", "top_k", "max_tokens")
-_NAME_LISTS = ("backends", "require", "outputs", "column")
-_PATHS = ("trace", "labels", "tokenizer", "preprocess")
+
+def _numbers(kind: type, separator: str, counts: Sequence[int], example: str) -> Parser:
+    def parse(value: Any) -> tuple[Any, ...]:
+        parts = value.lower().split(separator) if isinstance(value, str) else value
+        try:
+            numbers = tuple(map(kind, parts if hasattr(parts, "__iter__") else [parts]))
+        except (TypeError, ValueError):
+            numbers = ()
+        if len(numbers) not in counts:
+            raise ValueError(f"is written like {example}")
+        return numbers
+
+    return parse
 
 
-@dataclass(frozen=True)
-class JobOptions:
+def _assignments(value: Any) -> Mapping[str, Any]:
+    if isinstance(value, Mapping):
+        return value
+    if not all("=" in assignment for assignment in names(value)):
+        raise ValueError("is written NAME=VALUE, as in sr=16000")
+    return dict(assignment.split("=", 1) for assignment in names(value))
+
+
+_size = _numbers(int, "x", (1, 2), "224 or 480x640 (height x width)")
+_channels = _numbers(float, ",", (1, 3), "0.5 or 0.485,0.456,0.406")
+_for_photos = functools.partial(option, inputs=("photos",))
+# These options shape the parsed rows, whose own digest therefore covers them.
+_for_text = functools.partial(option, inputs=("text",), in_digest=False)
+_for_tables = functools.partial(option, inputs=("tables",), in_digest=False)
+_for_columns = functools.partial(option, inputs=("tables", "text"), in_digest=False)
+
+
+@dataclass(frozen=True, kw_only=True)
+class JobOptions(RunOptions):
     """The options of `edgepool run`, under the names that `Pool.submit` takes as keywords."""
 
-    # Where and how the job runs. None of these changes a result.
-    backends: tuple[str, ...] | None = None
-    split: Split = "auto"
-    require: tuple[str, ...] = ()
-    priority: int = 0
-    wait: bool = False
-    batch_size: int | None = None
-    threads: int | None = None
-    trace: str | None = None
+    # How photos become tensors.
+    preprocess: str | None = _for_photos(
+        None, path, "HOW", "imagenet, unit, signed, raw, or the publisher's JSON config."
+    )
+    size: tuple[int, ...] | None = _for_photos(
+        None, _size, "HxW", "The size to give photos, where the model leaves it open."
+    )
+    resize: Resize | None = _for_photos(None, one_of(Resize), "HOW", "stretch, crop or letterbox.")
+    mean: tuple[float, ...] | None = _for_photos(
+        None, _channels, "A,B,C", "Subtracted from pixels, in the model's order of channels."
+    )
+    std: tuple[float, ...] | None = _for_photos(
+        None, _channels, "A,B,C", "Divides pixels, after the mean."
+    )
+    bgr: bool = _for_photos(False, switch, None, "The model takes blue, green, red.", bool)
+    geometry: bool = _for_photos(
+        False,
+        switch,
+        None,
+        "Add each photo's size, and the map from model pixels to its own.",
+        bool,
+    )
 
-    # Which rows it reads.
-    limit: int | None = None
-    column: tuple[str, ...] = ()
-    id_column: str | None = None
-    decimal: Decimal | None = None
-    constant: Mapping[str, Any] = field(default_factory=dict)
+    # How tables are read.
+    column: tuple[str, ...] = _for_columns(
+        (), names, "NAME", "A table's column of text or numbers. May repeat.", list[str]
+    )
+    id_column: str | None = _for_columns(
+        None,
+        text,
+        "NAME",
+        "The table's column that names each row in the output.",
+        inputs=("tables", "text", "arrays"),
+    )
+    decimal: Decimal | None = _for_tables(
+        None, one_of(Decimal), ".|,", "A table's decimal mark, where its numbers leave it in doubt."
+    )
 
-    # How photos and text become tensors.
-    preprocess: str | None = None
-    size: tuple[int, ...] | None = None
-    resize: Resize | None = None
-    mean: tuple[float, ...] | None = None
-    std: tuple[float, ...] | None = None
-    bgr: bool = False
-    tokenizer: str | None = None
-    max_tokens: int | None = None
+    # How text becomes tensors.
+    tokenizer: str | None = _for_text(
+        None, path, "FILE", "The model's tokenizer.json, if it is not beside the model."
+    )
+    max_tokens: int | None = _for_text(None, count, "N", "Cut longer texts to this length.", int)
 
-    # What comes out.
-    outputs: tuple[str, ...] = ()
-    embed: Embed | None = None
-    scores: Scores | None = None
-    top_k: int | None = None
-    labels: str | None = None
-    geometry: bool = False
+    # For any input. The digest has the constants' values, and the rows' own covers the limit.
+    constant: Mapping[str, Any] = option(
+        {},
+        _assignments,
+        "NAME=VALUE",
+        "An input shared by all rows: JSON or a .npy file.",
+        list[str],
+        in_digest=False,
+    )
+    limit: int | None = option(None, count, "N", "Run only the first N rows.", int, in_digest=False)
 
-    def __post_init__(self) -> None:
-        for name, choices in _CHOICES.items():
-            if (value := getattr(self, name)) not in (None, *get_args(choices)):
-                raise InputError(f"{flag(name)} is one of {get_args(choices)}, not {value!r}.")
-        for name in _COUNTS:
-            value = getattr(self, name)
-            if value is not None and not (hasattr(value, "__index__") and value >= 1):
-                raise InputError(f"{flag(name)} must be a whole number from 1, not {value!r}.")
-
-    @classmethod
-    def of(cls, **given: Any) -> JobOptions:
-        """From keywords as people write them: one name or a list, a path or a string."""
-        known = [option.name for option in fields(cls)]
-        if "constants" in given:
-            given["constant"] = given.pop("constants")
-        if unknown := [name for name in given if name not in known]:
-            raise InputError(f"There is no job option {unknown[0]!r}. Choose from {known}.")
-        return cls(**{name: _tidied(name, x) for name, x in given.items() if x is not None})
-
-
-def flag(name: str) -> str:
-    return "--" + name.replace("_", "-")
-
-
-def _tidied(name: str, value: Any) -> Any:
-    if name in _PATHS:
-        return os.fspath(value)
-    if name == "backends" and isinstance(value, str):
-        return tuple(part.strip() for part in value.split(","))
-    if name in _NAME_LISTS:
-        return (value,) if isinstance(value, str) else tuple(value)
-    if name == "size":
-        return _numbers(name, value, int, "x", "224 or 480x640 (height x width)", (1, 2))
-    if name in ("mean", "std"):
-        return _numbers(name, value, float, ",", "0.5 or 0.485,0.456,0.406", (1, 3))
-    if name == "constant" and not isinstance(value, Mapping):
-        return dict(_assignment(text) for text in ([value] if isinstance(value, str) else value))
-    return value
-
-
-def _numbers(
-    name: str, value: Any, kind: type, separator: str, example: str, counts: Sequence[int]
-) -> tuple[Any, ...]:
-    parts = value.lower().split(separator) if isinstance(value, str) else value
-    try:
-        numbers = tuple(map(kind, parts if hasattr(parts, "__iter__") else [parts]))
-    except (TypeError, ValueError):
-        numbers = ()
-    if len(numbers) not in counts:
-        raise InputError(f"{flag(name)} is written like {example}, not {value!r}.")
-    return numbers
-
-
-def _assignment(text: str) -> tuple[str, str]:
-    name, equals, value = text.partition("=")
-    if not equals:
-        raise InputError(f"--constant is written NAME=VALUE, as in sr=16000, not {text!r}.")
-    return name, value
+    # What comes out. The digest has the labels themselves, and not their file's name.
+    outputs: tuple[str, ...] = option(
+        (), names, "NAME", "Keep only this output of the model. May repeat.", list[str]
+    )
+    embed: Embed | None = option(
+        None, one_of(Embed), "mean|cls", "Pool a text model's tokens into one normalised vector."
+    )
+    scores: Scores | None = option(
+        None, one_of(Scores), "softmax|sigmoid", "Turn logits into probabilities."
+    )
+    top_k: int | None = option(None, count, "K", "Give each row's K best classes.", int)
+    labels: str | None = option(
+        None, path, "FILE", "The names of the classes, one a line.", in_digest=False
+    )

@@ -3,38 +3,33 @@
 from __future__ import annotations
 
 import os
-import weakref
 from collections.abc import Sequence
-from contextlib import closing
 from typing import TYPE_CHECKING, Any, Self
 
+from edgepool.job import Job
+from edgepool.jobs.pool_engine import PoolEngine
 from edgepool.ops.errors import InputError
+from edgepool.ops.runtime.registry import checked_names
 from edgepool.options import JobOptions
-from edgepool.scheduler.broker.address import Address
-from edgepool.scheduler.broker.connecting import connect
 from edgepool.scheduler.broker.link import Link
 from edgepool.scheduler.client.reports import job_report, worker_reports
 from edgepool.scheduler.ledger.calls import read_fleet, read_status, read_statuses
+from edgepool.scheduler.ledger.jobs import drain_worker
 from edgepool.scheduler.units import parse_size
-from edgepool.worker.private.pool import PrivatePool, checked_count
 
 if TYPE_CHECKING:
-    from edgepool.graph import Graph
-    from edgepool.job import Job
-    from edgepool.ops.compiler.tensor import Array
-
-    Model = str | os.PathLike[str] | Graph
+    from edgepool.jobs.model import Inputs, JobModel, Model
+    from edgepool.jobs.results import Results
 
 
 class Pool:
     """The pool at a URL, at the URL in a file, or by default at EDGEPOOL_URL.
 
-    Following jobs and workers needs no NumPy, so what runs a job is imported when first used.
+    What loads a model is imported when first used, so that following jobs and workers is quick.
     """
 
     def __init__(self, url: str | os.PathLike[str] | None = None) -> None:
-        self.link = connect(url)
-        self._stop: weakref.finalize[[], Pool] | None = None
+        self.engine = PoolEngine.at(url)
 
     @classmethod
     def local(
@@ -50,19 +45,18 @@ class Pool:
         `workers` is a count, or each worker's backends, as in `["neon", "opencl"]`. Unless
         `threads` and `memory` (as "512M") say otherwise, the workers share the machine equally.
         """
-        from edgepool.ops.runtime.registry import checked_names
-
-        each = workers if isinstance(workers, Sequence) else [backends] * checked_count(workers)
-        checked_count(len(each))
-        names = [None if entry is None else checked_names(entry) for entry in each]
+        each = (
+            workers
+            if not isinstance(workers, Sequence)
+            else [None if entry is None else checked_names(entry) for entry in workers]
+        )
         checked = JobOptions.of(threads=threads, require=tags)
+        named = None if backends is None else checked_names(backends)
         budget = None if memory is None else parse_size(str(memory))
-        private = PrivatePool(names, checked.threads, checked.require, budget)
         self = cls.__new__(cls)
-        self.link = Link(Address.of(private.url))
-        self._stop = weakref.finalize(self, private.close)
+        self.engine = PoolEngine.private(each, named, checked.threads, checked.require, budget)
         try:
-            private.wait_until_ready()
+            self.engine.wait_until_ready()
         except BaseException:
             self.close()
             raise
@@ -78,46 +72,40 @@ class Pool:
         return f"<edgepool.Pool at {self.link.address}>"
 
     @property
+    def link(self) -> Link:
+        return self.engine.link
+
+    @property
     def url(self) -> str:
         """It holds the password."""
         return self.link.address.url
 
     def close(self) -> None:
         """Ends a private pool. Jobs on any other go on."""
-        self.link.close()
-        if self._stop:
-            self._stop()
-            self.link.retire()
+        self.engine.close()
 
-    def submit(self, model: Model, inputs: Any, **options: Any) -> Job:
-        """Hands over all the rows: a dict of arrays, or paths. Job options are keywords."""
-        from edgepool.job import Job
-        from edgepool.jobs.submitting import submit
-        from edgepool.jobs.work import prepare
+    def submit(self, model: Model, inputs: Inputs, **options: Any) -> Job:
+        """Hands over all the rows, and returns once they are on the broker's disk.
 
-        work = prepare(model, inputs, JobOptions.of(**options))
-        return Job(self, submit(self.link, work), work.options.trace)
+        Inputs are a dict of arrays, or paths. Job options are keywords.
+        """
+        from edgepool.scheduler.client.admission import JobRequest
+        from edgepool.scheduler.client.submission import submit
 
-    def run(
-        self, model: Model, inputs: Any, partial: bool = False, **options: Any
-    ) -> dict[str, Array]:
+        loaded = _loaded(model, options)
+        pipeline, source, _ = loaded.open(inputs)
+        job = submit(self.link, JobRequest(pipeline, source, loaded.options), source.ids())
+        return Job(self.engine, job, loaded.options.trace)
+
+    def run(self, model: Model, inputs: Inputs, partial: bool = False, **options: Any) -> Results:
         """`submit(...).result()`, but the rows are streamed, so Redis need not hold them all."""
-        from edgepool.job import checked_outputs
-        from edgepool.jobs.results import collect
-        from edgepool.jobs.run import PoolRun
-        from edgepool.jobs.work import prepare
+        from edgepool.jobs.flow import run_to_memory
 
-        work = prepare(model, inputs, JobOptions.of(**options))
-        run = PoolRun(self.link, work, None, None, self._stop is not None)
-        with closing(run.batches()) as batches:
-            found = collect(work.form, batches)
-        return checked_outputs(found.outputs, found.failures, partial)
+        return run_to_memory(self.engine, _loaded(model, options), inputs).checked(partial)
 
     def job(self, id: str) -> Job:
-        from edgepool.job import Job
-
         read_status(self.link, id)
-        return Job(self, id)
+        return Job(self.engine, id)
 
     def status(self, id: str) -> dict[str, Any]:
         """What `edgepool status --json` prints."""
@@ -134,6 +122,12 @@ class Pool:
 
     def drain(self, name: str) -> None:
         """Tells a worker to finish its tasks and leave."""
-        if not self.link.call("drain", name):
+        if not drain_worker(self.link, name):
             names = ", ".join(worker["name"] for worker in self.workers()) or "none"
             raise InputError(f"No live worker is called {name!r}. The pool has: {names}.")
+
+
+def _loaded(model: Model, options: dict[str, Any]) -> JobModel:
+    from edgepool.jobs.model import JobModel
+
+    return JobModel(model, JobOptions.of(**options))

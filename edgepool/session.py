@@ -9,17 +9,18 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from edgepool.graph import Graph, as_graph
+from edgepool.jobs.local import open_stages
+from edgepool.jobs.results import as_array
 from edgepool.ops.compiler.tensor import Array, TensorInfo
 from edgepool.ops.errors import InputError, ShapeError
 from edgepool.ops.graph.frozen import FrozenGraph, Port
 from edgepool.ops.graph.real_values import with_real_values
-from edgepool.ops.rows.batch import Batch, Column
+from edgepool.ops.rows.batch import Batch
 from edgepool.ops.rows.row_axis import Enter, Leave, check_names, check_shape, converted, row_form
 from edgepool.ops.runtime.backend import Profiler
 from edgepool.ops.runtime.executor import Executor
-from edgepool.ops.runtime.registry import Backends, checked_names, present
+from edgepool.ops.runtime.registry import Backends, checked_names
 from edgepool.ops.runtime.survey import Survey, survey, survey_assuming
-from edgepool.scheduler.planning.partition import partition, tag
 
 
 class Session:
@@ -118,31 +119,8 @@ class Session:
         return self._row_forms[key]
 
     def _partition(self, graph: FrozenGraph, found: Survey) -> None:
-        allowed = self._allowed or default_backends(found)
-        stages = partition(graph, tag(found, allowed), "auto", allowed)
-        for stage in stages:
-            self._backends.works(stage.backends[0])  # A missing device is reported now.
-        self._executors[graph] = [
-            Executor(stage.graph, list(dict.fromkeys(stage.backends + allowed)), self._backends)
-            for stage in stages
-        ]
-
-
-def default_backends(found: Survey) -> tuple[str, ...]:
-    """The backends present, as far as the first that takes the whole model, and `reference`."""
-    names = []
-    for name in present():
-        names.append(name)
-        if not any(surveyed.refusal(name) for surveyed in found.nodes):
-            break
-    return checked_names([*names, "reference"])
-
-
-def as_array(column: Column) -> Array:
-    """A column as one array, of objects if its rows differ in shape."""
-    if isinstance(column, np.ndarray) or len({np.shape(row) for row in column}) == 1:
-        return np.asarray(column)
-    return np.fromiter(column, object, len(column))
+        runners = open_stages(graph, found, self._allowed, "auto", self._backends)
+        self._executors[graph] = [runner.executor for runner in runners]
 
 
 def _own(array: Array, is_input: bool) -> Array:

@@ -22,8 +22,8 @@ def bench(
     as_json: JsonFlag = False,
 ) -> None:
     """Time a model on this board: each workload, and rows a second."""
+    from edgepool.cli.timing import measure
     from edgepool.graph import as_graph
-    from edgepool.jobs.benchmark import measure
 
     graph = as_graph(model)
     found = measure(graph, known_shapes(graph, shape), backends, threads, batch_size, seconds)

@@ -35,7 +35,7 @@ def warm(
     models: Annotated[list[str] | None, typer.Argument(metavar="[MODEL]...")] = None,
 ) -> None:
     """Compile kernels ahead of the first job: for the usual layers, and for the given models."""
-    from edgepool.jobs.warmup import warm_up
+    from edgepool.cli.warmup import warm_up
 
     warm_up(models or [])
 

@@ -1,7 +1,6 @@
 """The commands for jobs that need no client: `submit`, `jobs`, `status`, `results`, `cancel`."""
 
 import time
-from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -19,8 +18,6 @@ from edgepool.cli.pool_option import PoolOption, connected
 from edgepool.options import JobOptions
 
 if TYPE_CHECKING:
-    from edgepool.job import Job
-    from edgepool.ops.rows.batch import Batch
     from edgepool.pool import Pool
 
 commands = typer.Typer()
@@ -38,13 +35,9 @@ def submit(
     as_json: JsonFlag = False,
 ) -> None:
     """Hand a job to a pool and print its id. The workers finish it alone."""
-    from edgepool.jobs import submitting
-    from edgepool.jobs.work import prepare
-
     with connected(pool) as client:
-        job = submitting.submit(client.link, prepare(model, inputs, options))
-        submitting.wait_until_stored(client.link)
-        report = client.status(job)
+        report = client.submit(model, inputs, **options.given()).status()
+    job = report["job"]
     if report["waiting"]:
         say(f"The job is queued. {report['waiting']}.")
     if options.trace:
@@ -95,11 +88,14 @@ def results(
 ) -> None:
     """Wait for a job, write its results, and delete them from the pool."""
     from edgepool.job import Job
-    from edgepool.jobs.results import save
+    from edgepool.jobs.flow import save
+    from edgepool.outputs.target import Target
 
+    target = Target(out, replaces=overwrite)
     with connected(pool) as client:
-        found = Job(client, job, str(trace) if trace else None)
-        save(out, found.form, found.ids, _with_progress(found), overwrite)
+        found = Job(client.engine, job, str(trace) if trace else None)
+        target.check_apart([], found.trace)
+        save(target, found.form, found.ids, found.batches(), overwrite)
         if not keep:
             found.release()
         report = found.status()
@@ -115,20 +111,11 @@ def results(
 def cancel(job: JobArgument, pool: PoolOption = None, as_json: JsonFlag = False) -> None:
     """Stop a job, and delete its rows and results from the pool."""
     with connected(pool) as client:
-        client.link.call("cancel", job)
+        client.job(job).cancel()
         report = client.status(job)
     say(f"The job {job} is {report['state']}.")
     if as_json:
         print_json(report)
-
-
-def _with_progress(job: "Job") -> Iterator["Batch"]:
-    from edgepool.jobs.progress import Progress
-
-    with Progress(job.form.count, 0) as progress:
-        for batch in job.batches():
-            yield batch
-            progress.advance(len(batch) + len(batch.failures))
 
 
 def _watched(client: "Pool", job: str) -> dict[str, Any]:

@@ -31,8 +31,9 @@ def plan(
     as_json: JsonFlag = False,
 ) -> None:
     """Show each workload of a model, its backend, why others refused it, and the stages."""
-    from edgepool.jobs.work import model_file
-    from edgepool.ops.runtime.registry import NAMES, checked_names
+    from edgepool.hub import model_file
+    from edgepool.jobs.local import local_stages
+    from edgepool.ops.runtime.registry import NAMES, checked_names, present
     from edgepool.ops.runtime.survey import survey_assuming
     from edgepool.scheduler.importers import load_model
     from edgepool.scheduler.ledger.calls import read_fleet
@@ -48,7 +49,8 @@ def plan(
             slots = read_fleet(client.link).open
         found = explain(graph, survey, named or NAMES, options.split, options.require, slots)
     else:
-        found = explain_here(graph, survey, named, options.split)
+        allowed = named or [*present(), "reference"]
+        found = explain_here(survey, *local_stages(graph, survey, allowed, options.split))
     (print_json if as_json else _print_plan)({**found, **_shapes(graph, survey, known)})
 
 

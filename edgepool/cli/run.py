@@ -1,9 +1,8 @@
 """`edgepool run`."""
 
 import contextlib
-import os
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -18,11 +17,11 @@ from edgepool.cli.job_options import (
     takes_job_options,
 )
 from edgepool.cli.pool_option import PoolOption
-from edgepool.ops.errors import InputError
+from edgepool.jobs.pool_engine import PoolEngine
 from edgepool.options import JobOptions
 
 if TYPE_CHECKING:
-    from edgepool.jobs.engine import Engine
+    from edgepool.jobs.flow import Engine
 
 commands = typer.Typer()
 
@@ -52,17 +51,16 @@ def run(
     OUT appears only when whole. After an interruption, the same command resumes.
     """
     start = time.monotonic()
-    _check_apart(out, [model, *inputs])
     try:
-        with _engine(pool, workers, options) as engine:
+        with contextlib.closing(_engine(pool, workers, options)) as engine:
             # The pool boots while these load.
-            from edgepool.jobs.running import run_to_file
-            from edgepool.jobs.work import prepare
+            from edgepool.jobs.flow import run_to_file
+            from edgepool.jobs.model import JobModel
             from edgepool.outputs.target import Target
 
             target = Target(out, replaces=overwrite or retry_failed)
-            work = prepare(model, inputs, options)
-            summary = run_to_file(engine, work, target, overwrite, retry_failed)
+            loaded = JobModel(model, options)
+            summary = run_to_file(engine, loaded, inputs, target, overwrite, retry_failed)
     except KeyboardInterrupt:
         say("edgepool: Stopped. The same command goes on from here.")
         raise typer.Exit(ExitCode.INTERRUPTED) from None
@@ -73,23 +71,14 @@ def run(
     raise typer.Exit(ExitCode.SOME_ROWS_FAILED if summary["failed"] else ExitCode.DONE)
 
 
-def _check_apart(out: Path, sources: Sequence[str]) -> None:
-    if out.exists() and any(os.path.exists(path) and out.samefile(path) for path in sources):
-        raise InputError(f"{out} is also an input of this job. Choose another output.")
+def _engine(url: str | None, workers: int | None, options: JobOptions) -> "Engine":
+    if workers:
+        return PoolEngine.private(workers, options.backends, options.threads)
+    if url:
+        return PoolEngine.at(url)
+    from edgepool.jobs.local import LocalEngine
 
-
-def _engine(
-    url: str | None, workers: int | None, options: JobOptions
-) -> "contextlib.AbstractContextManager[Engine]":
-    if url or workers:
-        from edgepool.jobs.pool_engine import open_engine
-
-        return open_engine(url, workers, options)
-    if options.require:
-        raise InputError("--require chooses among a pool's workers. Give --pool, or leave it out.")
-    from edgepool.jobs.engine import InProcess
-
-    return contextlib.nullcontext(InProcess())
+    return LocalEngine(options)
 
 
 def _described(summary: Mapping[str, Any], out: Path, errors: Path) -> str:

@@ -49,6 +49,17 @@ class Source(ABC):
             stamps[chunk.rows] = [stamp(x.tobytes() for x in entry) for entry in entries]
         return stamps
 
+    def numbers_in_format_1(self, fingerprint: str) -> Array | None:
+        """The number that each row has in a journal of format 1, or -1 if it has none there.
+
+        None if the journal's `fingerprint` is that of other inputs.
+        """
+        return np.arange(self.count) if fingerprint == self.fingerprint else None
+
+    def changed_since_format_1(self, wanted: Array) -> Array:
+        """Of the rows that `wanted` marks, those whose results in such a journal were wrong."""
+        return np.zeros(self.count, bool)
+
     def batches(self, size: int | Callable[[], int], skip: Array | None = None) -> Iterator[Batch]:
         """Every row that `skip` does not mark, once. A `size` function is asked for each batch."""
         parts: list[Batch] = []

@@ -1,47 +1,66 @@
-"""The engine behind `edgepool run --pool` and `--workers`."""
+"""The engine that runs a job on a pool. It imports late, so a private pool boots meanwhile."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from contextlib import closing, contextmanager
-from typing import TYPE_CHECKING
+import os
+import weakref
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Self
 
-from edgepool.options import JobOptions
 from edgepool.worker.private.pool import PrivatePool, checked_count
 
 if TYPE_CHECKING:
-    from edgepool.jobs.run import PoolRun
-    from edgepool.jobs.work import Work
     from edgepool.ops.compiler.tensor import Array
     from edgepool.scheduler.broker.link import Link
+    from edgepool.scheduler.client.admission import JobRequest
+    from edgepool.scheduler.client.run import PoolRun
 
 
 class PoolEngine:
-    def __init__(self, link: Link, private: PrivatePool | None) -> None:
-        self._link, self._private = link, private
+    """A private pool ends when its engine is closed, or when nothing refers to that any more."""
 
-    def start(self, work: Work, skip: Array | None, key: str) -> PoolRun:
-        """`key` names the destination, so that the same command finds its abandoned run."""
-        from edgepool.jobs.run import PoolRun
+    def __init__(self, link: Link, private: PrivatePool | None = None) -> None:
+        self.link, self._private = link, private
+        self._stop = private and weakref.finalize(self, private.close)
 
-        if self._private:
-            self._private.wait_until_ready()
-        return PoolRun(self._link, work, skip, key, is_private=self._private is not None)
-
-
-@contextmanager
-def open_engine(url: str | None, workers: int | None, options: JobOptions) -> Iterator[PoolEngine]:
-    """A private pool of `workers`, which boots in the background, or else the pool at `url`."""
-    if workers is None:
+    @classmethod
+    def at(cls, url: str | os.PathLike[str] | None) -> Self:
         from edgepool.scheduler.broker.connecting import connect
 
-        with closing(connect(url)) as link:
-            yield PoolEngine(link, None)
-        return
-    backends = [options.backends] * checked_count(workers)
-    with closing(PrivatePool(backends, options.threads)) as private:
+        return cls(connect(url))
+
+    @classmethod
+    def private(
+        cls,
+        workers: int | Sequence[Sequence[str] | None],
+        backends: Sequence[str] | None = None,
+        threads: int | None = None,
+        tags: Sequence[str] = (),
+        memory: int | None = None,
+    ) -> Self:
+        """`workers` is a count, or each one's backends. They boot in the background."""
+        each = workers if isinstance(workers, Sequence) else [backends] * checked_count(workers)
+        checked_count(len(each))
+        pool = PrivatePool(each, threads, tags, memory)
         from edgepool.scheduler.broker.address import Address
         from edgepool.scheduler.broker.link import Link
 
-        with closing(Link(Address.of(private.url))) as link:
-            yield PoolEngine(link, private)
+        return cls(Link(Address.of(pool.url)), pool)
+
+    def wait_until_ready(self) -> None:
+        if self._private:
+            self._private.wait_until_ready()
+
+    def start(
+        self, request: JobRequest, skip: Array | None = None, key: tuple[str, ...] | None = None
+    ) -> PoolRun:
+        from edgepool.scheduler.client.run import PoolRun
+
+        self.wait_until_ready()
+        return PoolRun(self.link, request, skip, key, is_private=self._private is not None)
+
+    def close(self) -> None:
+        self.link.close()
+        if self._stop:
+            self._stop()
+            self.link.retire()

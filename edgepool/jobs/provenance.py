@@ -21,19 +21,25 @@ from edgepool.ops.wire import pack
 from edgepool.options import JobOptions
 from edgepool.recipes.configs import CONFIG_NAMES
 
-_DECISIVE = (
-    *("preprocess", "size", "resize", "mean", "std", "bgr", "geometry"),
-    *("outputs", "embed", "scores", "top_k"),
-)
 _EXTERNAL_FILE = re.compile(rb"\x0a\x08location\x12([\x80-\xff]?[\x00-\x7f])")
 """How protobuf writes the key of an ONNX tensor's file, up to the length of its name."""
 
 
 def provenance(
-    model: str, options: JobOptions, constants: Mapping[str, Array], is_for_photos: bool
+    model: str,
+    options: JobOptions,
+    constants: Mapping[str, Array],
+    is_for_photos: bool,
+    revisions: Sequence[str],
 ) -> str:
-    """Options that were not given are left out, so that a later release may add more."""
-    chosen = {name: value for name in _DECISIVE if (value := getattr(options, name))}
+    """Options that were not given are left out, so that a later release may add more.
+
+    `revisions` name the ways in which this job's results differ from those that 0.1.0 saved.
+    """
+    declared = options.declared()
+    chosen = {name: value for name, value in options.given().items() if declared[name].in_digest}
+    if revisions:
+        chosen["revisions"] = sorted(revisions)
     configs = [
         beside(model, name) for name in CONFIG_NAMES if is_for_photos and not options.preprocess
     ]

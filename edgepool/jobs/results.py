@@ -1,75 +1,67 @@
-"""A job's finished batches, which come in any order, as a file or as arrays."""
+"""A job's results in memory."""
 
-import tempfile
-from collections.abc import Iterable
-from pathlib import Path
-from typing import NamedTuple
+from collections.abc import Iterable, Mapping
 
 import numpy as np
 
 from edgepool.ops.compiler.tensor import Array
-from edgepool.ops.errors import Error
-from edgepool.ops.rows.batch import Batch
-from edgepool.outputs.form import ResultForm
-from edgepool.outputs.journal import FAILED, MISSING, Journal
-from edgepool.outputs.target import Target
-from edgepool.session import as_array
-
-__all__ = ["Collected", "ResultForm", "Tally", "collect", "save"]
+from edgepool.ops.rows.batch import Batch, Column
+from edgepool.ops.rows.pipeline import ResultForm
+from edgepool.scheduler.errors import RowsFailed
 
 
-class Tally(NamedTuple):
-    """`rows` includes those that `failed`."""
+class Results(dict[str, Array]):
+    """Each output, with an entry for each row that succeeded, in input order.
 
-    rows: int
-    failed: int
+    `ids` names those rows, and `failures` has the reason for each of the others by its id.
+    """
 
+    def __init__(
+        self,
+        outputs: Mapping[str, Array],
+        rows: Array,
+        failed: Mapping[int, str],
+        ids: Iterable[str | int] | None,
+    ) -> None:
+        super().__init__(outputs)
+        names = range(len(rows) + len(failed)) if ids is None else list(ids)
+        self.ids: list[str | int] = rows.tolist() if ids is None else [names[row] for row in rows]
+        self.failures: dict[str | int, str] = {names[row]: why for row, why in failed.items()}
+        self._failed = dict(failed)
 
-class Collected(NamedTuple):
-    """`outputs` have an entry for each of `rows`, which are those that succeeded."""
-
-    outputs: dict[str, Array]
-    rows: Array
-    failures: dict[int, str]
-
-
-def save(
-    out: Path,
-    form: ResultForm,
-    ids: Iterable[str | int] | None,
-    batches: Iterable[Batch],
-    overwrite: bool,
-) -> Tally:
-    """Writes `out`, and `out`.errors.jsonl if rows failed. A row that comes twice counts once."""
-    target, names = Target(out, overwrite), None if ids is None else tuple(ids)
-    with tempfile.TemporaryFile(dir=out.parent, buffering=0) as file:
-        journal = Journal(file)
-        with target.writing():
-            journal.restart(form.count)
-        for batch in batches:
-            keep(form.visible(batch), journal, target)
-        check_whole(journal)
-        target.publish(journal, form, lambda: names)
-    return Tally(form.count, journal.count(FAILED))
+    def checked(self, partial: bool) -> "Results":
+        """Failed rows are an error, since the outputs no longer line up with the inputs."""
+        if self._failed and not partial:
+            id, why = next(iter(self.failures.items()))
+            raise RowsFailed(
+                f"{len(self._failed)} of the rows failed, first row {id}: {why.rstrip('.')}. "
+                "Pass partial=True for the outputs of the others.",
+                self._failed,
+            )
+        return self
 
 
-def keep(batch: Batch, journal: Journal, target: Target) -> int:
-    """Says how many of the rows were new."""
-    target.admit(batch)
-    with target.writing():
-        return journal.append(batch)
+class MemorySink:
+    def __init__(self, form: ResultForm) -> None:
+        self._form = form
+        self._batches = [Batch(np.empty(0, np.int64), {})]
+
+    def keep(self, batch: Batch) -> int:
+        self._batches.append(self._form.visible(batch))
+        return len(batch) + len(batch.failures)
+
+    def results(self, ids: Iterable[str | int] | None) -> Results:
+        """A row that came twice counts once."""
+        joined = Batch.join(self._batches)
+        rows, first = np.unique(joined.rows, return_index=True)
+        columns = (joined if np.array_equal(rows, joined.rows) else joined.only(first)).columns
+        names = self._form.names
+        outputs = {name: as_array(columns[name]) if len(rows) else np.empty(0) for name in names}
+        return Results(outputs, rows, dict(sorted(joined.failures.items())), ids)
 
 
-def check_whole(journal: Journal) -> None:
-    if missing := journal.count(MISSING):
-        raise Error(f"The job ended without {missing} of its rows, so no output was written.")
-
-
-def collect(form: ResultForm, batches: Iterable[Batch]) -> Collected:
-    """An output whose shape differs between rows comes as an array of arrays."""
-    joined = Batch.join([Batch(np.empty(0, np.int64), {}), *map(form.visible, batches)])
-    rows, first = np.unique(joined.rows, return_index=True)
-    is_in_order = np.array_equal(rows, joined.rows)
-    columns = (joined if is_in_order else joined.only(first)).columns
-    outputs = {name: as_array(columns[name]) if len(rows) else np.empty(0) for name in form.names}
-    return Collected(outputs, rows, dict(sorted(joined.failures.items())))
+def as_array(column: Column) -> Array:
+    """A column as one array, of objects if its rows differ in shape."""
+    if isinstance(column, np.ndarray) or len({np.shape(row) for row in column}) == 1:
+        return np.asarray(column)
+    return np.fromiter(column, object, len(column))

@@ -8,8 +8,9 @@ import numpy as np
 import orjson
 
 from edgepool.ops.compiler.tensor import Array
+from edgepool.ops.rows.pipeline import ResultForm
 from edgepool.ops.rows.top_k import INDEX, SCORE
-from edgepool.outputs.form import Named, ResultForm
+from edgepool.outputs.named import Named
 
 _FORMULA = re.compile(r"\s*[-=+@\uff0d\uff1d\uff0b\uff20]|[\t\r\n]")
 _PLAIN_INTEGER = re.compile(r"-?\d+")

@@ -1,14 +1,16 @@
 """The rows that a job has finished, kept beside its output until that is whole.
 
 The file is a header record, then one record for each batch in the order in which they finished.
+A journal that may serve a retry also has the rows' stamps and ids. Format 1 has no ids.
 """
 
 from __future__ import annotations
 
 import array
+import itertools
 import os
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 from typing import Any, BinaryIO
 
@@ -19,7 +21,7 @@ from edgepool.ops.errors import InputError
 from edgepool.ops.rows.batch import Batch
 from edgepool.records import Records, batch_record, record_batch
 
-FORMAT, VERSION = "edgepool results", 1
+FORMAT, VERSION = "edgepool results", 2
 MISSING, DONE, FAILED = 0, 1, 2
 _SYNC_SECONDS = 5.0
 """A kill loses nothing that was written. A power cut loses at most this much work."""
@@ -46,10 +48,12 @@ class Journal:
                 self._forget(record["count"])
             elif "stamps" in record:
                 self.stamps = record["stamps"]
+            elif "ids" in record:
+                self._id_offsets[record["piece"] :] = array.array("q", [start])
             elif "published" in record:
                 self.is_published = True
             else:
-                self._note(start, record_batch(record))
+                self._note(start, record_batch(record), "stale" in record)
             self._records.end = end
 
     def restart(self, count: int, **header: str) -> None:
@@ -58,6 +62,11 @@ class Journal:
         self._forget(count)
         self.trim()
         self._records.append(self.header)
+
+    @property
+    def is_unfinished(self) -> bool:
+        """Whether it has results that are in no output yet."""
+        return "recipe" in self.header and not self.is_published and self.count(DONE) > 0
 
     def trim(self) -> None:
         """Drops what follows the last whole record."""
@@ -80,10 +89,24 @@ class Journal:
             self.sync()
         return len(new) + len(failures)
 
-    def keep_stamps(self, stamps: Array) -> None:
-        """They let a later run tell which rows are still as they were."""
+    def append_stale(self, batch: Batch) -> None:
+        """Keeps earlier results of rows that must run again. They count only if those then fail."""
+        if len(batch):
+            self._note(self._records.append(batch_record(batch) | {"stale": True}), batch, True)
+
+    def keep_stamps(self, stamps: Array, ids: Iterable[str | int] | None) -> None:
+        """They let a later run tell which rows are as they were, have changed, or are absent."""
+        rest = iter(ids or ())
+        del self._id_offsets[:]
+        while some := list(itertools.islice(rest, _PIECE_ROWS)):
+            record = {"ids": some, "piece": len(self._id_offsets)}
+            self._id_offsets.append(self._records.append(record))
         self._records.append({"stamps": stamps})
         self.stamps = stamps
+
+    def ids(self) -> Iterator[str | int] | None:
+        records = (next(self._records.scan(offset))[2] for offset in self._id_offsets)
+        return (id for record in records for id in record["ids"]) if self._id_offsets else None
 
     def mark_published(self) -> None:
         """From now on the rows serve only to retry those that failed."""
@@ -102,7 +125,10 @@ class Journal:
         given, held, enough = 0, 0, _MERGED_BYTES
         for place, bound in zip(order, bounds, strict=False):
             start, end, record = next(self._records.scan(self._offsets[place]))
-            pending.append(record_batch(record))
+            batch = record_batch(record)
+            if "stale" in record:
+                batch = batch.only(np.flatnonzero(self.state[batch.rows] != DONE))
+            pending.append(batch)
             held += end - start
             if held >= enough or bound == len(self.state):
                 rest = _sorted(Batch.join(pending))
@@ -117,12 +143,14 @@ class Journal:
         self.stamps = None
         self.is_published = False
         self._offsets, self._firsts = array.array("q"), array.array("q")
+        self._id_offsets: array.array[int] = array.array("q")
         self._synced = time.monotonic()
 
-    def _note(self, offset: int, batch: Batch) -> None:
+    def _note(self, offset: int, batch: Batch, is_stale: bool = False) -> None:
         rows = np.append(batch.rows, np.fromiter(batch.failures, np.int64))
-        self.state[rows] = FAILED
-        self.state[batch.rows] = DONE
+        if not is_stale:
+            self.state[rows] = DONE
+            self.state[rows[len(batch) :]] = FAILED
         self._offsets.append(offset)
         self._firsts.append(rows.min())
 

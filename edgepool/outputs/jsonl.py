@@ -7,8 +7,9 @@ import numpy as np
 import orjson
 
 from edgepool.ops.rows.batch import Column
+from edgepool.ops.rows.pipeline import ResultForm
 from edgepool.ops.rows.top_k import INDEX, SCORE
-from edgepool.outputs.form import Named, ResultForm
+from edgepool.outputs.named import Named
 
 _OPTIONS = orjson.OPT_SERIALIZE_NUMPY | orjson.OPT_APPEND_NEWLINE
 _ROWS_AT_ONCE = 2048

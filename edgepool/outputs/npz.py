@@ -8,8 +8,9 @@ import numpy as np
 from numpy.lib import format as npy
 
 from edgepool.ops.compiler.tensor import Array
+from edgepool.ops.rows.pipeline import ResultForm
 from edgepool.ops.rows.top_k import INDEX
-from edgepool.outputs.form import Named, ResultForm
+from edgepool.outputs.named import Named
 
 IDS, LABEL = "_ids", "top_label"
 

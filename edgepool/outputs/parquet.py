@@ -9,8 +9,9 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from edgepool.ops.rows.batch import Column
+from edgepool.ops.rows.pipeline import ResultForm
 from edgepool.ops.rows.top_k import INDEX, SCORE
-from edgepool.outputs.form import Named, ResultForm
+from edgepool.outputs.named import Named
 
 
 def write(file: BinaryIO, form: ResultForm, pieces: Iterable[Named]) -> None:

@@ -7,17 +7,18 @@ import os
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, BinaryIO, TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 import orjson
 
-from edgepool.extras import needs_extra
 from edgepool.ops.compiler.tensor import Shape
 from edgepool.ops.errors import Error, InputError
+from edgepool.ops.files import atomic_write
 from edgepool.ops.rows.batch import Batch
-from edgepool.outputs.form import Named, ResultForm
+from edgepool.ops.rows.pipeline import ResultForm
 from edgepool.outputs.journal import FAILED, Journal
+from edgepool.outputs.named import Named
 
 Ids: TypeAlias = Callable[[], Iterable[str | int] | None]
 _FORMATS = (".jsonl", ".npz", ".csv", ".parquet")
@@ -34,18 +35,35 @@ class Target:
         self.path, self._suffix = path, path.suffix.lower()
         if self._suffix not in _FORMATS:
             raise InputError(f"The output's name must end in one of {', '.join(_FORMATS)}: {path}")
-        with needs_extra("parquet", str(path)):
-            self._writer = importlib.import_module(f"edgepool.outputs{self._suffix}")
+        self._writer = importlib.import_module(f"edgepool.outputs{self._suffix}")
         if path.is_dir():
             raise InputError(f"The output {path} is a folder. Give a file's name.")
         if not path.parent.is_dir():
             raise InputError(f"There is no folder {path.parent} for the output. Make it first.")
         if not os.access(path.parent, os.W_OK):
             raise InputError(f"Cannot write in the folder {path.parent}. Choose another output.")
-        if os.path.lexists(path) and not replaces:
-            raise InputError(f"{path} exists. Give --overwrite to replace it, or another name.")
         self._replaces = replaces
         self._shapes: dict[str, Shape] = {}
+        self.check_free()
+
+    def check_free(self) -> None:
+        if os.path.lexists(self.path) and not self._replaces:
+            raise InputError(
+                f"{self.path} exists. Give --overwrite to replace it, or another name."
+            )
+
+    def check_apart(self, read: Iterable[str | Path], trace: str | None) -> None:
+        """Refuses a job that would write over a file that it reads, or twice to one file."""
+        written = self.path, self.errors, self.journal
+        if trace and os.path.realpath(trace) in map(os.path.realpath, written):
+            raise InputError(f"The output needs the file {trace}. Give --trace another name.")
+        for path, other in itertools.product(filter(os.path.exists, written), read):
+            if os.path.exists(other) and path.samefile(other):
+                raise InputError(f"{path} is also an input of this job. Choose another output.")
+
+    @property
+    def journal(self) -> Path:
+        return self.beside("resume")
 
     @property
     def errors(self) -> Path:
@@ -78,7 +96,7 @@ class Target:
 
     def publish(self, journal: Journal, form: ResultForm, ids: Ids) -> None:
         """The output comes last, so whoever sees it also sees its list of errors."""
-        with self.writing(), _whole(self.path) as file:
+        with self.writing(), atomic_write(self.path, exclusive=True) as file:
             self._writer.write(file, form, _Pieces(self, journal, ids))
             file.flush()
             if os.path.lexists(self.path) and not self._replaces:
@@ -88,7 +106,7 @@ class Target:
             if not journal.count(FAILED):
                 self.errors.unlink(missing_ok=True)
                 return
-            with _whole(self.errors) as errors:
+            with atomic_write(self.errors, exclusive=True) as errors:
                 errors.writelines(_error_lines(journal, ids))
 
 
@@ -109,7 +127,10 @@ class _Pieces:
 
 def _error_lines(journal: Journal, ids: Ids) -> Iterator[bytes]:
     for batch, _, failed in _with_ids(journal, ids):
-        for id, reason in zip(failed, batch.failures.values(), strict=True):
+        kept = set(batch.rows.tolist())
+        for id, (row, reason) in zip(failed, batch.failures.items(), strict=True):
+            if row in kept:
+                reason += " The output keeps this row's earlier result."
             yield orjson.dumps({"id": id, "error": reason}, option=orjson.OPT_APPEND_NEWLINE)
 
 
@@ -123,27 +144,9 @@ def _with_ids(
         rows: list[Any] = batch.rows.tolist()
         failed: list[Any] = list(batch.failures)
         if names is not None:
-            own = list(itertools.islice(names, len(rows) + len(failed)))
+            own = list(
+                itertools.islice(names, max(rows[-1:] + failed, default=start - 1) + 1 - start)
+            )
             rows, failed = ([own[row - start] for row in part] for part in (rows, failed))
             start += len(own)
         yield batch, rows, failed
-
-
-@contextlib.contextmanager
-def _whole(path: Path) -> Iterator[BinaryIO]:
-    """The file gets its name once all of it is on the disk."""
-    unfinished = path.with_name(f".{path.name}.writing")
-    try:
-        with unfinished.open("wb", buffering=2**18) as file:
-            yield file
-            file.flush()
-            os.fsync(file.fileno())
-        unfinished.replace(path)
-    finally:
-        unfinished.unlink(missing_ok=True)
-    folder = os.open(path.parent, os.O_RDONLY)
-    try:
-        with contextlib.suppress(OSError):  # Some network file systems cannot sync a folder.
-            os.fsync(folder)
-    finally:
-        os.close(folder)

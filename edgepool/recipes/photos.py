@@ -14,6 +14,7 @@ from edgepool.ops.graph.real_values import with_real_values
 from edgepool.ops.rows.decode import GEOMETRY, Decode, Framing
 from edgepool.options import JobOptions
 from edgepool.recipes.configs import NAMED, Recipe, chosen_recipe
+from edgepool.recipes.intake import Intake
 
 PHOTO = "_photo"
 MAX_SIDE = 8192
@@ -26,9 +27,7 @@ def takes_photos(graph: FrozenGraph) -> bool:
     return len(graph.inputs) == 1 and _layout(graph.inputs[0]) is not None
 
 
-def for_photos(
-    graph: FrozenGraph, model: str | None, options: JobOptions
-) -> tuple[FrozenGraph, Decode, dict[str, TensorInfo]]:
+def for_photos(graph: FrozenGraph, model: str | None, options: JobOptions) -> Intake:
     """The graph on pixels, the step that makes them, and what one decoded row is."""
     if len(graph.inputs) != 1 or (layout := _layout(graph.inputs[0])) is None:
         inputs = ", ".join(f"{port.name!r} ({port})" for port in graph.inputs)
@@ -50,7 +49,7 @@ def for_photos(
         passing = Port(GEOMETRY, "float32", (dims["N"], 6))
         graph = replace(graph, inputs=(*graph.inputs, passing), outputs=(*graph.outputs, passing))
         rows[GEOMETRY] = TensorInfo(np.dtype(np.float32), (6,))
-    return graph, replace(decode, geometry=options.geometry), rows
+    return Intake(graph, rows, (replace(decode, geometry=options.geometry),))
 
 
 def _layout(port: Port) -> Layout | None:

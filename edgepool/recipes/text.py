@@ -46,7 +46,7 @@ def takes_text(ports: Sequence[Port], model: str | None, options: JobOptions) ->
 
 
 class Tokens:
-    """Makes a model's inputs from text. `truncated` counts the rows that were cut so far."""
+    """Makes a model's inputs from text."""
 
     def __init__(self, ports: Sequence[Port], model: str | None, options: JobOptions) -> None:
         self._ports = ports
@@ -68,7 +68,6 @@ class Tokens:
         self._tokenizer = spec.compile()
         if self.longest <= len(self._tokenizer.encode("", padding=None, truncation=None)):
             raise InputError(f"--max-tokens {self.longest} leaves no room for any text.")
-        self.truncated = 0
 
     def row(self, length: int) -> dict[str, TensorInfo]:
         shape = (self._fixed or min(length, self.longest),)
@@ -76,8 +75,13 @@ class Tokens:
             port.name: TensorInfo(np.dtype(port.dtype or "int64"), shape) for port in self._ports
         }
 
-    def parse(self, texts: Iterable[Texts], pooled: bool) -> Iterator[Parsed]:
-        """Unless results are `pooled` over tokens, padding would show in them."""
+    def parse(
+        self, texts: Iterable[Texts], pooled: bool, notes: dict[str, int]
+    ) -> Iterator[Parsed]:
+        """Unless results are `pooled` over tokens, padding would show in them.
+
+        `notes` counts the rows that are `truncated`.
+        """
         pads = pooled and "mask" in self._roles
         padded: Callable[[int], int] = _bucket if pads else int
         window = _POOLED_WINDOW if pooled else _TOKEN_WINDOW
@@ -85,7 +89,7 @@ class Tokens:
         start, first, descending = 0, 0, True
         for entries, faults, ids in texts:
             failures = {start + position: why for position, why in faults.items()}
-            for row, encoding in enumerate(self._encode(entries), start):
+            for row, encoding in enumerate(self._encode(entries, notes), start):
                 if row in failures or not len(encoding):
                     failures.setdefault(row, "The text has no tokens.")
                     continue
@@ -98,7 +102,7 @@ class Tokens:
             start += len(entries)
         yield from self._emptied(groups, descending)
 
-    def _encode(self, entries: Sequence[str | tuple[str, ...]]) -> list[Any]:
+    def _encode(self, entries: Sequence[str | tuple[str, ...]], notes: dict[str, int]) -> list[Any]:
         from tokenizers import Truncation
 
         cut, probe = (Truncation(self.longest + n, direction=self._direction) for n in (0, 1))
@@ -107,7 +111,7 @@ class Tokens:
             if len(encoding) > self.longest:
                 entry = entries[position]
                 encodings[position] = self._tokenizer.encode(entry, padding=None, truncation=cut)
-                self.truncated += 1
+                notes["truncated"] += 1
         return list(encodings)
 
     def _emptied(

@@ -1,7 +1,8 @@
 """How a user's rows become runs of a graph, and its results become rows again.
 
 A row runs as the graph with a first axis of 1. Between stages a column therefore holds whole
-tensors of such runs, [rows, 1, ...], and `Enter` and `Leave` add and drop that axis.
+tensors of such runs, [rows, 1, ...], and `Enter` and `Leave` add and drop that axis. An input
+with no batch axis, whose rank is that of a row, takes the row as it is.
 """
 
 from collections.abc import Mapping, Sequence
@@ -88,8 +89,8 @@ class Enter:
     def info(self, port: Port, row: TensorInfo) -> TensorInfo:
         """Checks one row, and says what the graph sees of it."""
         dtype = checked_type(port, row.dtype)
-        if port.dims == () and row.shape == ():
-            return TensorInfo(dtype, ())
+        if _takes_whole(port, row):
+            return TensorInfo(dtype, row.shape)
         check_shape(port, (1, *row.shape), first_axis=1)
         return TensorInfo(dtype, (self.copies, *row.shape))
 
@@ -98,7 +99,16 @@ class Enter:
             return [self._column(port, np.asarray(row)[np.newaxis])[0] for row in column]
         shape = self.info(port, TensorInfo(column.dtype, column.shape[1:])).shape
         rows = converted(port, column)
-        return np.broadcast_to(rows[:, np.newaxis], (len(rows), *shape)) if shape else rows
+        if shape == column.shape[1:]:
+            return rows
+        return np.broadcast_to(rows[:, np.newaxis], (len(rows), *shape))
+
+
+def _takes_whole(port: Port, row: TensorInfo) -> bool:
+    """Whether the row fits the input with no first axis added."""
+    if port.dims is None or len(port.dims) != len(row.shape):
+        return False
+    return all(d == n for d, n in zip(port.dims, row.shape, strict=True) if isinstance(d, int))
 
 
 @travels
@@ -125,7 +135,8 @@ class Leave:
 def row_form(graph: FrozenGraph, rows: Mapping[str, TensorInfo]) -> tuple[Enter, Survey, Leave]:
     """Checks the type and shape of one row of each input, and works out how such rows run."""
     check_names(graph.inputs, rows)
-    fixed = {p.dims[0] for p in graph.inputs if p.dims and isinstance(p.dims[0], int)} - {0, 1}
+    batched = [port for port in graph.inputs if not _takes_whole(port, rows[port.name])]
+    fixed = {p.dims[0] for p in batched if p.dims and isinstance(p.dims[0], int)} - {0, 1}
     copies = fixed.pop() if len(fixed) == 1 else 1
     try:
         enter, found = _entered(graph, rows, 1)
@@ -135,6 +146,11 @@ def row_form(graph: FrozenGraph, rows: Mapping[str, TensorInfo]) -> tuple[Enter,
         if copies == 1:
             raise
     enter, found = _entered(graph, rows, copies)
+    if not found.depends_on_data and all(_leads_with(found, p) != copies for p in graph.outputs):
+        raise InputError(
+            f"The model has no batch axis, so its input {batched[0].name!r} ({batched[0]}) is one "
+            "row. Stack the rows along a new first axis."
+        )
     return enter, found, _leave(graph, found, copies)
 
 

@@ -1,5 +1,6 @@
 """A timeline of tasks, transfers and workloads, in the Trace Event format that Perfetto reads."""
 
+import contextlib
 import json
 import os
 import time
@@ -12,6 +13,8 @@ from edgepool.ops.runtime.backend import Event
 
 Span: TypeAlias = tuple[str, str, float, float, dict[str, Any]]
 """A category, a name, the start and the length in seconds, and details."""
+
+_OPENING = '{"traceEvents": ['
 
 
 class Recorder:
@@ -40,10 +43,11 @@ class TraceFile:
 
     def __init__(self, path: str | os.PathLike[str]) -> None:
         try:
+            _check_replaceable(path)
             self._file = open(path, "w", encoding="utf-8")  # noqa: SIM115
         except OSError as error:
             raise InputError(f"Cannot write the trace {path}: {error.strerror}.") from None
-        self._file.write('{"traceEvents": [')
+        self._file.write(_OPENING)
         self._separator = "\n"
         self._workers: dict[str, int] = {}
         self._slots: dict[tuple[str, str], int] = {}
@@ -75,3 +79,15 @@ class TraceFile:
     def _event(self, **event: Any) -> None:
         self._file.write(self._separator + json.dumps(event))
         self._separator = ",\n"
+
+
+def tracing(path: str | None) -> contextlib.AbstractContextManager[TraceFile | None]:
+    return TraceFile(path) if path else contextlib.nullcontext()
+
+
+def _check_replaceable(path: str | os.PathLike[str]) -> None:
+    """A trace replaces only a trace, so that a slip cannot destroy an input or a result."""
+    if os.path.isfile(path):
+        with open(path, "rb") as file:
+            if file.read(len(_OPENING)) not in (b"", _OPENING.encode()):
+                raise InputError(f"{path} exists, and is not a trace. Give --trace another name.")

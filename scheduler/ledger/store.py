@@ -1,6 +1,7 @@
 """How batches, graphs and a job's stages lie in Redis."""
 
 import hashlib
+import time
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
@@ -8,10 +9,11 @@ from typing import Any, NamedTuple
 from edgepool.ops import wire
 from edgepool.ops.graph.frozen import FrozenGraph
 from edgepool.ops.rows.batch import Batch, RowStep
-from edgepool.scheduler.broker.link import Link
-from edgepool.scheduler.errors import JobGone
+from edgepool.scheduler.broker.link import Link, patiently
+from edgepool.scheduler.errors import JobGone, PoolFull
 
 _PIECES_AT_ONCE = 8
+_STORING_SECONDS = 60
 
 
 @wire.travels
@@ -123,6 +125,28 @@ def next_results(link: Link, job: str, after: bytes, wait: float) -> list[Result
 
 def is_persistent(link: Link) -> bool:
     return bool(link.command("INFO", "persistence")["aof_enabled"])
+
+
+def wait_until_stored(link: Link) -> None:
+    """Returns once Redis has synced to its disk all that it was sent, if it keeps a file at all."""
+
+    def persistence() -> dict[str, Any]:
+        state: dict[str, Any] = patiently(lambda: link.command("INFO", "persistence"), 30)
+        if state["aof_last_write_status"] != "ok" or time.monotonic() > deadline:
+            raise PoolFull(f"The pool at {link.address} cannot write to its disk.")
+        return state
+
+    deadline = time.monotonic() + _STORING_SECONDS
+    if not (first := link.command("INFO", "persistence"))["aof_enabled"]:
+        return
+    # While its disk is busy with a sync, Redis answers first and writes up to 2 s later.
+    state = first
+    while state["aof_buffer_length"] and state["aof_current_size"] == first["aof_current_size"]:
+        time.sleep(0.01)
+        state = persistence()
+    time.sleep(1.1)  # It starts a sync each second.
+    while persistence()["aof_pending_bio_fsync"]:
+        time.sleep(0.02)
 
 
 def free_memory(link: Link) -> float:

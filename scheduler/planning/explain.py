@@ -5,26 +5,20 @@ from collections.abc import Sequence
 from typing import Any
 
 from edgepool.ops.graph.frozen import FrozenGraph
-from edgepool.ops.runtime.registry import checked_names, present
+from edgepool.ops.rows.stage import Stage
 from edgepool.ops.runtime.survey import Survey
+from edgepool.scheduler.options import Split
 from edgepool.scheduler.planning.fleet import Needs, Slot
-from edgepool.scheduler.planning.partition import Split, Tag, partition, tag
+from edgepool.scheduler.planning.partition import Tag
 from edgepool.scheduler.planning.placement import Placed, place, transfer_seconds
 from edgepool.scheduler.planning.routing import route, unmet
 from edgepool.scheduler.units import megabytes
 
 
-def explain_here(
-    graph: FrozenGraph, survey: Survey, named: Sequence[str] | None, split: Split
-) -> dict[str, Any]:
+def explain_here(survey: Survey, tags: Sequence[Tag], stages: Sequence[Stage]) -> dict[str, Any]:
     """For a run in this process, where backends go by their order."""
-    allowed = named or checked_names([*present(), "reference"])
-    tagged = tag(survey, allowed)
-    stages = [
-        {"backend": stage.backends[0], "workloads": stage.node_ids}
-        for stage in partition(graph, tagged, split, allowed)
-    ]
-    return _described(survey, tagged, stages)
+    described = [{"backend": stage.backends[0], "workloads": stage.node_ids} for stage in stages]
+    return _described(survey, tags, described)
 
 
 def explain(

@@ -1,15 +1,15 @@
 """Cuts a graph into stages by what each backend's validation answers. Pure functions."""
 
-from collections.abc import Mapping, Sequence
+import itertools
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Literal, TypeAlias
 
 from edgepool.ops.errors import Unsupported
 from edgepool.ops.graph.frozen import FrozenGraph, Node
 from edgepool.ops.rows.stage import Stage
 from edgepool.ops.runtime.survey import Survey
+from edgepool.scheduler.options import Split
 
-Split: TypeAlias = Literal["auto", "workload"]
 _LISTED_REFUSALS = 3
 
 
@@ -45,35 +45,34 @@ def tag(survey: Survey, backends: Sequence[str]) -> list[Tag]:
 
 
 def partition(
-    graph: FrozenGraph, tags: Sequence[Tag], split: Split, default: Sequence[str]
+    graph: FrozenGraph, tags: Sequence[Tag], allowed: Sequence[str], ends: Sequence[int]
 ) -> list[Stage]:
-    """`auto` joins neighbours for as long as one backend takes them all.
-
-    `default` runs a graph that has no workloads at all.
-    """
-    groups: list[tuple[list[Node], tuple[str, ...]]] = []
-    for tag in tags:
-        shared = tuple(name for name in groups[-1][1] if name in tag.backends) if groups else ()
-        if shared and split == "auto":
-            groups[-1][0].append(tag.node)
-            groups[-1] = groups[-1][0], shared
-        else:
-            groups.append(([tag.node], tag.backends))
-    return cut(graph, groups or [([], tuple(default))])
-
-
-def cut(
-    graph: FrozenGraph, groups: Sequence[tuple[Sequence[Node], tuple[str, ...]]]
-) -> list[Stage]:
-    """A stage for each run of workloads. Each repeats the shape arithmetic that it needs."""
-    made = [{name for node in nodes for name in node.outputs} for nodes, _ in groups]
-    earlier = {name for names in made for name in names} | {port.name for port in graph.inputs}
+    """A stage for each run of nodes up to one of `ends`, with the shape arithmetic it needs."""
+    runs = [tags[start:end] for start, end in itertools.pairwise([0, *ends])] or [()]
+    earlier = {name for tag in tags for name in tag.node.outputs} | {p.name for p in graph.inputs}
     keeps = [port.name for port in graph.outputs]
     stages = []
-    for (_, backends), own in zip(reversed(groups), reversed(made), strict=True):
-        earlier -= own
+    for run in reversed(runs):
+        earlier -= {name for tag in run for name in tag.node.outputs}
         section = graph.section([name for name in keeps if name not in earlier], given=earlier)
+        backends = tuple(name for name in allowed if not any(name in tag.refused for tag in run))
         stages.append(Stage(section, backends, tuple(keeps)))
         passing = [name for name in keeps if name in earlier]
         keeps = list(dict.fromkeys([*passing, *(port.name for port in section.inputs)]))
     return stages[::-1]
+
+
+def stage_ends(
+    tags: Sequence[Tag], split: Split, choose: Callable[[], list[int]] | None = None
+) -> list[int]:
+    """Unless `choose` knows better, a stage is as long as one backend can take."""
+    if split == "workload" or not tags:
+        return list(range(1, len(tags) + 1))
+    if choose:
+        return choose()
+    ends, shared = [], set(tags[0].backends)
+    for at, tag in enumerate(tags):
+        if not (shared := shared & set(tag.backends)):
+            ends.append(at)
+            shared = set(tag.backends)
+    return [*ends, len(tags)]

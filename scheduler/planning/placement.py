@@ -10,8 +10,9 @@ from edgepool.ops.compiler.primitives import Convolution
 from edgepool.ops.graph.frozen import FrozenGraph
 from edgepool.ops.rows.stage import Stage
 from edgepool.ops.runtime.survey import Survey, SurveyedNode
+from edgepool.scheduler.options import Split
 from edgepool.scheduler.planning.fleet import Need, Slot
-from edgepool.scheduler.planning.partition import Split, Tag, cut, tag
+from edgepool.scheduler.planning.partition import Tag, partition, stage_ends, tag
 from edgepool.scheduler.planning.routing import capable
 
 _WORK_PER_ELEMENT = 8
@@ -36,18 +37,10 @@ def place(
 ) -> tuple[list[Tag], list[Placed]]:
     """The stages that take the least time a row on these slots, all working at once."""
     tags = tag(survey, allowed)
-    if not tags:
-        (stage,) = cut(graph, [([], tuple(allowed))])
-        return tags, [Placed(stage, Need(allowed), _bytes(survey, stage.keeps))]
     chain = _Chain(graph, survey, tags, allowed, slots)
-    ends = range(1, len(tags) + 1) if split == "workload" else chain.cheapest_ends()
-    spans = list(itertools.pairwise([0, *ends]))
-    needs = [chain.need(start, end) for start, end in spans]
-    groups = [
-        ([tag.node for tag in tags[start:end]], tuple(need.backends))
-        for (start, end), need in zip(spans, needs, strict=True)
-    ]
-    stages = zip(cut(graph, groups), needs, strict=True)
+    ends = stage_ends(tags, split, chain.cheapest_ends)
+    needs = [chain.need(*span) for span in itertools.pairwise([0, *ends])] or [Need(allowed)]
+    stages = zip(partition(graph, tags, allowed, ends), needs, strict=True)
     return tags, [Placed(stage, need, _bytes(survey, stage.keeps)) for stage, need in stages]
 
 

@@ -14,6 +14,9 @@ TASK_SECONDS = 0.4
 TASKS_PER_SLOT = 3
 """A run keeps this many in the pool: one at work, and the rest ready or on their way back."""
 
+_UNTIMED_TASKS_PER_SLOT = 32
+_LOCAL_BYTES = 2**21
+_LOCAL_GROWTH = 4
 _TASK_BYTES = 2**23
 _UNPACKED_BYTES = 2**25
 _WINDOW_BYTES = 2**27
@@ -37,22 +40,36 @@ class Sizing:
     pace: float
     fixed: int | None
 
-    def rows(self, left: int, slots: int, pace: float | None = None, most: float = math.inf) -> int:
-        """For the next task, with `left` rows unfinished.
+    def rows(
+        self, left: float, slots: int = 1, pace: float | None = None, window: int | None = None
+    ) -> int:
+        """For the next task, with `left` rows unfinished and at most `window` in the pool.
 
         Tasks shrink towards the end, so that slots finish together. Sizes are powers of two,
         because a backend plans anew for each size.
         """
         if self.fixed:
             return self.fixed
-        usual = min(most, self.most_rows, TASK_SECONDS / max(pace or self.pace, 1e-9))
-        share = left / (2 * TASKS_PER_SLOT * max(slots, 1))
+        slots = max(slots, 1)
+        usual = min(self.most_rows, TASK_SECONDS / max(pace or self.pace, 1e-9))
+        if window:
+            usual = min(usual, window / (2 * slots))
+            if pace is None:  # The estimate may be far out, so no slot gets much on its word.
+                usual = min(usual, left / (_UNTIMED_TASKS_PER_SLOT * slots))
+        share = left / (2 * TASKS_PER_SLOT * slots)
         smallest = min(usual / 4, 2 * share)
         return 1 << int(math.log2(max(1, min(usual, max(share, smallest)))))
 
     def window(self, slots: int, free_bytes: float) -> int:
         """The most rows in the pool at once. A task's result lies beside its input for a moment."""
         return max(1, int(min(_WINDOW_BYTES * max(1, slots / 8), free_bytes / 3) / self.row_bytes))
+
+
+def local_rows(size: int, rows: int, seconds: float, nbytes: int) -> int:
+    """The batch size that follows `size` in this process, by what the last `rows` took."""
+    row_bytes = max(nbytes // rows, 1)
+    most_rows = min(_MOST_ROWS, _LOCAL_BYTES // row_bytes, _LOCAL_GROWTH * size)
+    return Sizing(row_bytes, row_bytes, most_rows, seconds / rows, None).rows(math.inf)
 
 
 def sizing(

@@ -35,7 +35,7 @@ _FLOAT = {
     "neg": "-{0}",
     "abs": "fabs({0})",
     "round": "rint({0})",
-    # Some drivers stop one rounding error short of 1, which a large factor then makes a large error.
+    # Some drivers stop one rounding error short of 1, which a large factor then magnifies.
     "tanh": "fabs({0}) > 10.0f ? sign({0}) : tanh({0})",
 }
 # Signed overflow is undefined in C, so these compute in the unsigned type `{u}`, which wraps.

@@ -11,8 +11,9 @@ import numpy as np
 import pytest
 
 from edgepool.cli import app
-from edgepool.jobs.progress import Progress
-from edgepool.options import JobOptions, flag
+from edgepool.jobs.progress import progress_bar
+from edgepool.options import JobOptions
+from edgepool.scheduler.options import flag
 
 
 @pytest.fixture
@@ -124,8 +125,9 @@ def test_split_batch_size_and_trace(run, model, rows):
 def test_the_bar_shows_rate_and_time_left(monkeypatch):
     terminal, now = io.StringIO(), [0.0]
     terminal.isatty = lambda: True
-    monkeypatch.setattr("edgepool.jobs.progress.time.monotonic", lambda: now[0])
-    with Progress(10_000, 1_000, terminal) as progress:
+    monkeypatch.setattr("sys.stderr", terminal)
+    monkeypatch.setattr("rich.console.monotonic", lambda: now[0])
+    with progress_bar(10_000, 1_000) as advance:
         for now[0] in (30.0, 32.0):
-            progress.advance(200)
+            advance(200)
     assert "1,400/10,000 rows  100 rows/s  0:01:26 left" in terminal.getvalue()

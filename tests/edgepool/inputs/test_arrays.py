@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from edgepool.jobs.work import prepare
+from edgepool.jobs.model import JobModel
 from edgepool.options import JobOptions
 
 ROWS = np.random.default_rng(0).normal(size=(700, 5, 200)).astype(np.float32)
@@ -68,7 +68,7 @@ def test_a_bad_value_fails_only_its_row(run, model, lines):
 
 def test_an_array_that_changes_under_a_job_is_noticed(identity):
     np.save("rows.npy", ROWS)
-    batches = prepare(identity(5, 200), "rows.npy", JobOptions()).source.batches(10)
+    batches = JobModel(identity(5, 200), JobOptions()).open("rows.npy").source.batches(10)
     next(batches)
     np.save("rows.npy", ROWS[::-1])
     with pytest.raises(Exception, match="changed while the job ran"):

@@ -8,14 +8,15 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from edgepool.jobs.work import prepare
+from edgepool.jobs.model import JobModel
 from edgepool.options import JobOptions
 
 EXTERNAL = Path(__file__).parents[2] / "scheduler/importers/cases/external_weights"
 
 
 def recipe(model="model.onnx", inputs="input.npy", **options):
-    return prepare(model, [inputs], JobOptions.of(**options)).recipe
+    loaded = JobModel(model, JobOptions.of(**options))
+    return loaded.digest(loaded.open(inputs).pipeline)
 
 
 def test_a_later_release_recognises_the_job():

@@ -8,9 +8,9 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from edgepool.jobs.engine import InProcess
-from edgepool.jobs.results import collect
-from edgepool.jobs.work import prepare
+from edgepool.jobs.flow import run_to_memory
+from edgepool.jobs.local import LocalEngine
+from edgepool.jobs.model import JobModel
 from edgepool.options import JobOptions
 
 WORDS = ["[PAD]", "[UNK]", "red", "green", "blue", "café", ",", ";", '"']
@@ -122,12 +122,13 @@ def test_rows_are_grouped_by_length_and_come_back_in_order(run, encoder):
     Path("a.txt").write_text("\n".join(texts))
     run(encoder, "a.txt", "--embed=mean", "-o", "out.npz")
     np.testing.assert_allclose(np.load("out.npz")["embedding"], expected, atol=1e-4)
-    work = prepare(encoder, {"text": texts}, JobOptions.of(embed="mean", backends="reference"))
-    masks = [batch.columns["attention_mask"] for batch in work.source.batches(16)]
+    loaded = JobModel(encoder, JobOptions.of(embed="mean", backends="reference"))
+    source = loaded.open({"text": texts}).source
+    masks = [batch.columns["attention_mask"] for batch in source.batches(16)]
     assert np.concatenate([row for mask in masks for row in mask]).mean() > 0.93
     assert np.mean([isinstance(mask, np.ndarray) for mask in masks]) > 0.9
-    collected = collect(work.form, InProcess().start(work, None, "").batches())
-    np.testing.assert_allclose(collected.outputs["embedding"], expected, atol=1e-4)
+    collected = run_to_memory(LocalEngine(loaded.options), loaded, {"text": texts})
+    np.testing.assert_allclose(collected["embedding"], expected, atol=1e-4)
 
 
 def test_what_text_needs_is_named(refusal, encoder):

@@ -15,52 +15,56 @@ from typing import Any
 
 import numpy as np
 
-from edgepool.jobs.admission import admitted_plan, open_job, plan_job
-from edgepool.jobs.feed import Feed, mark_new
-from edgepool.jobs.round import Round
-from edgepool.jobs.work import Work
 from edgepool.ops.compiler.tensor import Array
 from edgepool.ops.rows.batch import Batch
-from edgepool.ops.runtime.trace import TraceFile
+from edgepool.ops.runtime.trace import TraceFile, tracing
 from edgepool.scheduler.broker.link import Link, patiently
+from edgepool.scheduler.client.admission import JobRequest, admitted_plan, open_job, plan_job
+from edgepool.scheduler.client.download import PATIENCE_SECONDS, Download, mark_new
+from edgepool.scheduler.client.round import Round
+from edgepool.scheduler.client.upload import Upload
 from edgepool.scheduler.errors import Denied, JobFailed, JobGone, Unavailable
+from edgepool.scheduler.ledger import jobs
 from edgepool.scheduler.ledger.calls import Status, read_fleet, read_status
 
 log = logging.getLogger("edgepool")
-_PATIENCE_SECONDS = 120
 _PRIVATE_PATIENCE_SECONDS = 3
 _OPENING_SECONDS = 30
 _FRUITLESS_ROUNDS = 8
 
 
 class PoolRun:
-    """Runs with the same `key` and work have one job id, so one can take over from another."""
+    """Runs with the same `key` have one job id, so one can take over from another."""
 
     def __init__(
-        self, link: Link, work: Work, skip: Array | None, key: str | None, is_private: bool
+        self,
+        link: Link,
+        request: JobRequest,
+        skip: Array | None,
+        key: tuple[str, ...] | None,
+        is_private: bool,
     ) -> None:
-        self._link, self._work = link, work
-        self._done = np.zeros(work.source.count, bool) if skip is None else skip.copy()
-        self._patience = _PRIVATE_PATIENCE_SECONDS if is_private else _PATIENCE_SECONDS
-        self._plan = admitted_plan(link, work, can_wait=not is_private)
+        self._link, self._request = link, request
+        self._done = np.zeros(request.source.count, bool) if skip is None else skip.copy()
+        self._patience = _PRIVATE_PATIENCE_SECONDS if is_private else PATIENCE_SECONDS
+        self._plan = admitted_plan(link, request, can_wait=not is_private)
         self._workers: dict[str, dict[str, Any]] = {}
         self.job = secrets.token_hex(6)
         if key and not is_private:
-            identity = ascii((platform.node(), key, work.fingerprint))
+            identity = ascii((platform.node(), *key))
             self.job = hashlib.sha256(identity.encode()).hexdigest()[:12]
 
     def batches(self) -> Generator[Batch, None, None]:
         """In any order. A batch leaves the pool when the next is asked for."""
-        path = self._work.options.trace
         try:
-            with TraceFile(path) if path else contextlib.nullcontext() as trace:
+            with tracing(self._request.options.trace) as trace:
                 yield from self._adopted(trace)
                 yield from self._rounds(trace)
         except (Unavailable, Denied) as error:
             raise JobFailed(f"{error} The same command then resumes the job.") from None
         finally:
             with contextlib.suppress(Unavailable, Denied):  # Then the job expires by itself.
-                self._link.call("collected" if self._done.all() else "cancel", self.job)
+                (jobs.mark_collected if self._done.all() else jobs.cancel)(self._link, self.job)
 
     def summary(self) -> dict[str, Any]:
         tasks = sum(worker["tasks"] for worker in self._workers.values())
@@ -73,7 +77,7 @@ class PoolRun:
         except JobGone:
             return
         if earlier.state in ("running", "done") and not earlier.collected:
-            patiently(lambda: self._link.call("seal", self.job), self._patience)
+            patiently(lambda: jobs.seal(self._link, self.job), self._patience)
             yield from self._play(None, trace, earlier)
 
     def _rounds(self, trace: TraceFile | None) -> Iterator[Batch]:
@@ -90,14 +94,15 @@ class PoolRun:
                 log.warning("The pool no longer has the unfinished rows, so they are sent again.")
                 self._plan_anew()
 
-    def _open(self) -> Feed:
-        spec = open_job(self._link, self.job, self._work, self._plan, streamed=True)
-        return Feed(self._work, self._plan, self._done, spec.volatile)
+    def _open(self) -> Upload:
+        spec = open_job(self._link, self.job, self._request, self._plan, streamed=True)
+        return Upload(self._request.source, self._plan, self._done.copy(), spec.volatile)
 
     def _play(
-        self, feed: Feed | None, trace: TraceFile | None, earlier: Status | None = None
+        self, upload: Upload | None, trace: TraceFile | None, earlier: Status | None = None
     ) -> Iterator[Batch]:
-        round = Round(self._link, self.job, self._work, feed, trace, self._patience)
+        download = Download(self._link, self.job, trace, self._patience, consumes=True)
+        round = Round(self._request, upload, download)
         try:
             with contextlib.suppress(JobGone):
                 yield from (batch for batch in round.batches() if mark_new(self._done, batch))
@@ -121,4 +126,4 @@ class PoolRun:
 
     def _plan_anew(self) -> None:
         fleet = patiently(lambda: read_fleet(self._link), self._patience)
-        self._plan = plan_job(self._work, fleet.open)
+        self._plan = plan_job(self._request, fleet.open)

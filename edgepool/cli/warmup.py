@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from edgepool.graph import Graph
-from edgepool.jobs.work import model_file
+from edgepool.hub import model_file
 from edgepool.ops.compiler.tensor import Array
 from edgepool.ops.runtime.registry import present
 from edgepool.ops.runtime.survey import survey_assuming

@@ -1,0 +1,86 @@
+"""Tells what kind of input a job has."""
+
+import os
+from collections.abc import Callable, Iterable, Sequence
+from pathlib import Path
+from typing import Literal, TypeAlias
+
+from edgepool.inputs import archives, listing
+from edgepool.inputs.photos import PhotoSource
+from edgepool.inputs.source import Source, unreadable
+from edgepool.inputs.tables import TABLE_SUFFIXES
+from edgepool.ops.errors import InputError
+
+PathLike: TypeAlias = str | os.PathLike[str]
+Kind = Literal["photos", "text", "tables", "arrays"]
+
+_ARRAY_SUFFIXES = (".npy", ".npz")
+_UNREAD = {
+    **dict.fromkeys((".xlsx", ".xls", ".ods"), "save the sheet as 'CSV UTF-8'"),
+    **dict.fromkeys((".gz", ".bz2", ".xz", ".zst"), "decompress it first"),
+    **dict.fromkeys((".docx", ".pdf"), "save its text as a .txt file"),
+    ".json": "write one JSON object on each line, in a .jsonl file",
+}
+
+
+def input_kind(paths: Sequence[Path], takes: Callable[[Kind], bool]) -> Kind:
+    """`takes` says whether the model looks like one for photos, or for text."""
+    kinds = {_kind(path, takes): path for path in paths}
+    if len(kinds) == 1:
+        return next(iter(kinds))
+    if any(listing.is_photo(path.name) for path in paths):
+        return "photos"  # A shell's `folder/*` brings in whatever lies among the photos.
+    found = " and ".join(f"{kind} ({path})" for kind, path in kinds.items())
+    raise InputError(f"A job takes one kind of input, but here are {found}.")
+
+
+def checked_paths(inputs: PathLike | Iterable[PathLike]) -> list[Path]:
+    """Patterns that match arrays, tables or archives are spelled out. Photos may be millions."""
+    given = [inputs] if isinstance(inputs, str | os.PathLike) else list(inputs)
+    if not given or not all(isinstance(path, str | os.PathLike) and path for path in given):
+        raise InputError("Give the inputs as paths, or as a dict of arrays by the model's names.")
+    paths = []
+    whole = (*_ARRAY_SUFFIXES, *TABLE_SUFFIXES, *archives.SUFFIXES, *listing.LIST_SUFFIXES)
+    for path in (Path(os.path.expanduser(path)) for path in given):
+        if not listing.is_pattern(path):
+            try:
+                path.stat()
+            except OSError as error:
+                raise unreadable(path, error) from None
+            paths.append(path)
+        elif path.name.lower().endswith(whole):
+            paths += listing.matching(path)
+        else:
+            paths.append(path)
+    return paths
+
+
+def _kind(path: Path, takes: Callable[[Kind], bool]) -> Kind:
+    suffix = path.suffix.lower()
+    if (
+        path.is_dir()
+        or not path.exists()
+        or listing.is_photo(path.name)
+        or archives.is_archive(path)
+    ):
+        return "photos"
+    if suffix in _ARRAY_SUFFIXES:
+        return "arrays"
+    if suffix not in TABLE_SUFFIXES and takes("photos"):
+        return "photos"
+    if suffix in _UNREAD:
+        raise InputError(f"Cannot read {path}: {_UNREAD[suffix]}.")
+    return "text" if takes("text") else "tables"
+
+
+def check_count(source: Source, paths: Sequence[Path]) -> None:
+    if source.count:
+        return
+    where = ", ".join(map(str, paths[:3])) or "the input"
+    if not isinstance(source, PhotoSource):
+        raise InputError(f"There are no rows in {where}.")
+    skipped = f", only {n} other files" if (n := source.notes["skipped"]) else ""
+    raise InputError(
+        f"There are no rows in {where}: no JPEG, PNG, WebP, BMP or TIFF{skipped}. "
+        "Arrays, tables and archives are named as files, as in folder/*.npy."
+    )

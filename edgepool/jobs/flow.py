@@ -1,0 +1,104 @@
+"""A job's way: a source's batches go through an engine, and into a sink."""
+
+import contextlib
+import hashlib
+import os
+from collections.abc import Generator, Iterable, Mapping, Sequence
+from typing import Any, Protocol
+
+from edgepool.jobs.model import Inputs, JobModel
+from edgepool.jobs.progress import progress_bar
+from edgepool.jobs.results import MemorySink, Results
+from edgepool.jobs.resuming import resumed_source
+from edgepool.ops.compiler.tensor import Array
+from edgepool.ops.rows.batch import Batch
+from edgepool.ops.rows.pipeline import ResultForm
+from edgepool.outputs.journal import DONE, FAILED, MISSING
+from edgepool.outputs.sink import file_sink
+from edgepool.outputs.target import Target
+from edgepool.scheduler.client.admission import JobRequest
+
+
+class Run(Protocol):
+    def batches(self) -> Generator[Batch, None, None]:
+        """Finished batches in any order, which hold each row once, as a result or a failure."""
+
+    def summary(self) -> Mapping[str, Any]:
+        """The keys `job`, `tasks` and `workers`."""
+
+
+class Engine(Protocol):
+    """This process, or a pool."""
+
+    def start(
+        self, request: JobRequest, skip: Array | None = None, key: tuple[str, ...] | None = None
+    ) -> Run:
+        """Leaves out the rows that `skip` marks. A run that resumes another has the same `key`."""
+
+    def close(self) -> None: ...
+
+
+class Sink(Protocol):
+    """A journal, or memory."""
+
+    def keep(self, batch: Batch) -> int:
+        """Says how many of the rows were new."""
+
+
+def run_to_memory(engine: Engine, model: JobModel, inputs: Inputs) -> Results:
+    pipeline, source, _ = model.open(inputs)
+    run = engine.start(JobRequest(pipeline, source, model.options))
+    with contextlib.closing(run.batches()) as batches:
+        return collect(pipeline.form, source.ids(), batches)
+
+
+def run_to_file(
+    engine: Engine, model: JobModel, inputs: Inputs, target: Target, overwrite: bool, retry: bool
+) -> dict[str, Any]:
+    """Resumes from the journal beside the target. Gives the job's summary."""
+    pipeline, source, paths = model.open(inputs)
+    target.check_apart([*model.files(), *paths], model.options.trace)
+    recipe = model.digest(pipeline)
+    with file_sink(target, pipeline.form) as sink:
+        source = resumed_source(sink, source, recipe, overwrite, retry)
+        journal = sink.journal
+        resumed, saved = journal.count(DONE), source.count - journal.count(MISSING)
+        digest = hashlib.sha256((recipe + source.fingerprint).encode()).hexdigest()
+        run = engine.start(
+            JobRequest(pipeline, source, model.options),
+            journal.state != MISSING if saved else None,
+            (os.path.abspath(target.path), digest),
+        )
+        with contextlib.closing(run.batches()) as batches:
+            _pour(batches, sink, source.count, saved)
+        sink.publish(source.ids, source.stamps)
+    counts = {"rows": source.count, "failed": journal.count(FAILED), "resumed": resumed}
+    notes = {"skipped": 0, "truncated": 0, **source.notes}
+    return {**run.summary(), "state": "done", **counts, **notes}
+
+
+def collect(form: ResultForm, ids: Iterable[str | int] | None, batches: Iterable[Batch]) -> Results:
+    sink = MemorySink(form)
+    _pour(batches, sink)
+    return sink.results(ids)
+
+
+def save(
+    target: Target,
+    form: ResultForm,
+    ids: Sequence[str | int] | None,
+    batches: Iterable[Batch],
+    overwrite: bool,
+) -> None:
+    """Writes a submitted job's results. The pool still has them, so no journal is left behind."""
+    with file_sink(target, form) as sink:
+        sink.restart(form.count, overwrite, "this job would replace them")
+        _pour(batches, sink, form.count)
+        sink.publish(lambda: ids)
+
+
+def _pour(batches: Iterable[Batch], sink: Sink, total: int | None = None, done: int = 0) -> None:
+    """With a `total`, it shows progress."""
+    with progress_bar(total, done) as advance:
+        for batch in batches:
+            advance(sink.keep(batch))

@@ -1,0 +1,90 @@
+"""Decides which of an earlier run's rows still hold, and takes them into this run's journal."""
+
+import numpy as np
+
+from edgepool.inputs.source import Source
+from edgepool.jobs.merging import Merge, merged
+from edgepool.ops.compiler.tensor import Array
+from edgepool.ops.errors import InputError
+from edgepool.ops.rows.batch import Batch
+from edgepool.outputs.journal import DONE, MISSING
+from edgepool.outputs.sink import FileSink
+
+
+def resumed_source(
+    sink: FileSink, source: Source, recipe: str, overwrite: bool, retry: bool
+) -> Source:
+    """Readies the sink's journal. The source that it returns numbers its rows as that does."""
+    journal, target = sink.journal, sink.target
+    header = journal.header
+    is_same_job = header.get("recipe") == recipe
+    if retry and journal.stamps is not None:
+        if not is_same_job:
+            raise InputError(
+                f"The model or the options have changed since {target.path} was made"
+                f"{_or_results(sink)}, so its rows cannot be kept. Run it as it was, or give "
+                "--overwrite without --retry-failed."
+            )
+        return _carry_over(sink, merged(journal, source, keeps_absent=not overwrite), recipe)
+    if journal.is_unfinished and is_same_job:
+        if header["version"] > 1 and header["inputs"] == source.fingerprint:
+            with target.writing():
+                journal.trim()
+            return source
+        numbers = source.numbers_in_format_1(header["inputs"]) if header["version"] == 1 else None
+        if numbers is not None:
+            origins = np.where(np.append(journal.state, MISSING)[numbers] == DONE, numbers, -1)
+            return _carry_over(sink, Merge(source, origins), recipe)
+    if retry and target.path.exists() and not (overwrite or journal.is_unfinished):
+        raise InputError(
+            f"{target.path} has no failed rows to retry, or {target.journal} was removed. "
+            "To run every row again, give --overwrite."
+        )
+    changed = "the inputs have" if is_same_job else "the model or the options have"
+    why = f"{changed} changed since{_or_results(sink)}"
+    sink.restart(source.count, overwrite, why, recipe=recipe, inputs=source.fingerprint)
+    return source
+
+
+def _or_results(sink: FileSink) -> str:
+    is_old = sink.journal.header.get("version") == 1
+    return " (or this release has corrected such results; see the changelog)" if is_old else ""
+
+
+def _carry_over(sink: FileSink, merge: Merge, recipe: str) -> Source:
+    """Rewrites the journal with the saved rows under the numbers that they now have."""
+    old, source, origins = sink.journal, merge.source, merge.origins
+    if old.header["version"] == 1:
+        origins = np.where(source.changed_since_format_1(origins >= 0), -1, origins)
+    current = _Renumbering(origins)
+    stale = (
+        None if merge.earlier is None else _Renumbering(np.where(origins < 0, merge.earlier, -1))
+    )
+    with sink.rewriting(source.count, recipe=recipe, inputs=source.fingerprint) as new:
+        for batch in old.in_order():
+            new.append(current.of(batch))
+            if stale:
+                new.append_stale(stale.of(batch.only(range(len(batch)))))
+        if merge.stamps is not None:
+            new.keep_stamps(merge.stamps, source.ids())
+    return source
+
+
+class _Renumbering:
+    """`origins` has for each new row the number of the old row that it takes, or -1."""
+
+    def __init__(self, origins: Array) -> None:
+        self._rows = np.argsort(origins, kind="stable")
+        self._origins = origins[self._rows]
+
+    def of(self, batch: Batch) -> Batch:
+        span = [batch.rows[0], batch.rows[-1] + 1] if len(batch) else [0, 0]
+        first, last = np.searchsorted(self._origins, span)
+        found = first + np.flatnonzero(np.isin(self._origins[first:last], batch.rows))
+        kept = batch.only(np.searchsorted(batch.rows, self._origins[found]))
+        failures = {
+            int(row): why
+            for old, why in batch.failures.items()
+            for row in self._rows[slice(*np.searchsorted(self._origins, [old, old + 1]))]
+        }
+        return Batch(self._rows[found], kept.columns, failures)

@@ -1,0 +1,13 @@
+"""What the writer of each format is given."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from edgepool.ops.rows.batch import Batch
+
+
+class Named(NamedTuple):
+    """Rows that succeeded, in input order, with their ids."""
+
+    ids: Sequence[str | int]
+    batch: Batch

@@ -1,0 +1,64 @@
+"""Puts a pipeline together: the intake, the model, and the heads that the options ask for."""
+
+from pathlib import Path
+from typing import NamedTuple
+
+from edgepool.ops.errors import InputError, ShapeError
+from edgepool.ops.graph.frozen import FrozenGraph
+from edgepool.ops.rows.batch import RowStep
+from edgepool.ops.rows.pipeline import ResultForm, RowPipeline
+from edgepool.ops.rows.row_axis import row_form
+from edgepool.ops.rows.top_k import INDEX, SCORE, BestClasses
+from edgepool.ops.runtime.survey import Survey
+from edgepool.options import JobOptions
+from edgepool.recipes import heads
+from edgepool.recipes.intake import Intake
+
+_TOP_ENTRY_BYTES = 12
+
+
+class Assembly(NamedTuple):
+    """`is_pooled` says that a result has the same shape however long its row is."""
+
+    pipeline: RowPipeline
+    is_pooled: bool
+    revisions: tuple[str, ...]
+
+
+def assemble(intake: Intake, model: str | None, options: JobOptions) -> Assembly:
+    graph = intake.graph
+    if options.embed:
+        graph = heads.with_embedding(graph, row_form(graph, intake.row)[1].tensors, options.embed)
+    if options.scores:
+        graph = heads.with_scores(graph, row_form(graph, intake.row)[1].tensors, options.scores)
+    enter, survey, leave = row_form(graph, intake.row)
+    form, result_bytes = ResultForm(tuple(port.name for port in graph.outputs)), None
+    after: tuple[RowStep, ...] = (leave,)
+    is_pooled = _is_pooled(graph, intake, survey)
+    if options.top_k:
+        classes = heads.class_count(graph, survey.tensors, enter.copies)
+        if not is_pooled:
+            raise InputError("--top-k needs one score for each class, not some for each token.")
+        scores = heads.sole_output(graph, "--top-k").name
+        after += (BestClasses(scores, min(options.top_k, classes)),)
+        labels = heads.read_labels(Path(options.labels), classes) if options.labels else None
+        form = ResultForm((INDEX, SCORE, *(x for x in form.names if x != scores)), True, labels)
+        result_bytes = options.top_k * _TOP_ENTRY_BYTES
+    elif options.labels:
+        raise InputError("--labels names the classes that --top-k picks. Add --top-k.")
+    name, before = Path(model or "graph").name, (*intake.steps, enter)
+    pipeline = RowPipeline(name, graph, survey, before, after, form, result_bytes)
+    return Assembly(pipeline, is_pooled, intake.revisions)
+
+
+def _is_pooled(graph: FrozenGraph, intake: Intake, survey: Survey) -> bool:
+    if intake.longest_row is None:
+        return True
+    try:
+        longest = row_form(graph, intake.longest_row)[1].tensors
+    except ShapeError as error:
+        length = next(iter(intake.longest_row.values())).shape[0]
+        raise InputError(
+            f"The model cannot take {length} tokens ({error}) Lower --max-tokens."
+        ) from None
+    return all(longest.get(port.name) == survey.tensors.get(port.name) for port in graph.outputs)

@@ -1,0 +1,52 @@
+"""What a job does to each row, and the form of its results."""
+
+from dataclasses import dataclass
+
+from edgepool.ops.compiler.tensor import Array
+from edgepool.ops.graph.frozen import FrozenGraph
+from edgepool.ops.rows.batch import Batch, RowStep
+from edgepool.ops.rows.top_k import INDEX, SCORE
+from edgepool.ops.runtime.survey import Survey
+from edgepool.ops.wire import travels
+
+
+@travels
+@dataclass(frozen=True)
+class ResultForm:
+    """`names` are the columns of a finished batch. With `top`, two of them are the best classes.
+
+    `count` is the number of rows of a submitted job, which keeps its form in the pool.
+    """
+
+    names: tuple[str, ...]
+    top: bool = False
+    labels: tuple[str, ...] | None = None
+    count: int = 0
+
+    @property
+    def plain_names(self) -> tuple[str, ...]:
+        return tuple(name for name in self.names if not (self.top and name in (INDEX, SCORE)))
+
+    def visible(self, batch: Batch) -> Batch:
+        """With the result's columns only, in their order."""
+        return batch.with_columns({name: batch.columns[name] for name in self.names if len(batch)})
+
+    def labels_of(self, index: Array) -> list[list[str | None]]:
+        return [[self.labels[i] if self.labels else None for i in row] for row in index.tolist()]
+
+
+@dataclass(frozen=True, eq=False)
+class RowPipeline:
+    """A model with a job's options resolved. It knows no rows, so it serves any number of jobs.
+
+    `before` belongs to the first stage and `after` to the last. `survey` is of one row.
+    `result_bytes` is the size of a row's result, where `after` changes it.
+    """
+
+    name: str
+    graph: FrozenGraph
+    survey: Survey
+    before: tuple[RowStep, ...]
+    after: tuple[RowStep, ...]
+    form: ResultForm
+    result_bytes: int | None = None
