@@ -10,7 +10,7 @@ from edgepool.ops.errors import InputError
 
 Split = Literal["auto", "workload"]
 Parser = Callable[[Any], Any]
-"""Takes a value as people write it. Its `ValueError` is a sentence that follows the option's name."""
+"""Takes a value as people write it. Its `ValueError` follows the option's name."""
 
 
 @dataclass(frozen=True)
