@@ -1,21 +1,28 @@
 """Finds a model, and the publisher's files beside it, on disk or on Hugging Face."""
 
 import contextlib
-import mmap
 import os
 import re
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path, PurePosixPath
+from typing import Any
 
 from edgepool.extras import needs_extra
 from edgepool.ops.cache import cache_folder
 from edgepool.ops.errors import ModelError
 
 _SCHEME = "hf:/"
-"""A `Path` made of an address has lost its second slash."""
+"""One slash, since `Path` turns hf:// into hf:/."""
 
 _ADDRESS = re.compile(r"hf://?([^/@]+/[^/@]+)(?:@([^/]+))?/(.+)")
 _MODEL_FOLDERS = ("onnx", "tflite")
 """Publishers put exports in these, and keep the configs one level up."""
+
+_LOCATION_KEY = b"\x08location"
+"""Every ONNX model with external data has these bytes, so one without them need not be parsed."""
+
+_DOWNLOADS = 8
 
 
 def model_file(model: str | os.PathLike[str]) -> Path:
@@ -23,15 +30,41 @@ def model_file(model: str | os.PathLike[str]) -> Path:
     address = os.fspath(model)
     if not address.startswith(_SCHEME):
         return Path(address)
-    name = _parts(address)[2]
+    repository, revision, name = _parts(address)
     path = _fetch(address, name)
-    for weights in (f"{name}_data", f"{name}.data"):
-        if _mentions(path, PurePosixPath(weights).name):
-            # The hub's own cache is made of links, and external weights may not be a link.
-            folder = cache_folder() / "hub" / _parts(address)[0]
-            _fetch(address, weights, folder)
-            return _fetch(address, name, folder)
+    if not (weights := external_files(path)):
+        return path
+    # The hub's own cache is made of links, which the `onnx` package does not follow to weights.
+    folder = cache_folder() / "hub" / (f"{repository}@{revision}" if revision else repository)
+    names = [name, *(str(PurePosixPath(name).parent / file) for file in weights)]
+    with ThreadPoolExecutor(_DOWNLOADS) as threads:
+        path, *_ = threads.map(lambda name: _fetch(address, name, folder), names)
     return path
+
+
+def external_files(model: Path) -> list[str]:
+    """The files within its own folder where an ONNX model keeps weights, sorted by name."""
+    if _LOCATION_KEY not in (content := model.read_bytes()):
+        return []
+    import onnx
+    from google.protobuf.message import DecodeError
+    from onnx.external_data_helper import ExternalDataInfo, uses_external_data
+
+    def tensors(message: Any) -> Iterator[onnx.TensorProto]:
+        if isinstance(message, onnx.TensorProto):
+            yield message
+            return
+        for field, value in message.ListFields():
+            if field.message_type:
+                for part in value if isinstance(value, Sequence) else [value]:
+                    yield from tensors(part)
+
+    try:
+        external = filter(uses_external_data, tensors(onnx.load_model_from_string(content)))
+        names = {ExternalDataInfo(tensor).location for tensor in external}
+    except (DecodeError, ValueError):  # Loading the model will say what is wrong with it.
+        return []
+    return sorted(n for n in names if n and not os.path.isabs(n) and ".." not in Path(n).parts)
 
 
 def beside(model: str | os.PathLike[str] | None, name: str) -> Path | None:
@@ -68,10 +101,3 @@ def _fetch(address: str, name: str, folder: Path | None = None) -> Path:
             f"Cannot fetch {name} of {repository} from Hugging Face: {cause}\n"
             "Check the name and the network. A private repository needs HF_TOKEN."
         ) from None
-
-
-def _mentions(path: Path, name: str) -> bool:
-    if not path.stat().st_size:
-        return False
-    with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as content:
-        return content.find(name.encode()) >= 0

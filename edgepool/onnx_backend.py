@@ -1,5 +1,6 @@
 """edgepool as a standard `onnx.backend`, which is how ONNX's own test suite reaches it."""
 
+import copy
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
@@ -9,7 +10,7 @@ from onnx import helper
 from onnx.backend.base import Backend, BackendRep, namedtupledict
 
 from edgepool.ops.errors import InputError, Refused
-from edgepool.scheduler.importers import finished, reading
+from edgepool.scheduler.importers import import_graph
 from edgepool.scheduler.importers.onnx.model import convert
 from edgepool.session import Session
 
@@ -47,8 +48,7 @@ class EdgepoolBackend(Backend):
     ) -> PreparedModel:
         if not cls.supports_device(device):
             raise InputError(f"There is no device {device!r}. Give 'CPU', and choose `backends`.")
-        with reading(f"the graph {model.graph.name!r}"):
-            graph = finished(convert(model))
+        graph = import_graph(f"the graph {model.graph.name!r}", lambda: convert(copy.copy(model)))
         outputs = [value.name for value in model.graph.output]
         return PreparedModel(Session(graph, backends, threads), outputs)
 

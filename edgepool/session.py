@@ -13,6 +13,7 @@ from edgepool.jobs.local import open_stages
 from edgepool.jobs.results import as_array
 from edgepool.ops.compiler.tensor import Array, TensorInfo
 from edgepool.ops.errors import InputError, ShapeError
+from edgepool.ops.graph.aliases import by_port_name
 from edgepool.ops.graph.frozen import FrozenGraph, Port
 from edgepool.ops.graph.real_values import with_real_values
 from edgepool.ops.rows.batch import Batch
@@ -101,7 +102,7 @@ class Session:
         if not isinstance(inputs, Mapping):
             names = [port.name for port in self.inputs]
             raise InputError(f"Give the inputs as a dict of arrays, with the keys {names}.")
-        check_names(self.inputs, inputs)
+        check_names(self.inputs, inputs := by_port_name(self.inputs, inputs))
         try:
             return {port.name: np.asarray(inputs[port.name]) for port in self.inputs}
         except ValueError as error:

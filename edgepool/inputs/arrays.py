@@ -14,6 +14,7 @@ from edgepool.inputs.array_files import StoredArray, stored_arrays
 from edgepool.inputs.source import CHUNK_BYTES, Source, check_row_bytes
 from edgepool.ops.compiler.tensor import Array, TensorInfo
 from edgepool.ops.errors import InputError
+from edgepool.ops.graph.aliases import by_port_name
 from edgepool.ops.graph.frozen import Port
 from edgepool.ops.rows.batch import Batch
 from edgepool.ops.rows.row_axis import check_names, checked_type, narrowed
@@ -96,7 +97,7 @@ def typed_batch(rows: Array, arrays: Mapping[Port, Array], faults: Mapping[int, 
 def arrays_in_memory(
     given: Mapping[str, Any], ports: Sequence[Port], limit: int | None
 ) -> ArraySource:
-    check_names(ports, given)
+    check_names(ports, given := by_port_name(ports, given))
     try:
         arrays = {port.name: np.asarray(given[port.name]) for port in ports}
     except ValueError as error:
@@ -118,6 +119,7 @@ def _by_input(path: Path, ports: Sequence[Port], id_key: str | None) -> dict[str
         if ids is None or len(ids.shape) != 1 or ids.dtype.hasobject:
             raise InputError(f"{path} has no list of numbers or strings called {id_key!r}.")
         chosen[_IDS] = ids
+    stored = by_port_name(ports, stored)
     if len(stored) == len(names) == 1:
         return chosen | dict(zip(names, stored.values(), strict=True))
     if not set(names) <= set(stored):

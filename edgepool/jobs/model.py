@@ -22,6 +22,7 @@ from edgepool.inputs.texts import Texts, texts_in_files, texts_in_memory
 from edgepool.jobs.provenance import graph_provenance, provenance
 from edgepool.ops.compiler.tensor import TensorInfo
 from edgepool.ops.errors import InputError
+from edgepool.ops.graph.aliases import by_port_name, with_aliased_outputs
 from edgepool.ops.graph.frozen import FrozenGraph
 from edgepool.ops.graph.real_values import with_real_values
 from edgepool.ops.rows.pipeline import RowPipeline
@@ -51,7 +52,8 @@ class JobModel:
         self.options = options
         self.address = os.fspath(model) if isinstance(model, str | os.PathLike) else None
         graph = as_graph(model if self.address is None else model_file(self.address))
-        self._graph = with_constants(_with_outputs(graph, options.outputs), options.constant)
+        self._fixed = by_port_name(graph.inputs, options.constant)
+        self._graph = with_constants(_with_outputs(graph, options.outputs), self._fixed)
         self._assemblies: dict[Hashable, Assembly] = {}
 
     def open(self, inputs: Inputs) -> Opened:
@@ -75,7 +77,7 @@ class JobModel:
         if self.address is None:
             origin = graph_provenance(pipeline.graph, (*pipeline.before, *pipeline.after))
         else:
-            constants = {name: self._graph.constants[name] for name in self.options.constant}
+            constants = {name: self._graph.constants[name] for name in self._fixed}
             origin = provenance(
                 self.address, self.options, constants, key == "photos", assembly.revisions
             )
@@ -154,8 +156,10 @@ class JobModel:
 def _with_outputs(graph: FrozenGraph, wanted: Iterable[str]) -> FrozenGraph:
     own = [port.name for port in graph.outputs]
     names = [part for name in wanted for part in ([name] if name in own else name.split(","))]
+    graph = with_aliased_outputs(graph, names)
     tensors = {name for node in graph.nodes for name in node.outputs if name} | set(own)
     if unknown := [name for name in names if name not in tensors]:
+        own += [port.alias for port in graph.outputs if port.alias]
         raise InputError(f"The model has no output {unknown[0]!r}. Choose from {own}.")
     return graph.pruned(list(dict.fromkeys(names))) if names else graph
 

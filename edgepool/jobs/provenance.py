@@ -7,22 +7,18 @@ that a release with other passes still recognises the job.
 import hashlib
 import json
 import os
-import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
 
-from edgepool.hub import beside, model_file
+from edgepool.hub import beside, external_files, model_file
 from edgepool.ops.compiler.tensor import Array
 from edgepool.ops.graph.frozen import FrozenGraph
 from edgepool.ops.rows.batch import RowStep
 from edgepool.ops.wire import pack
 from edgepool.options import JobOptions
 from edgepool.recipes.configs import CONFIG_NAMES
-
-_EXTERNAL_FILE = re.compile(rb"\x0a\x08location\x12([\x80-\xff]?[\x00-\x7f])")
-"""How protobuf writes the key of an ONNX tensor's file, up to the length of its name."""
 
 
 def provenance(
@@ -46,11 +42,9 @@ def provenance(
     if options.preprocess and os.path.isfile(options.preprocess):
         configs.append(Path(chosen.pop("preprocess")))
     path = model_file(model)
-    content = path.read_bytes()
     digest = hashlib.sha256(json.dumps(chosen, sort_keys=True, default=int).encode())
-    digest.update(hashlib.sha256(content).digest())
-    external = (path.parent / name for name in sorted(set(_external_names(content))))
-    for file in filter(os.path.isfile, [*filter(None, configs), *external]):
+    external = (path.parent / name for name in external_files(path))
+    for file in filter(os.path.isfile, [path, *filter(None, configs), *external]):
         with open(file, "rb") as stream:
             digest.update(hashlib.file_digest(stream, "sha256").digest())
     return _with_arrays(digest.digest(), constants)
@@ -67,11 +61,3 @@ def _with_arrays(start: bytes, arrays: Mapping[str, Array]) -> str:
         digest.update(json.dumps([name, arrays[name].dtype.name, arrays[name].shape]).encode())
         digest.update(np.ascontiguousarray(arrays[name]).reshape(-1).view(np.uint8).data)
     return digest.hexdigest()
-
-
-def _external_names(content: bytes) -> Iterator[str]:
-    for match in _EXTERNAL_FILE.finditer(content):
-        length = sum((byte & 0x7F) << (7 * place) for place, byte in enumerate(match[1]))
-        name = os.fsdecode(content[match.end() : match.end() + length])
-        if not os.path.isabs(name) and ".." not in Path(name).parts:
-            yield name

@@ -19,6 +19,8 @@ class Port:
     dtype: str | None = None
     dims: tuple[int | str | None, ...] | None = None
     quantisation: Quantisation | None = None
+    alias: str = ""
+    """Its name in a TFLite signature, which users may give in place of `name`."""
 
     def __str__(self) -> str:
         dims = ["..."] if self.dims is None else ["?" if n is None else str(n) for n in self.dims]

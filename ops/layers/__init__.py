@@ -29,6 +29,7 @@ from edgepool.ops.layers.normalisation import (
     L2Normalization,
     LayerNormalization,
     Normalization,
+    RmsNormalization,
     Softmax,
 )
 from edgepool.ops.layers.ordering import Cumulative, NonZero, ReverseSequence, TopK, Unravel
@@ -123,6 +124,7 @@ __all__ = [
     "Resize",
     "Reverse",
     "ReverseSequence",
+    "RmsNormalization",
     "Rnn",
     "RoiAlign",
     "ScatterElements",

@@ -106,6 +106,20 @@ class LayerNormalization(Layer):
 
 
 @layer
+class RmsNormalization(Layer):
+    """`scale * x / sqrt(mean(x²) + eps)`, with the mean over the axes from `axis` on."""
+
+    axis: int = -1
+    eps: float = 1e-5
+
+    def lower(self, lowering: Lowering, x: Tensor, scale: Tensor) -> Tensor:
+        require_floats(x, scale)
+        apply, axes = lowering.apply, range(x.axis(self.axis), x.rank)
+        mean = collapse(lowering, apply("Square", x), axes, primitives.Reduce("Mean"))
+        return apply("Mul", apply("Mul", x, apply("Rsqrt", apply("Add", mean, self.eps))), scale)
+
+
+@layer
 class Softmax(Layer):
     """The softmax of `beta * x` over `axis`, or with `trailing` over it and all later axes."""
 

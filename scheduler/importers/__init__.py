@@ -1,19 +1,22 @@
 """Model files to graphs. A format's parser is loaded only when a file needs it."""
 
-import contextlib
 import os
 import struct
-from collections.abc import Iterator
+from collections.abc import Callable
 from pathlib import Path
 
 from edgepool.ops.errors import ModelError, ShapeError
 from edgepool.ops.graph.frozen import FrozenGraph
 from edgepool.ops.graph.passes import optimise
+from edgepool.ops.graph.passes.float16 import erase_float16
 from edgepool.ops.runtime.survey import check_declared_shapes
-from edgepool.scheduler.importers.site import NotSupported
+from edgepool.scheduler.importers.context import UnsupportedForm
 
 _MAX_FILE_BYTES = 2**31 - 1
 """The limit of protobuf and of flatbuffers. A larger ONNX model has external data."""
+
+_DAMAGE = (ValueError, TypeError, LookupError, ArithmeticError, RecursionError, struct.error)
+"""What the parsers raise when they follow a damaged file's offsets and counts."""
 
 _MISTAKEN = {
     b"version https://git-lfs": "a Git LFS pointer, not the model. Fetch that with `git lfs pull`",
@@ -33,43 +36,39 @@ def load_model(path: str | os.PathLike[str]) -> FrozenGraph:
     for start, what in _MISTAKEN.items():
         if content.startswith(start) and content[4:8] != b"TFL3":
             raise ModelError(f"{file} is {what}.")
-    with reading(str(file)):
-        if content[4:8] == b"TFL3":
-            from edgepool.scheduler.importers.tflite.model import read_tflite
+    if content[4:8] == b"ORTM":
+        raise ModelError(f"{file} is in ONNX Runtime's own .ort format. Give the .onnx file.")
+    if content[4:8] == b"TFL3":
+        from edgepool.scheduler.importers.tflite.model import read_tflite
 
-            return finished(read_tflite(content))
-        from edgepool.scheduler.importers.onnx.model import read_onnx
+        return import_graph(str(file), lambda: read_tflite(content))
+    from edgepool.scheduler.importers.onnx.model import read_onnx
 
-        return finished(read_onnx(content, file))
+    return import_graph(str(file), lambda: read_onnx(content, file))
 
 
-def finished(graph: FrozenGraph) -> FrozenGraph:
-    graph = optimise(graph)
-    check_declared_shapes(graph)
+def import_graph(name: str, parse: Callable[[], FrozenGraph]) -> FrozenGraph:
+    """Parses a model and applies the passes. A refusal names the model.
+
+    Only the parser's errors count as damage. One of Python's own from a pass is edgepool's bug.
+    """
+    try:
+        graph = optimise(erase_float16(_parsed(parse)))
+        check_declared_shapes(graph)
+    except (ModelError, ShapeError) as error:
+        raise ModelError(f"Cannot load {name}. {error}") from error.__cause__
     return graph
 
 
-@contextlib.contextmanager
-def reading(name: str) -> Iterator[None]:
-    """Names the model in errors. The parsers follow a file's offsets and counts without checking
-    them, so a damaged one shows as any of Python's own errors."""
+def _parsed(parse: Callable[[], FrozenGraph]) -> FrozenGraph:
     try:
-        yield
-    except (ModelError, ShapeError) as error:
-        raise ModelError(f"Cannot load {name}. {error}") from None
-    except NotSupported as form:
-        raise ModelError(f"Cannot load {name}. edgepool does not run tensors {form}.") from None
-    except (
-        ValueError,
-        TypeError,
-        LookupError,
-        ArithmeticError,
-        RecursionError,
-        struct.error,
-    ) as error:
+        return parse()
+    except UnsupportedForm as form:
+        raise ModelError(f"edgepool does not run tensors {form}.") from None
+    except _DAMAGE as error:
         raise ModelError(
-            f"Cannot load {name}. It is damaged or cut short ({error}). Export or fetch it again."
-        ) from None
+            f"It is damaged or cut short ({error}). Export or fetch it again."
+        ) from error
 
 
 def _read(file: Path) -> bytes:

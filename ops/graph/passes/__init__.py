@@ -2,6 +2,7 @@
 
 from edgepool.ops.graph.frozen import FrozenGraph
 from edgepool.ops.graph.passes import patterns, weights
+from edgepool.ops.graph.passes.bodies import optimise_bodies
 from edgepool.ops.graph.passes.constants import fold_constants
 from edgepool.ops.graph.passes.quantising import keep_quantised
 from edgepool.ops.graph.passes.rewriting import rewrite
@@ -27,8 +28,9 @@ ABSORPTIONS = (
 
 
 def optimise(graph: FrozenGraph) -> FrozenGraph:
-    """Patterns come before absorptions, which would take their parts away. Quantised weights stay
-    as they are until the layers that can use them so have been found."""
+    """Patterns are matched first, since an absorption may take a node that a pattern needs.
+    Quantised weights are not dequantised until the layers that take them in 8 bits are found."""
+    graph = optimise_bodies(graph, optimise)
     graph = rewrite(fold_constants(graph, spared=(Dequantize,)), RULES)
     if any(isinstance(node.layer, Dequantize) for node in graph.nodes):
         graph = fold_constants(keep_quantised(graph))

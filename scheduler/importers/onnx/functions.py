@@ -6,7 +6,7 @@ from collections.abc import Iterator
 import onnx
 from onnx import defs, helper, inliner, shape_inference
 
-from edgepool.scheduler.importers.site import NotSupported
+from edgepool.scheduler.importers.context import UnsupportedForm
 
 _BODY_DOMAIN = "edgepool.body"
 
@@ -23,7 +23,7 @@ def has_body(schema: defs.OpSchema) -> bool:
     return bool(schema.has_function or schema.has_context_dependent_function)  # type: ignore[attr-defined]
 
 
-class Types:
+class TensorTypes:
     """The type of each tensor of a model. Inference is slow, so it waits until one is asked for."""
 
     def __init__(self, model: onnx.ModelProto) -> None:
@@ -53,7 +53,7 @@ def _declared(graph: onnx.GraphProto) -> Iterator[tuple[str, onnx.TypeProto]]:
 
 
 def expanded(
-    node: onnx.NodeProto, schema: defs.OpSchema, opset: int, types: Types
+    node: onnx.NodeProto, schema: defs.OpSchema, opset: int, types: TensorTypes
 ) -> onnx.ModelProto:
     """A model that does the node's work with simpler operators, under the node's own names."""
     call = onnx.NodeProto()
@@ -74,11 +74,11 @@ def expanded(
     try:
         return inliner.inline_local_functions(model)
     except (RuntimeError, onnx.checker.ValidationError) as error:
-        raise NotSupported(f"in this form ({error})") from None
+        raise UnsupportedForm(f"in this form ({error})") from None
 
 
 def _function(
-    node: onnx.NodeProto, schema: defs.OpSchema, opset: int, types: Types
+    node: onnx.NodeProto, schema: defs.OpSchema, opset: int, types: TensorTypes
 ) -> onnx.FunctionProto:
     fixed = schema.function_opset_versions  # type: ignore[attr-defined]
     versions = fixed or schema.context_dependent_function_opset_versions  # type: ignore[attr-defined]
@@ -91,8 +91,8 @@ def _function(
             build = schema.get_context_dependent_function_with_opset_version  # type: ignore[attr-defined]
             body = build(version, node.SerializeToString(), known)
     except (RuntimeError, shape_inference.InferenceError) as error:
-        raise NotSupported(f"in this form ({error})") from None
+        raise UnsupportedForm(f"in this form ({error})") from None
     function = onnx.FunctionProto.FromString(body)
     if not function.node:
-        raise NotSupported("on these types, or on tensors whose type the model leaves unknown")
+        raise UnsupportedForm("on these types, or on tensors whose type the model leaves unknown")
     return function

@@ -10,12 +10,13 @@ from edgepool.ops.errors import ModelError
 from edgepool.ops.graph.builder import GraphBuilder
 from edgepool.ops.graph.frozen import FrozenGraph
 from edgepool.scheduler.importers.onnx import operators  # noqa: F401
-from edgepool.scheduler.importers.onnx.functions import Types, opsets_of
-from edgepool.scheduler.importers.onnx.scope import Reading, Scope
+from edgepool.scheduler.importers.onnx.functions import TensorTypes, opsets_of
+from edgepool.scheduler.importers.onnx.ordering import sort_nodes
+from edgepool.scheduler.importers.onnx.scope import OnnxSource, Scope
 from edgepool.scheduler.importers.onnx.values import initializers, port_of
-from edgepool.scheduler.importers.site import computed_input
 
 FIRST_OPSET = 7
+_TUNED_DOMAINS = ("com.microsoft.nchwc", "com.ms.internal.nhwc")
 
 
 def read_onnx(content: bytes, file: Path) -> FrozenGraph:
@@ -31,25 +32,32 @@ def read_onnx(content: bytes, file: Path) -> FrozenGraph:
 
 
 def convert(model: onnx.ModelProto, file: Path | None = None) -> FrozenGraph:
-    """A model that came from no `file` cannot have external data."""
+    """Sorts the model's nodes in place. Without a `file`, it cannot have external data."""
+    if any(node.domain in _TUNED_DOMAINS for node in model.graph.node):
+        raise ModelError(
+            "ONNX Runtime has rewritten it for one processor's memory layout (NCHWc or NHWC). "
+            "Give the original model, or one optimised at ORT_ENABLE_EXTENDED or below."
+        )
+    sort_nodes(model.graph)
+    for function in model.functions:
+        sort_nodes(function)
     model = _modernised(model)
-    graph, reading = model.graph, Reading(file)
+    graph, source = model.graph, OnnxSource(file)
     constants = {values.name for values, _ in initializers(graph)}
     made = [name for node in graph.node for name in node.output]
     builder = GraphBuilder([*constants, *made, *(value.name for value in graph.input)])
-    scope = Scope(reading, builder, opsets_of(model), Types(model), keeps_names=True)
+    scope = Scope(source, builder, opsets_of(model), TensorTypes(model), keeps_names=True)
     for value in graph.input:
         if value.name not in constants:
             scope.names[value.name] = builder.placeholder()
-            with reading.missing.noting(f"the input {value.name!r}"):
-                scope.names[value.name] = computed_input(builder, port_of(value))
+            with source.refusals.collecting(f"the input {value.name!r}"):
+                scope.names[value.name] = builder.input(port_of(value))
     ports = {}
     for value in graph.output:
-        with reading.missing.noting(f"the output {value.name!r}"):
+        with source.refusals.collecting(f"the output {value.name!r}"):
             ports[value.name] = port_of(value)
-    scope.halves = {name for name, port in ports.items() if port.dtype == "float16"}
     scope.walk(graph)
-    reading.missing.refuse()
+    source.refusals.raise_if_any()
     return builder.graph(list(ports.values()))
 
 

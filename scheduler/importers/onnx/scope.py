@@ -10,68 +10,72 @@ import numpy as np
 import onnx
 from onnx import defs, helper
 
-from edgepool.ops import layers
 from edgepool.ops.compiler.tensor import Array
 from edgepool.ops.errors import ModelError
 from edgepool.ops.graph.builder import GraphBuilder
 from edgepool.ops.graph.frozen import Port
+from edgepool.scheduler.importers.context import (
+    OperatorContext,
+    OperatorTable,
+    Refusals,
+    UnsupportedForm,
+)
 from edgepool.scheduler.importers.onnx import functions
-from edgepool.scheduler.importers.onnx.functions import Types
-from edgepool.scheduler.importers.onnx.values import NIBBLES, array_of, initializers
-from edgepool.scheduler.importers.site import Missing, NotSupported, Operators, Site
+from edgepool.scheduler.importers.onnx.functions import TensorTypes
+from edgepool.scheduler.importers.onnx.values import FOUR_BIT_TYPES, array_of, initializers
 
 LAST_OPSET = 29
 """The operator functions follow the specification up to here."""
 
-_READ_NIBBLES = ("DequantizeLinear", "GatherBlockQuantized")
+_READ_FOUR_BITS = ("DequantizeLinear", "GatherBlockQuantized")
 
-OPERATORS: Operators[NodeSite] = Operators()
+OPERATORS: OperatorTable[OnnxContext] = OperatorTable()
 operator = OPERATORS.register
+
+NONSTANDARD: OperatorTable[OnnxContext] = OperatorTable()
+"""Operators that ONNX Runtime runs in the default domain, at opsets where ONNX has none."""
 
 
 @dataclass
-class Reading:
+class OnnxSource:
     """What all the scopes of a model share."""
 
     file: Path | None
-    missing: Missing = field(default_factory=Missing)
+    refusals: Refusals = field(default_factory=Refusals)
 
 
 @dataclass
 class Scope:
-    """`names` leads from ONNX's names to the builder's. With `keeps_names`, the two are the same.
+    """The tensors of one graph. `names` maps ONNX's names to the builder's.
 
-    A subgraph reads from its `outer` scope: those tensors become inputs, listed in `captured`.
-    `halves` are the outputs to give as float16, and `nibbles` the constants that had 4 bits.
+    With `keeps_names`, the builder uses ONNX's names. What a subgraph reads from its `outer` scope
+    becomes an input, and is listed in `captured`. `four_bit` names the constants that had 4 bits.
     """
 
-    reading: Reading
+    source: OnnxSource
     builder: GraphBuilder
     opsets: dict[str, int]
-    types: Types
+    types: TensorTypes
     keeps_names: bool = False
     outer: Scope | None = None
     id: str = ""
     names: dict[str, str] = field(default_factory=dict)
     captured: list[str] = field(default_factory=list)
-    halves: set[str] = field(default_factory=set)
-    nibbles: set[str] = field(default_factory=set)
+    four_bit: set[str] = field(default_factory=set)
     sequences: dict[str, object] = field(default_factory=dict)
 
     def walk(self, graph: onnx.GraphProto) -> None:
         for values, tensor in initializers(graph):
-            if values.data_type in NIBBLES:
-                self.nibbles.add(values.name)
-            with self.reading.missing.noting("constants"):
+            if values.data_type in FOUR_BIT_TYPES:
+                self.four_bit.add(values.name)
+            with self.source.refusals.collecting("constants"):
                 self.names[values.name] = self.builder.placeholder()
-                self._define(
-                    values.name, self.builder.constant(array_of(tensor, self.reading.file))
-                )
+                self._define(values.name, self.builder.constant(array_of(tensor, self.source.file)))
         for node in graph.node:
             domain = functions.domain_of(node.domain)
             kind = f"{domain}.{node.op_type}" if domain else node.op_type
             results, known = None, len(self.builder.nodes)
-            with self.reading.missing.noting(kind):
+            with self.source.refusals.collecting(kind):
                 results = self._convert(node, kind, domain)
             for index, name in enumerate(node.output):
                 if name and results is None:
@@ -97,15 +101,12 @@ class Scope:
     def inner(self) -> Scope:
         """The scope of a subgraph."""
         return Scope(
-            self.reading, GraphBuilder(), self.opsets, self.types, outer=self, nibbles=self.nibbles
+            self.source, GraphBuilder(), self.opsets, self.types, outer=self, four_bit=self.four_bit
         )
 
     def _define(self, name: str, tensor: str, fresh: bool = False) -> None:
         self.names[name] = tensor
-        if name in self.halves:
-            (half,) = self.builder.add(layers.Cast("float16"), [tensor], name)
-            self.builder.rename(half, name, fresh=True)
-        elif self.keeps_names:
+        if self.keeps_names:
             self.builder.rename(tensor, name, fresh)
             self.names[name] = name
 
@@ -116,23 +117,24 @@ class Scope:
             if defs.has(node.op_type, opset, domain)
             else None
         )
-        if schema is None and (kind not in OPERATORS or not domain):
-            raise NotSupported(f"at opset {opset}" if kind in OPERATORS else "")
-        site = NodeSite(self, node, opset, schema)
-        if node.op_type not in _READ_NIBBLES and self.nibbles.intersection(node.input):
-            raise NotSupported("on 4-bit integers")
-        if kind in OPERATORS and (schema is None or schema.since_version <= LAST_OPSET):
-            made = OPERATORS[kind](site)
+        table = NONSTANDARD if schema is None and not domain else OPERATORS
+        if schema is None and kind not in table:
+            raise UnsupportedForm(f"at opset {opset}" if kind in OPERATORS else "")
+        ctx = OnnxContext(self, node, opset, schema)
+        if node.op_type not in _READ_FOUR_BITS and self.four_bit.intersection(node.input):
+            raise UnsupportedForm("on 4-bit integers")
+        if kind in table and (schema is None or schema.since_version <= LAST_OPSET):
+            made = table[kind](ctx)
         else:
-            made = site.expand()
+            made = ctx.expand()
         results = (made,) if isinstance(made, str) else made
         if any(node.output[len(results) :]):
-            raise NotSupported(f"with more than {len(results)} output(s)")
+            raise UnsupportedForm(f"with more than {len(results)} output(s)")
         return results
 
 
-class NodeSite(Site):
-    """What an operator's function sees of its node."""
+class OnnxContext(OperatorContext):
+    """Gives an operator's function the inputs and attributes of its node."""
 
     def __init__(
         self, scope: Scope, node: onnx.NodeProto, opset: int, schema: defs.OpSchema | None
@@ -168,13 +170,19 @@ class NodeSite(Site):
             return default
         value = helper.get_attribute_value(self._attributes[name])
         if isinstance(value, onnx.TensorProto | onnx.SparseTensorProto):
-            return array_of(value, self.scope.reading.file)
+            return array_of(value, self.scope.source.file)
         if isinstance(value, list):
             value = tuple(x.decode() if isinstance(x, bytes) else x for x in value)
         value = value.decode() if isinstance(value, bytes) else value
         if self._schema is None and default is not None and type(value) is not type(default):
             raise self.malformed(f"has an attribute {name!r} of the wrong type")
         return value
+
+    def required(self, name: str, kind: type) -> Any:
+        """An attribute with no default, of an operator that ONNX has no schema for."""
+        if name not in self._attributes:
+            raise self.malformed(f"lacks its attribute {name!r}")
+        return self.attribute(name, kind())
 
     def listed(self, name: str, index: int) -> str | Array:
         """Integers that are an attribute in early opsets, and an input in later ones."""
@@ -184,15 +192,15 @@ class NodeSite(Site):
     def expand(self) -> tuple[str, ...]:
         """Adds the body that ONNX defines for the operator."""
         if self._schema is None or not functions.has_body(self._schema):
-            raise NotSupported
+            raise UnsupportedForm
         model = functions.expanded(self.node, self._schema, self.opset, self.scope.types)
-        reading = Reading(None)
+        source = OnnxSource(None)
         opsets = self.scope.opsets | functions.opsets_of(model)
-        body = Scope(reading, self.builder, opsets, Types(model), id=self.id)
+        body = Scope(source, self.builder, opsets, TensorTypes(model), id=self.id)
         body.names.update(zip(self.node.input, self.inputs, strict=True))
         body.walk(model.graph)
-        if reading.missing:
-            raise NotSupported(f"(which needs {' and '.join(reading.missing)})")
+        if source.refusals:
+            raise UnsupportedForm(f"(which needs {' and '.join(source.refusals)})")
         return tuple(map(body.tensor, self.node.output))
 
     def malformed(self, cause: str) -> ModelError:

@@ -1,4 +1,4 @@
-"""ONNX's types and constants as NumPy's. float16 is computed in float32."""
+"""ONNX's types and constants as NumPy's."""
 
 from collections.abc import Iterator
 from pathlib import Path
@@ -12,26 +12,22 @@ from edgepool.ops.errors import ModelError
 from edgepool.ops.graph.frozen import Port
 from edgepool.ops.layers.base import positions
 from edgepool.ops.wire import is_numeric
-from edgepool.scheduler.importers.site import NotSupported
+from edgepool.scheduler.importers.context import UnsupportedForm
 
-NIBBLES: dict[int, str] = {TensorProto.INT4: "int8", TensorProto.UINT4: "uint8"}
-"""Types of weights that are read as bytes."""
+FOUR_BIT_TYPES: dict[int, str] = {TensorProto.INT4: "int8", TensorProto.UINT4: "uint8"}
+"""Tensor4-bit weights are read into these types."""
 
 
 def dtype_of(element: int) -> str:
     dtype = helper.tensor_dtype_to_np_dtype(element)
     if not is_numeric(dtype):
-        raise NotSupported(f"of type {TensorProto.DataType.Name(element).lower()}")
+        raise UnsupportedForm(f"of type {TensorProto.DataType.Name(element).lower()}")
     return dtype.name
-
-
-def computed(dtype: str) -> str:
-    return "float32" if dtype == "float16" else dtype
 
 
 def port_of(value: onnx.ValueInfoProto) -> Port:
     if (form := value.type.WhichOneof("value")) not in (None, "tensor_type"):
-        raise NotSupported(f"as a {str(form).removesuffix('_type')}")
+        raise UnsupportedForm(f"as a {str(form).removesuffix('_type')}")
     tensor = value.type.tensor_type
     dims = tuple(d.dim_value if d.dim_value > 0 else d.dim_param or None for d in tensor.shape.dim)
     dtype = dtype_of(tensor.elem_type) if tensor.elem_type else None
@@ -41,7 +37,7 @@ def port_of(value: onnx.ValueInfoProto) -> Port:
 def initializers(
     graph: onnx.GraphProto,
 ) -> Iterator[tuple[TensorProto, TensorProto | onnx.SparseTensorProto]]:
-    """Each of a graph's constants, after the tensor that has its name and type."""
+    """Pairs of the tensor that holds a constant's name and type, and the constant itself."""
     yield from ((tensor, tensor) for tensor in graph.initializer)
     yield from ((sparse.values, sparse) for sparse in graph.sparse_initializer)
 
@@ -53,7 +49,7 @@ def array_of(tensor: TensorProto | onnx.SparseTensorProto, file: Path | None) ->
         shape = tuple(tensor.dims)
         dense[indices if indices.ndim == 1 else np.ravel_multi_index(indices.T, shape)] = values
         return dense.reshape(shape)
-    dtype = NIBBLES.get(tensor.data_type) or computed(dtype_of(tensor.data_type))
+    dtype = FOUR_BIT_TYPES.get(tensor.data_type) or dtype_of(tensor.data_type)
     checked_size(tensor.dims)
     if external_data_helper.uses_external_data(tensor):
         tensor = _with_data(tensor, file)

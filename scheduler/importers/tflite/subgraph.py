@@ -13,10 +13,15 @@ from edgepool.ops import layers
 from edgepool.ops.compiler.tensor import Shape
 from edgepool.ops.errors import ModelError
 from edgepool.ops.graph.builder import GraphBuilder
-from edgepool.scheduler.importers.site import Missing, NotSupported, Operators, Site
+from edgepool.scheduler.importers.context import (
+    OperatorContext,
+    OperatorTable,
+    Refusals,
+    UnsupportedForm,
+)
 from edgepool.scheduler.importers.tflite.tensors import FileTensor, entry, names_of, vector
 
-OPERATORS: Operators[OperatorSite] = Operators()
+OPERATORS: OperatorTable[TfliteContext] = OperatorTable()
 operator = OPERATORS.register
 
 MAX_OPERATORS = 100_000
@@ -34,20 +39,20 @@ ACTIVATIONS = {
 
 
 @dataclass
-class Reading:
+class TfliteSource:
     """What all the subgraphs of a model share."""
 
     model: Any
     content: bytes
-    missing: Missing
+    refusals: Refusals
     operators: int = 0
 
 
 class Subgraph:
-    def __init__(self, reading: Reading, index: int, builder: GraphBuilder) -> None:
-        self.reading = reading
+    def __init__(self, source: TfliteSource, index: int, builder: GraphBuilder) -> None:
+        self.source = source
         self.builder = builder
-        self._table = entry(reading.model, "Subgraphs", index)
+        self._table = entry(source.model, "Subgraphs", index)
         self.inputs: list[int] = vector(self._table, "Inputs").tolist()
         self.outputs: list[int] = vector(self._table, "Outputs").tolist()
         self._tensors: dict[int, FileTensor] = {}
@@ -56,17 +61,17 @@ class Subgraph:
     def walk(self, inputs: Sequence[str]) -> list[str]:
         """Adds the subgraph's layers on the given tensors, and gives its outputs."""
         self._names = dict(zip(self.inputs, inputs, strict=True))
-        self.reading.operators += self._table.OperatorsLength() + 1
-        if self.reading.operators > MAX_OPERATORS:
+        self.source.operators += self._table.OperatorsLength() + 1
+        if self.source.operators > MAX_OPERATORS:
             raise ModelError(f"It has over {MAX_OPERATORS:,} operators.")
         for place in range(self._table.OperatorsLength()):
             table = self._table.Operators(place)
             kind, outputs = self._kind(table), vector(table, "Outputs").tolist()
             results: str | Sequence[str] | None = None
-            with self.reading.missing.noting(kind):
+            with self.source.refusals.collecting(kind):
                 if kind not in OPERATORS:
-                    raise NotSupported
-                results = OPERATORS[kind](OperatorSite(self, table, kind))
+                    raise UnsupportedForm
+                results = OPERATORS[kind](TfliteContext(self, table, kind))
             if results is None:
                 results = [self.builder.placeholder()] * len(outputs)
             results = [results] if isinstance(results, str) else results
@@ -86,21 +91,21 @@ class Subgraph:
         """The tensor in the graph, as the file stores it."""
         if index not in self._names:
             tensor = self.tensor(index)
-            values = tensor.values(self.reading.model, self.reading.content)
+            values = tensor.values(self.source.model, self.source.content)
             if values is None:
                 raise ModelError(f"Nothing computes {tensor.name!r} before it is read.")
             self._names[index] = self.builder.constant(values)
         return self._names[index]
 
     def _kind(self, table: Any) -> str:
-        code = entry(self.reading.model, "OperatorCodes", table.OpcodeIndex())
+        code = entry(self.source.model, "OperatorCodes", table.OpcodeIndex())
         if code.BuiltinCode() == tflite.BuiltinOperator.CUSTOM:
             return str((code.CustomCode() or b"CUSTOM").decode(errors="replace"))
         return _BUILT_IN.get(code.BuiltinCode(), f"built-in operator {code.BuiltinCode()}")
 
 
-class OperatorSite(Site):
-    """What an operator's function sees of it. Inputs are counted by their place in the operator."""
+class TfliteContext(OperatorContext):
+    """Gives an operator's function its inputs, by their place in the operator, and its options."""
 
     def __init__(self, subgraph: Subgraph, table: Any, kind: str) -> None:
         self.inputs: list[int] = vector(table, "Inputs").tolist()
@@ -168,7 +173,7 @@ class OperatorSite(Site):
         code = options.FusedActivationFunction()
         name = names_of(tflite.ActivationFunctionType).get(code, code)
         if name not in ACTIVATIONS:
-            raise NotSupported(f"with the activation {name}")
+            raise UnsupportedForm(f"with the activation {name}")
         return ACTIVATIONS[name]
 
     def convert(self, layer: layers.Layer, *inputs: str | np.ndarray) -> str:

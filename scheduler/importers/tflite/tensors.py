@@ -1,6 +1,7 @@
 """The tensors of a TFLite file."""
 
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,7 +14,7 @@ from edgepool.ops.graph.frozen import Port
 from edgepool.ops.layers import Quantisation
 from edgepool.ops.layers.base import positions
 from edgepool.ops.wire import is_numeric
-from edgepool.scheduler.importers.site import NotSupported
+from edgepool.scheduler.importers.context import UnsupportedForm
 
 _QUANTISED = ("int4", "int8", "uint8", "int16", "int32", "int64")
 
@@ -36,6 +37,10 @@ def entry(table: Any, field: str, index: int) -> Any:
     if not 0 <= index < getattr(table, f"{field}Length")():
         raise IndexError(f"no entry {index} in {field}")
     return getattr(table, field)(index)
+
+
+def entries(table: Any, field: str) -> Iterator[Any]:
+    return map(getattr(table, field), range(getattr(table, f"{field}Length")()))
 
 
 @dataclass(frozen=True)
@@ -65,7 +70,7 @@ class FileTensor:
         if self.dtype != "int4" and not (
             self.dtype in np.sctypeDict and is_numeric(np.dtype(self.dtype))
         ):
-            raise NotSupported(f"of type {self.dtype}")
+            raise UnsupportedForm(f"of type {self.dtype}")
 
     def port(self, name: str) -> Port:
         self.check_type()
@@ -77,7 +82,7 @@ class FileTensor:
         return Port(name, self.dtype, self.dims, self.quantisation if plain else None)
 
     def values(self, model: Any, content: bytes) -> Array | None:
-        """A constant's values. float16 comes as float32, and 4-bit integers as int8."""
+        """A constant's values. 4-bit integers come as int8."""
         buffer = entry(model, "Buffers", self.table.Buffer())
         data = vector(buffer, "Data")
         if buffer.Offset() > 1:
@@ -87,24 +92,20 @@ class FileTensor:
             return None
         self.check_type()
         if self.dtype == "int4":
-            flat = (data[:, np.newaxis] << np.array([4, 0], np.uint8)).view(np.int8).reshape(
-                -1
-            ) >> 4
-            flat = flat[:size]
+            high_bits = data[:, np.newaxis] << np.array([4, 0], np.uint8)
+            flat = high_bits.view(np.int8).reshape(-1)[:size] >> 4
         else:
             flat = data.astype(bool) if self.dtype == "bool" else data.view(self.dtype)
         if sparsity := self.table.Sparsity():
             flat = _densified(flat, sparsity, self.shape)
-        return np.require(
-            flat.reshape(self.shape), "float32" if self.dtype == "float16" else None, "A"
-        )
+        return np.require(flat.reshape(self.shape), requirements="A")
 
 
 def _quantisation(table: Any, name: str, dtype: str, rank: int) -> Quantisation | None:
     if table is None or dtype not in _QUANTISED:
         return None
     if table.DetailsType():
-        raise NotSupported("with a custom or blockwise quantisation")
+        raise UnsupportedForm("with a custom or blockwise quantisation")
     scales, zeros = vector(table, "Scale"), vector(table, "ZeroPoint")
     if not scales.any():
         return None

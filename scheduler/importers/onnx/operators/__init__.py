@@ -7,6 +7,7 @@ from edgepool.scheduler.importers.onnx.operators import (  # noqa: F401
     microsoft,
     movement,
     networks,
+    nonstandard,
     quantised,
     recurrent,
     sequences,

@@ -3,8 +3,8 @@
 from typing import NamedTuple
 
 from edgepool.ops import layers
-from edgepool.scheduler.importers.onnx.scope import NodeSite, operator
-from edgepool.scheduler.importers.site import NotSupported
+from edgepool.scheduler.importers.context import UnsupportedForm
+from edgepool.scheduler.importers.onnx.scope import OnnxContext, operator
 
 
 class _Pieces(NamedTuple):
@@ -15,49 +15,49 @@ class _Pieces(NamedTuple):
     sizes: str
 
 
-def _sequence(site: NodeSite, value: _Pieces | list[str]) -> str:
-    site.scope.sequences[site.node.output[0]] = value
-    return site.builder.placeholder()
+def _sequence(ctx: OnnxContext, value: _Pieces | list[str]) -> str:
+    ctx.scope.sequences[ctx.node.output[0]] = value
+    return ctx.builder.placeholder()
 
 
-def _listed(site: NodeSite) -> list[str]:
-    if not isinstance(tensors := site.scope.sequences.get(site.node.input[0]), list):
-        raise NotSupported("on a sequence whose length the graph does not fix")
+def _listed(ctx: OnnxContext) -> list[str]:
+    if not isinstance(tensors := ctx.scope.sequences.get(ctx.node.input[0]), list):
+        raise UnsupportedForm("on a sequence whose length the graph does not fix")
     return list(tensors)
 
 
-def _position(site: NodeSite, index: int) -> int:
-    if (position := site.constant(index)) is None:
-        raise NotSupported("at a position that is not constant")
+def _position(ctx: OnnxContext, index: int) -> int:
+    if (position := ctx.constant(index)) is None:
+        raise UnsupportedForm("at a position that is not constant")
     return int(position.item())
 
 
 @operator("SequenceConstruct", "SequenceEmpty")
-def _construct(site: NodeSite) -> str:
-    return _sequence(site, list(site.inputs))
+def _construct(ctx: OnnxContext) -> str:
+    return _sequence(ctx, list(ctx.inputs))
 
 
 @operator("SequenceInsert")
-def _insert(site: NodeSite) -> str:
-    tensors = _listed(site)
-    tensors.insert(_position(site, 2) if site.input(2) else len(tensors), site.input(1))
-    return _sequence(site, tensors)
+def _insert(ctx: OnnxContext) -> str:
+    tensors = _listed(ctx)
+    tensors.insert(_position(ctx, 2) if ctx.input(2) else len(tensors), ctx.input(1))
+    return _sequence(ctx, tensors)
 
 
 @operator("SplitToSequence")
-def _split(site: NodeSite) -> str:
-    layer = layers.Piece(site.attribute("axis", 0), bool(site.attribute("keepdims", 1)))
-    return _sequence(site, _Pieces(layer, site.input(0), site.input(1)))
+def _split(ctx: OnnxContext) -> str:
+    layer = layers.Piece(ctx.attribute("axis", 0), bool(ctx.attribute("keepdims", 1)))
+    return _sequence(ctx, _Pieces(layer, ctx.input(0), ctx.input(1)))
 
 
 @operator("SequenceAt")
-def _at(site: NodeSite) -> str:
-    if isinstance(pieces := site.scope.sequences.get(site.node.input[0]), _Pieces):
-        return site.add(pieces.layer, pieces.tensor, site.input(1), pieces.sizes)
-    return _listed(site)[_position(site, 1)]
+def _at(ctx: OnnxContext) -> str:
+    if isinstance(pieces := ctx.scope.sequences.get(ctx.node.input[0]), _Pieces):
+        return ctx.add(pieces.layer, pieces.tensor, ctx.input(1), pieces.sizes)
+    return _listed(ctx)[_position(ctx, 1)]
 
 
 @operator("ConcatFromSequence")
-def _join(site: NodeSite) -> str:
-    layer = layers.Stack if site.attribute("new_axis") else layers.Concat
-    return site.add(layer(site.attribute("axis")), *_listed(site))
+def _join(ctx: OnnxContext) -> str:
+    layer = layers.Stack if ctx.attribute("new_axis") else layers.Concat
+    return ctx.add(layer(ctx.attribute("axis")), *_listed(ctx))

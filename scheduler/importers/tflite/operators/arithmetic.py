@@ -6,10 +6,10 @@ from typing import Any
 
 from edgepool.ops import layers
 from edgepool.ops.layers.recurrent import SIGMOID
-from edgepool.scheduler.importers.site import NotSupported, integers
+from edgepool.scheduler.importers.context import UnsupportedForm, integers
 from edgepool.scheduler.importers.tflite.subgraph import (
     ACTIVATIONS,
-    OperatorSite,
+    TfliteContext,
     operator,
 )
 
@@ -52,122 +52,123 @@ _REDUCTIONS: dict[str, Any] = {
 
 
 @operator("QUANTIZE", "DEQUANTIZE")
-def _convert(site: OperatorSite) -> str:
-    return site.stored(site.real(0))
+def _convert(ctx: TfliteContext) -> str:
+    return ctx.stored(ctx.real(0))
 
 
 @operator("CAST")
-def _cast(site: OperatorSite) -> str:
-    output = site.output()
+def _cast(ctx: TfliteContext) -> str:
+    """A complex number gives its real part."""
+    output = ctx.output()
     output.check_type()
-    return site.cast(site.raw(0), "float32" if output.dtype == "float16" else output.dtype)
+    is_complex = ctx.tensor(0).dtype == "complex64"
+    return ctx.cast(_complex_part(ctx, 0) if is_complex else ctx.raw(0), output.dtype)
 
 
 @operator(*_CURVES)
-def _curve(site: OperatorSite) -> str:
-    return site.stored(site.add(_CURVES[site.kind], site.real(0)))
+def _curve(ctx: TfliteContext) -> str:
+    return ctx.stored(ctx.add(_CURVES[ctx.kind], ctx.real(0)))
 
 
 @operator("LEAKY_RELU")
-def _leaky(site: OperatorSite) -> str:
-    return site.stored(
-        site.activation("LeakyReLu", site.real(0), site.options("LeakyRelu").Alpha())
-    )
+def _leaky(ctx: TfliteContext) -> str:
+    return ctx.stored(ctx.activation("LeakyReLu", ctx.real(0), ctx.options("LeakyRelu").Alpha()))
 
 
 @operator("GELU")
-def _gelu(site: OperatorSite) -> str:
-    return site.stored(
-        site.unary("TanhGelu" if site.options("Gelu").Approximate() else "Gelu", site.real(0))
+def _gelu(ctx: TfliteContext) -> str:
+    return ctx.stored(
+        ctx.unary("TanhGelu" if ctx.options("Gelu").Approximate() else "Gelu", ctx.real(0))
     )
 
 
 @operator(*_UNARY, "LOGICAL_NOT")
-def _unary(site: OperatorSite) -> str:
-    return site.stored(site.unary(site.kind.removeprefix("LOGICAL_").title(), site.real(0)))
+def _unary(ctx: TfliteContext) -> str:
+    return ctx.stored(ctx.unary(ctx.kind.removeprefix("LOGICAL_").title(), ctx.real(0)))
 
 
 @operator("ADD", "SUB", "MUL", "DIV")
-def _arithmetic(site: OperatorSite) -> str:
-    name = site.kind.title()
-    return site.stored(site.binary(name, site.real(0), site.real(1)), site.options(name))
+def _arithmetic(ctx: TfliteContext) -> str:
+    name = ctx.kind.title()
+    return ctx.stored(ctx.binary(name, ctx.real(0), ctx.real(1)), ctx.options(name))
 
 
 @operator(*_BINARY)
-def _binary(site: OperatorSite) -> str:
-    operands = [site.real(place) for place in range(len(site.inputs))]
-    return site.stored(
-        functools.reduce(functools.partial(site.binary, _BINARY[site.kind]), operands)
-    )
+def _binary(ctx: TfliteContext) -> str:
+    operands = [ctx.real(place) for place in range(len(ctx.inputs))]
+    return ctx.stored(functools.reduce(functools.partial(ctx.binary, _BINARY[ctx.kind]), operands))
 
 
 @operator("NOT_EQUAL")
-def _not_equal(site: OperatorSite) -> str:
-    return site.unary("Not", site.binary("Equal", site.real(0), site.real(1)))
+def _not_equal(ctx: TfliteContext) -> str:
+    return ctx.unary("Not", ctx.binary("Equal", ctx.real(0), ctx.real(1)))
 
 
 @operator("FLOOR_DIV")
-def _floored_quotient(site: OperatorSite) -> str:
-    x, y = site.raw(0), site.raw(1)
-    if site.tensor(0).dtype.startswith("float"):
-        return site.unary("Floor", site.binary("Div", x, y))
-    return site.binary("Div", site.binary("Sub", x, site.binary("Mod", x, y)), y)
+def _floored_quotient(ctx: TfliteContext) -> str:
+    x, y = ctx.raw(0), ctx.raw(1)
+    if ctx.tensor(0).dtype.startswith("float"):
+        return ctx.unary("Floor", ctx.binary("Div", x, y))
+    return ctx.binary("Div", ctx.binary("Sub", x, ctx.binary("Mod", x, y)), y)
 
 
 @operator("ATAN2")
-def _angle(site: OperatorSite) -> str:
-    y, x = site.raw(0), site.raw(1)
-    zero, pi = site.number(0, x), site.number(math.pi, x)
-    below = site.binary("Less", y, zero)
-    turn = site.add(layers.Where(), below, site.number(-math.pi, x), pi)
-    turn = site.add(layers.Where(), site.binary("Less", x, zero), turn, zero)
-    slope = site.add(layers.Where(), site.binary("Equal", y, zero), zero, site.binary("Div", y, x))
-    return site.binary("Add", site.unary("Atan", slope), turn)
+def _angle(ctx: TfliteContext) -> str:
+    y, x = ctx.raw(0), ctx.raw(1)
+    zero, pi = ctx.number(0, x), ctx.number(math.pi, x)
+    below = ctx.binary("Less", y, zero)
+    turn = ctx.add(layers.Where(), below, ctx.number(-math.pi, x), pi)
+    turn = ctx.add(layers.Where(), ctx.binary("Less", x, zero), turn, zero)
+    slope = ctx.add(layers.Where(), ctx.binary("Equal", y, zero), zero, ctx.binary("Div", y, x))
+    return ctx.binary("Add", ctx.unary("Atan", slope), turn)
 
 
 @operator("SELECT", "SELECT_V2")
-def _select(site: OperatorSite) -> str:
-    condition, rank = site.raw(0), len(site.tensor(1).shape)
-    if site.kind == "SELECT" and len(site.tensor(0).shape) == 1 < rank:
-        condition = site.reshape(condition, -1, *[1] * (rank - 1))
-    return site.stored(site.add(layers.Where(), condition, site.real(1), site.real(2)))
+def _select(ctx: TfliteContext) -> str:
+    condition, rank = ctx.raw(0), len(ctx.tensor(1).shape)
+    if ctx.kind == "SELECT" and len(ctx.tensor(0).shape) == 1 < rank:
+        condition = ctx.reshape(condition, -1, *[1] * (rank - 1))
+    return ctx.stored(ctx.add(layers.Where(), condition, ctx.real(1), ctx.real(2)))
 
 
 @operator(*_REDUCTIONS)
-def _reduce(site: OperatorSite) -> str:
-    layer = layers.Reduce(_REDUCTIONS[site.kind], (), site.options("Reducer").KeepDims(), False)
-    return site.stored(site.add(layer, site.real(0), site.raw(1)))
+def _reduce(ctx: TfliteContext) -> str:
+    layer = layers.Reduce(_REDUCTIONS[ctx.kind], (), ctx.options("Reducer").KeepDims(), False)
+    return ctx.stored(ctx.add(layer, ctx.real(0), ctx.raw(1)))
 
 
 @operator("ARG_MAX", "ARG_MIN")
-def _arg_reduce(site: OperatorSite) -> str:
-    if (axis := site.builder.constants.get(site.raw(1))) is None:
-        raise NotSupported("along an axis that is not constant")
-    function: Any = site.kind.removeprefix("ARG_").title()
-    dtype: Any = site.output().dtype
-    return site.add(layers.ArgMinMax(function, int(axis.item()), dtype), site.raw(0))
+def _arg_reduce(ctx: TfliteContext) -> str:
+    if (axis := ctx.builder.constants.get(ctx.raw(1))) is None:
+        raise UnsupportedForm("along an axis that is not constant")
+    function: Any = ctx.kind.removeprefix("ARG_").title()
+    dtype: Any = ctx.output().dtype
+    return ctx.add(layers.ArgMinMax(function, int(axis.item()), dtype), ctx.raw(0))
 
 
 @operator("CUMSUM")
-def _running_sum(site: OperatorSite) -> str:
-    options = site.options("Cumsum")
+def _running_sum(ctx: TfliteContext) -> str:
+    options = ctx.options("Cumsum")
     layer = layers.Cumulative("Sum", options.Exclusive(), options.Reverse())
-    return site.stored(site.add(layer, site.real(0), site.raw(1)))
+    return ctx.stored(ctx.add(layer, ctx.real(0), ctx.raw(1)))
 
 
 @operator("RFFT2D")
-def _fourier(site: OperatorSite) -> str:
+def _fourier(ctx: TfliteContext) -> str:
     """A complex tensor has its real and imaginary parts on a further axis."""
-    y = site.add(layers.Stack(-1), site.raw(0))
-    y = site.add(layers.Fourier(one_sided=True), y, integers(-2), site.entry(site.raw(1), 1))
-    return site.add(layers.Fourier(), y, integers(-3), site.entry(site.raw(1), 0))
+    y = ctx.add(layers.Stack(-1), ctx.raw(0))
+    y = ctx.add(layers.Fourier(one_sided=True), y, integers(-2), ctx.entry(ctx.raw(1), 1))
+    return ctx.add(layers.Fourier(), y, integers(-3), ctx.entry(ctx.raw(1), 0))
+
+
+def _complex_part(ctx: TfliteContext, part: int) -> str:
+    return ctx.entry(ctx.subgraph.stored(ctx.inputs[0]), part, -1)
 
 
 @operator("COMPLEX_ABS", "REAL", "IMAG")
-def _part(site: OperatorSite) -> str:
-    pairs = site.subgraph.stored(site.inputs[0])
-    real, imaginary = (site.entry(pairs, part, -1) for part in (0, 1))
-    if site.kind != "COMPLEX_ABS":
-        return real if site.kind == "REAL" else imaginary
-    squares = (site.activation("Square", part) for part in (real, imaginary))
-    return site.activation("Sqrt", site.binary("Add", *squares))
+def _part(ctx: TfliteContext) -> str:
+    real, imaginary = _complex_part(ctx, 0), _complex_part(ctx, 1)
+    if ctx.kind != "COMPLEX_ABS":
+        return real if ctx.kind == "REAL" else imaginary
+    squares = (ctx.activation("Square", part) for part in (real, imaginary))
+    return ctx.activation("Sqrt", ctx.binary("Add", *squares))

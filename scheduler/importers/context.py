@@ -1,4 +1,4 @@
-"""What every importer's operator functions share."""
+"""What the ONNX and TFLite importers share: operator tables, refusals, and adding layers."""
 
 import contextlib
 from collections.abc import Callable, Iterator
@@ -10,18 +10,17 @@ from edgepool.ops import layers
 from edgepool.ops.compiler.tensor import Array
 from edgepool.ops.errors import ModelError
 from edgepool.ops.graph.builder import GraphBuilder, Source
-from edgepool.ops.graph.frozen import Port
 
 Results: TypeAlias = str | tuple[str, ...]
 S = TypeVar("S")
 Operator: TypeAlias = Callable[[S], Results]
 
 
-class NotSupported(Exception):
-    """A form of an operator that edgepool does not run. The text completes its name."""
+class UnsupportedForm(Exception):
+    """edgepool does not run this form. The text follows the operator's name: "in cubic mode"."""
 
 
-class Operators(dict[str, Operator[S]], Generic[S]):
+class OperatorTable(dict[str, Operator[S]], Generic[S]):
     """For each operator of a format, a function that adds its layers and returns its outputs."""
 
     def register(self, *names: str) -> Callable[[Operator[S]], Operator[S]]:
@@ -32,17 +31,17 @@ class Operators(dict[str, Operator[S]], Generic[S]):
         return add
 
 
-class Missing(dict[str, None]):
+class Refusals(dict[str, None]):
     """What a model uses and edgepool does not run, so that one message can list it all."""
 
     @contextlib.contextmanager
-    def noting(self, what: str) -> Iterator[None]:
+    def collecting(self, what: str) -> Iterator[None]:
         try:
             yield
-        except NotSupported as form:
+        except UnsupportedForm as form:
             self[f"{what} {form}".strip()] = None
 
-    def refuse(self) -> None:
+    def raise_if_any(self) -> None:
         if self:
             raise ModelError(
                 f"It uses what edgepool does not run: {', '.join(self)}. "
@@ -50,20 +49,12 @@ class Missing(dict[str, None]):
             )
 
 
-def computed_input(builder: GraphBuilder, port: Port) -> str:
-    """Adds an input, and gives the tensor to compute on: float16 becomes float32."""
-    name = builder.input(port)
-    if port.dtype != "float16":
-        return name
-    return builder.add(layers.Cast("float32"), [name], name)[0]
-
-
 def integers(*values: int) -> Array:
     return np.array(values, np.int64)
 
 
-class Site:
-    """The place in a graph where one operator's layers go. They all get ids like `id`."""
+class OperatorContext:
+    """Adds the layers for one operator of a model file. Their ids all start with `id`."""
 
     def __init__(self, builder: GraphBuilder, id: str) -> None:
         self.builder = builder
@@ -101,10 +92,10 @@ class Site:
         return self.add(layers.Gather(axis), x, np.array(index, np.int64))
 
     def places_of_nonzero(self, x: str) -> str:
-        """The flat places [count, 1] of the elements that are not zero."""
+        """The flat indices, as [count, 1], of the elements that are not zero."""
         padded, count = self.add_many(layers.NonZero(), 2, x)
         return self.add(layers.Slice(), padded, integers(0), count)
 
     def indices_of_nonzero(self, x: str) -> str:
-        """Their indices [count, rank]."""
+        """The coordinates, as [count, rank], of the elements that are not zero."""
         return self.add(layers.Unravel(), self.places_of_nonzero(x), self.add(layers.ShapeOf(), x))
