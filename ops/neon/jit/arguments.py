@@ -393,7 +393,7 @@ class AttentionArguments(NamedTuple):
     keys: int
     q_stride: int
     mask_stride: int
-    mask_step: int
+    mask_column: int
     out_stride: int
     scale: float
     key_packing: list[Packing]

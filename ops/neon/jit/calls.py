@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from edgepool.ops.neon.jit.memory import Address, Code, field_types
+from edgepool.ops.neon.jit.memory import Code, HostPointer, field_types
 from edgepool.ops.runtime.host import address_of
 
 Record = tuple[Any, ...]
@@ -44,7 +44,7 @@ class Words:
             else:
                 words.append(self._address(len(words), value))
 
-    def _address(self, place: int, value: Address | Code | list[Record]) -> int:
+    def _address(self, place: int, value: HostPointer | Code | list[Record]) -> int:
         if isinstance(value, Code | RecordList):
             return value.address
         if isinstance(value, list):

@@ -1,4 +1,4 @@
-"""The types of the fields in a kernel's arguments. In a kernel, an `Address` is a plain pointer."""
+"""The types of the fields in a kernel's arguments. A kernel sees plain pointers and numbers."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ OUTPUT, SCRATCH = -2, -1
 
 
 @dataclass(frozen=True, eq=False)
-class Address:
+class HostPointer:
     """`offset` bytes into `base`: an array, the index of a bound buffer, or None for address 0."""
 
     element: ClassVar[str]
@@ -21,7 +21,7 @@ class Address:
     offset: int = 0
 
     @classmethod
-    def of(cls, other: Address) -> Self:
+    def of(cls, other: HostPointer) -> Self:
         return cls(other.base, other.offset)
 
     def at(self, nbytes: int) -> Self:
@@ -34,19 +34,19 @@ class Address:
         def __setitem__(self, index: Any, value: Any) -> None: ...
 
 
-class Bytes(Address):
+class Bytes(HostPointer):
     element = "uint8"
 
 
-class Floats(Address):
+class Floats(HostPointer):
     element = "float32"
 
 
-class Ints(Address):
+class Ints(HostPointer):
     element = "int32"
 
 
-class Longs(Address):
+class Longs(HostPointer):
     element = "int64"
 
 
@@ -59,7 +59,7 @@ class Code:
 
 @functools.cache
 def field_types(record: type) -> tuple[Any, ...]:
-    """The type of each field: int, float, `Code`, an `Address`, a record, or a list of records."""
+    """The type of each field: int, float, `Code`, a pointer, a record, or a list of records."""
     return tuple(get_type_hints(record).values())
 
 

@@ -17,7 +17,7 @@ from numba.core import cgutils
 from numba.core.typing.templates import AbstractTemplate, infer_global
 from numba.extending import lower_builtin
 
-from edgepool.ops.neon.jit.memory import Address, Code, field_types, listed
+from edgepool.ops.neon.jit.memory import Code, HostPointer, field_types, listed
 from edgepool.ops.neon.jit.value import BUILDERS, Scalar, Value, as_type, emit, llvm_type
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -37,7 +37,7 @@ def numba_type(field: Any) -> Any:
     """Numba's type for a field of a record."""
     if record := listed(field):
         return types.CPointer(numba_type(record))
-    if issubclass(field, Address):
+    if issubclass(field, HostPointer):
         return types.CPointer(getattr(types, field.element))
     if issubclass(field, tuple):
         return types.BaseTuple.from_types([numba_type(f) for f in field_types(field)], field)

@@ -58,18 +58,18 @@ def _rescale(out: Value, length: Value, factor: Value) -> None:
         store(out + at, load(out + at, count) * factor, count)
 
 
-def attend(mask_step: int) -> Callable[..., None]:
-    """`mask_step` is the mask's stride along the keys: 0, 1, or -1 for any.
+def attend(mask_column: int) -> Callable[..., None]:
+    """`mask_column` is the mask's stride along the keys: 0, 1, or -1 for any.
 
     Each pass of the softmax goes over all rows of a block, so that none waits for the one before.
     """
 
     @intrinsic
     def masked_maximum(a: AttentionArguments, scores: Value, mask: Value, top: Value) -> None:
-        step: Any = a.mask_step if mask_step < 0 else mask_step
+        stride: Any = a.mask_column if mask_column < 0 else mask_column
 
         def logits(place: Place) -> Value:
-            masking = load_every(mask + place.offset * step, step, place.count)
+            masking = load_every(mask + place.offset * stride, stride, place.count)
             return place.store(scores, fma(place.load(scores), a.scale, masking))
 
         walk = Along(a.keys)

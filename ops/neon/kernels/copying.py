@@ -40,14 +40,14 @@ def _by_element(r: _Rectangle, is_tall: int) -> None:
             store(r.target(row, column), load(r.source(row, column), lanes=1))
 
 
-def _by_row(r: _Rectangle, step: int) -> None:
-    """Copies row by row. The target is contiguous, and the source's columns are `step` apart."""
-    lanes = LANES * max(4 // r.itemsize, 1) if step == 1 else LANES
+def _by_row(r: _Rectangle, stride: int) -> None:
+    """Copies row by row to contiguous columns, from columns `stride` elements apart."""
+    lanes = LANES * max(4 // r.itemsize, 1) if stride == 1 else LANES
     for row in loop(0, r.move.rows):
         source, target = r.source(row, 0), r.target(row, 0)
         for at, count in sweep(r.move.columns, lanes):
-            here = source + at * step
-            vector = load(here, count, lanes) if step == 1 else load_every(here, step, count)
+            here = source + at * stride
+            vector = load(here, count, lanes) if stride == 1 else load_every(here, stride, count)
             store(target + at, vector, count)
 
 

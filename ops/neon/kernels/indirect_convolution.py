@@ -15,9 +15,9 @@ from edgepool.ops.neon.kernels.tiling import ceil_div, share
 
 
 @intrinsic
-def _list_addresses(table: Value, first: Value, step: Value, length: Value) -> None:
+def _list_addresses(table: Value, first: Value, stride: Value, length: Value) -> None:
     for at, count in sweep(length, LANES // 2):
-        store(table + at, (lane_numbers("int64", LANES // 2) + at) * step + first, count)
+        store(table + at, (lane_numbers("int64", LANES // 2) + at) * stride + first, count)
 
 
 @jit

@@ -36,9 +36,9 @@ def _taps(known: int, first: int, count: Scalar) -> Iterable[Any]:
 
 @dataclass(frozen=True)
 class _Passes:
-    """The two passes for one variant. `height`, `width` and `step` are 0 unless they are small.
+    """The two passes for one variant. `height`, `width` and `stride` are 0 unless small.
 
-    `step` is the distance between the windows of adjacent outputs.
+    `stride` is the distance between the windows of adjacent outputs.
 
     `uneven` says that windows differ in what they count, or for `Max` that some are empty.
     """
@@ -47,7 +47,7 @@ class _Passes:
     element: str
     height: int
     width: int
-    step: int
+    stride: int
     beta: float
     uneven: int
 
@@ -86,7 +86,7 @@ class _Passes:
         self, p: PoolingArguments, index: Value, y: Value, first: Value, pixels: Value, line: Value
     ) -> None:
         """Writes some pixels of the output line `index`, which is line `y` of its image."""
-        g, stride = p.geometry, self.step or p.geometry.stride_x
+        g, stride = p.geometry, self.stride or p.geometry.stride_x
         runs = operate("where", p.by_pixel > 0, pixels, 1)
         length = operate("where", p.by_pixel > 0, 1, pixels) * g.channels
         whole_lines, apart = index * g.out_width * g.channels, g.dilation_x * g.channels
@@ -96,7 +96,7 @@ class _Passes:
             place = (first + run) * g.channels
             out = pointer_to(p.out, self.element) + (whole_lines + place)
             for at, count in sweep(length):
-                seen = None if self.step else count  # The line is padded, so no mask is needed.
+                seen = None if self.stride else count  # The line is padded, so no mask is needed.
                 total = Cell(load_every(start + at * stride, stride, seen))
                 for tap in _taps(self.width, 1, g.kernel_width):
                     more = load_every(start + (at * stride + tap * apart), stride, seen)

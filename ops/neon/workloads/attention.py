@@ -44,7 +44,7 @@ def attention(builder: WorkloadBuilder, primitive: primitives.Attention) -> list
     score_stride = 4 * key_form.padded_columns
     block = evened(queries, max(cache_bytes(1) // (2 * score_stride), ROW_MULTIPLE), ROW_MULTIPLE)
     scores_at = aligned(key_form.nbytes) + aligned(value_form.nbytes)
-    table_at, step = scores_at + block * score_stride, mask.strides[-1]
+    table_at, stride = scores_at + block * score_stride, mask.strides[-1]
     statistics_at = table_at + 8 * (block + TABLE_PADDING)
     arguments = AttentionArguments(
         builder.input(0),
@@ -57,7 +57,7 @@ def attention(builder: WorkloadBuilder, primitive: primitives.Attention) -> list
         keys,
         4 * q.strides[-2],
         4 * mask.strides[-2],
-        step,
+        stride,
         4 * y.strides[-2],
         primitive.scale,
         _packings(key_form, k),
@@ -72,5 +72,5 @@ def attention(builder: WorkloadBuilder, primitive: primitives.Attention) -> list
         block,
         value_form.columns,
     )
-    code = kernel("attention.attend", step if step in (0, 1) else -1)
+    code = kernel("attention.attend", stride if stride in (0, 1) else -1)
     return [Call(code, arguments, math.prod(batch), statistics_at + 4 * block)]

@@ -25,12 +25,7 @@ from edgepool.ops.neon.workloads.layout import (
     geometry,
     offsets,
 )
-from edgepool.ops.neon.workloads.packing import (
-    ROW_MULTIPLE,
-    Form,
-    bias_and_scale,
-    padded_vector,
-)
+from edgepool.ops.neon.workloads.packing import ROW_MULTIPLE, Form, bias_and_scale, padded_vector
 from edgepool.ops.runtime.cores import cache_bytes
 
 _MOST_ROWS, _FEWEST_ROWS = 768, 96
@@ -174,15 +169,15 @@ def by_group(weights: Tensor, groups: int) -> Tensor:
     return weights.viewed((groups, weights.shape[0] // groups, *weights.shape[1:])).moved(1, -1)
 
 
-def _group_offsets(builder: WorkloadBuilder, groups: int, form: Form, bias: Array) -> Longs:
+def _grouped_call(
+    builder: WorkloadBuilder, rows: _Rows, form: Form, panels: Panels, packed: Bytes, biases: Array
+) -> Call:
+    """One GEMM for each group of a convolution. `biases` has a row for each group."""
     (x, weights), y = builder.op.inputs[:2], builder.op.output
-    sizes = (
-        weights.shape[3] * x.dtype.itemsize,
-        form.nbytes,
-        bias[0].nbytes,
-        form.columns * y.dtype.itemsize,
-    )
-    return offsets((groups,), *((size,) for size in sizes))
+    inputs, outputs = weights.shape[3] * x.dtype.itemsize, form.columns * y.dtype.itemsize
+    sizes = inputs, form.nbytes, biases[0].nbytes, outputs
+    groups = offsets((len(biases),), *((size,) for size in sizes))
+    return _call(builder, rows, form, panels, packed, biases, groups)
 
 
 def float_convolution(builder: WorkloadBuilder, primitive: primitives.Convolution) -> list[Call]:
@@ -191,18 +186,7 @@ def float_convolution(builder: WorkloadBuilder, primitive: primitives.Convolutio
     form = Form(rows.taps, rows.span * weights.shape[3], y.shape[3] // groups)
     packed, calls = packed_weights(builder, 1, form, by_group(weights, groups))
     panels, biases = form.panels(finish(primitive.activations)), padded_vector(bias.array, groups)
-    return [
-        *calls,
-        _call(
-            builder,
-            rows,
-            form,
-            panels,
-            packed,
-            biases,
-            _group_offsets(builder, groups, form, biases),
-        ),
-    ]
+    return [*calls, _grouped_call(builder, rows, form, panels, packed, biases)]
 
 
 def integer_finish(primitive: primitives.IntegerConvolution) -> Finish:
@@ -230,17 +214,7 @@ def integer_convolution(
     adjusted = (bias.array - zero * sums).astype(np.int32)
     biases = bias_and_scale(adjusted, scale.array, [strip.padded for strip in form.strips], groups)
     panels = form.panels(integer_finish(primitive), x.dtype.name, y.dtype.name)
-    return [
-        _call(
-            builder,
-            rows,
-            form,
-            panels,
-            Bytes(packed),
-            biases,
-            _group_offsets(builder, groups, form, biases),
-        )
-    ]
+    return [_grouped_call(builder, rows, form, panels, Bytes(packed), biases)]
 
 
 def _pack_bytes(

@@ -23,12 +23,12 @@ def _shares(
     primitive: primitives.Pooling, window: Window, axis: int, side: int, outputs: int
 ) -> Array:
     """For each window along an axis, one over what it counts, or 0 if it misses the input."""
-    before, step = window.before[axis], window.dilations[axis]
+    before, dilation = window.before[axis], window.dilations[axis]
     starts = np.arange(outputs) * window.strides[axis] - before
 
     def within(low: int, high: int) -> Array:
         first, last = (
-            np.clip(-((starts - edge) // step), 0, window.kernel[axis]) for edge in (low, high)
+            np.clip(-((starts - edge) // dilation), 0, window.kernel[axis]) for edge in (low, high)
         )
         return np.asarray(last - first)
 
@@ -84,7 +84,9 @@ def pooling(builder: WorkloadBuilder, primitive: primitives.Pooling) -> list[Cal
         primitive.beta,
     )
     sides = (side if side <= _LONGEST_UNROLLED else 0 for side in window.kernel)
-    step = 1 if by_pixel else g.stride_x if g.stride_x <= 2 else 0
+    stride = 1 if by_pixel else g.stride_x if g.stride_x <= 2 else 0
     beta = float(primitive.beta) if primitive.beta in _ROOTED_BETAS else 0.0
-    code = kernel("pooling.pool", primitive.function, x.dtype.name, *sides, step, beta, int(uneven))
+    code = kernel(
+        "pooling.pool", primitive.function, x.dtype.name, *sides, stride, beta, int(uneven)
+    )
     return [Call(code, arguments, ceil_div(blocks, each), together * pitch)]
