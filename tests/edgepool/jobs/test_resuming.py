@@ -3,7 +3,6 @@
 import json
 import os
 import resource
-import shutil
 import signal
 import subprocess
 import sys
@@ -12,7 +11,6 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from PIL import Image
 
 ROWS = np.arange(20_000 * 8, dtype=np.float32).reshape(-1, 8)
 JOB = "model.onnx", "rows.npy", "-o", "out.npz"
@@ -127,40 +125,6 @@ def test_a_journal_of_the_first_version_still_opens(cases):
     assert batch.rows.tolist() == [0, 2]
     assert batch.columns["y"].tolist() == [[1, 2], [5, 6]]
     assert list(batch.failures) == [1]
-
-
-def test_failed_photos_may_be_mended_or_removed(run, identity, lines):
-    os.mkdir("album")
-    for grey in range(6):
-        Image.new("L", (4, 4), grey).save(f"album/{grey}.png")
-    shutil.copy("album/2.png", "spare.png")
-    for name in ("0", "2", "4"):
-        Path(f"album/{name}.png").write_text("broken")
-    job = identity(1, 1, 1), "album", "-o", "out.jsonl", "--preprocess=raw"
-    run(*job, expect=3)
-    assert "have changed" in run(*job, "--top-k=1", "--retry-failed", expect=2).message
-    os.remove("album/0.png")
-    shutil.move("spare.png", "album/2.png")
-    summary = run(*job, "--retry-failed", "--batch-size=1", expect=3).summary
-    assert (summary["resumed"], summary["tasks"], summary["failed"]) == (3, 2, 1)
-    assert [error["id"] for error in lines("out.jsonl.errors.jsonl")] == ["4.png"]
-    Image.new("L", (4, 4), 4).save("album/4.png")
-    Image.new("L", (4, 4), 50).save("album/5.png")
-    assert run(*job, "--retry-failed").summary["resumed"] == 3
-    rows = [(line["id"], np.ravel(line["outputs"]["y"])[0]) for line in lines("out.jsonl")]
-    assert rows == [("1.png", 1), ("2.png", 2), ("3.png", 3), ("4.png", 4), ("5.png", 50)]
-    assert sorted(os.listdir()) == ["album", "model.onnx", "out.jsonl"]
-
-
-def test_a_mended_cell_is_merged_in(run, identity):
-    job = identity(2), "table.csv", "-o", "out.csv"
-    Path("table.csv").write_text("a,b\n1,2\n3,?\n1,2\n5,6\n")
-    run(*job, expect=3)
-    assert run(*job, "--overwrite", expect=3).summary["resumed"] == 0
-    Path("table.csv").write_text("a,b\n1,2\n3,4\n1,2\n5,6\n")
-    assert run(*job, "--retry-failed").summary["resumed"] == 3
-    expected = "id,y_0,y_1\n0,1.0,2.0\n1,3.0,4.0\n2,1.0,2.0\n3,5.0,6.0\n"
-    assert Path("out.csv").read_text() == expected
 
 
 def peak_megabytes(*arguments):

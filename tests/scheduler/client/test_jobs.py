@@ -175,3 +175,21 @@ def test_only_whole_numbers_reach_the_ledger(pair):
 
 def test_an_id_that_is_not_text_is_an_unknown_job(pair):
     assert "never there" in pair.command("status", "\udcff", code=2).stderr
+
+
+@pytest.mark.parametrize("read_first", ["failures", "stream"])
+def test_failures_are_known_before_and_after_a_stream(pair, read_first):
+    graph = edgepool.Graph()
+    graph.output("y", graph.gather(np.float32([5, 6]), graph.input("i", ["n"], "int64")))
+    job = pair.pool.submit(graph, {"i": np.array([1, 9, 0])}, batch_size=1)
+    if read_first == "failures":
+        assert list(job.failures) == [1]
+    assert sorted(y for batch in job.stream() for y in batch.columns.get("y", ())) == [5, 6]
+    assert "outside" in job.failures[1]
+
+
+def test_results_say_which_rows_they_hold(pair):
+    graph = edgepool.Graph()
+    graph.output("y", graph.gather(np.float32([5, 6]), graph.input("i", ["n"], "int64")))
+    results = pair.pool.run(graph, {"i": np.array([1, 9, 0])}, partial=True)
+    assert (results["y"].tolist(), results.ids, list(results.failures)) == ([6, 5], [0, 2], [1])
