@@ -120,7 +120,9 @@ def test_rows_with_ids_may_be_retried_from_a_table_of_their_own(run, identity, l
     assert sorted(found) == [("x", 1), ("x", 3), ("y", 2), ("z", 1)]
 
 
-@pytest.mark.parametrize(("out", "option"), [("interrupted", "--wait"), ("failed", "--retry-failed")])
+@pytest.mark.parametrize(
+    ("out", "option"), [("interrupted", "--wait"), ("failed", "--retry-failed")]
+)
 def test_what_the_first_release_saved_is_resumed(run, cases, lines, out, option):
     shutil.copytree(cases / "released", ".", dirs_exist_ok=True)
     summary = run("model.onnx", "table.csv", "-o", f"{out}.jsonl", option, expect=3).summary
