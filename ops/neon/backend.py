@@ -111,12 +111,7 @@ class _NeonWorkload(Workload):
     def __init__(self, backend: NeonBackend, op: Op) -> None:
         super().__init__(backend, op)
         self._team = team = backend.team
-        builder = WorkloadBuilder(
-            backend,
-            op,
-            team.threads,
-            lambda call: team.run(Schedule([_dispatch(call)], team.threads), 0),
-        )
+        builder = WorkloadBuilder(backend, op, team.threads, lambda call: _run_alone(team, call))
         self._calls = _CALLS[type(op.primitive)](builder, op.primitive)
         own = aligned(max(call.scratch_bytes for call in self._calls))
         self.scratch_bytes = builder.shared_bytes + own * team.threads
@@ -146,3 +141,7 @@ class _NeonWorkload(Workload):
 
 def _dispatch(call: Call, first: int = 0, stride: int = 0) -> Dispatch:
     return Dispatch(call.code, call.arguments.address, call.parts, first, stride)
+
+
+def _run_alone(team: Team, call: Call) -> None:
+    team.run(Schedule([_dispatch(call)], team.threads), 0)

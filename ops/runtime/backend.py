@@ -222,13 +222,8 @@ class Backend(ABC):
     def packed(self, tensor: Tensor, form: Hashable, pack: Callable[[Array], T]) -> Packed[T]:
         """`pack` of a constant's values, made once for each `form` however many plans use it."""
         source = tensor.array
-        key = (
-            source.__array_interface__["data"][0],
-            source.dtype,
-            source.shape,
-            source.strides,
-            form,
-        )
+        start = source.__array_interface__["data"][0]
+        key = start, source.dtype, source.shape, source.strides, form
         with self._packing:
             packed = self._packed.get(key)
             if packed is None:

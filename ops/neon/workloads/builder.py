@@ -54,9 +54,8 @@ class WorkloadBuilder:
         """The op's output, to which the input at the index `residual` is added if there is one."""
         adds = residual is not None and residual < len(self.op.inputs)
         stride = self.op.output.shape[-1] * self.op.output.dtype.itemsize
-        return Destination(
-            adds, self.input(residual or 0) if adds else self.output(), self.output(), stride
-        )
+        added = self.input(residual or 0) if adds else self.output()
+        return Destination(adds, added, self.output(), stride)
 
     def shared(self, nbytes: int) -> Bytes:
         """Scratch memory that all threads see, and that lasts from one call to the next."""

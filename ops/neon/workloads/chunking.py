@@ -26,11 +26,8 @@ def _weight_bytes(op: Op) -> int:
         return sum(map(_weight_bytes, primitive.parts))
     if not isinstance(primitive, Product | IntegerConvolution) or not op.inputs[1].is_constant:
         return 0
-    windowed = (
-        isinstance(primitive, Convolution)
-        and primitive.groups == 1
-        and math.prod(primitive.window.kernel) > 1
-    )
+    is_plain = isinstance(primitive, Convolution) and primitive.groups == 1
+    windowed = is_plain and math.prod(op.inputs[1].shape[1:3]) > 1
     return op.inputs[1].storage.nbytes * (_WINOGRAD_FACTOR if windowed else 1)
 
 

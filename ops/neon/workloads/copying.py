@@ -40,11 +40,8 @@ def rectangles(shape: Shape, strides: Sequence[Shape]) -> tuple[Shape, list[Shap
     turned = next((s.index(1) for s in merged if s[-1] not in (0, 1) and 1 in s), None)
     rows = len(sides) - 2 if turned is None else turned
     order = [*(axis for axis in range(len(sides) - 1) if axis != rows), rows, -1]
-    return (
-        tuple(sides[i] for i in order),
-        [tuple(s[i] for i in order) for s in merged],
-        turned is not None,
-    )
+    ordered = [tuple(s[i] for i in order) for s in merged]
+    return tuple(sides[i] for i in order), ordered, turned is not None
 
 
 def tiling(builder: WorkloadBuilder, sides: Shape, is_turned: bool, elements: int) -> TileGrid:
@@ -75,11 +72,8 @@ def copy_call(
     """A strided copy. `source` and `target` each give a first element and strides."""
     shape, strides = coalesce(shape, [source[1], target[1]])
     run, is_run = shape[-1], len(shape) > 1 and all(own[-1] == 1 for own in strides)
-    if (
-        is_run
-        and run * itemsize in (2, 4, 8)
-        and not any(n % run for own in strides for n in own[:-1])
-    ):
+    is_word = is_run and run * itemsize in (2, 4, 8)
+    if is_word and not any(n % run for own in strides for n in own[:-1]):
         shape, itemsize = shape[:-1], run * itemsize  # A short run moves as one wide element.
         strides = [tuple(n // run for n in own[:-1]) for own in strides]
     sides, (reads, writes), is_turned = rectangles(shape, strides)
@@ -99,16 +93,8 @@ def copy_call(
 
 
 def copy(builder: WorkloadBuilder, primitive: primitives.Copy) -> list[Call]:
-    size = builder.op.output.dtype.itemsize
-    return [
-        copy_call(
-            builder,
-            x.shape,
-            size,
-            (builder.input(i), x.strides),
-            (builder.output().at(offset * size), strides),
-        )
-        for i, (x, (strides, offset)) in enumerate(
-            zip(builder.op.inputs, primitive.places, strict=True)
-        )
-    ]
+    size, calls = builder.op.output.dtype.itemsize, []
+    for index, (strides, offset) in enumerate(primitive.places):
+        x, target = builder.op.inputs[index], (builder.output().at(offset * size), strides)
+        calls.append(copy_call(builder, x.shape, size, (builder.input(index), x.strides), target))
+    return calls

@@ -78,7 +78,7 @@ def _call(
     groups: Longs,
 ) -> Call:
     """Cuts the rows into blocks, each of which stays in the cache while it meets every panel."""
-    op, row_bytes = builder.op, 4 * form.taps * form.depth
+    dtype, row_bytes = builder.op.inputs[0].dtype, 4 * form.taps * form.depth
     count = len(groups.base) if isinstance(groups.base, np.ndarray) else 1
     most = min(max(cache_bytes(2) // (2 * row_bytes), _FEWEST_ROWS), _MOST_ROWS)
     work = form.column_bytes * form.columns // (4 * _MULTIPLICATIONS_PER_ELEMENT)
@@ -94,13 +94,11 @@ def _call(
         rows.span,
         rows.pixel_bytes,
         builder.input(0),
-        Bytes(
-            filled(4 * form.depth // op.inputs[0].dtype.itemsize, rows.padding, op.inputs[0].dtype)
-        ),
+        Bytes(filled(4 * form.depth // dtype.itemsize, rows.padding, dtype)),
         panels,
         weights,
         Bytes(bias),
-        builder.target(3 if op.output.dtype.kind == "f" else None),
+        builder.target(3 if builder.op.output.dtype.kind == "f" else None),
         groups,
         rows.height,
         down,
@@ -109,12 +107,8 @@ def _call(
         patches,
     )
     parts = count * ceil_div(rows.height, down) * ceil_div(panels.total, across)
-    return Call(
-        kernel("indirect_convolution.convolve"),
-        arguments,
-        parts,
-        patches + (rows.span > 1) * down * row_bytes + 4,
-    )
+    scratch = patches + (rows.span > 1) * down * row_bytes + 4
+    return Call(kernel("indirect_convolution.convolve"), arguments, parts, scratch)
 
 
 def packed_weights(
@@ -157,10 +151,8 @@ def matmul(builder: WorkloadBuilder, primitive: primitives.MatMul) -> list[Call]
         (0,) * len(spread),
         byte_strides(y)[:-2],
     )
-    rows, panels = (
-        _Rows.of_matrix(a.shape[-2], 4 * a.strides[-2]),
-        form.panels(finish(primitive.activations)),
-    )
+    rows = _Rows.of_matrix(a.shape[-2], 4 * a.strides[-2])
+    panels = form.panels(finish(primitive.activations))
     return [*calls, _call(builder, rows, form, panels, weights, padded_vector(bias.array), groups)]
 
 

@@ -60,13 +60,8 @@ def resample(builder: WorkloadBuilder, primitive: p.Resample) -> list[Call]:
     tables = Ints(np.ascontiguousarray(places.array)), Floats(np.ascontiguousarray(weights.array))
     sizes = places.shape[1], x.shape[1], entries, inner, outer * entries, each
     code = kernel("indexing.resample", y.dtype.name, int(inner == 1))
-    return [
-        Call(
-            code,
-            Resampling(builder.input(0), builder.output(), *tables, *sizes),
-            ceil_div(outer * entries, each),
-        )
-    ]
+    arguments = Resampling(builder.input(0), builder.output(), *tables, *sizes)
+    return [Call(code, arguments, ceil_div(outer * entries, each))]
 
 
 def top_k(builder: WorkloadBuilder, primitive: p.TopK) -> list[Call]:

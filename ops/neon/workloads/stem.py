@@ -30,17 +30,12 @@ def _gathered(op: Op, producer: Op | None) -> list[Op]:
     (x, weights, *rest), window = op.inputs, primitive.window
     (images, height, width, channels), stride = x.shape, window.strides[0]
     plain = primitive.groups == 1 and window.dilations == (1, 1) and window.strides[1] == stride > 1
-    if (
-        not (plain and weights.is_constant and channels <= _FEW_CHANNELS)
-        or height % stride
-        or width % stride
-    ):
+    if not (plain and weights.is_constant) or channels > _FEW_CHANNELS:
         return []
-    if (
-        producer
-        and isinstance(producer.primitive, Copy)
-        and producer.inputs[0].shape == x.shape == producer.output.shape
-    ):
+    if height % stride or width % stride:
+        return []
+    is_copy = producer and isinstance(producer.primitive, Copy)
+    if producer and is_copy and producer.inputs[0].shape == x.shape == producer.output.shape:
         x = producer.inputs[0]  # One copy can change the layout too.
     # Zeros are put before the window, so that the padding is a whole number of blocks.
     leads = [-before % stride for before in window.before]

@@ -77,11 +77,8 @@ class Tiles:
     def cost(self) -> float:
         lanes, form = instruction_set().lanes, self.form
         vectors = self.total * (ceil_div(form.depth, lanes) + ceil_div(form.columns, lanes))
-        each = (
-            _CACHED_TRANSFORM_COST
-            if form.depth + form.columns <= _CACHED_CHANNELS
-            else _TRANSFORM_COST
-        )
+        cached = form.depth + form.columns <= _CACHED_CHANNELS
+        each = _CACHED_TRANSFORM_COST if cached else _TRANSFORM_COST
         return self.planes * (_product_cost(form, self.total) + each * vectors)
 
 
@@ -148,21 +145,14 @@ def _transform(
 
 
 def winograd(builder: WorkloadBuilder, primitive: Convolution, tiles: Tiles) -> list[Call]:
-    (x, weights), y, form, variant = (
-        builder.op.inputs[:2],
-        builder.op.output,
-        tiles.form,
-        tiles.method,
-    )
+    (x, weights), y = builder.op.inputs[:2], builder.op.output
+    form, variant, window = tiles.form, tiles.method, primitive.window
     # With too few blocks of tiles for the threads, each stage is a call that they all share.
     apart = builder.threads > 1 and tiles.total < 3 * builder.threads * tiles.per_part
     held, ending = tiles.total if apart else tiles.per_part, finish(primitive.activations)
-    source = _transform(
-        builder, builder.input(0), geometry(x.shape, y.shape, primitive.window), held, ending
-    )
-    target = _transform(
-        builder, builder.output(), geometry(y.shape, y.shape, Window((1, 1))), held, ending
-    )
+    before, after = geometry(x.shape, y.shape, window), geometry(y.shape, y.shape, Window((1, 1)))
+    source = _transform(builder, builder.input(0), before, held, ending)
+    target = _transform(builder, builder.output(), after, held, ending)
     plane_bytes = 4 * tiles.planes * (source.plane_stride + target.plane_stride)
     small = aligned(max(16 * tiles.planes + 4 * form.padded_columns, 8 * (held + TABLE_PADDING)))
     record = arguments.Winograd(
