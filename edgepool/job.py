@@ -10,7 +10,7 @@ from edgepool.jobs.pool_engine import PoolEngine
 from edgepool.scheduler.broker.link import patiently
 from edgepool.scheduler.client.reports import job_report
 from edgepool.scheduler.ledger import jobs
-from edgepool.scheduler.ledger.calls import read_fleet, read_status
+from edgepool.scheduler.ledger.status import read_fleet, read_status
 
 if TYPE_CHECKING:
     from edgepool.jobs.results import Results

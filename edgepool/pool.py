@@ -13,8 +13,8 @@ from edgepool.ops.runtime.registry import checked_names
 from edgepool.options import JobOptions
 from edgepool.scheduler.broker.link import Link
 from edgepool.scheduler.client.reports import job_report, worker_reports
-from edgepool.scheduler.ledger.calls import read_fleet, read_status, read_statuses
 from edgepool.scheduler.ledger.jobs import drain_worker
+from edgepool.scheduler.ledger.status import read_fleet, read_status, read_statuses
 from edgepool.scheduler.units import parse_size
 
 if TYPE_CHECKING:

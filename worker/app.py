@@ -12,6 +12,7 @@ from kombu import Queue
 
 from edgepool.ops.errors import Error
 from edgepool.scheduler.broker.address import Address
+from edgepool.scheduler.ledger.slots import TASK_NAME, queue_name
 from edgepool.worker.heartbeat import (
     WATCH_SECONDS,
     Heartbeat,
@@ -20,8 +21,6 @@ from edgepool.worker.heartbeat import (
     step_class,
 )
 from edgepool.worker.task import TaskRunner
-
-TASK_NAME = "edgepool.stage"
 
 
 def celery_app(address: Address, slot: str) -> Celery:
@@ -43,8 +42,8 @@ def celery_app(address: Address, slot: str) -> Celery:
         },
         broker_connection_retry_on_startup=True,
         broker_channel_error_retry=True,
-        task_queues=[Queue(f"queue:{slot}", no_declare=True)],
-        task_default_queue=f"queue:{slot}",
+        task_queues=[Queue(queue_name(slot), no_declare=True)],
+        task_default_queue=queue_name(slot),
         task_ignore_result=True,
         accept_content=["msgpack"],
         worker_enable_remote_control=False,

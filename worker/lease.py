@@ -2,7 +2,6 @@
 because a kernel or a compilation may hold that one for many leases."""
 
 import contextlib
-import json
 import logging
 import math
 import time
@@ -14,7 +13,9 @@ from edgepool.ops.errors import DeviceError, Unsupported
 from edgepool.scheduler.broker.address import Address
 from edgepool.scheduler.broker.link import Link
 from edgepool.scheduler.errors import Denied, JobGone, PoolFull, Unavailable
-from edgepool.scheduler.ledger.calls import read_fleet, read_status, reroute
+from edgepool.scheduler.ledger import slots
+from edgepool.scheduler.ledger.jobs import reroute
+from edgepool.scheduler.ledger.status import read_fleet, read_status
 from edgepool.scheduler.planning.fleet import Slot
 from edgepool.scheduler.planning.routing import unmet
 from edgepool.worker.board.probe import vitals
@@ -52,7 +53,7 @@ class Lease:
 
     def leave(self) -> None:
         with contextlib.suppress(Unavailable, Denied):  # Then the lease lapses by itself.
-            self._link.call("leave", self._slot.id)
+            slots.leave(self._link, self._slot.id)
 
     def task_failed(self, ticket: str, error: BaseException) -> None:
         """If the ledger cannot be told, a later beat gives the task back and blames nothing."""
@@ -62,7 +63,7 @@ class Lease:
         log.warning("a task failed: %s", reason)
         with contextlib.suppress(Unavailable, Denied, JobGone):
             if isinstance(error, PoolFull):
-                self._link.call("full", self._slot.id, ticket)
+                slots.report_full(self._link, self._slot.id, ticket)
             elif not isinstance(error, (Unavailable, Denied)):
                 self._judge(ticket, error, reason)
         if isinstance(error, DeviceError):
@@ -72,20 +73,21 @@ class Lease:
         return time.monotonic() - self._away_at < seconds
 
     def _beat(self, working: bool) -> None:
-        slot = self._slot
-        state = slot.id, int(working), int(self.draining), json.dumps(vitals())
-        standing, *stale = self._link.call("beat", *state)
-        if standing == b"unknown" and not working and not self.draining:
-            speed, timeout = max(slot.speeds.values()), self._plan.worker.task_timeout
-            self._link.call("join", slot.id, slot.worker, slot.to_json(), speed, timeout)
-            log.info("joined the pool at %s with %s", self._link.address, ", ".join(slot.speeds))
-            standing, *stale = self._link.call("beat", *state)
-        self.draining |= standing in (b"draining", b"drained")
-        self.is_over |= self.draining and standing in (b"drained", b"unknown")
-        if stale:
+        def renew() -> slots.Standing:
+            return slots.beat(self._link, self._slot.id, working, self.draining, vitals())
+
+        standing = renew()
+        if standing.state == "unknown" and not working and not self.draining:
+            slots.join(self._link, self._slot, self._plan.worker.task_timeout)
+            backends = ", ".join(self._slot.speeds)
+            log.info("joined the pool at %s with %s", self._link.address, backends)
+            standing = renew()
+        self.draining |= standing.state in ("draining", "drained")
+        self.is_over |= self.draining and standing.state in ("drained", "unknown")
+        if standing.stale_jobs:
             fleet = read_fleet(self._link)
-            for job in stale:
-                reroute(self._link, job.decode(), fleet)
+            for job in standing.stale_jobs:
+                reroute(self._link, job, fleet)
 
     def _judge(self, ticket: str, error: BaseException, reason: str) -> None:
         """Blames the rows, unless the fault may well be this slot's."""
@@ -93,7 +95,7 @@ class Lease:
         is_mine = isinstance(error, (DeviceError, Unsupported))
         is_suspect = is_mine or (is_fatal and self._plan.device is not None)
         if not (is_suspect and self._pass_on(ticket, reason, must=is_mine)):
-            self._link.call("blame", self._slot.id, ticket, reason)
+            slots.blame(self._link, self._slot.id, ticket, reason)
         elif is_fatal:
             self._end(reason)
 
@@ -106,11 +108,11 @@ class Lease:
         needs = read_status(self._link, held["job"]).needs
         needs = replace(needs, barred=[*needs.barred, self._slot.id])
         if unmet(needs, fleet.open) is None:
-            self._link.call("decline", self._slot.id, ticket, needs.to_json())
+            slots.decline(self._link, self._slot.id, ticket, needs)
             reroute(self._link, held["job"], read_fleet(self._link))
             return True
         if must:
-            self._link.call("fail", held["job"], f"No other worker can run it, and {reason}")
+            slots.fail_job(self._link, held["job"], f"No other worker can run it, and {reason}")
         return must
 
     def _reason(self, error: BaseException) -> str:

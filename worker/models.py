@@ -5,16 +5,18 @@ import functools
 import gc
 import hashlib
 import logging
+import math
 import os
 import re
 import shutil
-import tempfile
-from collections import OrderedDict
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
+from cachetools import LRUCache
+
 from edgepool.ops.cache import cache_folder
+from edgepool.ops.files import atomic_write
 from edgepool.ops.graph.frozen import FrozenGraph
 from edgepool.ops.rows.stage import Stage, StageRunner
 from edgepool.ops.runtime.registry import Backends
@@ -40,7 +42,7 @@ class Models:
     def __init__(self, link: Link, memory: int, keeps_files: bool) -> None:
         self._link, self._memory, self._keeps_files = link, memory, keeps_files
         self._backends = functools.cache(Backends)
-        self._held: OrderedDict[tuple[object, ...], _Held] = OrderedDict()
+        self._held: LRUCache[tuple[object, ...], _Held] = LRUCache(math.inf, lambda h: h.memory)
 
     def runner(
         self, stored: StoredStage, names: tuple[str, ...], threads: int, frugal: bool
@@ -53,16 +55,13 @@ class Models:
             stage = Stage(self._graph(stored.model), stored.backends, stored.keeps)
             runner = StageRunner(stage, names, self._backends(threads, frugal))
             self._held[key] = _Held(runner, stored.model, memory)
-        self._held.move_to_end(key)
         return self._held[key].runner
 
     def _make_room(self, needed: int) -> None:
-        def is_full() -> bool:
-            used = sum(held.memory for held in self._held.values())
-            return used + needed > self._memory or len(self._held) >= _MOST_HELD
-
-        while self._held and is_full():
-            model, memory = self._held.popitem(last=False)[1][1:]
+        """The cache alone would evict only after the new weights were loaded beside the old."""
+        held = self._held
+        while held and (held.currsize + needed > self._memory or len(held) >= _MOST_HELD):
+            model, memory = held.popitem()[1][1:]
             log.info("evicted model %.12s (%s)", model, megabytes(memory))
             gc.collect()
 
@@ -98,11 +97,8 @@ def _verified(model: str, pieces: Iterable[bytes]) -> FrozenGraph:
 
 def _save(graph: FrozenGraph, path: Path) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(dir=path.parent) as folder:
-        partial = Path(folder, path.name)
-        with partial.open("wb") as file:
-            file.writelines(pack_graph(graph))
-        partial.replace(path)
+    with atomic_write(path, durable=False) as file:  # Its hash is checked when it is read.
+        file.writelines(pack_graph(graph))
     files = [(entry.stat(), entry) for entry in path.parent.iterdir() if entry.is_file()]
     room = min(_DISK_BYTES, (shutil.disk_usage(path).free + sum(s.st_size for s, _ in files)) // 4)
     for stat, entry in sorted(files, key=lambda file: -file[0].st_mtime):

@@ -7,9 +7,10 @@ import time
 
 from edgepool.ops.errors import Unsupported
 from edgepool.scheduler.broker.address import Address
-from edgepool.scheduler.broker.connecting import risks
 from edgepool.scheduler.broker.link import Link
 from edgepool.scheduler.errors import Denied, Unavailable
+from edgepool.scheduler.ledger.pool import risks
+from edgepool.scheduler.ledger.slots import greet
 from edgepool.scheduler.processes import adopt_orphans, end_descendants
 from edgepool.worker.log import start_log
 from edgepool.worker.settings import WorkerSettings
@@ -46,7 +47,7 @@ def _greet(address: Address, name: str, wait: bool) -> None:
         while True:
             try:
                 found = risks(link)
-                link.call("greet", name)
+                greet(link, name)
             except Denied as error:
                 raise Denied(f"The worker {name} is refused. {error}") from None
             except Unavailable as error:

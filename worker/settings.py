@@ -49,7 +49,7 @@ class SlotPlan:
 
 
 @dataclass(frozen=True)
-class Device:
+class ListedDevice:
     index: int
     name: str
     is_gpu: bool
@@ -57,7 +57,10 @@ class Device:
 
 
 def plan_slots(
-    worker: WorkerSettings, cores: Sequence[int], fast: Sequence[int], devices: Sequence[Device]
+    worker: WorkerSettings,
+    cores: Sequence[int],
+    fast: Sequence[int],
+    devices: Sequence[ListedDevice],
 ) -> list[SlotPlan]:
     """One slot for the fast cores, one for the slow, and one for each GPU. They share the budget.
 

@@ -9,7 +9,7 @@ from typing import Any
 
 from edgepool.ops.errors import Unsupported
 from edgepool.scheduler.broker.address import Address
-from edgepool.worker.board.probe import Apart, forking, opencl_devices
+from edgepool.worker.board.probe import ForkedCall, forking, opencl_devices
 from edgepool.worker.settings import SlotPlan, WorkerSettings, plan_slots, usable_cores
 
 log = logging.getLogger("edgepool")
@@ -18,8 +18,8 @@ _COOL_DOWN_SECONDS = 600
 """A slot that was taken out gets another self-test after this long."""
 
 
-class Post:
-    """A slot's place. `fault` says why it was taken out."""
+class SlotProcess:
+    """A slot's process, across its restarts. `fault` says why it was taken out."""
 
     def __init__(self, plan: SlotPlan) -> None:
         self.plan = plan
@@ -33,81 +33,80 @@ class Post:
 class Supervisor:
     def __init__(self, address: Address, workers: Sequence[WorkerSettings]) -> None:
         self._address = address
-        self._posts = [Post(plan) for plan in _planned(workers)]
+        self._slots = [SlotProcess(plan) for plan in _planned(workers)]
         self.is_draining = False
 
     @property
     def is_settled(self) -> bool:
         """Whether every slot has joined or been taken out."""
-        return all(post.has_joined or post.fault for post in self._posts)
+        return all(slot.has_joined or slot.fault for slot in self._slots)
 
     @property
     def is_working(self) -> bool:
-        return any(post.process or not post.fault for post in self._posts)
+        return any(slot.process or not slot.fault for slot in self._slots)
 
     @property
     def faults(self) -> list[str]:
-        return [f"{post.plan}: {post.fault}" for post in self._posts if post.fault]
+        return [f"{slot.plan}: {slot.fault}" for slot in self._slots if slot.fault]
 
     def drain(self) -> None:
         """Lets each slot finish its task and leave."""
         self.is_draining = True
-        self._posts = [post for post in self._posts if post.process]
+        self._slots = [slot for slot in self._slots if slot.process]
 
     def step(self, also: Sequence[Any] = ()) -> bool:
         """Starts what is due and waits a moment. True if one of `also` can be read."""
-        for post in self._posts:
-            if post.process is None and time.monotonic() >= post.start_at:
-                self._start(post)
-            elif (
-                post.process and self.is_draining
-            ):  # Again and again: it may only just have forked.
-                post.process.terminate()
-        ready = wait([*also, *(post.reports for post in self._posts if post.reports)], 0.2)
-        for post in list(self._posts):
-            self._read_reports(post)
-            if post.process and post.process.exitcode is not None:
-                self._ended(post, post.process.exitcode)
+        for slot in self._slots:
+            if slot.process is None and time.monotonic() >= slot.start_at:
+                self._start(slot)
+            elif slot.process and self.is_draining:
+                # The signal is repeated, since a process that has just forked may miss it.
+                slot.process.terminate()
+        ready = wait([*also, *(slot.reports for slot in self._slots if slot.reports)], 0.2)
+        for slot in list(self._slots):
+            self._read_reports(slot)
+            if slot.process and slot.process.exitcode is not None:
+                self._ended(slot, slot.process.exitcode)
         return any(source in ready for source in also)
 
-    def _start(self, post: Post) -> None:
+    def _start(self, slot: SlotProcess) -> None:
         from edgepool.worker.slot import run_slot
 
-        post.reports, sender = forking.Pipe(duplex=False)
-        arguments = self._address, post.plan, sender
-        post.process = forking.Process(target=run_slot, args=arguments, name=str(post.plan))
-        post.process.start()
+        slot.reports, sender = forking.Pipe(duplex=False)
+        arguments = self._address, slot.plan, sender
+        slot.process = forking.Process(target=run_slot, args=arguments, name=str(slot.plan))
+        slot.process.start()
         sender.close()
 
-    def _read_reports(self, post: Post) -> None:
+    def _read_reports(self, slot: SlotProcess) -> None:
         try:
-            while post.reports and post.reports.poll():
-                post.fault = post.reports.recv()
-                post.has_joined = post.fault is None
+            while slot.reports and slot.reports.poll():
+                slot.fault = slot.reports.recv()
+                slot.has_joined = slot.fault is None
         except EOFError:
-            assert post.reports is not None
-            post.reports.close()
-            post.reports = None
+            assert slot.reports is not None
+            slot.reports.close()
+            slot.reports = None
 
-    def _ended(self, post: Post, code: int) -> None:
-        self._read_reports(post)
-        post.process = None
-        if not (post.has_joined or post.fault):
-            post.fault = f"it ended with the code {code} before it could join"
+    def _ended(self, slot: SlotProcess, code: int) -> None:
+        self._read_reports(slot)
+        slot.process = None
+        if not (slot.has_joined or slot.fault):
+            slot.fault = f"it ended with the code {code} before it could join"
         if code == 0 or self.is_draining:
-            self._posts.remove(post)
-            self.drain()  # A worker leaves whole, also a slot that was not there to be told.
-        elif post.fault:
-            log.warning("%s is taken out: %s", post.plan, post.fault)
-            post.start_at = time.monotonic() + _COOL_DOWN_SECONDS
+            self._slots.remove(slot)
+            self.drain()  # Slots that were out of the pool when it was drained must stop too.
+        elif slot.fault:
+            log.warning("%s is taken out: %s", slot.plan, slot.fault)
+            slot.start_at = time.monotonic() + _COOL_DOWN_SECONDS
         else:
-            log.warning("%s ended with the code %d, and starts again", post.plan, code)
-            post.start_at = time.monotonic() + _RESTART_SECONDS
+            log.warning("%s ended with the code %d, and starts again", slot.plan, code)
+            slot.start_at = time.monotonic() + _RESTART_SECONDS
 
 
 def _planned(workers: Sequence[WorkerSettings]) -> list[SlotPlan]:
     wants_gpu = any("opencl" in (worker.backends or ["opencl"]) for worker in workers)
-    listing = Apart(opencl_devices) if wants_gpu else None
+    listing = ForkedCall(opencl_devices) if wants_gpu else None
     fast = _import_for_slots()
     try:
         devices = listing.result(60) if listing else []

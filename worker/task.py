@@ -1,10 +1,9 @@
 """One task, in the process that runs kernels: claim it, fetch its batch, run it, commit."""
 
 import functools
-import json
 import logging
 import time
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import edgepool.ops.layers
 import edgepool.ops.rows.steps  # noqa: F401  Unpacking builds only the descriptors that are imported.
@@ -15,27 +14,20 @@ from edgepool.ops.runtime.trace import Recorder
 from edgepool.scheduler.broker.address import Address
 from edgepool.scheduler.broker.link import Link, patiently
 from edgepool.scheduler.errors import JobGone, PoolFull
-from edgepool.scheduler.ledger.store import JobSpec, blob_pieces, pack_batch, unpack_batch
+from edgepool.scheduler.ledger import slots
+from edgepool.scheduler.ledger.slots import Claim
+from edgepool.scheduler.ledger.store import (
+    JobSpec,
+    blob_pieces,
+    pack_batch,
+    read_spec,
+    unpack_batch,
+)
 from edgepool.scheduler.planning.fleet import Slot
 from edgepool.worker.models import Models
 from edgepool.worker.settings import WorkerSettings
 
 log = logging.getLogger("edgepool")
-
-
-@dataclass(frozen=True)
-class Claim:
-    """A task as the ledger hands it out. With a `verdict`, its row is to fail for that reason."""
-
-    job: str
-    opened: str
-    id: str
-    stage: int
-    blob: str
-    first: int
-    count: int
-    now: str
-    verdict: str | None = None
 
 
 class TaskRunner:
@@ -45,7 +37,8 @@ class TaskRunner:
         # Waiting for Redis must end well before the time limit, which would blame the rows.
         self._patience = settings.task_timeout / 3
         self._models = Models(self._link, slot.memory, settings.keeps_models)
-        self._spec = functools.lru_cache(maxsize=8)(self._read_spec)
+        # A resumed run opens a new job under its old id, so the time of opening is in the key.
+        self._spec = functools.lru_cache(8)(lambda job, opened: read_spec(self._link, job))
 
     def run(self, ticket: str) -> None:
         if (claim := self._claim(ticket)) is None:
@@ -53,13 +46,12 @@ class TaskRunner:
         try:
             self._run(ticket, claim)
         except (JobGone, wire.WireError) as error:
-            if self._claim(ticket):  # Else its data went because the task is no longer wanted.
-                self._link.call("lose", claim.job, f"Redis lost or damaged its data: {error}.")
+            if self._claim(ticket):  # The data of a task that nobody wants is deleted on purpose.
+                slots.lose_job(self._link, claim.job, f"Redis lost or damaged its data: {error}.")
                 self._claim(ticket)
 
     def _claim(self, ticket: str) -> Claim | None:
-        reply = patiently(lambda: self._link.call("claim", self._slot.id, ticket), self._patience)
-        return Claim(**json.loads(reply)) if reply else None
+        return patiently(lambda: slots.claim(self._link, self._slot.id, ticket), self._patience)
 
     def _run(self, ticket: str, claim: Claim) -> None:
         start = time.perf_counter()
@@ -74,8 +66,8 @@ class TaskRunner:
             with recorder.span("transfer", "send rows"):
                 counted = self._commit(ticket, batch, backends, spec, is_bounded)
         if counted and spec.traced:
-            trace = wire.pack((self._slot.worker, self._slot.kind, recorder.spans))
-            patiently(lambda: self._link.call("trace", claim.job, trace), self._patience)
+            trace = claim.job, self._slot, recorder.spans
+            patiently(lambda: slots.add_trace(self._link, *trace), self._patience)
         outcome = "done" if counted else "ignored, as it is no longer this slot's"
         seconds = time.perf_counter() - start
         log.info("job %s %s: %d rows in %.3f s, %s", claim.job, name, claim.count, seconds, outcome)
@@ -92,13 +84,6 @@ class TaskRunner:
             runner = self._runner(spec, claim.stage)
         batch = runner.run(rows, recorder.workload if spec.traced else None)
         return batch, ",".join(sorted(runner.executor.used))
-
-    def _read_spec(self, job: str, opened: str) -> JobSpec:
-        """`opened` tells apart the jobs that a resumed run opens under one id."""
-        if (packed := self._link.command("HGET", self._link.key("job", job), "spec")) is None:
-            raise JobGone("the job's description is missing")
-        spec: JobSpec = wire.unpack(packed)
-        return spec
 
     def _rows(self, claim: Claim) -> Batch:
         if not (pieces := blob_pieces(self._link, claim.job, claim.blob)):
@@ -128,19 +113,20 @@ class TaskRunner:
     def _commit(
         self, ticket: str, batch: Batch, backends: str, spec: JobSpec, is_bounded: bool
     ) -> bool:
-        """A full Redis would stay full if results could not go in, so those that are known not to
-        pile up go in all the same."""
-        example = next(iter(batch.failures.values()), "")[:500].encode(errors="replace")
-        outcome = len(batch), len(batch.failures), backends, example, int(spec.traced)
-        call = functools.partial(self._link.call, "commit", self._slot.id, ticket, *outcome)
-        pieces = pack_batch(batch)
+        """A result that `is_bounded` cannot pile up, so it goes in even when Redis is full.
+
+        Otherwise the inputs that fill Redis could never be freed.
+        """
+        row_error = next(iter(batch.failures.values()), "")
+        outcome = slots.Outcome(len(batch), len(batch.failures), backends, row_error, spec.traced)
+        arguments = self._link, self._slot.id, ticket, outcome, pack_batch(batch), spec.volatile
 
         def commit() -> bool:
             try:
-                return bool(call(upload=pieces, volatile=spec.volatile))
+                return slots.commit(*arguments)
             except PoolFull:
                 if not is_bounded:
                     raise
-            return bool(call(upload=pieces, volatile=spec.volatile, urgent=True))
+            return slots.commit(*arguments, urgent=True)
 
         return patiently(commit, self._patience)

@@ -17,16 +17,19 @@ def doctor(pool: PoolOption = None, as_json: JsonFlag = False) -> None:
     from edgepool.cli.tables import printable
     from edgepool.worker.board.doctor import examine
 
-    findings = []
-    for finding in examine(pool):
-        findings.append(finding)
+    diagnoses = []
+    for diagnosis in examine(pool):
+        diagnoses.append(diagnosis)
         if not as_json:
-            print(f"{finding.state:<8} {finding.check:<9} {printable(finding.detail)}", flush=True)
-        if finding.mend and not as_json:
-            print(f"{'':<18} {finding.mend}", flush=True)
+            print(
+                f"{diagnosis.state:<8} {diagnosis.check:<9} {printable(diagnosis.detail)}",
+                flush=True,
+            )
+        if diagnosis.mend and not as_json:
+            print(f"{'':<18} {diagnosis.mend}", flush=True)
     if as_json:
-        print_json([dataclasses.asdict(finding) for finding in findings])
-    if any(finding.state == "problem" for finding in findings):
+        print_json([dataclasses.asdict(diagnosis) for diagnosis in diagnoses])
+    if any(diagnosis.state == "problem" for diagnosis in diagnoses):
         raise typer.Exit(ExitCode.FAILED)
 
 

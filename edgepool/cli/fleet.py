@@ -37,11 +37,13 @@ def broker(
     from platformdirs import user_data_path
 
     from edgepool.scheduler.broker import service
+    from edgepool.scheduler.ledger.pool import adopt
     from edgepool.scheduler.units import parse_size
 
     folder = data or user_data_path("edgepool") / "broker"
     limit = parse_size(memory) if memory else None
-    with service.broker(folder, port, lan, host, limit) as (address, server):
+    with service.broker(folder, port, lan, host, limit) as (address, link, server):
+        adopt(link)
         if url_file:
             service.write_secret(url_file, f"{address.url}\n".encode())
         else:
@@ -103,7 +105,7 @@ def worker(
 def workers(pool: PoolOption = None, as_json: JsonFlag = False) -> None:
     """List a pool's live workers."""
     from edgepool.cli.tables import print_workers
-    from edgepool.scheduler.ledger.calls import read_fleet
+    from edgepool.scheduler.ledger.status import read_fleet
 
     with connected(pool) as client:
         found, refused = client.workers(), read_fleet(client.link).refused

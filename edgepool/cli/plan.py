@@ -36,7 +36,7 @@ def plan(
     from edgepool.ops.runtime.registry import NAMES, checked_names, present
     from edgepool.ops.runtime.survey import survey_assuming
     from edgepool.scheduler.importers import load_model
-    from edgepool.scheduler.ledger.calls import read_fleet
+    from edgepool.scheduler.ledger.status import read_fleet
     from edgepool.scheduler.planning.explain import explain, explain_here
 
     options = JobOptions.of(backends=backends, split=split, require=require)

@@ -10,7 +10,7 @@ from typing import Any
 from edgepool.scheduler.broker.link import Link
 from edgepool.scheduler.client.reports import job_report, worker_reports
 from edgepool.scheduler.errors import Denied, Unavailable
-from edgepool.scheduler.ledger.calls import read_fleet, read_statuses
+from edgepool.scheduler.ledger.status import read_fleet, read_statuses
 
 HISTORY_SECONDS = 600
 _SAMPLE_SECONDS = 2

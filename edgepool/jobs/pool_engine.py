@@ -25,7 +25,7 @@ class PoolEngine:
 
     @classmethod
     def at(cls, url: str | os.PathLike[str] | None) -> Self:
-        from edgepool.scheduler.broker.connecting import connect
+        from edgepool.scheduler.ledger.pool import connect
 
         return cls(connect(url))
 

@@ -1,15 +1,13 @@
 """A connection to a pool's Redis, whose failures say what to do about them."""
 
-import hashlib
 import logging
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from importlib import resources
 from typing import Any, TypeAlias, TypeVar
 
 import redis
-from redis.backoff import NoBackoff
+from redis.backoff import ConstantBackoff, NoBackoff
 from redis.retry import Retry
 
 from edgepool.ops import wire
@@ -19,14 +17,7 @@ from edgepool.scheduler.errors import Denied, PoolFull, Unavailable, Unreachable
 T = TypeVar("T")
 Argument: TypeAlias = str | bytes | int | float
 log = logging.getLogger("edgepool")
-
-_SCRIPT = "\n".join(
-    (resources.files("edgepool.scheduler.ledger") / "lua" / f"{part}.lua").read_text(
-        encoding="utf-8"
-    )
-    for part in ("state", "tasks", "jobs", "slots", "main")
-)
-_SCRIPT_HASH = hashlib.sha1(_SCRIPT.encode(), usedforsecurity=False).hexdigest()
+_PAUSE_SECONDS = 0.1
 
 
 class Link:
@@ -57,51 +48,17 @@ class Link:
         """The pool has been ended, so there is no point in waiting for it."""
         self._is_retired = True
 
-    def key(self, *parts: str) -> str:
-        return self.address.prefix + ":".join(parts)
-
     def command(self, *words: Argument | wire.Piece) -> Any:
-        with self._explained():
-            return self._redis.execute_command(*words)  # type: ignore[no-untyped-call]
-
-    def call(
-        self,
-        operation: str,
-        *arguments: Argument,
-        upload: Sequence[wire.Piece] = (),
-        volatile: bool = False,
-        urgent: bool = False,
-    ) -> Any:
-        """Runs an operation of the ledger, which may keep the pieces in `upload`.
-
-        Pieces that are `volatile` never reach Redis's append-only file. `urgent` ones are taken
-        even at `maxmemory`. Only a script can write like that, and it costs a copy.
-        """
-        inline, upload = (upload, ()) if volatile or urgent else ((), upload)
-        head = _SCRIPT_HASH, 0, self.address.prefix, wire.VERSION, operation
-        words = (*head, int(volatile), int(urgent), len(inline), *inline, *arguments)
-        with self._explained():
-            try:
-                return self._evaluate(words, upload)
-            except redis.exceptions.NoScriptError:
-                self._redis.script_load(_SCRIPT)
-                return self._evaluate(words, upload)
-
-    def _evaluate(self, words: tuple[Any, ...], upload: Sequence[wire.Piece]) -> Any:
-        if not upload:
-            return self._redis.evalsha(*words)
-        with self._redis.pipeline() as transaction:
-            transaction.rpush(self.key("upload"), *upload)
-            transaction.evalsha(*words)
-            transaction.delete(self.key("upload"))
-            return transaction.execute()[1]
+        with self.client() as client:
+            return client.execute_command(*words)  # type: ignore[no-untyped-call]
 
     @contextmanager
-    def _explained(self) -> Iterator[None]:
+    def client(self) -> Iterator[redis.Redis]:
+        """redis-py's own client, for a block whose errors become edgepool's."""
         if self._is_retired:
             raise Denied("The private pool is closed. Collect results inside its `with` block.")
         try:
-            yield
+            yield self._redis
         except redis.RedisError as error:
             raise self._explanation(error) from None
 
@@ -137,15 +94,16 @@ class Link:
 
 def patiently(action: Callable[[], T], seconds: float) -> T:
     """Repeats an action for as long as Redis is away or full, up to a limit."""
-    deadline, pause = None, 0.02
-    while True:
-        try:
-            return action()
-        except Unavailable as error:
-            if deadline is None:
-                deadline = time.monotonic() + seconds
-                log.warning("%s Trying again for %d s.", error, seconds)
-            if time.monotonic() >= deadline:
-                raise
-        time.sleep(pause)
-        pause = min(2 * pause, 0.5)
+    deadline = None
+
+    def failed(error: Exception) -> None:
+        nonlocal deadline
+        if deadline is None:
+            deadline = time.monotonic() + seconds
+            log.warning("%s Trying again for %d s.", error, seconds)
+        if time.monotonic() >= deadline:
+            raise error
+
+    return Retry(ConstantBackoff(_PAUSE_SECONDS), -1, (Unavailable,)).call_with_retry(
+        action, failed
+    )

@@ -20,6 +20,7 @@ from pathlib import Path
 import psutil
 
 from edgepool.ops.errors import Error, InputError, Refused
+from edgepool.ops.files import atomic_write
 from edgepool.scheduler.broker.address import Address
 from edgepool.scheduler.broker.link import Link
 from edgepool.scheduler.broker.server import machine_memory, start_server
@@ -38,8 +39,8 @@ _REWRITE_FROM_BYTES = 2**28
 @contextmanager
 def broker(
     data: Path, port: int, lan: bool, host: str | None, memory: int | None
-) -> Iterator[tuple[Address, subprocess.Popen[bytes]]]:
-    """Gives the pool's address once Redis has loaded its data, and stops Redis cleanly."""
+) -> Iterator[tuple[Address, Link, subprocess.Popen[bytes]]]:
+    """Gives the pool's address, a link and Redis's process, once that has loaded its data."""
     with _locked(data):
         port = _checked_port(port, lan)
         local = Address("127.0.0.1", port, _password(data))
@@ -53,22 +54,18 @@ def broker(
             settings |= {"port": port, "bind": local.host}
         server = start_server(settings, sys.stderr)
         try:
-            _wait_for(server, local)
-            yield replace(local, host=host or (_lan_address() if lan else local.host)), server
+            with closing(Link(local)) as link:
+                _wait_for(server, link)
+                name = host or (_lan_address() if lan else local.host)
+                yield replace(local, host=name), link, server
         finally:
             server.terminate()
             server.wait()
 
 
 def write_secret(path: Path, content: bytes) -> None:
-    """Whole or not at all, and never readable by others."""
-    partial = path.with_name(f".{path.name}.partial")
-    partial.unlink(missing_ok=True)
-    with open(os.open(partial, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "wb") as file:
+    with atomic_write(path, 0o600, exclusive=True) as file:
         file.write(content)
-        file.flush()
-        os.fsync(file.fileno())
-    partial.replace(path)
 
 
 @contextmanager
@@ -171,12 +168,11 @@ def _lan_address() -> str:
     return min(found, key=lambda entry: entry[0])[1] if found else socket.gethostname()
 
 
-def _wait_for(server: subprocess.Popen[bytes], address: Address) -> None:
-    with closing(Link(address)) as link:
-        while server.poll() is None:
-            try:
-                link.call("adopt")
-                return
-            except Unreachable:
-                time.sleep(0.02)
+def _wait_for(server: subprocess.Popen[bytes], link: Link) -> None:
+    while server.poll() is None:
+        try:
+            link.command("DBSIZE")  # Redis refuses this while it loads.
+            return
+        except Unreachable:
+            time.sleep(0.02)
     raise Error(f"Redis stopped with the code {server.returncode}. Its own words are above.")

@@ -13,7 +13,8 @@ from edgepool.ops.runtime.registry import NAMES, checked_names
 from edgepool.scheduler.broker.link import Link
 from edgepool.scheduler.errors import NoWorker
 from edgepool.scheduler.ledger import jobs
-from edgepool.scheduler.ledger.calls import read_fleet, reroute
+from edgepool.scheduler.ledger.jobs import reroute
+from edgepool.scheduler.ledger.status import read_fleet
 from edgepool.scheduler.ledger.store import JobSpec, StoredStage, is_persistent, put_graph
 from edgepool.scheduler.options import RunOptions
 from edgepool.scheduler.planning.fleet import Needs, Slot

@@ -15,8 +15,8 @@ from edgepool.scheduler.broker.link import Link
 from edgepool.scheduler.client.download import LOOK_SECONDS, PATIENCE_SECONDS, Download, mark_new
 from edgepool.scheduler.client.reports import job_report
 from edgepool.scheduler.errors import JobFailed, JobGone, JobTimeout
-from edgepool.scheduler.ledger.calls import Status, read_fleet
 from edgepool.scheduler.ledger.jobs import FORM_BLOB
+from edgepool.scheduler.ledger.status import Status, read_fleet
 
 log = logging.getLogger("edgepool")
 

@@ -10,7 +10,7 @@ from edgepool.ops.runtime.trace import TraceFile
 from edgepool.scheduler.broker.link import Link, patiently
 from edgepool.scheduler.errors import JobGone
 from edgepool.scheduler.ledger import jobs
-from edgepool.scheduler.ledger.calls import Status, read_status
+from edgepool.scheduler.ledger.status import Status, read_status
 from edgepool.scheduler.ledger.store import blob_pieces, next_results, unpack_batch
 
 T = TypeVar("T")

@@ -5,7 +5,7 @@ import json
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from edgepool.scheduler.ledger.calls import Status
+from edgepool.scheduler.ledger.status import Status
 from edgepool.scheduler.planning.fleet import Fleet, Slot
 from edgepool.scheduler.planning.routing import capable, unmet
 

@@ -10,7 +10,7 @@ from edgepool.scheduler.client.download import LOOK_SECONDS, Download
 from edgepool.scheduler.client.upload import Upload
 from edgepool.scheduler.errors import JobFailed, JobGone, PoolFull
 from edgepool.scheduler.ledger import jobs
-from edgepool.scheduler.ledger.calls import Status, read_fleet, read_status
+from edgepool.scheduler.ledger.status import Status, read_fleet, read_status
 from edgepool.scheduler.ledger.store import free_memory
 from edgepool.scheduler.planning.routing import unmet
 

@@ -25,7 +25,7 @@ from edgepool.scheduler.client.round import Round
 from edgepool.scheduler.client.upload import Upload
 from edgepool.scheduler.errors import Denied, JobFailed, JobGone, Unavailable
 from edgepool.scheduler.ledger import jobs
-from edgepool.scheduler.ledger.calls import Status, read_fleet, read_status
+from edgepool.scheduler.ledger.status import Status, read_fleet, read_status
 
 log = logging.getLogger("edgepool")
 _PRIVATE_PATIENCE_SECONDS = 3

@@ -12,7 +12,7 @@ from edgepool.scheduler.client.admission import JobPlan, JobRequest, admitted_pl
 from edgepool.scheduler.client.upload import Upload
 from edgepool.scheduler.errors import Denied, JobFailed, JobGone, PoolFull, Unavailable
 from edgepool.scheduler.ledger import jobs
-from edgepool.scheduler.ledger.calls import read_fleet, read_status
+from edgepool.scheduler.ledger.status import read_fleet, read_status
 from edgepool.scheduler.ledger.store import free_memory, wait_until_stored
 from edgepool.scheduler.units import megabytes
 

@@ -5,7 +5,9 @@ from collections.abc import Mapping, Sequence
 
 from edgepool.ops import wire
 from edgepool.scheduler.broker.link import Link
-from edgepool.scheduler.planning.fleet import Needs
+from edgepool.scheduler.ledger.script import call
+from edgepool.scheduler.planning.fleet import Fleet, Needs
+from edgepool.scheduler.planning.routing import route
 
 FORM_BLOB = "form"
 """Holds the form of a submitted job's results, and its ids."""
@@ -23,51 +25,68 @@ def open_job(
     """Replaces any job of this id."""
     described = needs.to_json(), json.dumps(notes)
     counts = rows, priority, len(needs.stages)
-    link.call("open", job, name.encode(errors="replace"), *counts, *described)
+    call(link, "open", job, name.encode(errors="replace"), *counts, *described)
 
 
 def describe(link: Link, job: str, spec: bytes) -> None:
-    link.call("describe", job, spec)
+    call(link, "describe", job, spec)
 
 
 def attach_form(link: Link, job: str, pieces: Sequence[wire.Piece]) -> None:
-    link.call("attach", job, FORM_BLOB, upload=pieces)
+    call(link, "attach", job, FORM_BLOB, upload=pieces)
 
 
 def add_batch(
     link: Link, job: str, number: int, rows: int, pieces: Sequence[wire.Piece], volatile: bool
 ) -> bool:
     """Batches are numbered from 1. False if the job has stopped or is gone."""
-    return bool(link.call("add", job, number, rows, upload=pieces, volatile=volatile))
+    return bool(call(link, "add", job, number, rows, upload=pieces, volatile=volatile))
 
 
 def seal(link: Link, job: str, keep_seconds: int | None = None) -> int:
     """Says that no more rows will come. Returns how many batches the job has had."""
-    return int(link.call("seal", job, *filter(None, [keep_seconds])))
+    return int(call(link, "seal", job, *filter(None, [keep_seconds])))
 
 
 def acknowledge(link: Link, job: str, *results: bytes) -> None:
     """Deletes results that the client has saved, and tells the ledger that the client is alive."""
-    link.call("acknowledge", job, *results)
+    call(link, "acknowledge", job, *results)
 
 
 def mark_collected(link: Link, job: str) -> None:
-    link.call("collected", job)
+    call(link, "collected", job)
 
 
 def cancel(link: Link, job: str) -> None:
-    link.call("cancel", job)
+    call(link, "cancel", job)
 
 
 def forget(link: Link, job: str) -> None:
-    link.call("forget", job)
+    call(link, "forget", job)
 
 
 def reap(link: Link) -> None:
     """Removes dead slots and expired jobs, as any live slot's heartbeat would."""
-    link.call("reap")
+    call(link, "reap")
 
 
 def drain_worker(link: Link, name: str) -> bool:
     """False if no live worker has the name."""
-    return bool(link.call("drain", name))
+    return bool(call(link, "drain", name))
+
+
+def reroute(link: Link, job: str, fleet: Fleet) -> None:
+    """Any member of the pool may route a job. The ledger keeps the routes for the newest fleet."""
+    if (reply := call(link, "routes", job)) is None:
+        return
+    found = json.loads(reply)
+    needs = Needs.from_json(found["needs"])
+    previous = {
+        slot: {stage for stage, mark in enumerate(marks) if mark == "1"}
+        for slot, marks in found["routes"].items()
+    }
+    fields = []
+    for slot, stages in route(needs, fleet.open, previous).items():
+        if stages:
+            fields += [slot, "".join("01"[n in stages] for n in range(len(needs.stages)))]
+    call(link, "route", job, fleet.epoch, *fields)

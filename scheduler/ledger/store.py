@@ -11,6 +11,7 @@ from edgepool.ops.graph.frozen import FrozenGraph
 from edgepool.ops.rows.batch import Batch, RowStep
 from edgepool.scheduler.broker.link import Link, patiently
 from edgepool.scheduler.errors import JobGone, PoolFull
+from edgepool.scheduler.ledger.script import call, key
 
 _PIECES_AT_ONCE = 8
 _STORING_SECONDS = 60
@@ -75,7 +76,7 @@ def put_graph(link: Link, job: str, graph: FrozenGraph) -> str:
     for piece in pieces:
         digest.update(piece)
     model = digest.hexdigest()
-    if not link.call("hold_model", job, model, "none"):
+    if not call(link, "hold_model", job, model, "none"):
         _upload(link, job, model, pieces)
     return model
 
@@ -83,22 +84,29 @@ def put_graph(link: Link, job: str, graph: FrozenGraph) -> str:
 def _upload(link: Link, job: str, model: str, pieces: Sequence[wire.Piece]) -> None:
     for start in range(0, len(pieces), _PIECES_AT_ONCE):
         end = start + _PIECES_AT_ONCE
-        link.command("RPUSH", link.key("job", job, "upload"), *pieces[start:end])
-        stored = link.call("hold_model", job, model, "more" if end < len(pieces) else len(pieces))
+        link.command("RPUSH", key(link, "job", job, "upload"), *pieces[start:end])
+        stored = call(link, "hold_model", job, model, "more" if end < len(pieces) else len(pieces))
         if stored < 0 or (end >= len(pieces) and not stored):
             raise JobGone(f"The pool lost the job {job} while its model was on the way.")
 
 
+def read_spec(link: Link, job: str) -> JobSpec:
+    if (packed := link.command("HGET", key(link, "job", job), "spec")) is None:
+        raise JobGone("the job's description is missing")
+    spec: JobSpec = wire.unpack(packed)
+    return spec
+
+
 def graph_pieces(link: Link, model: str) -> Iterator[bytes]:
     start = 0
-    while some := link.command("LRANGE", link.key("model", model), start, start + 1):
+    while some := link.command("LRANGE", key(link, "model", model), start, start + 1):
         yield from some
         start += len(some)
 
 
 def blob_pieces(link: Link, job: str, blob: str) -> list[bytes]:
     """Empty if the blob has been deleted."""
-    pieces: list[bytes] = link.command("LRANGE", link.key("job", job, "blob", blob), 0, -1)
+    pieces: list[bytes] = link.command("LRANGE", key(link, "job", job, "blob", blob), 0, -1)
     return pieces
 
 
@@ -113,7 +121,7 @@ class Result(NamedTuple):
 def next_results(link: Link, job: str, after: bytes, wait: float) -> list[Result]:
     """The entries after the one with the given id, waiting a while for the first."""
     blocking = ("BLOCK", round(wait * 1000)) if wait else ()
-    stream = link.key("job", job, "results")
+    stream = key(link, "job", job, "results")
     reply = link.command("XREAD", "COUNT", 64, *blocking, "STREAMS", stream, after)
     return [
         Result(id, None, wire.unpack(fields[b"trace"]))

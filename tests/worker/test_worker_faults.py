@@ -9,6 +9,7 @@ import pytest
 
 import edgepool
 from edgepool.scheduler.errors import JobFailed, RowsFailed
+from edgepool.scheduler.ledger import slots
 from tests.support.cluster import kernel_processes, script, signal_tree, wait_for
 from tests.support.scripted_worker import CRASH, HANG, RAISE
 
@@ -153,7 +154,7 @@ def test_a_worker_that_the_pool_gave_up_on_can_be_stopped(cluster):
     (process,) = psutil.Process(worker.pid).children()
     process.suspend()
     wait_for(lambda: process.status() == psutil.STATUS_STOPPED)
-    cluster.pool.link.call("leave", slot)
+    slots.leave(cluster.pool.link, slot.decode())
     process.terminate()
     worker.terminate()
     process.resume()

@@ -1,4 +1,4 @@
-"""Checks a board and its link to a pool. Each finding that is not `ok` comes with its mend."""
+"""Checks a board and its link to a pool. Each diagnosis that is not `ok` comes with its mend."""
 
 import os
 import platform
@@ -19,13 +19,19 @@ from edgepool.ops.errors import Refused, Unsupported
 from edgepool.ops.neon.machine import instruction_set
 from edgepool.ops.runtime.cores import fast_cores
 from edgepool.scheduler.broker.address import Address
-from edgepool.scheduler.broker.connecting import risks
 from edgepool.scheduler.broker.link import Link
 from edgepool.scheduler.broker.server import server_program
-from edgepool.scheduler.ledger.calls import read_fleet
+from edgepool.scheduler.ledger.pool import risks
+from edgepool.scheduler.ledger.status import read_fleet
 from edgepool.scheduler.units import megabytes
-from edgepool.worker.board.probe import Apart, measure_link, measured_speed, opencl_devices, vitals
-from edgepool.worker.settings import Device, default_memory, usable_cores
+from edgepool.worker.board.probe import (
+    ForkedCall,
+    measure_link,
+    measured_speed,
+    opencl_devices,
+    vitals,
+)
+from edgepool.worker.settings import ListedDevice, default_memory, usable_cores
 
 _LEAST_MEMORY = 400 * 2**20
 _LEAST_DISK = 200 * 2**20
@@ -40,18 +46,18 @@ _DRIVERS = {
 
 
 @dataclass(frozen=True)
-class Finding:
+class Diagnosis:
     check: str
     state: Literal["ok", "warning", "problem"]
     detail: str
     mend: str | None = None
 
 
-def examine(url: str | None) -> Iterator[Finding]:
+def examine(url: str | None) -> Iterator[Diagnosis]:
     names = ("edgepool", "numpy", "numba", "pyopencl", "celery")
     versions = ", ".join(f"{name} {version(name)}" for name in names)
     python = platform.python_version()
-    yield Finding("versions", "ok", f"{versions}, Python {python}, wire version {wire.VERSION}")
+    yield Diagnosis("versions", "ok", f"{versions}, Python {python}, wire version {wire.VERSION}")
     yield _cpu()
     yield from _opencl()
     yield from (_memory(), _heat(), _cache(), _redis_program())
@@ -59,113 +65,115 @@ def examine(url: str | None) -> Iterator[Finding]:
         yield from _pool(url)
 
 
-def _cpu() -> Finding:
+def _cpu() -> Diagnosis:
     try:
         name = instruction_set().name
     except Unsupported as error:
-        return Finding("cpu", "problem", platform.machine(), str(error))
+        return Diagnosis("cpu", "problem", platform.machine(), str(error))
     cores = f"{name}, {len(fast_cores())} fast cores of {len(usable_cores())}"
     try:
         speed = measured_speed("neon", threads=len(fast_cores()))
     except Unsupported as error:
         mend = "Delete the cache and try again; if it stays, report it."
-        return Finding("cpu", "problem", f"{cores}; neon fails its self-test: {error}", mend)
-    return Finding("cpu", "ok", f"{cores}; neon {_passes(speed)}")
+        return Diagnosis("cpu", "problem", f"{cores}; neon fails its self-test: {error}", mend)
+    return Diagnosis("cpu", "ok", f"{cores}; neon {_passes(speed)}")
 
 
-def _opencl() -> Iterator[Finding]:
+def _opencl() -> Iterator[Diagnosis]:
     try:
-        devices = Apart(opencl_devices).result(60)
+        devices = ForkedCall(opencl_devices).result(60)
     except Unsupported as error:
         mend = "Remove the broken driver's file from /etc/OpenCL/vendors."
-        yield Finding("opencl", "warning", f"Listing the devices failed: {error}", mend)
+        yield Diagnosis("opencl", "warning", f"Listing the devices failed: {error}", mend)
         return
     yield from map(_device, devices)
     if not any(device.is_gpu for device in devices):
         yield missing_gpu(Path("/dev"))
 
 
-def _device(device: Device) -> Finding:
+def _device(device: ListedDevice) -> Diagnosis:
     if not device.is_gpu:
-        return Finding("opencl", "ok", f"{device.name} is the CPU, and is used only if asked for")
+        return Diagnosis("opencl", "ok", f"{device.name} is the CPU, and is used only if asked for")
     try:
         speed = measured_speed("opencl", device=device.index)
     except Unsupported as error:
         mend = "Update its driver. Until then workers leave it out."
-        return Finding("opencl", "warning", f"{device.name} fails its self-test: {error}", mend)
-    return Finding("opencl", "ok", f"{device.name} {_passes(speed)}")
+        return Diagnosis("opencl", "warning", f"{device.name} fails its self-test: {error}", mend)
+    return Diagnosis("opencl", "ok", f"{device.name} {_passes(speed)}")
 
 
-def missing_gpu(devices: Path) -> Finding:
+def missing_gpu(devices: Path) -> Diagnosis:
     """Why OpenCL lists no GPU, going by the kernel's device files."""
     for name, mend in _DRIVERS.items():
         if (path := devices / name).exists():
             if not os.access(path, os.R_OK | os.W_OK):
                 mend = f"Join its group: sudo usermod -aG {path.group()} $USER, and log in again."
-            return Finding("opencl", "warning", f"There is {path}, but OpenCL lists no GPU", mend)
+            return Diagnosis("opencl", "warning", f"There is {path}, but OpenCL lists no GPU", mend)
     mend = "If the board has one, install its kernel driver and its OpenCL driver."
-    return Finding("opencl", "warning", "No GPU was found, so workers use the CPU alone", mend)
+    return Diagnosis("opencl", "warning", "No GPU was found, so workers use the CPU alone", mend)
 
 
 def _passes(speed: float) -> str:
     return f"passes its self-test at {speed / 1e9:.1f} billion multiplications a second"
 
 
-def _memory() -> Finding:
+def _memory() -> Diagnosis:
     free = psutil.virtual_memory().available
     detail = f"{megabytes(free)} free; a worker's budget would be {megabytes(default_memory())}"
     if free < _LEAST_MEMORY:
-        return Finding("memory", "warning", detail, "Stop other programs, such as the desktop.")
-    return Finding("memory", "ok", detail)
+        return Diagnosis("memory", "warning", detail, "Stop other programs, such as the desktop.")
+    return Diagnosis("memory", "ok", detail)
 
 
-def _heat() -> Finding:
+def _heat() -> Diagnosis:
     now = vitals()
     detail = "no sensor" if now["temperature"] is None else f"{now['temperature']:.0f} C"
     if now["throttled"]:
-        return Finding("heat", "warning", f"{detail}, throttled", "Check cooling and power supply.")
-    return Finding("heat", "ok", detail)
+        return Diagnosis(
+            "heat", "warning", f"{detail}, throttled", "Check cooling and power supply."
+        )
+    return Diagnosis("heat", "ok", detail)
 
 
-def _cache() -> Finding:
+def _cache() -> Diagnosis:
     folder = cache_folder()
     mend = "Point EDGEPOOL_CACHE at a writable folder with room, or each start compiles anew."
     try:
         folder.mkdir(parents=True, exist_ok=True)
         tempfile.TemporaryFile(dir=folder).close()
     except OSError as error:
-        return Finding("cache", "problem", f"Cannot write to {folder}: {error.strerror}", mend)
+        return Diagnosis("cache", "problem", f"Cannot write to {folder}: {error.strerror}", mend)
     free = shutil.disk_usage(folder).free
     detail = f"{folder}, {megabytes(free)} free"
     if free < _LEAST_DISK:
-        return Finding("cache", "warning", detail, mend)
-    return Finding("cache", "ok", detail)
+        return Diagnosis("cache", "warning", detail, mend)
+    return Diagnosis("cache", "ok", detail)
 
 
-def _redis_program() -> Finding:
+def _redis_program() -> Diagnosis:
     try:
-        return Finding("redis", "ok", server_program())
+        return Diagnosis("redis", "ok", server_program())
     except Refused as error:
-        return Finding("redis", "warning", "Only `broker` and `--workers` need it", str(error))
+        return Diagnosis("redis", "warning", "Only `broker` and `--workers` need it", str(error))
 
 
-def _pool(url: str) -> Iterator[Finding]:
+def _pool(url: str) -> Iterator[Diagnosis]:
     try:
         with closing(Link(Address.of(url))) as link:
             warnings, fleet = risks(link), read_fleet(link)
             delay, bandwidth = measure_link(link)
     except Refused as error:
         cause, _, mend = str(error).partition(". ")
-        yield Finding("pool", "problem", cause, mend)
+        yield Diagnosis("pool", "problem", cause, mend)
         return
     detail = f"{link.address}: {delay * 1e3:.2f} ms a round trip, {bandwidth / 1e6:,.0f} MB/s"
     if delay > _SLOW_ROUND_TRIP or bandwidth < _SLOW_LINK:
-        yield Finding("link", "warning", detail, "Use Ethernet, and send photos as files.")
+        yield Diagnosis("link", "warning", detail, "Use Ethernet, and send photos as files.")
     else:
-        yield Finding("link", "ok", detail)
+        yield Diagnosis("link", "ok", detail)
     for warning in warnings:
-        yield Finding("pool", "warning", *warning.rsplit(". ", 1))
+        yield Diagnosis("pool", "warning", *warning.rsplit(". ", 1))
     others = {s.worker for s in fleet.slots if s.board["version"] != version("edgepool")}
     if differing := sorted(others | set(fleet.refused)):
         detail = f"These workers run another release: {', '.join(differing)}"
-        yield Finding("pool", "warning", detail, "Install the same release on every board.")
+        yield Diagnosis("pool", "warning", detail, "Install the same release on every board.")

@@ -24,7 +24,7 @@ from edgepool.scheduler.broker.server import machine_memory
 from edgepool.scheduler.planning.fleet import BASIC_SPEED
 from edgepool.scheduler.processes import die_with_parent
 from edgepool.worker.board.selftest import checked_speed
-from edgepool.worker.settings import Device, usable_cores
+from edgepool.worker.settings import ListedDevice, usable_cores
 
 T = TypeVar("T")
 forking = multiprocessing.get_context("fork")
@@ -36,7 +36,7 @@ _THROTTLED_NOW = 0b1110
 """The bits of a Raspberry Pi's firmware flags that say its clock is being held down."""
 
 
-class Apart(Generic[T]):
+class ForkedCall(Generic[T]):
     """Calls a function in a forked process."""
 
     def __init__(self, function: Callable[[], T]) -> None:
@@ -72,10 +72,10 @@ class Apart(Generic[T]):
         return value
 
 
-def opencl_devices() -> list[Device]:
+def opencl_devices() -> list[ListedDevice]:
     from edgepool.ops.opencl.driver.discovery import list_devices
 
-    return [Device(d.number, d.name, d.is_gpu, d.memory) for d in list_devices()]
+    return [ListedDevice(d.number, d.name, d.is_gpu, d.memory) for d in list_devices()]
 
 
 def measured_speed(backend: str, threads: int = 1, device: int | None = None) -> float:
@@ -87,7 +87,7 @@ def measured_speed(backend: str, threads: int = 1, device: int | None = None) ->
         choose_device(device)
         return checked_speed(backend, Backends(threads))
 
-    return Apart(measure).result(_PROBE_SECONDS)
+    return ForkedCall(measure).result(_PROBE_SECONDS)
 
 
 def choose_device(device: int | None) -> None:

@@ -26,8 +26,8 @@ def keep(order: dict[str, Any]) -> None:
 
     from edgepool.ops.runtime.registry import checked_names
     from edgepool.scheduler.broker.address import Address
-    from edgepool.scheduler.broker.connecting import PRIVATE_MARK
     from edgepool.scheduler.broker.link import Link
+    from edgepool.scheduler.ledger.pool import mark_private
     from edgepool.worker.log import start_log
     from edgepool.worker.settings import WorkerSettings, default_memory, usable_cores
     from edgepool.worker.supervisor import Supervisor
@@ -55,7 +55,7 @@ def keep(order: dict[str, Any]) -> None:
     if not supervisor.is_working:
         raise Error(" ".join(supervisor.faults))
     with closing(Link(address)) as link:
-        link.command("HSET", link.key("pool"), PRIVATE_MARK, 1)
+        mark_private(link)
     print(json.dumps(None), flush=True)
     while not supervisor.step([sys.stdin]):
         pass

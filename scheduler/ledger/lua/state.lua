@@ -33,7 +33,7 @@ local REMEMBERED = 86400  -- How long the summary of a job stays after its tenso
 
 local call = redis.call
 local prefix, version = ARGV[1], ARGV[2]
-local is_fleeting, is_urgent = ARGV[4] == '1', ARGV[5] == '1'
+local is_volatile, is_urgent = ARGV[4] == '1', ARGV[5] == '1'
 local clock = call('TIME')
 local now = clock[1] + clock[2] / 1e6
 local operations, queries = {}, {}
@@ -61,7 +61,7 @@ local function unlogged(...)
   redis.set_repl(redis.REPL_ALL)
 end
 
-local write_tensors = is_fleeting and unlogged or call
+local write_tensors = is_volatile and unlogged or call
 
 local function is_live(slot)
   return tonumber(call('ZSCORE', key('leases'), slot) or 0) >= now

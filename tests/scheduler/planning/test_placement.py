@@ -13,7 +13,7 @@ from edgepool.scheduler.planning.placement import place
 from edgepool.scheduler.planning.routing import route, unmet
 from edgepool.scheduler.planning.task_size import sizing
 from edgepool.worker.board.probe import vitals
-from edgepool.worker.settings import Device, WorkerSettings, plan_slots
+from edgepool.worker.settings import ListedDevice, WorkerSettings, plan_slots
 
 MB = 2**20
 ALL = ("neon", "opencl", "reference")
@@ -119,7 +119,7 @@ def test_batches_follow_time_memory_and_the_end_of_the_job():
 
 
 def test_slow_cores_and_each_gpu_get_a_slot_of_their_own():
-    devices = [Device(0, "Mali", True, 10**10), Device(1, "PoCL", False, 10**10)]
+    devices = [ListedDevice(0, "Mali", True, 10**10), ListedDevice(1, "PoCL", False, 10**10)]
     worker = WorkerSettings("rk3588", 900 * MB)
     plans = plan_slots(worker, range(8), [4, 5, 6, 7], devices)
     assert [(p.kind, p.cores, p.threads, p.device, p.memory) for p in plans] == [

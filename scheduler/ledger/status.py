@@ -1,4 +1,4 @@
-"""Reads the ledger, and keeps its routes up to date. The ledger itself is in `lua/`."""
+"""Reads the state of jobs and of the fleet from the ledger."""
 
 from __future__ import annotations
 
@@ -10,8 +10,8 @@ from typing import Any
 
 from edgepool.scheduler.broker.link import Link
 from edgepool.scheduler.errors import JobGone
+from edgepool.scheduler.ledger.script import call, key
 from edgepool.scheduler.planning.fleet import Fleet, Needs
-from edgepool.scheduler.planning.routing import route
 
 
 @dataclass(frozen=True)
@@ -52,7 +52,7 @@ class Status:
 
 
 def read_status(link: Link, job: str) -> Status:
-    if (reply := link.call("status", job)) is None:
+    if (reply := call(link, "status", job)) is None:
         raise JobGone(
             f"The job {job} is gone from the pool at {link.address}, or was never there. Jobs "
             "expire, and go if Redis restarts without its data. `edgepool jobs` lists what is left."
@@ -101,7 +101,7 @@ def _workers(tally: Mapping[str, str]) -> dict[str, dict[str, Any]]:
 def read_statuses(link: Link) -> list[Status]:
     """Every job, oldest first."""
     statuses = []
-    for job in link.command("ZRANGE", link.key("jobs"), 0, -1):
+    for job in link.command("ZRANGE", key(link, "jobs"), 0, -1):
         try:
             statuses.append(read_status(link, job.decode()))
         except JobGone:
@@ -110,21 +110,4 @@ def read_statuses(link: Link) -> list[Status]:
 
 
 def read_fleet(link: Link) -> Fleet:
-    return Fleet.from_json(link.call("fleet"))
-
-
-def reroute(link: Link, job: str, fleet: Fleet) -> None:
-    """Anyone may do this. The ledger keeps the routes that were made for the newest fleet."""
-    if (reply := link.call("routes", job)) is None:
-        return
-    found = json.loads(reply)
-    needs = Needs.from_json(found["needs"])
-    previous = {
-        slot: {stage for stage, mark in enumerate(marks) if mark == "1"}
-        for slot, marks in found["routes"].items()
-    }
-    fields = []
-    for slot, stages in route(needs, fleet.open, previous).items():
-        if stages:
-            fields += [slot, "".join("01"[n in stages] for n in range(len(needs.stages)))]
-    link.call("route", job, fleet.epoch, *fields)
+    return Fleet.from_json(call(link, "fleet"))

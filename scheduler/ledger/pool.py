@@ -1,4 +1,4 @@
-"""The first contact with a pool, which checks it and reports settings that would lose data."""
+"""The pool as a whole: the first contact with it, and the calls of whoever runs its Redis."""
 
 import logging
 import os
@@ -6,17 +6,16 @@ import os
 from edgepool.scheduler.broker.address import Address
 from edgepool.scheduler.broker.link import Link
 from edgepool.scheduler.errors import Denied
+from edgepool.scheduler.ledger.script import call, key
 
 log = logging.getLogger("edgepool")
-PRIVATE_MARK = "private"
-"""A field of the `pool` hash, set where keeping nothing on disk is the very idea."""
 
 
 def connect(url: str | os.PathLike[str] | None) -> Link:
     link = Link(Address.of(url))
     try:
         found = risks(link)
-        link.call("fleet")
+        call(link, "fleet")
     except BaseException:
         link.close()
         raise
@@ -26,6 +25,7 @@ def connect(url: str | os.PathLike[str] | None) -> Link:
 
 
 def risks(link: Link) -> list[str]:
+    """The settings of Redis that would lose data. Raises if edgepool cannot use it at all."""
     info, redis = link.command("INFO"), f"Redis at {link.address}"
     if int(str(info["redis_version"]).partition(".")[0]) < 7 or info.get("cluster_enabled"):
         raise Denied(
@@ -37,9 +37,19 @@ def risks(link: Link) -> list[str]:
         found.append(
             f"{redis} has maxmemory-policy {policy}, so eviction may lose jobs. Set noeviction."
         )
-    if not info["aof_enabled"] and not link.command("HGET", link.key("pool"), PRIVATE_MARK):
+    if not info["aof_enabled"] and not link.command("HGET", key(link, "pool"), "private"):
         found.append(
             f"{redis} has no append-only persistence, so a restart loses submitted jobs. "
             "Set appendonly yes."
         )
     return found
+
+
+def adopt(link: Link) -> None:
+    """Moves the pool to this release's wire version. Raises if it holds jobs of another."""
+    call(link, "adopt")
+
+
+def mark_private(link: Link) -> None:
+    """A private pool keeps nothing on disk by design, so clients are not warned of that."""
+    link.command("HSET", key(link, "pool"), "private", 1)
