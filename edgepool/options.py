@@ -18,7 +18,7 @@ from edgepool.scheduler.options import (
 )
 
 Scores = Literal["softmax", "sigmoid"]
-Embed = Literal["mean", "cls"]
+Embed = Literal["auto", "mean", "cls", "last"]
 Resize = Literal["stretch", "crop", "letterbox"]
 Decimal = Literal[".", ","]
 
@@ -98,9 +98,10 @@ class JobOptions(RunOptions):
 
     # How text becomes tensors.
     tokenizer: str | None = _for_text(
-        None, path, "FILE", "The model's tokenizer.json, if it is not beside the model."
+        None, path, "FILE", "tokenizer.json or vocab.txt, if it is not beside the model."
     )
     max_tokens: int | None = _for_text(None, count, "N", "Cut longer texts to this length.", int)
+    prefix: str | None = _for_text(None, text, "TEXT", "Put this before each text, as E5 needs.")
 
     # For any input. The digest has the constants' values, and the rows' own covers the limit.
     constant: Mapping[str, Any] = option(
@@ -118,7 +119,10 @@ class JobOptions(RunOptions):
         (), names, "NAME", "Keep only this output of the model. May repeat.", list[str]
     )
     embed: Embed | None = option(
-        None, one_of(Embed), "mean|cls", "Pool a text model's tokens into one normalised vector."
+        None,
+        one_of(Embed),
+        "HOW",
+        "One normalised vector a row: auto (as published), mean, cls or last.",
     )
     scores: Scores | None = option(
         None, one_of(Scores), "softmax|sigmoid", "Turn logits into probabilities."

@@ -89,9 +89,9 @@ def _described(summary: Mapping[str, Any], out: Path, errors: Path) -> str:
     notes = {
         "resumed": "Rows kept from an earlier run: {:,}.",
         "skipped": "Files skipped, as they are not photos: {:,}.",
-        "truncated": "Rows truncated to the model's limit of tokens: {:,}. See --max-tokens.",
+        "truncated": "Rows truncated to {max_tokens:,} tokens: {:,}. See --max-tokens.",
     }
-    lines += [note.format(summary[key]) for key, note in notes.items() if summary[key]]
+    lines += [note.format(summary[key], **summary) for key, note in notes.items() if summary[key]]
     if failed := summary["failed"]:
         lines.append(f"Rows that failed: {failed:,}. See {errors}, then use --retry-failed.")
     return "\n".join(lines)

@@ -81,7 +81,8 @@ def print_job(job: Mapping[str, Any]) -> None:
     if job["skipped"]:
         lines.append(f"Files skipped, as they are not photos: {job['skipped']:,}.")
     if job["truncated"]:
-        lines.append(f"Rows truncated to the model's limit of tokens: {job['truncated']:,}.")
+        limit = f"{job['max_tokens']:,}" if "max_tokens" in job else "the model's limit of"
+        lines.append(f"Rows truncated to {limit} tokens: {job['truncated']:,}.")
     if job["row_error"]:
         lines.append(f"A failed row: {job['row_error']}")
     if job["error"] or job["waiting"]:

@@ -36,7 +36,6 @@ from edgepool.scheduler.options import flag
 
 Model: TypeAlias = str | os.PathLike[str] | Graph | FrozenGraph
 Inputs: TypeAlias = PathLike | Iterable[PathLike] | Mapping[str, Any]
-_SAMPLE_TOKENS = 32
 
 
 class Opened(NamedTuple):
@@ -140,14 +139,13 @@ class JobModel:
 
     @functools.cached_property
     def _tokens(self) -> Tokens:
-        return Tokens(self._graph.inputs, self.address, self.options)
+        return Tokens(self._graph, self.address, self.options)
 
     def _text(self, texts: Iterable[Texts], paths: Sequence[Path]) -> Opened:
         tokens = self._tokens
-        rows = tokens.row(min(_SAMPLE_TOKENS, tokens.longest - 1)), tokens.row(tokens.longest)
-        assembly = self._assembled("text", lambda: for_tensors(self._graph, *rows))
-        notes = {"truncated": 0}
-        source = SpooledSource(tokens.parse(texts, assembly.is_pooled, notes))
+        assembly = self._assemblies.setdefault("text", tokens.assembly)
+        notes: dict[str, int] = {}
+        source = SpooledSource(tokens.parse(texts, notes))
         source.notes = notes
         check_count(source, paths)
         return Opened(assembly.pipeline, source, paths)

@@ -1,8 +1,12 @@
 """Puts a pipeline together: the intake, the model, and the heads that the options ask for."""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
+import numpy as np
+
+from edgepool.ops.compiler.tensor import TensorInfo
 from edgepool.ops.errors import InputError, ShapeError
 from edgepool.ops.graph.frozen import FrozenGraph
 from edgepool.ops.rows.batch import RowStep
@@ -12,23 +16,39 @@ from edgepool.ops.rows.top_k import INDEX, SCORE, BestClasses
 from edgepool.ops.runtime.survey import Survey
 from edgepool.options import JobOptions
 from edgepool.recipes import heads
+from edgepool.recipes.embedding import with_embedding
 from edgepool.recipes.intake import Intake
 
 _TOP_ENTRY_BYTES = 12
 
 
 class Assembly(NamedTuple):
-    """`is_pooled` says that a result has the same shape however long its row is."""
+    """`is_pooled` says that a result has the same shape however long its row is.
+
+    `pools_tokens` says that this is the work of an embedding head, and not of the model.
+    """
 
     pipeline: RowPipeline
     is_pooled: bool
     revisions: tuple[str, ...]
+    pools_tokens: bool = False
 
 
-def assemble(intake: Intake, model: str | None, options: JobOptions) -> Assembly:
-    graph = intake.graph
+def assemble(
+    intake: Intake, model: str | None, options: JobOptions, has_prefix: bool = False
+) -> Assembly:
+    graph, pools_tokens, revisions = intake.graph, False, intake.revisions
     if options.embed:
-        graph = heads.with_embedding(graph, row_form(graph, intake.row)[1].tensors, options.embed)
+        tensors = row_form(graph, intake.row)[1].tensors
+        is_padded = intake.longest_row == intake.row  # Text for a model that fixes its length.
+        graph, pools_tokens, revised = with_embedding(
+            graph, tensors, model, options, is_padded, has_prefix
+        )
+        revisions += revised
+        for mask in graph.inputs[len(intake.graph.inputs) :]:
+            shape = next(iter(intake.row.values())).shape
+            row = {**intake.row, mask.name: TensorInfo(np.dtype(mask.dtype), shape)}
+            intake = replace(intake, row=row, longest_row=row)
     if options.scores:
         graph = heads.with_scores(graph, row_form(graph, intake.row)[1].tensors, options.scores)
     enter, survey, leave = row_form(graph, intake.row)
@@ -48,11 +68,11 @@ def assemble(intake: Intake, model: str | None, options: JobOptions) -> Assembly
         raise InputError("--labels names the classes that --top-k picks. Add --top-k.")
     name, before = Path(model or "graph").name, (*intake.steps, enter)
     pipeline = RowPipeline(name, graph, survey, before, after, form, result_bytes)
-    return Assembly(pipeline, is_pooled, intake.revisions)
+    return Assembly(pipeline, is_pooled, revisions, pools_tokens)
 
 
 def _is_pooled(graph: FrozenGraph, intake: Intake, survey: Survey) -> bool:
-    if intake.longest_row is None:
+    if intake.longest_row is None or intake.longest_row == intake.row:
         return True
     try:
         longest = row_form(graph, intake.longest_row)[1].tensors

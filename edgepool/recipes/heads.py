@@ -1,11 +1,9 @@
-"""What is added after a model: pooling into an embedding, probabilities and the best classes."""
+"""What is added after a model: probabilities and the best classes."""
 
 import math
 from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
-
-import numpy as np
 
 from edgepool.inputs.text_files import read_json, read_text
 from edgepool.ops import layers
@@ -14,41 +12,17 @@ from edgepool.ops.errors import InputError
 from edgepool.ops.graph.builder import GraphBuilder
 from edgepool.ops.graph.frozen import FrozenGraph, Port
 from edgepool.ops.rows.decode import GEOMETRY
-from edgepool.options import Embed, Scores
-from edgepool.recipes.text import role
+from edgepool.options import Scores
 
-EMBEDDING = "embedding"
 _KEEP_MEANING = ("Identity", "Reshape", "Squeeze", "Flatten", "Cast", "Quantize", "Dequantize")
 
 Tensors = Mapping[str, TensorInfo]
 
 
-def with_embedding(graph: FrozenGraph, tensors: Tensors, how: Embed) -> FrozenGraph:
-    """Pools the first output that has a vector for each token, and scales it to length 1."""
-    ranks = {port.name: len(_info(tensors, port).shape) for port in _own_outputs(graph)}
-    name = next((name for rank in (3, 2) for name in ranks if ranks[name] == rank), None)
-    if name is None:
-        raise InputError(f"--embed needs an output of [rows, tokens, values]. See {list(ranks)}.")
-    builder = _extending(graph)
-    (x,) = builder.add(layers.Cast("float32"), [name], "embed.real")
-    if ranks[name] == 3 and how == "cls":
-        (x,) = builder.add(layers.Gather(1), [x, np.array(0)], "embed.first")
-    elif ranks[name] == 3:
-        for mask in [port.name for port in graph.inputs if role(port) == "mask"][:1]:
-            (weights,) = builder.add(layers.Cast("float32"), [mask], "embed.weights")
-            (weights,) = builder.add(layers.Unsqueeze(), [weights, np.array([2])], "embed.column")
-            (x,) = builder.add(layers.ElementwiseBinary("Mul"), [x, weights], "embed.masked")
-        # The sum and the mean point the same way, and only the direction is kept.
-        (x,) = builder.add(layers.Reduce("Sum", (1,)), [x], "embed.sum")
-    (x,) = builder.add(layers.L2Normalization(axis=1), [x], "embed.unit")
-    passing = [port for port in graph.outputs if port.name == GEOMETRY]
-    return _renamed(builder.graph([Port(x), *passing]).pruned(), {x: EMBEDDING})
-
-
 def with_scores(graph: FrozenGraph, tensors: Tensors, how: Scores) -> FrozenGraph:
     """A model that already ends in that function is left as it is."""
     port = sole_output(graph, "--scores")
-    shape = _info(tensors, port).shape
+    shape = info(tensors, port).shape
     axis = next((axis for axis in range(len(shape) - 1, 0, -1) if shape[axis] > 1), -1)
     if len(shape) == 4 and shape[1] > 1 and how == "softmax":
         raise InputError(f"--scores softmax cannot tell which axis of {list(shape)} has classes.")
@@ -58,16 +32,16 @@ def with_scores(graph: FrozenGraph, tensors: Tensors, how: Scores) -> FrozenGrap
         )
     if _ends_in(graph, port.name, how):
         return graph
-    builder = _extending(graph)
+    builder = extending(graph)
     (x,) = builder.add(layers.Cast("float32"), [port.name], "scores.real")
     layer = layers.Softmax(axis) if how == "softmax" else layers.Activation("Sigmoid")
     (x,) = builder.add(layer, [x], "scores")
     outputs = [Port(x, "float32", port.dims) if own is port else own for own in graph.outputs]
-    return _renamed(builder.graph(outputs), {x: port.name})
+    return renamed(builder.graph(outputs), {x: port.name})
 
 
 def class_count(graph: FrozenGraph, tensors: Tensors, copies: int) -> int:
-    shape = _info(tensors, port := sole_output(graph, "--top-k")).shape
+    shape = info(tensors, port := sole_output(graph, "--top-k")).shape
     sides = [n for n in (shape[1:] if shape[:1] == (copies,) else shape) if n != 1]
     if len(sides) > 1:
         raise InputError(
@@ -78,7 +52,7 @@ def class_count(graph: FrozenGraph, tensors: Tensors, copies: int) -> int:
 
 
 def sole_output(graph: FrozenGraph, option: str) -> Port:
-    ports = _own_outputs(graph)
+    ports = own_outputs(graph)
     if len(ports) != 1:
         names = [port.name for port in ports]
         raise InputError(f"{option} works on one output. Choose one of {names} with --outputs.")
@@ -115,11 +89,11 @@ def _json_labels(path: Path) -> list[str]:
     return labels
 
 
-def _own_outputs(graph: FrozenGraph) -> list[Port]:
+def own_outputs(graph: FrozenGraph) -> list[Port]:
     return [port for port in graph.outputs if port.name != GEOMETRY]
 
 
-def _info(tensors: Tensors, port: Port) -> TensorInfo:
+def info(tensors: Tensors, port: Port) -> TensorInfo:
     if port.name not in tensors:
         raise InputError(
             f"The shape of {port.name!r} depends on the data, so it is no list of scores."
@@ -127,7 +101,7 @@ def _info(tensors: Tensors, port: Port) -> TensorInfo:
     return tensors[port.name]
 
 
-def _extending(graph: FrozenGraph) -> GraphBuilder:
+def extending(graph: FrozenGraph) -> GraphBuilder:
     builder = GraphBuilder()
     builder.extend(graph)
     return builder
@@ -145,7 +119,7 @@ def _ends_in(graph: FrozenGraph, name: str, how: Scores) -> bool:
     return False
 
 
-def _renamed(graph: FrozenGraph, names: Mapping[str, str]) -> FrozenGraph:
+def renamed(graph: FrozenGraph, names: Mapping[str, str]) -> FrozenGraph:
     """A tensor that already has one of the new names gives it up."""
     names = {**{new: f"{new}:model" for new in names.values()}, **names}
 

@@ -1,5 +1,6 @@
 """Sorts sentences by topic on a private pool, with one `neon` worker and one `opencl` worker."""
 
+import json
 import tomllib
 from pathlib import Path
 
@@ -15,8 +16,14 @@ REPOSITORY = "Xenova/all-MiniLM-L6-v2"
 BACKENDS = ["neon", "opencl"]
 
 
+def load_tokenizer():
+    spec = json.loads(Path(hf_hub_download(REPOSITORY, "tokenizer.json")).read_bytes())
+    tokenizer = Tokenizer.from_str(json.dumps(spec | {"padding": None, "truncation": None}))
+    return tokenizer.compile() if hasattr(tokenizer, "compile") else tokenizer  # From 1.0.
+
+
 def tokenise(tokenizer, sentences):
-    encodings = tokenizer.encode_batch(sentences, padding=None, truncation=None)
+    encodings = tokenizer.encode_batch(sentences)
     ids = np.zeros((len(sentences), max(map(len, encodings))), np.int64)
     mask = np.zeros_like(ids)
     for row, encoding in enumerate(encodings):
@@ -49,7 +56,7 @@ def main():
     by_topic = [topic["sentences"].splitlines() for topic in topics.values()]
     sentences = [sentence for lines in by_topic for sentence in lines]
     expected = np.repeat(np.arange(len(topics)), [len(lines) for lines in by_topic])
-    tokenizer = Tokenizer.from_file(hf_hub_download(REPOSITORY, "tokenizer.json")).compile()
+    tokenizer = load_tokenizer()
     graph = embedding_model()
 
     print("Starting a pool. The first time, each worker compiles its kernels.", flush=True)

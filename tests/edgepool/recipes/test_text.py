@@ -1,6 +1,7 @@
 """Text to embeddings."""
 
 import json
+import shutil
 from pathlib import Path
 
 import numpy as np
@@ -12,39 +13,10 @@ from edgepool.jobs.flow import run_to_memory
 from edgepool.jobs.local import LocalEngine
 from edgepool.jobs.model import JobModel
 from edgepool.options import JobOptions
+from tests.support.text import VECTORS, WORDS, library_tokenizer, tokens, unit
 
-WORDS = ["[PAD]", "[UNK]", "red", "green", "blue", "café", ",", ";", '"']
-VECTORS = np.random.default_rng(0).normal(size=(len(WORDS), 4)).astype(np.float32)
 TEXTS = ["red green blue", "café , red", 'blue ; " green "', "red " * 21, "green"]
-
-
-def tokens(text):
-    return [WORDS.index(word) for word in text.split()]
-
-
-def unit(vector):
-    return vector / np.linalg.norm(vector)
-
-
 MEANS = [unit(VECTORS[tokens(text)].mean(axis=0)) for text in TEXTS]
-
-
-@pytest.fixture
-def encoder(model):
-    """Gives each token its word's vector. Padding's vector is not zero, so it would show."""
-    vocabulary = {
-        "type": "WordLevel",
-        "vocab": {w: i for i, w in enumerate(WORDS)},
-        "unk_token": "[UNK]",
-    }
-    tokenizer = {
-        "version": "1.0",
-        "pre_tokenizer": {"type": "WhitespaceSplit"},
-        "model": vocabulary,
-    }
-    Path("tokenizer.json").write_text(json.dumps(tokenizer | {"added_tokens": []}))
-    inputs = dict.fromkeys(["input_ids", "attention_mask"], ("int64", ["n", "length"]))
-    return model(inputs, [("Gather", ["t", "input_ids"], "y")], constants={"t": VECTORS})
 
 
 def write(name):
@@ -99,7 +71,7 @@ def test_truncated_rows_are_counted(run, encoder):
     Path("a.txt").write_text("red green blue\nred green blue red\n")
     outcome = run(encoder, "a.txt", "--embed=mean", "--max-tokens=3", "-o", "out.npz")
     assert outcome.summary["truncated"] == 1
-    assert "truncated" in outcome.message
+    assert "truncated to 3 tokens: 1." in outcome.message
     np.testing.assert_allclose(np.load("out.npz")["embedding"], [MEANS[0]] * 2, atol=1e-6)
 
 
@@ -144,28 +116,51 @@ def test_what_text_needs_is_named(refusal, encoder):
 def test_a_model_from_the_hub_agrees_with_onnx_runtime(run, refusal):
     import onnxruntime
     from huggingface_hub import hf_hub_download
-    from tokenizers import Tokenizer
 
     repository = "Xenova/all-MiniLM-L6-v2"
-    texts = ["A dog runs.", "Où est la gare, s'il vous plaît ?", "", "and so on " * 100]
+    texts = ["A dog runs.", "Où est la gare, s'il vous plaît ?", "", "and so on " * 200]
     Path("a.txt").write_text("\n".join(texts))
     arguments = f"hf://{repository}/onnx/model.onnx", "a.txt", "--embed=mean"
-    assert run(*arguments, "-o", "out.npz", backends=None).summary["truncated"] == 1
-    tokenizer = Tokenizer.from_file(hf_hub_download(repository, "tokenizer.json")).compile()
+    summary = run(*arguments, "-o", "out.npz", backends=None).summary
+    assert (summary["truncated"], summary["max_tokens"]) == (1, 512)
+    spec = json.loads(Path(hf_hub_download(repository, "tokenizer.json")).read_bytes())
+    tokenizer = library_tokenizer(spec, 512)
     oracle = onnxruntime.InferenceSession(hf_hub_download(repository, "onnx/model.onnx"))
     for text, got in zip(texts, np.load("out.npz")["embedding"], strict=True):
-        ids = np.array([tokenizer.encode(text, padding=None).ids])
+        ids = np.array([tokenizer.encode(text).ids])
         inputs = {"input_ids": ids, "attention_mask": ids * 0 + 1, "token_type_ids": ids * 0}
         np.testing.assert_allclose(got, unit(oracle.run(None, inputs)[0][0].mean(0)), atol=1e-5)
     assert "Lower --max-tokens" in refusal(*arguments, "--max-tokens=600")
 
 
-def test_the_limit_of_sentence_transformers_comes_before_the_tokenizers(run, encoder):
-    cut = {"direction": "Right", "max_length": 2, "strategy": "LongestFirst", "stride": 0}
-    tokenizer = Path("tokenizer.json")
-    tokenizer.write_text(json.dumps(json.loads(tokenizer.read_text()) | {"truncation": cut}))
-    Path("a.txt").write_text("red green blue\n")
-    assert run(encoder, "a.txt", "--embed=mean", "-o", "cut.npz").summary["truncated"] == 1
-    Path("sentence_bert_config.json").write_text('{"max_seq_length": 3}')
-    run(encoder, "a.txt", "--embed=mean", "-o", "out.npz")
-    np.testing.assert_allclose(np.load("out.npz")["embedding"], MEANS[:1], atol=1e-6)
+@pytest.mark.parametrize("inputs", [["input_ids"], ["input_ids", "attention_mask"]])
+def test_tokens_need_no_batch_axis(text_model, results, inputs):
+    path = text_model(inputs=inputs, dims=["length"])
+    np.testing.assert_allclose(results(path, TEXTS, embed="mean"), MEANS, atol=1e-6)
+    last = [unit(VECTORS[tokens(text)[-1]]) for text in TEXTS]
+    np.testing.assert_allclose(results(path, TEXTS, embed="last"), last, atol=1e-6)
+    np.testing.assert_array_equal(results(path, ["red"]), [VECTORS[[2]]])
+
+
+@pytest.mark.parametrize(
+    ("case", "resumes"),
+    [
+        ("mean", True),
+        ("masked_sum", True),
+        ("fixed_masked_sum", True),
+        ("own_embedding", False),
+        ("dense", False),
+        ("last_place", False),
+    ],
+)
+def test_rows_saved_by_the_first_release_are_kept_unless_they_were_wrong(run, cases, case, resumes):
+    shutil.copytree(cases / "text_journals" / case, ".", dirs_exist_ok=True)
+    job = "model.onnx", cases / "text_journals/texts.txt", "--embed=mean"
+    if not resumes:
+        assert "changed since" in run(*job, "-o", "out.npz", expect=2).message
+        return
+    assert run(*job, "-o", "out.npz").summary["resumed"] == 6
+    run(*job, "-o", "new.npz")
+    np.testing.assert_allclose(
+        *(np.load(f)["embedding"] for f in ("out.npz", "new.npz")), atol=1e-6
+    )

@@ -1,0 +1,123 @@
+"""Rows of tokens as a model's inputs, and how they may be padded without changing its results."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from edgepool.ops.compiler.tensor import Array
+from edgepool.ops.errors import Error
+from edgepool.ops.graph.frozen import Port
+from edgepool.ops.rows.batch import Batch
+from edgepool.ops.rows.pipeline import RowPipeline
+from edgepool.ops.runtime.executor import Executor
+from edgepool.ops.runtime.registry import Backends
+from edgepool.recipes.assembly import Assembly
+from edgepool.recipes.text_config import TextConfig
+from edgepool.recipes.token_ports import ports_for, role
+from edgepool.recipes.tokenizer import Encoded, Tokenizer
+
+_TRIAL_PADDING = 3
+_ROUNDING = 1e-5
+"""Results that differ by less than this share of their largest value count as the same."""
+
+
+@dataclass(frozen=True)
+class Padding:
+    """Rows are padded to `least` tokens, to a `multiple`, or with `buckets` to share lengths."""
+
+    ports: Sequence[Port]
+    first_position: int
+    id: int
+    least: int = 0
+    multiple: int = 1
+    buckets: bool = False
+    is_left: bool = False
+
+    def length(self, tokens: int, limit: int) -> int:
+        # Every new length costs a worker a plan, so buckets go up in steps of about an eighth.
+        step = max(2 ** (tokens.bit_length() - 4), 2) if self.buckets else self.multiple
+        return max(min(int(-(-tokens // step) * step), limit), self.least)
+
+    def columns(self, rows: Sequence[Encoded], length: int) -> dict[str, Array]:
+        lengths = np.array([len(row.ids) for row in rows])[:, np.newaxis]
+        places = np.tile(np.arange(length), (len(rows), 1))
+        if self.is_left:
+            places -= length - lengths
+        mask = (places >= 0) & (places < lengths)
+        ids, types = np.full_like(places, self.id), np.zeros_like(places)
+        ids[mask] = [id for row in rows for id in row.ids]
+        types[mask] = [type for row in rows for type in row.types]
+        positions = np.maximum(places, 0) + self.first_position
+        arrays = {"ids": ids, "mask": mask, "types": types, "positions": positions}
+        return {port.name: arrays[role(port)].astype(port.dtype or "int64") for port in self.ports}
+
+
+def choose_padding(
+    assembly: Assembly, plain: Padding, tokenizer: Tokenizer, config: TextConfig
+) -> Padding:
+    """`plain` pads on the right, and only to the length that the model fixes, if it does."""
+    pipeline, sample = assembly.pipeline, tokenizer.sample()
+    saved, tokens = tokenizer.padding, len(sample.ids)
+    masks = {port.name for port in ports_for(plain.ports, "mask")}
+    reads_mask = any(masks.intersection(node.inputs) for node in pipeline.graph.data_nodes)
+    pools_itself = assembly.is_pooled and not assembly.pools_tokens
+    side = config.tokenizer.get("padding_side", str) or saved.get("direction")
+    is_left = str(side).lower() == "left"
+    if plain.least:
+        shapes = [pipeline.survey.tensors.get(port.name) for port in pipeline.graph.outputs]
+        pools_itself &= not any(info and plain.least in info.shape[:2] for info in shapes)
+        if reads_mask and not pools_itself:
+            return plain
+        ids = saved.get("pad_id"), tokenizer.pad_id, config.model.get("pad_token_id", int), 0
+        is_left |= not side and reads_mask and _reads_last_place(pipeline, plain.least)
+        pad_id = next(id for id in ids if id is not None)
+        proper = replace(plain, id=pad_id, is_left=is_left and pools_itself)
+        trials = (plain, plain.least), (proper, plain.least)
+        is_plain_right = proper == plain or (
+            tokens < plain.least and _agree(pipeline, sample, trials)
+        )
+        return plain if is_plain_right else proper
+    if not assembly.is_pooled:
+        return plain
+    strategy = saved.get("strategy")
+    least = strategy.get("Fixed", 0) if isinstance(strategy, dict) else 0
+    multiple = saved.get("pad_to_multiple_of") or 1
+    if pools_itself and not reads_mask and (least or multiple > 1):
+        # Such a model cannot tell padding from text, and was trained with its tokenizer's.
+        return replace(plain, least=least, multiple=multiple, is_left=is_left)
+    trials = (plain, tokens), (plain, tokens + _TRIAL_PADDING)
+    return replace(plain, buckets=bool(masks) and _agree(pipeline, sample, trials))
+
+
+def _agree(pipeline: RowPipeline, row: Encoded, trials: Sequence[tuple[Padding, int]]) -> bool:
+    """Whether the model gives the same results for a row that is padded in two ways.
+
+    A mask is no proof of that. A model may read its last place, or quantise by a whole row's range.
+    """
+    executor, results = Executor(pipeline.graph, ["reference"], Backends()), []
+    try:
+        for padding, length in trials:
+            batch = Batch(np.arange(1), padding.columns([row], length))
+            for step in pipeline.before:
+                batch = step.apply(batch)
+            results.append([np.array(x, float) for x in executor.map(batch.columns, 1).values()])
+    except Error:
+        return False
+    return all(
+        a.shape == b.shape and np.allclose(a, b, 0, _ROUNDING * np.abs(a).max(initial=1))
+        for a, b in zip(*results, strict=True)
+    )
+
+
+def _reads_last_place(pipeline: RowPipeline, length: int) -> bool:
+    """Whether the model takes the vector at the end of a row, as `tokens[:, -1]` does."""
+    constants, tensors = pipeline.graph.constants, pipeline.survey.tensors
+    return any(
+        node.kind in ("Gather", "Slice")
+        and len(node.inputs) > 1
+        and np.ravel(constants.get(node.inputs[1], [])).tolist() in ([-1], [length - 1])
+        and (info := tensors.get(node.inputs[0])) is not None
+        and info.shape[-2:-1] == (length,)
+        for node in pipeline.graph.data_nodes
+    )
