@@ -36,9 +36,10 @@ def with_embedding(
     has_prefix: bool,
 ) -> Embedding:
     """`is_padded` says that rows hold padding even if the model takes no mask. It then gets one."""
-    takes_tokens = all(tensors[port.name].dtype.kind in "iub" for port in graph.inputs)
     ids = ports_for(graph.inputs, "ids")
-    length = tensors[ids[0].name].shape if takes_tokens and ids else ()
+    is_whole = bool(ids) and tensors[ids[0].name].dtype.kind in "iu"
+    length = tensors[ids[0].name].shape if is_whole else ()
+    takes_tokens = len(length) in (1, 2)
     shapes = {port.name: heads.info(tensors, port).shape for port in heads.own_outputs(graph)}
     # A model whose tokens have no batch axis may give its outputs none either.
     unbatched = {n for n, s in shapes.items() if len(length) == 1 and s[:-1] in ((), length)}

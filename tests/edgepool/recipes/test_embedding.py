@@ -70,6 +70,13 @@ def test_a_dense_layer(encoder, results, name, function):
     close(results(encoder, TEXTS, embed="mean"), expected)
 
 
+def test_a_mask_may_be_of_floats(encoder, model, results):
+    inputs = {"input_ids": ("int32", ["n", "l"]), "attention_mask": ("float32", ["n", "l"])}
+    path = model(inputs, [("Gather", ["t", "input_ids"], "y")], constants={"t": VECTORS})
+    write_modules({"pooling_mode": "max"})
+    close(results(path, TEXTS, embed="auto"), [row.max(axis=0) for row in ROWS])
+
+
 def test_modules_run_in_their_order(encoder, results):
     write_modules({}, "Normalize", "Dropout", "Dense", "LayerNorm", "Normalize")
     write_dense(weight=(weight := WEIGHT.astype(ml_dtypes.bfloat16)))
