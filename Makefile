@@ -3,7 +3,7 @@ export PATH := $(PATH):$(CURDIR)/.tools/bin
 # Through env, since make looks for a plain command on the PATH that it started with.
 RUN := env uv run --no-sync
 RUNTIME_PACKAGES := redis-server pocl-opencl-icd ocl-icd-libopencl1
-TEST_PACKAGES := $(RUNTIME_PACKAGES) git iproute2 nftables oclgrind
+TEST_PACKAGES := $(RUNTIME_PACKAGES) faketime git iproute2 nftables oclgrind
 # Fragments add their slow targets here.
 FULL :=
 

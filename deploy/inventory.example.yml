@@ -7,5 +7,7 @@ workers:
     pi5.local:
     rock5b.local:
       edgepool_worker_options: --tag gpu
+      edgepool_worker_environment:
+        RUSTICL_ENABLE: panfrost
     zero2.local:
       edgepool_worker_options: --memory 128M

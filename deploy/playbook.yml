@@ -41,6 +41,7 @@
       EDGEPOOL_WORKER_NAME: "{{ inventory_hostname }}"
       EDGEPOOL_WORKER_OPTIONS: "{{ edgepool_worker_options | default('') }}"
       EDGEPOOL_WARM_MODELS: "{{ edgepool_warm_models | default('') }}"
+    edgepool_environment: "{{ edgepool_worker_environment | default({}) }}"
     edgepool_read_url: "{{ hostvars[groups.broker[0]].edgepool_url_file.content | default('') if groups.broker | default([]) else '' }}"
     edgepool_url: "{{ edgepool_read_url | b64decode or lookup('env', 'EDGEPOOL_URL') }}"
   tasks:

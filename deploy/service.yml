@@ -90,14 +90,17 @@
   register: edgepool_url_written
   no_log: true
 
+# Line by line, so that variables which were added on the board, such as RUSTICL_ENABLE, stay.
 - name: Write the service's options
-  ansible.builtin.copy:
-    content: |
-      {% for name, value in edgepool_settings.items() %}
-      {{ name }}={{ value | quote }}
-      {% endfor %}
-    dest: /etc/edgepool/{{ edgepool_role }}.env
+  ansible.builtin.lineinfile:
+    path: /etc/edgepool/{{ edgepool_role }}.env
+    regexp: ^{{ item.key | regex_escape }}=
+    line: "{{ item.key }}={{ item.value | string | quote }}"
+    create: true
     mode: "0644"
+  loop: "{{ edgepool_settings | combine(edgepool_environment | default({})) | dict2items }}"
+  loop_control:
+    label: "{{ item.key }}"
   register: edgepool_options_written
 
 - name: Install the unit

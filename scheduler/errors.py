@@ -16,7 +16,15 @@ class PoolFull(Unavailable):
 
 
 class Denied(Refused):
-    """The password, the certificate or the wire version is wrong. Trying again will not help."""
+    """The password, certificate, ACL or wire version is wrong. Trying again will not help."""
+
+
+class RedisFault(Error):
+    """Redis answered a command or the ledger's script with an unexpected error."""
+
+
+class OutOfMemory(Error):
+    """A task could not get the memory that it needed. A larger board may have it."""
 
 
 class NoWorker(Refused):

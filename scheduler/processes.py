@@ -11,9 +11,9 @@ import psutil
 _PR_SET_PDEATHSIG, _PR_SET_CHILD_SUBREAPER = 1, 36
 
 
-def end_descendants() -> None:
+def end_descendants(sparing: int | None = None) -> None:
     """Kills and reaps all that this process started, parents first so that none is replaced."""
-    while descendants := psutil.Process().children(recursive=True):
+    while descendants := [p for p in psutil.Process().children(recursive=True) if p.pid != sparing]:
         for process in descendants:
             with contextlib.suppress(psutil.NoSuchProcess):
                 process.kill()

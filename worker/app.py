@@ -12,6 +12,7 @@ from kombu import Queue
 
 from edgepool.ops.errors import Error
 from edgepool.scheduler.broker.address import Address
+from edgepool.scheduler.errors import OutOfMemory
 from edgepool.scheduler.ledger.slots import TASK_NAME, queue_name
 from edgepool.worker.heartbeat import (
     WATCH_SECONDS,
@@ -70,7 +71,9 @@ def serve(app: Celery, heartbeat: Heartbeat, make_runner: Callable[[], TaskRunne
             runner().run(task.request.id)
         except Error:
             raise
-        except Exception as error:  # Celery would stop the whole worker for a MemoryError.
+        except MemoryError as error:  # Celery would stop the whole worker for it.
+            raise OutOfMemory(f"it ran out of memory: {error!r}") from None
+        except Exception as error:
             raise Error(f"it raised {error!r}") from None
 
     signals.setup_logging.connect(lambda **_: None, weak=False)  # Celery then leaves the log alone.

@@ -1,5 +1,5 @@
-"""A slot's standing in the ledger. It is kept by the parent of the process that runs kernels,
-because a kernel or a compilation may hold that one for many leases."""
+"""A slot's standing in the ledger. The slot's parent process keeps it, because a kernel or a
+compilation may block the child for longer than a lease."""
 
 import contextlib
 import logging
@@ -12,17 +12,25 @@ from billiard.exceptions import TimeLimitExceeded, WorkerLostError
 from edgepool.ops.errors import DeviceError, Unsupported
 from edgepool.scheduler.broker.address import Address
 from edgepool.scheduler.broker.link import Link
-from edgepool.scheduler.errors import Denied, JobGone, PoolFull, Unavailable
+from edgepool.scheduler.errors import (
+    Denied,
+    JobGone,
+    OutOfMemory,
+    PoolFull,
+    RedisFault,
+    Unavailable,
+)
 from edgepool.scheduler.ledger import slots
 from edgepool.scheduler.ledger.jobs import reroute
 from edgepool.scheduler.ledger.status import read_fleet, read_status
 from edgepool.scheduler.planning.fleet import Slot
 from edgepool.scheduler.planning.routing import unmet
-from edgepool.worker.board.probe import vitals
+from edgepool.worker.board.sensors import vitals
 from edgepool.worker.settings import SlotPlan
 
 log = logging.getLogger("edgepool")
 _TIMEOUT_SECONDS = 2
+_POOL_FAULTS = Unavailable, Denied, RedisFault
 
 
 class Lease:
@@ -44,7 +52,7 @@ class Lease:
                 log.warning("%s", error)
             self._is_away, self._away_at = True, time.monotonic()
             self.is_over |= self.draining
-        except Denied as error:
+        except (Denied, RedisFault) as error:
             self._end(str(error))
         else:
             if self._is_away:
@@ -52,7 +60,7 @@ class Lease:
             self._is_away = False
 
     def leave(self) -> None:
-        with contextlib.suppress(Unavailable, Denied):  # Then the lease lapses by itself.
+        with contextlib.suppress(*_POOL_FAULTS):  # Then the lease lapses by itself.
             slots.leave(self._link, self._slot.id)
 
     def task_failed(self, ticket: str, error: BaseException) -> None:
@@ -61,7 +69,7 @@ class Lease:
             return  # It may only have been waiting for Redis.
         reason = self._reason(error)
         log.warning("a task failed: %s", reason)
-        with contextlib.suppress(Unavailable, Denied, JobGone):
+        with contextlib.suppress(*_POOL_FAULTS, JobGone):
             if isinstance(error, PoolFull):
                 slots.report_full(self._link, self._slot.id, ticket)
             elif not isinstance(error, (Unavailable, Denied)):
@@ -95,12 +103,16 @@ class Lease:
         is_mine = isinstance(error, (DeviceError, Unsupported))
         is_suspect = is_mine or (is_fatal and self._plan.device is not None)
         if not (is_suspect and self._pass_on(ticket, reason, must=is_mine)):
-            slots.blame(self._link, self._slot.id, ticket, reason)
+            lacked_memory = isinstance(error, OutOfMemory) or _was_killed(error)
+            slots.blame(self._link, self._slot.id, ticket, reason, lacked_memory)
         elif is_fatal:
             self._end(reason)
 
     def _pass_on(self, ticket: str, reason: str, must: bool) -> bool:
-        """Leaves the job to other slots. If none can run it and this one `must` stop, it fails."""
+        """Leaves the job to other slots. False if this slot is to go on with it.
+
+        If no other can run the job and this one `must` give it up, the job fails.
+        """
         fleet = read_fleet(self._link)
         held = fleet.activity.get(self._slot.id, {})
         if held.get("ticket") != ticket:
@@ -118,6 +130,8 @@ class Lease:
     def _reason(self, error: BaseException) -> str:
         if isinstance(error, TimeLimitExceeded):
             cause = f"it hung, and was stopped after {float(error.args[0]):.0f} s"
+        elif _was_killed(error):
+            cause = "its process was killed with SIGKILL, as when the board runs out of memory"
         elif isinstance(error, WorkerLostError):
             how = str(error).removeprefix("Worker exited prematurely: ").partition(" Job:")[0]
             cause = f"it crashed its process with {how}"
@@ -127,3 +141,7 @@ class Lease:
 
     def _end(self, fault: str) -> None:
         self.is_over, self.fault = True, fault
+
+
+def _was_killed(error: BaseException) -> bool:
+    return isinstance(error, WorkerLostError) and "SIGKILL" in str(error)

@@ -1,21 +1,26 @@
 """What a user chooses about a worker, and the slots that follow from it."""
 
 import os
+import resource
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import psutil
 
 from edgepool.ops.errors import InputError
-from edgepool.scheduler.broker.server import machine_memory
+from edgepool.scheduler.limits import machine_memory
 
 _SHARE_OF_FREE_MEMORY = 0.4
 """The rest is for the unpacked weights that a new shape needs, and for the processes themselves."""
+_LONGEST_TIMEOUT = 10**6
 
 
 @dataclass(frozen=True)
 class WorkerSettings:
-    """`backends` is None for all that are present. `keeps_models` stores them on disk."""
+    """`backends` is None for all that are present. `keeps_models` stores them on disk.
+
+    `share` is this worker's number, from 0, and how many workers the machine's cores are dealt to.
+    """
 
     name: str
     memory: int
@@ -24,8 +29,13 @@ class WorkerSettings:
     threads: int | None = None
     task_timeout: float = 60
     keeps_models: bool = True
+    share: tuple[int, int] = (0, 1)
 
     def __post_init__(self) -> None:
+        if not 1 <= self.task_timeout <= _LONGEST_TIMEOUT:
+            raise InputError(
+                f"--task-timeout is 1 to {_LONGEST_TIMEOUT:,} seconds, not {self.task_timeout}."
+            )
         for text in (self.name, *self.tags):
             if not (text.strip() and text.isprintable() and len(text) <= 100):
                 raise InputError(f"A name or tag is 1 to 100 printable characters, not {text!r}.")
@@ -61,22 +71,16 @@ def plan_slots(
     cores: Sequence[int],
     fast: Sequence[int],
     devices: Sequence[ListedDevice],
+    quota: int | None = None,
 ) -> list[SlotPlan]:
     """One slot for the fast cores, one for the slow, and one for each GPU. They share the budget.
 
     OpenCL on the CPU would compete with `neon`, so it gets a slot only when it is asked for.
+    `quota` is how many cores' worth of CPU time the worker may take.
     """
     names = worker.backends or ("neon", "opencl", "reference")
     on_cpu = tuple(name for name in names if name != "opencl")
-    slow = tuple(core for core in cores if core not in fast)
-    plans = []
-    if on_cpu and slow and "neon" in on_cpu and not worker.threads:
-        plans.append(SlotPlan(worker, "cpu", on_cpu, len(fast), tuple(fast)))
-        plans.append(SlotPlan(worker, "little", ("neon",), len(slow), slow))
-    elif on_cpu:
-        threads = worker.threads or len(fast)
-        pinned = tuple(fast) if slow and threads <= len(fast) else ()
-        plans.append(SlotPlan(worker, "cpu", on_cpu, threads, pinned))
+    plans = _cpu_slots(worker, on_cpu, cores, fast, quota) if on_cpu else []
     gpus = [device for device in devices if device.is_gpu]
     chosen = (gpus or devices[:1] if worker.backends else gpus) if "opencl" in names else []
     share = worker.memory // max(len(plans) + len(chosen), 1)
@@ -87,11 +91,42 @@ def plan_slots(
     return plans
 
 
+def _cpu_slots(
+    worker: WorkerSettings,
+    backends: tuple[str, ...],
+    cores: Sequence[int],
+    fast: Sequence[int],
+    quota: int | None,
+) -> list[SlotPlan]:
+    slow = tuple(core for core in cores if core not in fast)
+    big = tuple(fast) if slow else ()
+    if threads := worker.threads:
+        return [SlotPlan(worker, "cpu", backends, threads, big if threads <= len(fast) else ())]
+    best_first = [*fast, *slow][:quota]
+    number, count = worker.share
+    dealt = best_first[number % len(best_first) :: count]
+    on_fast = sum(core in fast for core in dealt)
+    if not on_fast:
+        return [SlotPlan(worker, "cpu", backends, len(dealt), slow)]
+    plans = [SlotPlan(worker, "cpu", backends, on_fast, big)]
+    if len(dealt) > on_fast and "neon" in backends:
+        plans.append(SlotPlan(worker, "little", ("neon",), len(dealt) - on_fast, slow))
+    return plans
+
+
 def usable_cores() -> list[int]:
     if hasattr(os, "sched_getaffinity"):
         return sorted(os.sched_getaffinity(0))
     return list(range(os.cpu_count() or 1))
 
 
+def available_memory() -> int:
+    """The bytes that this process could still take."""
+    available = min(psutil.virtual_memory().available, machine_memory())
+    if (address_space := resource.getrlimit(resource.RLIMIT_AS)[0]) > 0:
+        available = min(available, max(address_space - psutil.Process().memory_info().vms, 0))
+    return available
+
+
 def default_memory() -> int:
-    return int(_SHARE_OF_FREE_MEMORY * min(psutil.virtual_memory().available, machine_memory()))
+    return int(_SHARE_OF_FREE_MEMORY * available_memory())

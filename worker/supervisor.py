@@ -9,6 +9,7 @@ from typing import Any
 
 from edgepool.ops.errors import Unsupported
 from edgepool.scheduler.broker.address import Address
+from edgepool.scheduler.limits import cpu_quota
 from edgepool.worker.board.probe import ForkedCall, forking, opencl_devices
 from edgepool.worker.settings import SlotPlan, WorkerSettings, plan_slots, usable_cores
 
@@ -115,7 +116,8 @@ def _planned(workers: Sequence[WorkerSettings]) -> list[SlotPlan]:
         devices = []
     if not devices and any("opencl" in (worker.backends or ()) for worker in workers):
         log.warning("OpenCL has no device here. `edgepool doctor` says what to install.")
-    plans = [plan for w in workers for plan in plan_slots(w, usable_cores(), fast, devices)]
+    board = usable_cores(), fast, devices, cpu_quota()
+    plans = [plan for worker in workers for plan in plan_slots(worker, *board)]
     if not plans:
         raise Unsupported("No backend of this worker is present. Allow neon or reference.")
     return plans

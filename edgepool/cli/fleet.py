@@ -1,7 +1,9 @@
 """The commands that make up a pool: `broker`, `worker`, `workers` and `drain`."""
 
+import contextlib
 import os
 import platform
+import time
 from pathlib import Path
 from typing import Annotated
 
@@ -14,6 +16,7 @@ from edgepool.ops.errors import Error
 commands = typer.Typer()
 DEFAULT_PORT = 6479
 """Not Redis's own, on which Debian's package starts a server."""
+_TICK_SECONDS = 0.5
 
 
 @commands.command()
@@ -37,7 +40,7 @@ def broker(
     from platformdirs import user_data_path
 
     from edgepool.scheduler.broker import service
-    from edgepool.scheduler.ledger.pool import adopt
+    from edgepool.scheduler.ledger.pool import adopt, keep_time
     from edgepool.scheduler.units import parse_size
 
     folder = data or user_data_path("edgepool") / "broker"
@@ -50,10 +53,13 @@ def broker(
             print(address.url, flush=True)
         say(f"The pool at {address} is up, with its data in {folder}.")
         try:
-            code = server.wait()
+            while server.poll() is None:
+                with contextlib.suppress(Error):  # Members report a Redis that is full or busy.
+                    keep_time(link)
+                time.sleep(_TICK_SECONDS)
         except KeyboardInterrupt:
             return
-    if code:
+    if code := server.returncode:
         raise Error(
             f"Redis stopped with the code {code}. Start the broker again on the same --data."
         )

@@ -17,7 +17,7 @@ _FORM = "redis://:PASSWORD@HOST:PORT, as `edgepool broker` prints it"
 
 @dataclass(frozen=True)
 class Address:
-    """Shown as text it holds no secret; only `url` does.
+    """Its `str` and `repr` hold no secret. `url` and `server_url` hold the password.
 
     `certificate` is the broker's own, in DER form, and is then the only one trusted.
     """
@@ -104,12 +104,23 @@ class Address:
 
     @property
     def tls_options(self) -> dict[str, Any]:
-        """For redis-py. A pinned certificate identifies the broker under any of its addresses."""
+        """For redis-py and Celery. A pinned certificate identifies the broker at any address."""
         if not self.tls:
             return {}
-        return {
-            "ssl_cert_reqs": ssl.CERT_REQUIRED,
-            "ssl_check_hostname": self.certificate is None,
-            "ssl_ca_data": self.certificate,
-            "ssl_ca_certs": self.authorities,
-        }
+        options = {"ssl_cert_reqs": ssl.CERT_REQUIRED, "ssl_check_hostname": not self.certificate}
+        if self.certificate:
+            return {**options, "ssl_ca_data": self.certificate, "redis_connect_func": self._log_in}
+        return {**options, "ssl_ca_certs": self.authorities}
+
+    def _log_in(self, connection: Any) -> None:
+        """Sends the password only to the holder of the pinned certificate.
+
+        redis-py always trusts the system's authorities too, so its handshake does not prove that.
+        """
+        import redis
+
+        if connection._sock.getpeercert(binary_form=True) != self.certificate:
+            raise redis.ConnectionError(
+                "[CERTIFICATE_VERIFY_FAILED] verify failed: it is not the one in the URL"
+            )
+        connection.on_connect()

@@ -1,6 +1,7 @@
 """A connection to a pool's Redis, whose failures say what to do about them."""
 
 import logging
+import re
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -12,12 +13,13 @@ from redis.retry import Retry
 
 from edgepool.ops import wire
 from edgepool.scheduler.broker.address import Address
-from edgepool.scheduler.errors import Denied, PoolFull, Unavailable, Unreachable
+from edgepool.scheduler.errors import Denied, PoolFull, RedisFault, Unavailable, Unreachable
 
 T = TypeVar("T")
 Argument: TypeAlias = str | bytes | int | float
 log = logging.getLogger("edgepool")
 _PAUSE_SECONDS = 0.1
+_ACL_IN_SCRIPT = re.compile("ACL failure in script|The user executing the script")
 
 
 class Link:
@@ -89,7 +91,9 @@ class Link:
                 f"Cannot reach the pool at {self.address}: {text.rpartition('. ')[2].rstrip('.')}. "
                 "Check that `edgepool broker` runs there, and that this is the URL it printed."
             )
-        return Denied(f"{pool} answers: {text}. Check its Redis user's ACL and its version.")
+        if isinstance(error, redis.exceptions.NoPermissionError) or _ACL_IN_SCRIPT.search(text):
+            return Denied(f"{pool} answers: {text}. Check its Redis user's ACL.")
+        return RedisFault(f"{pool} failed with an error of its own: {text}.")
 
 
 def patiently(action: Callable[[], T], seconds: float) -> T:

@@ -1,6 +1,7 @@
 """Starts Redis. It loads little, so that a private pool's Redis is up before anything else."""
 
 import os
+import re
 import shutil
 import signal
 import subprocess
@@ -9,6 +10,11 @@ from typing import IO
 
 from edgepool.ops.errors import Refused
 from edgepool.scheduler.processes import die_with_parent
+
+NEWER_REDIS = (
+    "Debian 12 and Ubuntu 24.04 have it; on older systems, install it from packages.redis.io, "
+    "or with `conda install -c conda-forge redis-server`."
+)
 
 
 def server_program() -> str:
@@ -20,14 +26,15 @@ def server_program() -> str:
     )
 
 
-def machine_memory() -> int:
-    """The machine's memory in bytes, or this container's limit if that is less."""
-    total = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
-    try:
-        with open("/sys/fs/cgroup/memory.max", encoding="ascii") as limit:
-            return min(total, int(limit.read()))
-    except (OSError, ValueError):
-        return total
+def checked_program() -> str:
+    """Redis 6 lacks what the ledger's script needs."""
+    program = server_program()
+    said = subprocess.run([program, "--version"], capture_output=True, text=True).stdout
+    if (version := re.search(r"v=((\d+)[\d.]*)", said)) and int(version[2]) < 7:
+        raise Refused(
+            f"{program} is Redis {version[1]}, and edgepool needs Redis 7 or later. {NEWER_REDIS}"
+        )
+    return program
 
 
 def start_server(settings: Mapping[str, object], log: int | IO[str]) -> subprocess.Popen[bytes]:

@@ -12,10 +12,11 @@ import ssl
 import subprocess
 import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
 from dataclasses import replace
 from pathlib import Path
+from typing import TypeVar
 
 import psutil
 
@@ -23,10 +24,13 @@ from edgepool.ops.errors import Error, InputError, Refused
 from edgepool.ops.files import atomic_write
 from edgepool.scheduler.broker.address import Address
 from edgepool.scheduler.broker.link import Link
-from edgepool.scheduler.broker.server import machine_memory, start_server
+from edgepool.scheduler.broker.recovery import recover
+from edgepool.scheduler.broker.server import checked_program, start_server
 from edgepool.scheduler.errors import Unreachable
+from edgepool.scheduler.limits import machine_memory
 from edgepool.scheduler.units import megabytes
 
+T = TypeVar("T")
 log = logging.getLogger("edgepool")
 _SHARE_OF_MEMORY = 0.4
 """Redis forks to rewrite its append-only file, which may double its memory for a while."""
@@ -41,13 +45,19 @@ def broker(
     data: Path, port: int, lan: bool, host: str | None, memory: int | None
 ) -> Iterator[tuple[Address, Link, subprocess.Popen[bytes]]]:
     """Gives the pool's address, a link and Redis's process, once that has loaded its data."""
+    checked_program()
     with _locked(data):
         port = _checked_port(port, lan)
-        local = Address("127.0.0.1", port, _password(data))
+        recover(data)
+        password = _secret(
+            data / "password", lambda: secrets.token_hex(16).encode(), _read_password
+        )
+        local = Address("127.0.0.1", port, password)
         settings = {"requirepass": local.password, **_storage(data, memory)}
         if lan:
-            local = replace(local, tls=True, certificate=_certificate(data))
             pem = data.resolve() / "broker.pem"
+            certificate = _secret(pem, new_certificate, _read_certificate)
+            local = replace(local, tls=True, certificate=certificate)
             settings |= {"port": 0, "tls-port": port, "tls-auth-clients": "no"}
             settings |= {"bind": "0.0.0.0", "tls-cert-file": pem, "tls-key-file": pem}
         else:
@@ -102,12 +112,26 @@ def _checked_port(port: int, lan: bool) -> int:
         time.sleep(0.05)
 
 
-def _password(data: Path) -> str:
-    path = data / "password"
-    if not path.exists():
-        write_secret(path, secrets.token_hex(16).encode())
-    if not (password := path.read_text(encoding="utf-8").strip()):
-        raise Refused(f"{path} is empty. Delete it to have a new password made.")
+def _secret(path: Path, make: Callable[[], bytes], read: Callable[[Path], T]) -> T:
+    """Reads the file, which is made if it is missing. `read` raises ValueError if it is damaged."""
+    if path.exists():
+        try:
+            return read(path)
+        except ValueError:
+            copy = path.replace(path.with_name(f"{path.name}.damaged"))
+            log.warning(
+                "%s is damaged, as after a power cut, and was moved to %s. A new one is made, so "
+                "the pool's URL changes: give the new URL to every worker. Jobs are kept.",
+                *(path, copy),
+            )
+    write_secret(path, make())
+    return read(path)
+
+
+def _read_password(path: Path) -> str:
+    password = path.read_text(encoding="utf-8").rstrip("\0").strip()
+    if not (password and password.isprintable()):
+        raise ValueError
     return password
 
 
@@ -131,10 +155,11 @@ def _storage(data: Path, memory: int | None) -> dict[str, object]:
     }
 
 
-def _certificate(data: Path) -> bytes:
-    path = data / "broker.pem"
-    if not path.exists():
-        write_secret(path, new_certificate())
+def _read_certificate(path: Path) -> bytes:
+    try:
+        ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER).load_cert_chain(path)
+    except ssl.SSLError:
+        raise ValueError from None
     return ssl.PEM_cert_to_DER_cert(path.read_text().partition("-----BEGIN PRIVATE")[0])
 
 

@@ -5,6 +5,7 @@ import os
 
 from edgepool.scheduler.broker.address import Address
 from edgepool.scheduler.broker.link import Link
+from edgepool.scheduler.broker.server import NEWER_REDIS
 from edgepool.scheduler.errors import Denied
 from edgepool.scheduler.ledger.script import call, key
 
@@ -30,7 +31,7 @@ def risks(link: Link) -> list[str]:
     if int(str(info["redis_version"]).partition(".")[0]) < 7 or info.get("cluster_enabled"):
         raise Denied(
             f"{redis} is version {info['redis_version']} in {info.get('redis_mode')} mode. "
-            "edgepool needs Redis 7 or later, or Valkey, and not a cluster."
+            f"edgepool needs Redis 7 or later, or Valkey, and not a cluster. {NEWER_REDIS}"
         )
     found = []
     if (policy := info["maxmemory_policy"]) != "noeviction":
@@ -48,6 +49,11 @@ def risks(link: Link) -> list[str]:
 def adopt(link: Link) -> None:
     """Moves the pool to this release's wire version. Raises if it holds jobs of another."""
     call(link, "adopt")
+
+
+def keep_time(link: Link) -> None:
+    """Lets jobs age and expire while no worker calls. `lua/clock.lua` says how often it is due."""
+    call(link, "expire")
 
 
 def mark_private(link: Link) -> None:

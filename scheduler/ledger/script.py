@@ -12,7 +12,7 @@ from edgepool.scheduler.broker.link import Argument, Link
 
 _SCRIPT = "\n".join(
     (resources.files(__package__) / "lua" / f"{part}.lua").read_text(encoding="utf-8")
-    for part in ("state", "tasks", "jobs", "slots", "main")
+    for part in ("state", "clock", "tasks", "jobs", "slots", "main")
 )
 _SCRIPT_HASH = hashlib.sha1(_SCRIPT.encode(), usedforsecurity=False).hexdigest()
 

@@ -104,8 +104,8 @@ def add_trace(link: Link, job: str, slot: Slot, spans: object) -> None:
     call(link, "trace", job, wire.pack((slot.worker, slot.kind, spans)))
 
 
-def blame(link: Link, slot: str, ticket: str, reason: str) -> None:
-    call(link, "blame", slot, ticket, reason)
+def blame(link: Link, slot: str, ticket: str, reason: str, lacked_memory: bool) -> None:
+    call(link, "blame", slot, ticket, reason, int(lacked_memory))
 
 
 def report_full(link: Link, slot: str, ticket: str) -> None:

@@ -20,7 +20,7 @@ cat >/inventory.ini <<INVENTORY
 [broker]
 here
 [workers]
-here edgepool_worker_options="--tag deployed --threads 1"
+here edgepool_worker_options="--tag deployed --threads 1" edgepool_worker_environment="{'RUSTICL_ENABLE': 'panfrost'}"
 [all:vars]
 ansible_connection=local
 ansible_become=false
@@ -51,8 +51,11 @@ url=/var/lib/edgepool-broker/pool.url
 until [ -s $url ]; do kill -0 $!; sleep 0.2; done
 
 EDGEPOOL_URL=$(cat $url) play
+echo ADDED_ON_THE_BOARD=1 >>/etc/edgepool/worker.env
 echo "Again:"
 EDGEPOOL_URL=$(cat $url) play
+grep -x ADDED_ON_THE_BOARD=1 /etc/edgepool/worker.env
+grep -x RUSTICL_ENABLE=panfrost /etc/edgepool/worker.env
 systemd-analyze verify /etc/systemd/system/edgepool-*.service
 
 install -D -o edgepool -m 0400 /etc/edgepool/pool.url /credentials/pool.url

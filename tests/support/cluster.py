@@ -16,6 +16,7 @@ import redis
 
 import edgepool
 from edgepool.scheduler.broker.address import Address
+from edgepool.scheduler.broker.server import server_program
 from edgepool.scheduler.errors import Unavailable
 from edgepool.scheduler.processes import die_with_parent
 
@@ -49,6 +50,26 @@ def doubling_model(path):
         }"""
     onnx.save(onnx.parser.parse_model(text), path)
     return str(path)
+
+
+def faketime(folder, seconds):
+    """A prefix for the broker that sets its Redis's clock this far ahead, until `set_clock`."""
+    set_clock(folder, seconds)
+    (library,) = Path("/usr/lib").glob("*/faketime/libfaketimeMT.so.1")
+    (wrapper := folder / "redis-server").write_text(
+        # The C library comes before jemalloc, whose start would deadlock with libfaketime's.
+        f"""#!/bin/sh
+        export FAKETIME_TIMESTAMP_FILE={folder}/clock FAKETIME_NO_CACHE=1 DONT_FAKE_MONOTONIC=1
+        LD_PRELOAD='{library} libc.so.6' exec {server_program()} "$@"
+        """
+    )
+    wrapper.chmod(0o755)
+    return ["env", f"PATH={folder}:{os.environ['PATH']}"]
+
+
+def set_clock(folder, seconds):
+    (folder / "next-clock").write_text(f"{seconds:+d}\n")
+    (folder / "next-clock").replace(folder / "clock")
 
 
 def signal_tree(process, number):

@@ -15,7 +15,7 @@ from edgepool.ops import wire
 from edgepool.ops.errors import DeviceError
 from edgepool.ops.runtime.executor import Executor
 
-CRASH, HANG, RAISE, DEVICE = 1, 2, 3, 4
+CRASH, HANG, RAISE, DEVICE, LARGE = 1, 2, 3, 4, 5
 real_map = Executor.map
 
 
@@ -33,6 +33,8 @@ def scripted_map(self, columns, count, profiler=None):
             time.sleep(3600)
         if RAISE in faults:
             raise MemoryError
+        if LARGE in faults:
+            np.empty(3 * 2**30, np.uint8)
         if DEVICE in faults:
             raise DeviceError("The device is out of memory.")
     return real_map(self, columns, count, profiler)

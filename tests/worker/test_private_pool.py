@@ -93,3 +93,9 @@ def test_a_redis_dump_in_the_users_folder_is_left_alone(tmp_path, monkeypatch):
     with edgepool.Pool.local(backends="reference") as pool:
         assert len(pool.workers()) == 1
     assert [path.read_text() for path in tmp_path.iterdir()] == ["of another Redis"]
+
+
+def test_closing_a_pool_prints_nothing(capfd):
+    with edgepool.Pool.local(workers=4, backends="reference"):
+        pass
+    assert capfd.readouterr().err == ""

@@ -11,7 +11,7 @@ import edgepool
 from edgepool.scheduler.errors import JobFailed, RowsFailed
 from edgepool.scheduler.ledger import slots
 from tests.support.cluster import kernel_processes, script, signal_tree, wait_for
-from tests.support.scripted_worker import CRASH, HANG, RAISE
+from tests.support.scripted_worker import CRASH, HANG, LARGE, RAISE
 
 YEAR = 365 * 86400
 
@@ -85,6 +85,24 @@ def test_a_broken_board_fails_no_row_that_another_can_run(cluster):
     rows = script(60, seconds=0.01)
     np.testing.assert_array_equal(cluster.submit(rows, batch_size=4).result()["y"], 2 * rows + 1)
     assert cluster.ran("broken")
+
+
+def test_a_row_that_runs_out_of_memory_is_tried_on_a_larger_board(cluster):
+    for name in ("small", "smaller"):
+        cluster.worker(name, prefix=["prlimit", f"--as={2**31 - len(name)}"])
+    rows = script(8, faults={5: LARGE})
+    assert "ran out of memory" in cluster.submit(rows).failures[5]
+    cluster.worker("large", env={"SLOWNESS": "100"})
+    earlier = cluster.submit(script(3, seconds=0.03), batch_size=1)  # It keeps the large one busy.
+    job = cluster.submit(rows, batch_size=8)
+    np.testing.assert_array_equal(job.result(60)["y"], 2 * rows + 1)
+    assert cluster.ran("large").count(5) == 1
+    earlier.cancel()
+
+
+@pytest.mark.parametrize("seconds", ["inf", "nan", "1e308"])
+def test_an_endless_task_timeout_is_refused(cluster, seconds):
+    assert "--task-timeout" in cluster.command("worker", "--task-timeout", seconds, code=2).stderr
 
 
 def test_a_process_killed_from_outside_costs_no_row(cluster):

@@ -11,8 +11,6 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Literal
 
-import psutil
-
 from edgepool.ops import wire
 from edgepool.ops.cache import cache_folder
 from edgepool.ops.errors import Refused, Unsupported
@@ -20,7 +18,7 @@ from edgepool.ops.neon.machine import instruction_set
 from edgepool.ops.runtime.cores import fast_cores
 from edgepool.scheduler.broker.address import Address
 from edgepool.scheduler.broker.link import Link
-from edgepool.scheduler.broker.server import server_program
+from edgepool.scheduler.broker.server import checked_program
 from edgepool.scheduler.ledger.pool import risks
 from edgepool.scheduler.ledger.status import read_fleet
 from edgepool.scheduler.units import megabytes
@@ -29,9 +27,9 @@ from edgepool.worker.board.probe import (
     measure_link,
     measured_speed,
     opencl_devices,
-    vitals,
 )
-from edgepool.worker.settings import ListedDevice, default_memory, usable_cores
+from edgepool.worker.board.sensors import vitals
+from edgepool.worker.settings import ListedDevice, available_memory, default_memory, usable_cores
 
 _LEAST_MEMORY = 400 * 2**20
 _LEAST_DISK = 200 * 2**20
@@ -118,7 +116,7 @@ def _passes(speed: float) -> str:
 
 
 def _memory() -> Diagnosis:
-    free = psutil.virtual_memory().available
+    free = available_memory()
     detail = f"{megabytes(free)} free; a worker's budget would be {megabytes(default_memory())}"
     if free < _LEAST_MEMORY:
         return Diagnosis("memory", "warning", detail, "Stop other programs, such as the desktop.")
@@ -130,7 +128,7 @@ def _heat() -> Diagnosis:
     detail = "no sensor" if now["temperature"] is None else f"{now['temperature']:.0f} C"
     if now["throttled"]:
         return Diagnosis(
-            "heat", "warning", f"{detail}, throttled", "Check cooling and power supply."
+            "heat", "warning", f"{detail}, throttled", "Check cooling, power supply and power mode."
         )
     return Diagnosis("heat", "ok", detail)
 
@@ -152,7 +150,7 @@ def _cache() -> Diagnosis:
 
 def _redis_program() -> Diagnosis:
     try:
-        return Diagnosis("redis", "ok", server_program())
+        return Diagnosis("redis", "ok", checked_program())
     except Refused as error:
         return Diagnosis("redis", "warning", "Only `broker` and `--workers` need it", str(error))
 

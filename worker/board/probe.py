@@ -12,15 +12,12 @@ import time
 from collections.abc import Callable
 from importlib.metadata import version
 from multiprocessing.connection import Connection
-from pathlib import Path
 from typing import Any, Generic, TypeVar
-
-import psutil
 
 from edgepool.ops.errors import Error, Unsupported
 from edgepool.ops.runtime.registry import Backends
 from edgepool.scheduler.broker.link import Link
-from edgepool.scheduler.broker.server import machine_memory
+from edgepool.scheduler.limits import machine_memory
 from edgepool.scheduler.planning.fleet import BASIC_SPEED
 from edgepool.scheduler.processes import die_with_parent
 from edgepool.worker.board.selftest import checked_speed
@@ -32,8 +29,6 @@ forking = multiprocessing.get_context("fork")
 _PROBE_SECONDS = 900
 """With an empty cache a self-test compiles kernels, which takes a small board minutes."""
 _ECHO_BYTES = 2**19
-_THROTTLED_NOW = 0b1110
-"""The bits of a Raspberry Pi's firmware flags that say its clock is being held down."""
 
 
 class ForkedCall(Generic[T]):
@@ -124,32 +119,3 @@ def describe_board() -> dict[str, Any]:
         "version": version("edgepool"),
         "pid": os.getppid(),
     }
-
-
-def vitals(root: Path = Path("/sys")) -> dict[str, Any]:
-    """What changes from second to second. A board that has no sensor gives None."""
-    temperatures = _numbers(root, "class/thermal/thermal_zone*/temp")
-    cooling = [
-        state
-        for device in root.glob("class/thermal/cooling_device*")
-        if "freq" in _text(device / "type")
-        for state in _numbers(device, "cur_state")
-    ]
-    firmware = _numbers(root, "devices/platform/soc*/soc*:firmware/get_throttled", base=16)
-    brakes = [*cooling, *(flags & _THROTTLED_NOW for flags in firmware)]
-    return {
-        "temperature": max(temperatures) / 1000 if temperatures else None,
-        "throttled": any(brakes) if brakes else None,
-        "free_memory": psutil.virtual_memory().available,
-    }
-
-
-def _numbers(root: Path, pattern: str, base: int = 10) -> list[int]:
-    return [int(text, base) for path in root.glob(pattern) if (text := _text(path))]
-
-
-def _text(path: Path) -> str:
-    try:
-        return path.read_text(encoding="ascii").strip()
-    except OSError:
-        return ""

@@ -14,7 +14,8 @@ from contextlib import closing
 from typing import Any
 
 from edgepool.ops.errors import Error
-from edgepool.scheduler.broker.server import machine_memory, start_server
+from edgepool.scheduler.broker.server import checked_program, start_server
+from edgepool.scheduler.limits import machine_memory
 from edgepool.scheduler.processes import adopt_orphans, end_descendants
 
 
@@ -23,13 +24,20 @@ def keep(order: dict[str, Any]) -> None:
     # Redis would load any dump.rdb in the user's folder, so it is given a name that no file has.
     settings |= {"dbfilename": os.urandom(16).hex(), "maxmemory": machine_memory() // 2}
     server = start_server(settings, subprocess.DEVNULL)
+    try:
+        checked_program()
+        _supervise(order, server)
+    finally:
+        end_descendants(sparing=server.pid)  # A worker that outlived Redis would report its loss.
 
+
+def _supervise(order: dict[str, Any], server: subprocess.Popen[bytes]) -> None:
     from edgepool.ops.runtime.registry import checked_names
     from edgepool.scheduler.broker.address import Address
     from edgepool.scheduler.broker.link import Link
     from edgepool.scheduler.ledger.pool import mark_private
     from edgepool.worker.log import start_log
-    from edgepool.worker.settings import WorkerSettings, default_memory, usable_cores
+    from edgepool.worker.settings import WorkerSettings, default_memory
     from edgepool.worker.supervisor import Supervisor
 
     start_log(logging.WARNING, "private pool")
@@ -40,8 +48,9 @@ def keep(order: dict[str, Any]) -> None:
             memory=order["memory"] or default_memory() // count,
             backends=backends and checked_names(backends),
             tags=tuple(order["tags"]),
-            threads=order["threads"] or max(1, len(usable_cores()) // count),
+            threads=order["threads"],
             keeps_models=False,
+            share=(number - 1, count),
         )
         for number, backends in enumerate(order["workers"], 1)
     ]

@@ -8,7 +8,8 @@ local function delete_work(job)
     call('SREM', key('model', model, 'jobs'), job)
     if call('EXISTS', key('model', model, 'jobs')) == 0 then call('DEL', key('model', model)) end
   end
-  for _, part in ipairs({'tasks', 'waiting', 'running', 'routes', 'pace', 'models', 'upload'}) do
+  for _, part in ipairs({'tasks', 'waiting', 'running', 'routes', 'pace', 'outgrew', 'models',
+      'upload'}) do
     call('DEL', key('job', job, part))
   end
   call('HDEL', key('job', job), 'spec')
@@ -160,6 +161,7 @@ function operations.lose(job, reason)
 end
 
 operations.forget = forget
+operations.expire = expire_jobs
 
 function queries.status(job)
   local expires = call('ZSCORE', key('jobs'), job)

@@ -5,8 +5,16 @@ local pieces = tonumber(ARGV[6])
 local name, arguments = ARGV[3], {unpack(ARGV, 7 + pieces)}
 local spoken = call('HGET', key('pool'), 'version')
 
+-- Once a script has written, Redis lets it go on at `maxmemory`, and a deletion is always allowed.
+-- Leases, acknowledgements and cancels must work then, since they are what frees memory.
+local function allow_writes()
+  unlogged('HDEL', key('pool'), 'nothing')
+end
+
 -- Only a broker may move its pool to another version, and not while that holds a job.
 if name == 'adopt' then
+  allow_writes()
+  keep_time()
   expire_jobs()
   for _, job in ipairs(call('ZRANGE', key('jobs'), 0, -1)) do
     if call('EXISTS', key('job', job, 'blobs')) == 1 then version = spoken end
@@ -22,13 +30,15 @@ if spoken and spoken ~= version then
   end
   return redis.error_reply('WIREVERSION ' .. spoken)
 end
-if queries[name] then return queries[name](unpack(arguments)) end
+if queries[name] then
+  now = now - clock_step()  -- A query writes nothing, so it reads on the clock of the stored times.
+  return queries[name](unpack(arguments))
+end
 
--- Once a script has written, Redis lets it go on at `maxmemory`, and a deletion is always allowed.
--- Leases, acknowledgements and cancels must work then, since they are what frees memory.
-if pieces == 0 or is_urgent then unlogged('HDEL', key('pool'), 'nothing') end
+if pieces == 0 or is_urgent then allow_writes() end
 if pieces > 0 then write_tensors('RPUSH', key('upload'), unpack(ARGV, 7, 6 + pieces)) end
 if not spoken then call('HSET', key('pool'), 'version', version) end
+keep_time(name == 'beat' or name == 'reap' or name == 'expire')
 local reply = operations[name](unpack(arguments))
 if pieces > 0 then write_tensors('DEL', key('upload')) end
 return reply

@@ -170,8 +170,9 @@ local function halve(job, id, task)
   end
 end
 
--- The task crashed or hung its process. A row fails only once it has done that twice, alone.
-function operations.blame(slot, ticket, reason)
+-- The task crashed or hung its process. A row fails only once it has done that twice, alone,
+-- and one that `lacked_memory` only once no larger board is left to try.
+function operations.blame(slot, ticket, reason, lacked_memory)
   if not holds(slot, ticket) then return end
   local job, id, task = release(slot)
   if task then call('HDEL', key('job', job, 'pace'), task.stage .. ' ' .. slot) end
@@ -180,7 +181,9 @@ function operations.blame(slot, ticket, reason)
       halve(job, id, task)
     else
       task.strikes, task.suspect = task.strikes + 1, slot
-      task.verdict = task.strikes >= 2 and reason or nil
+      if lacked_memory == '1' then outgrow(job, id, slot) end
+      local may_fit = lacked_memory == '1' and next(larger_slots(job, id, task))
+      task.verdict = task.strikes >= 2 and not may_fit and reason or nil
       make_ready(job, id, task, 'LPUSH')
       local guilty = task.verdict and call('HINCRBY', key('job', job), 'guilty', 1) or 0
       if guilty >= HOPELESS and not call('HGET', key('job', job), 'passed ' .. task.stage) then
@@ -211,7 +214,7 @@ function operations.decline(slot, ticket, needs)
 end
 
 function queries.fleet()
-  local fleet = {now = now, slots = {}, refused = fields(key('refused'))}
+  local fleet = {now = clock[1] + clock[2] / 1e6, slots = {}, refused = fields(key('refused'))}
   for _, slot in ipairs(call('ZRANGE', key('leases'), now, 'inf', 'BYSCORE')) do
     fleet.slots[slot] = fields(key('slot', slot))
   end

@@ -3,7 +3,8 @@
 -- A caller that lost the reply calls again, so every operation is safe to run twice.
 --
 -- Keys, each under the pool's prefix:
---   pool                hash    version, serial, epoch of the fleet, turn, tick, patient, rows
+--   pool                hash    version, serial, epoch of the fleet, turn, rows; the times seen and
+--                               saved (clock.lua), and tick and patient (reap in slots.lua)
 --   refused             hash    worker -> the wire version for which it was turned away
 --   leases              zset    slot -> when it counts as dead
 --   idle                zset    slot -> its speed
@@ -18,6 +19,7 @@
 --   job:J:running       hash    slot -> task
 --   job:J:routes        hash    slot -> a '1' or a '0' for each stage
 --   job:J:pace          hash    'N slot' -> the seconds a row that its last task there took
+--   job:J:outgrew       hash    task -> the most memory, and the largest budget, that it ran out of
 --   job:J:tally         hash    'worker backends' -> tasks
 --   job:J:blobs         hash    blob -> how many tasks or results refer to it
 --   job:J:blob:B        list    a batch, in pieces of msgpack

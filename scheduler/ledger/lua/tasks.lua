@@ -63,6 +63,7 @@ end
 local function publish(slot, job, id, task)
   local ticket, queue = unique(), 'queue:' .. slot
   local limit = tonumber(call('HGET', key('slot', slot), 'timeout'))
+  if not (limit < 1e6) then limit = 1e6 end  -- A worker of 0.1.0 may give one that JSON cannot hold.
   local pace = call('HGET', key('job', job, 'pace'), task.stage .. ' ' .. slot)
   -- A process's first task of a stage also fetches the weights and compiles kernels.
   limit = pace and limit + 10 * pace * task.count or 5 * limit
@@ -88,13 +89,49 @@ local function runs(route, stage)
   return string.sub(route, stage + 1, stage + 1) == '1'
 end
 
+local function live_slots_for(job, task)
+  local slots = {}
+  for slot, route in pairs(fields(key('job', job, 'routes'))) do
+    if runs(route, task.stage) and is_live(slot) then slots[#slots + 1] = slot end
+  end
+  return slots
+end
+
+-- The memory of the slot's board, and the slot's budget.
+local function memory_of(slot)
+  local record = cjson.decode(call('HGET', key('slot', slot), 'record'))
+  return {record.board.total_memory or 0, record.memory}
+end
+
+local function outgrown(job, id)
+  local packed = call('HGET', key('job', job, 'outgrew'), id)
+  return packed and cmsgpack.unpack(packed)
+end
+
+local function outgrow(job, id, slot)
+  local size, most = memory_of(slot), outgrown(job, id) or {0, 0}
+  most = {math.max(size[1], most[1]), math.max(size[2], most[2])}
+  call('HSET', key('job', job, 'outgrew'), id, cmsgpack.pack(most))
+end
+
+-- The set of slots with more memory, or a larger budget, than any on which the task ran out.
+local function larger_slots(job, id, task)
+  local most, larger = outgrown(job, id), {}
+  for _, slot in ipairs(most and live_slots_for(job, task) or {}) do
+    local size = memory_of(slot)
+    if size[1] > most[1] or size[2] > most[2] then larger[slot] = true end
+  end
+  return larger
+end
+
 -- A row that crashed one slot gets its second try on another, since the board may be at fault.
+-- One that ran out of memory waits for a larger board.
 local function needs_another(job, id, slot)
   local task = read_task(job, id)
-  if task.suspect ~= slot or task.verdict then return false end
-  for other, route in pairs(fields(key('job', job, 'routes'))) do
-    if other ~= slot and runs(route, task.stage) and is_live(other) then return true end
-  end
+  if not task.suspect or task.verdict then return false end
+  local larger = larger_slots(job, id, task)
+  if next(larger) then return not larger[slot] end
+  return task.suspect == slot and #live_slots_for(job, task) > 1
 end
 
 -- In a pipeline a quick stage must not fill Redis with tensors that the next has no time for.
@@ -122,7 +159,7 @@ local function straggler(job, route, slot)
   local best, most = nil, 0
   for holder, id in pairs(fields(key('job', job, 'running'))) do
     local task = read_task(job, id)
-    if task and runs(route, task.stage) then
+    if task and runs(route, task.stage) and not outgrown(job, id) then
       local mine, theirs = unpack(call('HMGET', key('job', job, 'pace'),
         task.stage .. ' ' .. slot, task.stage .. ' ' .. holder))
       if mine then

@@ -13,13 +13,15 @@ import numpy as np
 import psutil
 import pytest
 import redis
+from kombu.exceptions import OperationalError
 
 import edgepool
 from edgepool.ops import wire
 from edgepool.scheduler.broker.address import Address
 from edgepool.scheduler.broker.server import server_program
 from edgepool.scheduler.broker.service import new_certificate
-from edgepool.scheduler.errors import Denied, JobFailed
+from edgepool.scheduler.errors import Denied, JobFailed, RedisFault
+from edgepool.worker.app import celery_app
 from tests.support.cluster import EDGEPOOL, Cluster, command, script, wait_for
 from tests.support.network import Network
 from tests.support.scripted_worker import CRASH
@@ -110,6 +112,49 @@ def test_a_wrong_certificate_or_password_is_refused(tmp_path):
         ]:
             url = replace(address, **change).url
             assert reason in command("worker", "--pool", url, code=2).stderr
+
+
+def test_a_server_that_the_system_trusts_is_not_sent_a_pinned_urls_password(
+    own_redis, tmp_path, monkeypatch
+):
+    authority, pem = tmp_path / "authority.pem", tmp_path / "server.pem"
+    request = ["openssl", "req", "-x509", "-newkey", "ed25519", "-nodes"]
+    signed = ["-CA", authority, "-addext", "subjectAltName=IP:127.0.0.1"]
+    for path, options in [(authority, []), (pem, signed)]:
+        files = ["-subj", f"/CN={path.stem}", "-keyout", path, "-out", path]
+        subprocess.run([*request, *options, *files], check=True, capture_output=True)
+    monkeypatch.setenv("SSL_CERT_FILE", str(authority))
+    tls = ["port 0", f"tls-cert-file {pem}", f"tls-key-file {pem}", "tls-auth-clients no"]
+    _, port = own_redis(lambda port: [f"tls-port {port}", *tls, "requirepass secret"])
+    plain = Address("127.0.0.1", port, "secret", tls=True)
+    other = ssl.PEM_cert_to_DER_cert(new_certificate().decode().partition("-----BEGIN PRIV")[0])
+    pinned = replace(plain, certificate=other)
+    admin = redis.Redis.from_url(plain.server_url, single_connection_client=True)
+    admin.config_resetstat()
+
+    for url in (pinned.url, replace(pinned, authorities=str(authority)).url):
+        with pytest.raises(Denied, match="not the one in the URL"):
+            edgepool.Pool(url)
+    assert "not trusted" in command("worker", "--pool", pinned.url, code=2).stderr
+    assert "not trusted" in command("doctor", "--pool", pinned.url, code=1).stdout
+    app = celery_app(pinned, "slot")
+    for connection in (app.connection_for_read(), app.connection_for_write()):
+        with pytest.raises(OperationalError, match="not the one in the URL"):
+            connection.ensure_connection(max_retries=0)
+    assert admin.info("stats")["total_connections_received"] >= 6
+    assert set(admin.info("commandstats")) == {"cmdstat_config|resetstat", "cmdstat_info"}
+
+    edgepool.Pool(plain.url).close()
+    assert "cmdstat_auth" in admin.info("commandstats")
+
+
+def test_only_what_the_acl_forbids_is_reported_as_a_denial(cluster):
+    cluster.redis.execute_command("ACL", "SETUSER", "default", "-zcount")
+    with pytest.raises(Denied, match="ACL"):
+        cluster.pool.workers()
+    cluster.redis.set("edgepool:leases", "of another type")
+    with pytest.raises(RedisFault, match="WRONGTYPE"):
+        cluster.pool.workers()
 
 
 def test_a_users_redis_works_over_tls_under_a_prefix_and_the_documented_acl(own_redis, tmp_path):

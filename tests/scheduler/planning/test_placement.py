@@ -12,7 +12,7 @@ from edgepool.scheduler.planning.fleet import Need, Needs, Slot
 from edgepool.scheduler.planning.placement import place
 from edgepool.scheduler.planning.routing import route, unmet
 from edgepool.scheduler.planning.task_size import sizing
-from edgepool.worker.board.probe import vitals
+from edgepool.worker.board.sensors import vitals
 from edgepool.worker.settings import ListedDevice, WorkerSettings, plan_slots
 
 MB = 2**20
