@@ -92,6 +92,9 @@ class JobOptions(RunOptions):
         "The table's column that names each row in the output.",
         inputs=("tables", "text", "arrays"),
     )
+    header: bool | None = _for_columns(
+        None, switch, None, "Whether a CSV file's first row names its columns.", bool
+    )
     decimal: Decimal | None = _for_tables(
         None, one_of(Decimal), ".|,", "A table's decimal mark, where its numbers leave it in doubt."
     )

@@ -44,9 +44,10 @@ def takes_job_options(command: Callable[..., None]) -> Callable[..., None]:
 
 
 def _parameter(name: str, declared: Option) -> inspect.Parameter:
-    option = typer.Option(
-        flag(name), metavar=declared.metavar, help=declared.help, show_default=False
-    )
+    # A switch that is neither on nor off by default can be set either way.
+    is_open = declared.typed is bool and getattr(JobOptions(), name) is None
+    flags = f"{flag(name)}/{flag(f'no_{name}')}" if is_open else flag(name)
+    option = typer.Option(flags, metavar=declared.metavar, help=declared.help, show_default=False)
     kind: Any = declared.typed
     annotation = Annotated[kind | None, option]
     return inspect.Parameter(

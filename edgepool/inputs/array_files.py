@@ -1,10 +1,12 @@
 """Reads .npy and .npz files a few rows at a time, so that they may be larger than memory."""
 
 import contextlib
+import io
 import math
+import shutil
 import zipfile
 import zlib
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import IO
@@ -12,11 +14,13 @@ from typing import IO
 import numpy as np
 from numpy.lib import format as npy
 
-from edgepool.inputs.source import file_version, unreadable
+from edgepool.inputs.source import CHUNK_BYTES, file_version, unreadable
+from edgepool.inputs.spool import keeping, nameless_file
 from edgepool.ops.compiler.tensor import Array, DType, Shape
 from edgepool.ops.errors import InputError
 
 _DAMAGE = (ValueError, EOFError, zipfile.BadZipFile, zlib.error)
+_HEADER_BYTES = 2**14
 
 
 @dataclass(frozen=True)
@@ -48,10 +52,33 @@ class StoredArray:
                 yield rows.reshape(count, *self.shape[1:])
 
     def _by_columns(self, file: IO[bytes]) -> Array:
-        """A row is spread over the whole array, which has to be mapped or loaded."""
+        """A row is spread over the whole array, which is mapped. A member is unpacked first."""
         if self.member is None:
-            return np.memmap(self.path, self.dtype, "r", self.offset, self.shape, "F")
-        return np.frombuffer(file.read(), self.dtype).reshape(self.shape, order="F")
+            return np.memmap(file, self.dtype, "r", self.offset, self.shape, "F")
+        with keeping(), open(nameless_file(file).fileno(), "r+b", closefd=False) as copy:
+            shutil.copyfileobj(file, copy, CHUNK_BYTES)
+            return np.memmap(copy, self.dtype, "r", 0, self.shape, "F")
+
+    def checksums(self, rows: int) -> Iterator[int]:
+        """CRC-32s that cover the first `rows` rows. A .npz already has one for each member."""
+        if self.member is not None:
+            with _explained(self.path), zipfile.ZipFile(self.path) as archive:
+                yield archive.getinfo(self.member).CRC
+            return
+        values = math.prod(self.shape if self.fortran_order else (rows, *self.shape[1:]))
+        with _opened(self.path, None) as file:
+            file.seek(self.offset)
+            for left in range(values * self.dtype.itemsize, 0, -CHUNK_BYTES):
+                yield zlib.crc32(file.read(min(left, CHUNK_BYTES)))
+
+    def has_twin(self, known: Collection[Path]) -> bool:
+        """Whether a file beside it, and not among the `known`, has the same size and times."""
+        others = (path for path in self.path.parent.iterdir() if path not in known)
+        return any(
+            file_version(path.stat()) == self.version and not path.samefile(self.path)
+            for path in others
+            if path.is_file()
+        )
 
 
 def stored_arrays(path: Path) -> dict[str, StoredArray]:
@@ -63,11 +90,15 @@ def stored_arrays(path: Path) -> dict[str, StoredArray]:
             return {"": _header(path, None, path.stat().st_size)}
         with zipfile.ZipFile(path) as archive:
             members = [m for m in archive.infolist() if m.filename.endswith(".npy")]
+        # Python unpacks the other methods in one piece, however large that turns out to be.
+        if any(m.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED) for m in members):
+            raise ValueError("it is packed in a way that NumPy does not write")
         return {m.filename[:-4]: _header(path, m.filename, m.file_size) for m in members}
 
 
 def _header(path: Path, member: str | None, size: int) -> StoredArray:
-    with _opened(path, member) as file:
+    with _opened(path, member) as stored:
+        file = io.BytesIO(stored.read(_HEADER_BYTES))  # NumPy would read any length that it claims.
         first = npy.read_magic(file) == (1, 0)
         shape, fortran, dtype = (npy.read_array_header_1_0 if first else npy.read_array_header_2_0)(
             file

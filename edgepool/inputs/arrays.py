@@ -4,7 +4,7 @@ import functools
 import hashlib
 import itertools
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, TypeAlias
 
@@ -50,12 +50,23 @@ class ArraySource(Source):
 
     @functools.cached_property
     def fingerprint(self) -> str:
+        return self._digest(lambda x, count: np.fromiter(x.checksums(count), "<u4").tobytes())
+
+    def numbers_in_format_1(self, fingerprint: str) -> Array | None:
+        """That format knew a file by its size and times, which do not tell all shards apart."""
+        if fingerprint != self._digest(lambda x, _: x.version + repr(x.member).encode()):
+            return None
+        arrays = (x for part, _ in self._parts for x in part.values())
+        files = {x.path: x for x in arrays if isinstance(x, StoredArray)}
+        return None if any(x.has_twin(files) for x in files.values()) else np.arange(self.count)
+
+    def _digest(self, of_stored: Callable[[StoredArray, int], bytes]) -> str:
         digest = hashlib.sha256()
         for arrays, count in self._parts:
             for name, x in arrays.items():
                 digest.update(repr((name, count, x.shape, x.dtype.str)).encode())
                 if isinstance(x, StoredArray):
-                    digest.update(x.version + repr(x.member).encode())
+                    digest.update(of_stored(x, count))
                 else:
                     for rows in self._slices(x, count):
                         digest.update(rows.tobytes())

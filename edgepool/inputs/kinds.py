@@ -7,8 +7,9 @@ from typing import Literal, TypeAlias
 
 from edgepool.inputs import archives, listing
 from edgepool.inputs.photos import PhotoSource
+from edgepool.inputs.pipes import STDIN, rereadable
 from edgepool.inputs.source import Source, unreadable
-from edgepool.inputs.tables import TABLE_SUFFIXES
+from edgepool.inputs.tables.opening import TABLE_SUFFIXES
 from edgepool.ops.errors import InputError
 
 PathLike: TypeAlias = str | os.PathLike[str]
@@ -41,13 +42,12 @@ def checked_paths(inputs: PathLike | Iterable[PathLike]) -> list[Path]:
         raise InputError("Give the inputs as paths, or as a dict of arrays by the model's names.")
     paths = []
     whole = (*_ARRAY_SUFFIXES, *TABLE_SUFFIXES, *archives.SUFFIXES, *listing.LIST_SUFFIXES)
-    for path in (Path(os.path.expanduser(path)) for path in given):
+    for path in (STDIN if path == "-" else Path(os.path.expanduser(path)) for path in given):
         if not listing.is_pattern(path):
             try:
-                path.stat()
+                paths.append(rereadable(path))
             except OSError as error:
                 raise unreadable(path, error) from None
-            paths.append(path)
         elif path.name.lower().endswith(whole):
             paths += listing.matching(path)
         else:

@@ -3,12 +3,13 @@
 So a faulty file is refused before any work is done, and one that changes later does no harm.
 """
 
+import contextlib
 import hashlib
 import itertools
 import tempfile
 import weakref
 from collections.abc import Iterable, Iterator
-from typing import NamedTuple
+from typing import BinaryIO, NamedTuple
 
 from edgepool.inputs.source import Source
 from edgepool.ops.cache import cache_folder
@@ -28,29 +29,18 @@ class Parsed(NamedTuple):
 class SpooledSource(Source):
     def __init__(self, pieces: Iterable[Parsed]) -> None:
         self.count = 0
-        try:
-            self._rows, self._ids = self._temporary(), self._temporary()
+        with keeping():
+            self._rows, self._ids = Records(nameless_file(self)), Records(nameless_file(self))
             for batch, ids in pieces:
                 self._rows.append(batch_record(batch))
                 self.count += len(batch) + len(batch.failures)
                 if ids is not None:
                     self._ids.append(ids)
-        except OSError as error:
-            raise InputError(
-                f"Cannot keep the parsed rows in {cache_folder()}: {error.strerror}. "
-                "Make room there, or set EDGEPOOL_CACHE to another folder."
-            ) from None
         self.row_bytes = self._rows.end // max(self.count, 1)
-
-    def _temporary(self) -> Records:
-        """In the cache, since /tmp is often memory. It has no name, so nothing can be left over."""
-        cache_folder().mkdir(parents=True, exist_ok=True)
-        file = tempfile.TemporaryFile(dir=cache_folder(), buffering=0)  # noqa: SIM115
-        weakref.finalize(self, file.close)
-        return Records(file)
 
     @property
     def fingerprint(self) -> str:
+        """Journals of format 1 hold this same digest, so the records' bytes must not change."""
         return hashlib.sha256(self._rows.digest() + self._ids.digest()).hexdigest()
 
     def chunks(self, skip: Array | None) -> Iterator[Batch]:
@@ -60,3 +50,23 @@ class SpooledSource(Source):
         if not self._ids.end:
             return None
         return itertools.chain.from_iterable(ids for _, _, ids in self._ids.scan())
+
+
+def nameless_file(owner: object) -> BinaryIO:
+    """A file that goes when its `owner` does. It is in the cache, since /tmp is often memory."""
+    cache_folder().mkdir(parents=True, exist_ok=True)
+    file = tempfile.TemporaryFile(dir=cache_folder(), buffering=0)  # noqa: SIM115
+    weakref.finalize(owner, file.close)
+    return file
+
+
+@contextlib.contextmanager
+def keeping() -> Iterator[None]:
+    """Explains a cache folder that is full or cannot be written."""
+    try:
+        yield
+    except OSError as error:
+        raise InputError(
+            f"Cannot keep the input's rows in {cache_folder()}: {error.strerror}. "
+            "Make room there, or set EDGEPOOL_CACHE to another folder."
+        ) from None

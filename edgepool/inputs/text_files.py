@@ -9,14 +9,15 @@ from typing import Any, TextIO
 from edgepool.inputs.source import unreadable
 from edgepool.ops.errors import InputError
 
+MAX_LINE_CHARACTERS = 2**24
 NOT_UTF8 = "is not UTF-8 text. Save the file as UTF-8 (in a spreadsheet, as 'CSV UTF-8')."
 
 
 @contextlib.contextmanager
-def open_text(path: Path) -> Iterator[TextIO]:
+def open_text(path: Path, newline: str | None = None) -> Iterator[TextIO]:
     """Stray bytes come through as surrogates, so that they spoil only the row that holds them."""
     try:
-        with path.open(encoding="utf-8-sig", errors="surrogateescape") as file:
+        with path.open(encoding="utf-8-sig", errors="surrogateescape", newline=newline) as file:
             start: bytes = file.buffer.peek()[:64]  # type: ignore[attr-defined]
             if start.count(0) > 2:  # UTF-16 is valid as UTF-8, but is half NULs.
                 raise InputError(f"{path} {NOT_UTF8}")

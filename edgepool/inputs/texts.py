@@ -4,8 +4,9 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from edgepool.inputs.table import Cells, Table, chunk_rows, listed
-from edgepool.inputs.tables import open_table, selected
+from edgepool.inputs.tables.opening import open_table
+from edgepool.inputs.tables.roles import is_index
+from edgepool.inputs.tables.table import Cells, Table, chunk_rows, listed
 from edgepool.inputs.text_files import NOT_UTF8, is_utf8
 from edgepool.ops.errors import InputError
 from edgepool.options import JobOptions
@@ -26,8 +27,8 @@ def texts_in_files(paths: Sequence[Path], options: JobOptions) -> Iterator[Texts
     for path in paths:
         if left == 0:
             return
-        table = open_table(path, wanted, values=0)
-        for cells, ids in selected(table, _places(table, options), options.id_column, left):
+        table = open_table(path, wanted, 0, options.header)
+        for cells, ids in table.selected(_places(table, options), options.id_column, left):
             yield _texts(cells, ids)
             left = left and left - cells.length
 
@@ -44,8 +45,9 @@ def texts_in_memory(columns: Sequence[Sequence[Any]], limit: int | None) -> Iter
 def _places(table: Table, options: JobOptions) -> list[int]:
     places = [table.place(name) for name in options.column]
     key = options.id_column and table.place(options.id_column)
-    others = [place for place in range(len(table.names)) if place != key]
-    is_plain = len(others) == 1 and not table.delimiter  # A CSV's first line may be no header.
+    others = [i for i, name in enumerate(table.names) if i != key and not is_index(name, table)]
+    # In a CSV file of text, nothing else tells a header from a row.
+    is_plain = len(others) == 1 and (not table.delimiter or options.header is not None)
     if len(places) > 2 or not (places or is_plain):
         raise InputError(
             f"Name the text in {table.path} with --column, or a pair of texts with two. "

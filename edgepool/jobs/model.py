@@ -13,11 +13,11 @@ import numpy as np
 from edgepool.graph import Graph, as_graph
 from edgepool.hub import model_file
 from edgepool.inputs.arrays import ArraySource, arrays_in_files, arrays_in_memory
-from edgepool.inputs.features import Features
 from edgepool.inputs.kinds import Kind, PathLike, check_count, checked_paths, input_kind
 from edgepool.inputs.photos import PhotoSource
 from edgepool.inputs.source import Source
 from edgepool.inputs.spool import SpooledSource
+from edgepool.inputs.tables.features import Features
 from edgepool.inputs.texts import Texts, texts_in_files, texts_in_memory
 from edgepool.jobs.provenance import graph_provenance, provenance
 from edgepool.ops.compiler.tensor import TensorInfo
@@ -133,7 +133,7 @@ class JobModel:
         graph = with_real_values(self._graph, reals)
         features = Features(graph.inputs, self.options)
         check_count(source := SpooledSource(features.parse(paths)), paths)
-        row = {p.name: TensorInfo(np.dtype(p.dtype), features.shapes[p.name]) for p in graph.inputs}
+        row = {p.name: TensorInfo(np.dtype(p.dtype), features.feeds[p].shape) for p in graph.inputs}
         assembly = self._assembled(("tables", *row.values()), lambda: Intake(graph, row))
         return Opened(assembly.pipeline, source, paths)
 

@@ -1,11 +1,14 @@
 """Arrays in, and the options that shape what comes out."""
 
 import json
+import re
+import struct
 from pathlib import Path
 
 import numpy as np
 import pytest
 
+from edgepool.inputs import array_files
 from edgepool.jobs.model import JobModel
 from edgepool.options import JobOptions
 
@@ -116,3 +119,25 @@ def test_labels_must_match_the_classes(run, refusal, identity, logits, lines):
 def test_top_k_needs_a_list_of_scores(refusal, identity):
     np.save("maps.npy", ROWS[:1])
     assert "one score for each class" in refusal(identity(5, 200), "maps.npy", "--top-k", "1")
+
+
+@pytest.mark.parametrize("suffix", ["npy", "npz"])
+def test_shards_are_told_apart_by_content(identity, monkeypatch, suffix):
+    monkeypatch.setattr(array_files, "file_version", lambda status: b"equal size and times")
+    other = ROWS.copy()
+    other[350, 2, 7] += 1
+    for name, rows in {"a": ROWS, "b": other, "copy": ROWS}.items():
+        (np.save if suffix == "npy" else np.savez)(name, rows)
+    model = JobModel(identity(5, 200), JobOptions())
+    a, b, copy = (model.open(f"{name}.{suffix}").source.fingerprint for name in ("a", "b", "copy"))
+    assert a == copy != b
+
+
+@pytest.mark.parametrize("order", ["C", "F"])
+@pytest.mark.parametrize("claimed", [200, 2**20])
+def test_a_member_that_understates_its_size(refusal, identity, order, claimed):
+    np.savez_compressed("rows.npz", np.zeros((2**20, 4), np.float32, order))
+    content = bytearray(Path("rows.npz").read_bytes())
+    struct.pack_into("<I", content, content.rindex(b"PK\1\2") + 24, claimed)
+    Path("rows.npz").write_bytes(content)
+    assert re.search("cut short|not a whole", refusal(identity(4), "rows.npz"))

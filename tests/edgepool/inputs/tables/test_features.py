@@ -27,22 +27,12 @@ SAVED = {
     "spaces": CLEAN.replace(",", ", "),
     "trailing delimiters": CLEAN.replace("\n", ",\n"),
     "a minus sign": CLEAN.replace("-2", "\N{MINUS SIGN}2"),
+    "a row of units": CLEAN.replace("\n", "\n,m/s,[kg],%\n", 1),
+    "R's row names": "".join(
+        f'"{n}",{line}' if n else line for n, line in enumerate(CLEAN.splitlines(True))
+    ),
     "no last newline": CLEAN.rstrip(),
 }
-
-
-@pytest.fixture
-def read(run, identity, lines):
-    """The rows by id, as the model got them."""
-
-    def read(content, *options, name="table.csv", expect=0, row=(3,), dtype="float32"):
-        if content is not None:
-            Path(name).write_bytes(content.encode(errors="surrogateescape"))
-        path = identity(*row, dtype=dtype)
-        run(path, name, *options, "-o", "out.jsonl", "--overwrite", expect=expect)
-        return {line["id"]: line["outputs"]["y"] for line in lines("out.jsonl")}
-
-    return read
 
 
 @pytest.mark.parametrize("form", SAVED)
@@ -174,7 +164,7 @@ def test_a_header_or_title_with_numbers_is_no_row(read, header, row):
 
 def test_whole_numbers_under_numbered_columns(read):
     assert read("0,1,2\n" + "10,20,30\n" * 20) == {row: [10, 20, 30] for row in range(20)}
-    assert len(read("0,1,2\n" + "2,0,30\n" * 20)) == 21
+    assert len(read("0,1,2\n" + "2,0,30\n" * 20, "--no-header")) == 21
 
 
 def test_a_first_row_of_bad_cells_is_no_header(read):
@@ -202,3 +192,32 @@ def test_quotation_marks_in_a_tsv_swallow_no_rows(read):
     keys = ['"open', "plain", 'is 5"', '"So" he said', '"last']
     content = 'a\tkey\n0\t"two\nlines"\n' + "".join(f"1\t{key}\n" for key in keys)
     assert list(read(content, "--id-column=key", name="t.tsv", row=(1,))) == ["two\nlines", *keys]
+
+
+def test_a_json_key_may_first_come_late(read):
+    content = '{"a": 1}\n' * 5000 + '{"a": 2, "b": [3, 4]}\n'
+    assert read(content, "--column=a,b", name="t.jsonl", expect=3) == {5000: [2, 3, 4]}
+
+
+@pytest.mark.parametrize("dims", [[6], [2, 3]])
+def test_a_row_fills_an_input_with_no_batch_axis(run, model, lines, dims):
+    path = model({"x": ("float32", dims)}, [("Neg", ["x"], "y")])
+    values = np.arange(12).reshape(2, 6) / 2
+    np.savetxt("table.txt", values)
+    run(path, "table.txt", "-o", "out.jsonl")
+    assert [line["outputs"]["y"] for line in lines("out.jsonl")] == (
+        -values.reshape(2, *dims)
+    ).tolist()
+
+
+def test_quoted_lines_may_cross_the_end_of_a_block(read):
+    keys = [f'{n} "a", b\n' * 300 for n in range(200)]
+    content = "".join('"{}",{}\n'.format(key.replace('"', '""'), 1.5) for key in keys)
+    assert list(read("key,a\n" + content, "--id-column=key", row=(1,))) == keys
+
+
+def test_a_stray_quotation_mark_is_text(read):
+    assert read('k,a\n"So" he said,1\n5",2\n', "--id-column=k", row=(1,)) == {
+        '"So" he said': [1],
+        '5"': [2],
+    }

@@ -22,12 +22,26 @@ _FORMS = {
 
 _NO_GROUPS = {mark: str.maketrans(mark, ".", f"{group} '’") for mark, group in (".,", ",.")}  # noqa: RUF001
 _TRUTHS = {"true": 1, "false": 0}
+_MISSING = re.compile(
+    r"[-?.]*|n/?a|[-+]?(nan|inf)|null|none|missing|\\n|#n/a|#.*[!?]", re.IGNORECASE
+)
 _SAMPLED_CELLS = 2000
 _SLOW_CELLS = 256
 
 
-def looks_numeric(cell: str) -> bool:
-    return any(_plain(cell, mark) for mark in _FORMS)
+def as_number(cell: str) -> float | None:
+    """With a decimal point if that fits, or else a comma. It is for looking at a sample."""
+    text = _plain(cell, ".") or _plain(cell, ",")
+    return None if text is None else float(text)
+
+
+def is_truth(cell: str) -> bool:
+    return cell.strip().lower() in _TRUTHS
+
+
+def is_missing(cell: Any) -> bool:
+    """Whether the cell is empty, or holds a usual sign for a value that is not there."""
+    return cell is None or (isinstance(cell, str) and bool(_MISSING.fullmatch(cell.strip())))
 
 
 def _plain(cell: str, mark: str) -> str | None:
@@ -42,13 +56,16 @@ def _has_no_marks(cells: Sequence[Any]) -> bool:
 
 
 class Numbers:
-    """Converts one table's cells. Unless given, its decimal mark is learnt from the first cells
-    that have one."""
+    """Converts one table's cells. Unless given, the decimal mark is learnt from the first ones."""
 
     def __init__(self, where: object, mark: str | None, delimiter: str | None) -> None:
         self._where = where
         self._mark = mark
         self._delimiter = delimiter
+
+    @property
+    def reads_points(self) -> bool:
+        return self._mark == "." or (self._mark is None and self._delimiter != ";")
 
     def learn(self, columns: Sequence[Sequence[Any] | Array]) -> None:
         if self._mark is not None:

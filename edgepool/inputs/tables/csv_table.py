@@ -1,0 +1,119 @@
+"""Streams a CSV file's columns, a block of lines at a time."""
+
+import functools
+from collections.abc import Collection, Iterator, Sequence
+from pathlib import Path
+from typing import TextIO
+
+import numpy as np
+import pyarrow as pa
+
+from edgepool.inputs.tables.csv_layout import csv_layout
+from edgepool.inputs.tables.csv_syntax import (
+    UnclosedQuote,
+    arrow_columns,
+    extent,
+    records,
+    unspaced,
+    with_sound_quotes,
+)
+from edgepool.inputs.tables.table import Cells, Table
+from edgepool.inputs.tables.totals import TOTALS, total_label
+from edgepool.inputs.text_files import MAX_LINE_CHARACTERS, open_text
+from edgepool.ops.errors import InputError
+
+_BLOCK_CHARACTERS = 2**18
+_SAMPLED_LINES, _SAMPLED_CHARACTERS = 200, 2**19
+
+
+class CsvTable(Table):
+    def __init__(
+        self, path: Path, wanted: Sequence[str], values: int | None, header: bool | None
+    ) -> None:
+        self.path, self._is_text = path, values == 0
+        lines: list[str] = []
+        with open_text(path) as file:
+            while len(lines) < _SAMPLED_LINES and (line := self._line(file)):
+                lines.append(line)
+                if len(lines) > 2 and sum(map(len, lines)) > _SAMPLED_CHARACTERS:
+                    break
+        self._layout = csv_layout(path, lines, wanted, values, header)
+        self.delimiter = self._layout.delimiter
+        super().__init__(path, self._layout.names)
+
+    def read(self, places: Sequence[int], reals: Collection[int] = ()) -> Iterator[Cells]:
+        layout = self._layout
+        with open_text(self.path) as file:
+            before = sum(bool(self._line(file)) for _ in range(layout.preamble))
+            text = self._block(file, before)
+            while text:
+                following = self._block(file, after := before + text.count("\n"))
+                is_end = not (self._is_text or following.strip())
+                total = total_label(text, layout.delimiter) if is_end else None
+                has_header = layout.header_line and layout.header_line in text
+                cells = None if has_header or total else self._even(text, places, reals)
+                if (cells := cells or self._uneven(text, places, before, total)).length:
+                    yield cells
+                text, before = following, after
+
+    def _line(self, file: TextIO) -> str:
+        if len(line := file.readline(MAX_LINE_CHARACTERS + 1)) > MAX_LINE_CHARACTERS:
+            raise InputError(
+                f"{self.path} has a line of more than {MAX_LINE_CHARACTERS:,} characters, which "
+                "is the limit. Put one row on each line, or save arrays as .npy."
+            )
+        return line
+
+    def _block(self, file: TextIO, before: int) -> str:
+        """Whole rows, which follow `before` lines."""
+        layout, line = self._layout, functools.partial(self._line, file)
+        text = file.read(_BLOCK_CHARACTERS) + line()
+        if layout.is_spaced:
+            text = unspaced(text, layout.delimiter)
+        try:
+            return with_sound_quotes(text, layout.delimiter, len(self.names), line)
+        except UnclosedQuote as quote:
+            raise InputError(
+                f"{self.path} has a quotation mark on line {before + quote.line + 1} that is not "
+                "closed, so its later rows cannot be told apart. Close or double the mark."
+            ) from None
+
+    def _even(self, text: str, places: Sequence[int], reals: Collection[int]) -> Cells | None:
+        """The usual block, in which no row is blank and all are equally wide."""
+        types = {place: pa.float64() if place in reals else pa.string() for place in places}
+        try:
+            read = arrow_columns(text, self._layout.delimiter, len(self.names), types)
+        except ValueError:
+            return self._even(text, places, ()) if reals else None
+        columns = {
+            place: column.to_numpy() if place in reals else column.to_pylist()
+            for place, column in zip(types, read, strict=True)
+        }
+        if reals and not np.isfinite([columns[place] for place in reals]).all():
+            return self._even(text, places, ())
+        if not (reals or any(all(map(str.strip, column)) for column in columns.values())):
+            return None
+        return Cells([columns[place] for place in places], {})
+
+    def _uneven(self, text: str, places: Sequence[int], before: int, total: int | None) -> Cells:
+        """Goes row by row. `total` is the line in the block that is labelled as totals."""
+        layout, width = self._layout, len(self.names)
+        rows: list[list[str]] = []
+        faults = {}
+        for start, _, row in records(text, layout.delimiter):
+            line = f"Line {before + start + 1}"
+            if width == 1 and extent(row) > 1:  # A lone column needs no quotes.
+                row = [layout.delimiter.join(row)]
+            elif width > 1 and row == [""]:
+                continue
+            elif len(row) < width or extent(row) > width:
+                faults[len(rows)] = (
+                    f"{line} has {len(row)} cells, and the table has {width} columns."
+                )
+                row += [""] * width
+            elif layout.header_line and [x.strip() for x in row[:width]] == layout.names:
+                faults[len(rows)] = f"{line} repeats the header."
+            elif start + 1 == total:
+                faults[len(rows)] = TOTALS
+            rows.append(row)
+        return Cells([[row[place] for row in rows] for place in places], faults)

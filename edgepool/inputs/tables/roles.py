@@ -1,0 +1,175 @@
+"""Decides which of a table's columns feed which of a model's inputs."""
+
+import itertools
+import math
+import re
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from edgepool.inputs.tables.numbers import as_number, is_missing, is_truth
+from edgepool.inputs.tables.table import ColumnCells, Table, listed, same_name, split_name
+from edgepool.ops.compiler.tensor import Shape
+from edgepool.ops.errors import InputError
+from edgepool.ops.graph.frozen import Port
+from edgepool.options import JobOptions
+
+_INDEX = re.compile(r"|Unnamed: 0(\.\d+)*|__index_level_\d+__|__null_dask_index__|\.\.\.1")
+_KEY = re.compile(
+    r"(?i:(.*[ _.])?id|u?uid|idx|index|key|level_0|row[ _.]?(id|no|num|number|names?)?)"
+    r"|.*[a-z]I[Dd]"
+)
+_SAMPLED_ROWS, _SAMPLED_CELLS = 100, 100_000
+_TELLING_ROWS = 10
+
+
+class Feed(NamedTuple):
+    """The columns that fill a row of one input, with the number of values in a cell of each."""
+
+    columns: Sequence[tuple[str, int]]
+    shape: Shape
+
+
+def is_index(name: str, table: Table) -> bool:
+    """Whether the column holds the row labels that pandas, Dask or R saved."""
+    return name in table.index or bool(_INDEX.fullmatch(name))
+
+
+def feeds(table: Table, ports: Sequence[Port], options: JobOptions) -> dict[Port, Feed]:
+    """Empty if the table has no rows to go by."""
+    named = [part for name in options.column for part in split_name(name, table.names)]
+    key = options.id_column and table.place(options.id_column)
+    free = [x for i, x in enumerate(table.names) if i != key and not is_index(x, table)]
+    candidates = [table.names[table.place(name)] for name in named] or free
+    if not (sample := _sample(table, candidates)):
+        return {}
+    widths = {name: _width(cells) for name, cells in sample.items()}
+    if len(ports) > 1:
+        chosen = _by_name(table, ports, candidates)
+    else:
+        chosen = {ports[0]: candidates if named else _likeliest(ports[0], widths)}
+    found = {}
+    for port, names in chosen.items():
+        columns = [(name, widths[name] or 1) for name in names]
+        count = sum(width for _, width in columns)
+        if (shape := _row_shape(port, count, bool(named) or len(names) == 1)) is None:
+            raise InputError(
+                f"The input {port.name!r} is {port}, but a row of {table.path} has {count} "
+                f"values, in {listed(names)}. Choose columns with --column, and name a "
+                "column of keys with --id-column."
+            )
+        if not any(widths[name] for name in names):
+            raise InputError(f"{table.path} has no numbers in {listed(names)}.")
+        if not named:
+            _check_choice(table, port, {x: sample[x] for x in names if widths[x]}, names == free)
+        found[port] = Feed(columns, shape)
+    return found
+
+
+def _sample(table: Table, names: Sequence[str]) -> dict[str, ColumnCells]:
+    """Each column's first cells that are not missing, however far down they are."""
+    sample: dict[str, ColumnCells] = {}
+    rows = min(_SAMPLED_CELLS // max(len(names), 1) + 1, _SAMPLED_ROWS)
+    for columns, _ in table.read(list(map(table.place, names))) if names else ():
+        for name, cells in zip(names, columns, strict=True):
+            if not len(sample.get(name, ())):
+                is_array = isinstance(cells, np.ndarray)
+                present = (cell for cell in cells if not is_missing(cell))
+                sample[name] = cells[:rows] if is_array else list(itertools.islice(present, rows))
+        if all(map(len, sample.values())):
+            break
+    return sample
+
+
+def _by_name(table: Table, ports: Sequence[Port], names: list[str]) -> dict[Port, list[str]]:
+    chosen = {port: [name for name in names if same_name(name, port.name)] for port in ports}
+    if not all(chosen.values()):
+        raise InputError(
+            f"The model's inputs are {listed([port.name for port in ports])}, but {table.path} "
+            f"has {listed(names)}. Name a column after each input, or use --constant."
+        )
+    return chosen
+
+
+def _likeliest(port: Port, widths: Mapping[str, int]) -> list[str]:
+    """All columns, the numeric ones or the one of the input's name: the first choice that fits."""
+    every, numeric = list(widths), [name for name in widths if widths[name]]
+    own = [name for name in widths if same_name(name, port.name)]
+    for names in [every, numeric, own] if _has_fixed_row(port) else [own or numeric]:
+        count = sum(widths[name] or 1 for name in names)
+        if names and _row_shape(port, count, len(names) == 1) is not None:
+            return names
+    return every
+
+
+def _check_choice(
+    table: Table, port: Port, sample: Mapping[str, ColumnCells], is_all: bool
+) -> None:
+    """Refuses columns that the user did not name, if they may hold ids or be out of order.
+
+    A column that counts up is taken for a feature only if the model needs every column there is.
+    """
+    may_count = (is_all and _has_fixed_row(port)) or len(sample) == 1
+    for name, cells in sample.items():
+        is_key = _KEY.fullmatch(name) or (not may_count and _counts_rows(cells))
+        if is_key and not same_name(name, port.name):
+            raise InputError(
+                f"The column {name!r} of {table.path} looks like ids, but would be fed to the "
+                "model. Name it with --id-column, or name the model's columns with --column."
+            )
+    if len(sample) > 1 and not table.is_ordered:
+        raise InputError(
+            f"The keys in {table.path} have no order, and the input {port.name!r} needs "
+            f"one. Name {listed(list(sample))} with --column, as the model takes them."
+        )
+
+
+def _counts_rows(cells: ColumnCells) -> bool:
+    texts = list(map(str, cells)) if len(cells) >= _TELLING_ROWS and np.ndim(cells[0]) == 0 else []
+    numbers = [int(text) for text in texts if text.isdecimal() and len(text) < 20]
+    return bool(numbers) and numbers == list(range(numbers[0], numbers[0] + len(texts)))
+
+
+def _width(cells: ColumnCells) -> int:
+    """How many numbers most cells hold, or 0 for a column of text."""
+    if isinstance(cells, np.ndarray):
+        return math.prod(cells.shape[1:])
+    return int(np.bincount([count for cell in cells if (count := _count(cell))] or [0]).argmax())
+
+
+def _count(cell: Any) -> int:
+    if isinstance(cell, list):
+        return sum(map(_count, cell))
+    if isinstance(cell, str):
+        return as_number(cell) is not None or is_truth(cell)
+    return hasattr(cell, "__float__")
+
+
+def _has_fixed_row(port: Port) -> bool:
+    return port.dims is not None and all(isinstance(n, int) for n in port.dims[1:])
+
+
+def _row_shape(port: Port, count: int, may_be_open: bool) -> Shape | None:
+    """`count` values fill a row of the input, or else all of an input with no batch axis.
+
+    An open first axis is usually the batch's, so it takes the values only if it `may_be_open`.
+    """
+    dims = (None, None) if port.dims is None else port.dims
+    shape = _filled(dims[1:], count)
+    is_whole = dims and (isinstance(dims[0], int) or (may_be_open and len(dims) == 1))
+    return _filled(dims, count) if shape is None and is_whole else shape
+
+
+def _filled(dims: Sequence[Any], count: int) -> Shape | None:
+    """The one open size takes what is left."""
+    fixed = math.prod(n for n in dims if isinstance(n, int))
+    open_sizes = sum(not isinstance(n, int) for n in dims)
+    if open_sizes > 1 or not fixed or count % fixed or (not open_sizes and count != fixed):
+        return None
+    return tuple(n if isinstance(n, int) else count // fixed for n in dims)
+
+
+def takes_one_value(port: Port) -> bool:
+    dims = (None, None) if port.dims is None else port.dims
+    return all(n == 1 or (axis == 0 and not isinstance(n, int)) for axis, n in enumerate(dims))

@@ -1,0 +1,68 @@
+"""No first row vanishes, and no header, row of units or row of totals runs as data."""
+
+from pathlib import Path
+
+import pytest
+
+ROWS = [[1.5, 2.25, 0.5], [0.25, 1.5, 2.5], [2.5, 0.75, 1.25], [1.25, 2.5, 0.75], [0.5, 1.25, 2.25]]
+BODY = "".join(",".join(map(str, row)) + "\n" for row in ROWS)
+
+
+@pytest.mark.parametrize("first", ["400,450,500", "400.5,450.5,500.5", "1,2,3", "9,3,7"])
+def test_a_first_row_in_doubt_needs_the_option(read, refusal, identity, first):
+    Path("table.csv").write_text(f"{first}\n{BODY}")
+    assert "--header or --no-header" in refusal(identity(3), "table.csv")
+    assert read(None, "--header") == dict(enumerate(ROWS))
+    assert read(None, "--no-header") == dict(enumerate([list(map(float, first.split(","))), *ROWS]))
+
+
+@pytest.mark.parametrize("first", ["a,2,b", "1.5,oops,2"])
+def test_a_first_row_of_words_and_numbers_is_in_doubt(refusal, identity, first):
+    Path("table.csv").write_text(f"{first}\n{BODY}")
+    assert "--header" in refusal(identity(3), "table.csv")
+
+
+@pytest.mark.parametrize("first", ["1.5,,", ",,1.5", "NA,NA,NA", "nan,nan,1", "1.5", "?,,"])
+def test_a_first_row_with_gaps_keeps_its_place(read, first):
+    assert read(f"{first}\n{BODY}", expect=3) == dict(enumerate(ROWS, 1))
+
+
+def test_rows_that_count_up_are_no_header(read):
+    assert read("0,1,2\n3,4,5\n6,7,8\n") == {0: [0, 1, 2], 1: [3, 4, 5], 2: [6, 7, 8]}
+
+
+def test_columns_named_by_number_do_not_make_a_row_the_header(read):
+    assert read("5,6,7\n1,2,3\n", "--column=2,1", row=(2,)) == {0: [6, 5], 1: [2, 1]}
+
+
+@pytest.mark.parametrize("units", ["kg,m,s", "1,%,1", "[a],(b),", "°C,km/h,mm"])
+def test_a_row_of_units_is_passed_over(read, units):
+    assert read(f"a,b,c\n{units}\n{BODY}", "--column=a,b,c") == dict(enumerate(ROWS))
+
+
+def test_a_second_row_of_words_is_in_doubt(read, refusal, identity):
+    Path("table.csv").write_text(f"a,b,c\nstone,furlong,fortnight\n{BODY}")
+    assert "both look like a header" in refusal(identity(3), "table.csv")
+    assert read(None, "--header", expect=3) == dict(enumerate(ROWS, 1))
+
+
+@pytest.mark.parametrize(
+    "end", ["Total,6,8.25,7.25\n", ",6,8.25,7.25\n", "Mean,1.2,1.65,1.45\n\n", "All,6,8.25,7.25"]
+)
+def test_a_row_of_totals_is_an_error_row(read, lines, end):
+    keyed = "".join(f"k{n},{line}" for n, line in enumerate(BODY.splitlines(True)))
+    assert read(f"name,a,b,c\n{keyed}{end}", expect=3) == dict(enumerate(ROWS))
+    assert "totals" in lines("out.jsonl.errors.jsonl")[0]["error"]
+
+
+def test_a_category_called_total_is_data(read):
+    assert len(read("sex,a\nmale,1.5\ntotal,4\nmale,2.5\ntotal,7\n", row=(1,))) == 4
+
+
+def test_a_header_that_comes_again_does_not_run(read):
+    assert list(read(f"0,1,2\n{BODY}" * 2, expect=3).values()) == ROWS * 2
+
+
+def test_a_short_header_is_not_guessed_at(refusal, identity):
+    Path("table.csv").write_text(f"a,b\n{BODY}")
+    assert "has 2 names" in refusal(identity(2), "table.csv")

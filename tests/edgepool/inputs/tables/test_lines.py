@@ -1,0 +1,63 @@
+"""Lines of text keep their numbers, and no line is held past the limit."""
+
+import tracemalloc
+from pathlib import Path
+
+import pytest
+
+from edgepool.inputs.text_files import MAX_LINE_CHARACTERS
+from edgepool.inputs.texts import texts_in_files
+from edgepool.ops.errors import InputError
+from edgepool.options import JobOptions
+
+
+def texts(name, **options):
+    chunks = texts_in_files([Path(name)], JobOptions.of(**options))
+    return [chunk.faults.get(i, x) for chunk in chunks for i, x in enumerate(chunk.entries)]
+
+
+@pytest.mark.parametrize(
+    ("content", "expected"),
+    [(b"a\rb\nc\r\nd", ["a\rb", "c", "d"]), (b"a\rb\r", ["a", "b"]), (b"a\r\nb\r\n", ["a", "b"])],
+)
+def test_a_carriage_return_ends_a_line_only_where_no_line_feed_does(content, expected):
+    Path("a.txt").write_bytes(content)
+    assert texts("a.txt") == expected
+
+
+def test_the_header_option_settles_a_lone_column_of_text():
+    Path("a.csv").write_text("red\nblue\n")
+    assert texts("a.csv", header=True) == ["blue"]
+    assert texts("a.csv", header=False) == ["red", "blue"]
+
+
+def with_long_line(name, line):
+    """The long line is a hole in the file, so it takes no room."""
+    with open(name, "wb") as file:
+        file.write(line * 300)
+        file.seek(8 * MAX_LINE_CHARACTERS)
+        file.write(b"\n" + line)
+
+
+@pytest.mark.parametrize(("name", "line"), [("a.txt", b"red\n"), ("a.jsonl", b'{"t": "red"}\n')])
+def test_too_long_a_line_is_one_error_row(name, line):
+    with_long_line(name, line)
+    tracemalloc.start()
+    *before, long, last = texts(name)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert [*before, last] == ["red"] * 301
+    assert f"The limit is {MAX_LINE_CHARACTERS}" in long
+    assert peak < 4 * MAX_LINE_CHARACTERS
+
+
+def test_too_long_a_line_of_csv_is_refused():
+    with_long_line("a.csv", b"a,b\n")
+    with pytest.raises(InputError, match="has a line of more than"):
+        texts("a.csv", column="a")
+
+
+def test_too_many_cells_are_refused():
+    Path("a.csv").write_text("a" + ",b" * 2**20)
+    with pytest.raises(InputError, match="cells, and the limit"):
+        texts("a.csv", column="a")
