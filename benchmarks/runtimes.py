@@ -10,20 +10,22 @@ from PIL import Image
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 
 
-def onnx_session(model: Path | bytes, optimise: bool = True):
+def onnx_session(model: Path | bytes, optimise: bool = True, exact: bool = False):
+    """`exact` avoids the faster 8-bit kernels, whose sums saturate on x86 without VNNI."""
     import onnxruntime
 
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = options.inter_op_num_threads = 1
     options.log_severity_level = 3
+    options.add_session_config_entry("session.x64quantprecision", str(int(exact)))
     if not optimise:
         options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     return onnxruntime.InferenceSession(model, options, ["CPUExecutionProvider"])
 
 
-def onnx_runtime(model: Path | bytes, optimise: bool = True):
+def onnx_runtime(model: Path | bytes, optimise: bool = True, exact: bool = False):
     """A function from inputs to outputs, both by name."""
-    session = onnx_session(model, optimise)
+    session = onnx_session(model, optimise, exact)
     names = [output.name for output in session.get_outputs()]
     return lambda inputs: dict(zip(names, session.run(None, inputs), strict=True))
 

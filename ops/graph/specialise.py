@@ -78,13 +78,19 @@ def lower_all(lowering: Lowering, pending: deque[Node], tensors: dict[str, Tenso
 def lower(lowering: Lowering, node: Node, tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
     """Lowers one node, and gives its outputs by name."""
     lowering.id = node.id
+    check_inputs(node)
     with _blaming(node), np.errstate(all="ignore"):
-        _check_inputs(type(node.layer), tuple(map(bool, node.inputs)))  # type: ignore[arg-type]
         result = node.layer.lower(lowering, *(tensors[n] if n else None for n in node.inputs))
         outputs = (result,) if isinstance(result, Tensor) else result
         if len(outputs) < len(node.outputs):
             raise ShapeError(f"it has {len(outputs)} output(s), not {len(node.outputs)}")
     return {name: tensor for name, tensor in zip(node.outputs, outputs, strict=False) if name}
+
+
+def check_inputs(node: Node) -> None:
+    """Raises `ShapeError` if the node lacks an input of its layer, or has too many."""
+    with _blaming(node):
+        _check_inputs(type(node.layer), tuple(map(bool, node.inputs)))  # type: ignore[arg-type]
 
 
 @contextlib.contextmanager

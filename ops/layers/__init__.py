@@ -1,9 +1,9 @@
 """The layers that a graph is made of. Each lowers itself to the compiler's primitives."""
 
-from edgepool.ops.layers.attention import SelfAttention
+from edgepool.ops.layers.attention import MultiHeadAttention, RotaryEmbedding, SelfAttention
 from edgepool.ops.layers.base import Layer
 from edgepool.ops.layers.blocks import BatchToSpace, DepthToSpace, SpaceToBatch, SpaceToDepth
-from edgepool.ops.layers.contraction import Einsum, Fourier, Frames
+from edgepool.ops.layers.contraction import Einsum
 from edgepool.ops.layers.convolutions import Convolution
 from edgepool.ops.layers.detection import DetectionPostProcess, NonMaxSuppression
 from edgepool.ops.layers.elementwise import (
@@ -15,6 +15,7 @@ from edgepool.ops.layers.elementwise import (
     ElementwiseUnary,
     Where,
 )
+from edgepool.ops.layers.fourier import Fourier, Frames
 from edgepool.ops.layers.indexing import (
     Gather,
     GatherElements,
@@ -104,6 +105,7 @@ __all__ = [
     "Lstm",
     "MatMul",
     "MoveAxis",
+    "MultiHeadAttention",
     "Noise",
     "NonMaxSuppression",
     "NonZero",
@@ -127,6 +129,7 @@ __all__ = [
     "RmsNormalization",
     "Rnn",
     "RoiAlign",
+    "RotaryEmbedding",
     "ScatterElements",
     "ScatterNd",
     "SelfAttention",

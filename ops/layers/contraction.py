@@ -1,20 +1,17 @@
-"""Einstein summation and Fourier transforms, as matrix products."""
+"""Einstein summation, as matrix products."""
 
 import math
 import re
 from collections import Counter
 from typing import NamedTuple
 
-import numpy as np
-
 from edgepool.ops.compiler import primitives
 from edgepool.ops.compiler.lowering import Lowering, describe
-from edgepool.ops.compiler.tensor import Array, Tensor, broadcast_shapes
+from edgepool.ops.compiler.tensor import Tensor, broadcast_shapes
 from edgepool.ops.errors import ShapeError
-from edgepool.ops.layers.base import Layer, layer, positions, require_floats
+from edgepool.ops.layers.base import Layer, layer
 from edgepool.ops.layers.products import multiply
 from edgepool.ops.layers.reductions import collapse, without
-from edgepool.ops.layers.windows import slide
 
 _TERM = re.compile(r"[a-zA-Z]*(\.\.\.)?[a-zA-Z]*")
 
@@ -96,55 +93,3 @@ class Einsum(Layer):
             later = {label for other in rest[index + 1 :] for label in other.labels}
             total = _contracted(lowering, total, operand, later | set(wanted))
         return total.summed(lowering, set(wanted)).arranged(wanted)
-
-
-@layer
-class Fourier(Layer):
-    """The discrete transform along an axis, of a signal cut or padded with zeros to `length`.
-
-    The last axis has a real part, or a real and an imaginary one. `one_sided` gives half of the
-    spectrum, or with `inverse` takes half and gives a real signal.
-    """
-
-    inverse: bool = False
-    one_sided: bool = False
-
-    def lower(
-        self, lowering: Lowering, x: Tensor, along: Tensor, length: Tensor | None = None
-    ) -> Tensor:
-        require_floats(x)
-        axis = x.axis(lowering.integer(along))
-        side, parts = x.shape[axis], x.shape[-1]
-        from_half = self.inverse and self.one_sided
-        n = lowering.integer(length) if length else 2 * (side - 1) if from_half else side
-        if parts not in (1, 2) or axis == x.rank - 1 or n < 1:
-            raise ShapeError(f"{describe(x)} has no transform of length {n} along axis {axis}")
-        side = min(side, n // 2 + 1 if from_half else n)
-        basis = self._basis(side, n)[:, :parts]
-        x = x.sliced(axis, range(side)).moved(axis, -2)
-        rows = lowering.reshape(x, (math.prod(x.shape[:-2]), side * parts))
-        matrix = Tensor.of(basis.reshape(side * parts, math.prod(basis.shape[2:])), x.dtype)
-        y = multiply(lowering, rows, matrix)
-        return y.viewed((*x.shape[:-2], *basis.shape[2:])).moved(-2, axis)
-
-    def _basis(self, side: int, n: int) -> Array:
-        """[inputs, their parts, outputs, their parts]."""
-        outputs = n // 2 + 1 if self.one_sided and not self.inverse else n
-        rows, columns = np.divmod(positions(side * outputs).reshape(side, outputs), outputs)
-        turns = np.exp((2j if self.inverse else -2j) * np.pi * (rows * columns % n) / n)
-        turns = np.stack([turns, turns * 1j], 1) / (n if self.inverse else 1)
-        if self.inverse and self.one_sided:
-            turns[1 : (n + 1) // 2] *= 2  # Each of these stands for its mirror image too.
-            return np.expand_dims(turns.real, -1)
-        return np.stack([turns.real, turns.imag], -1)
-
-
-@layer
-class Frames(Layer):
-    """[batch, time, parts] as overlapping [batch, frames, length, parts]."""
-
-    def lower(self, lowering: Lowering, x: Tensor, step: Tensor, length: Tensor) -> Tensor:
-        kernel, stride = lowering.integer(length), lowering.integer(step)
-        x = x.viewed((*x.shape, 1)) if x.rank == 2 else x
-        (travel,) = slide((x.shape[x.axis(1)],), (kernel,), (stride,), (), ())
-        return travel.taps(x, 1).moved(-1, 2)

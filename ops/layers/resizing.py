@@ -111,7 +111,7 @@ class Resize(Layer):
                 f"it needs a size or scale for each of the axes {axes} of {describe(x)}"
             )
         wanted = lowering.values(target).tolist()
-        if not all(0 < value < 2**31 for value in wanted):
+        if not all(0 < value < 2**31 and (target is scales or value >= 1) for value in wanted):
             raise ShapeError(f"there is no resizing by {wanted}")
         if target is scales:
             factors = wanted

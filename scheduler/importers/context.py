@@ -75,6 +75,10 @@ class OperatorContext:
     def binary(self, operation: str, x: Source, y: Source) -> str:
         return self.add(layers.ElementwiseBinary(operation), x, y)
 
+    def biased(self, x: str, bias: str) -> str:
+        """Adds a bias that may be left out."""
+        return self.binary("Add", x, bias) if bias else x
+
     def activation(self, function: str, x: Source, a: float = 0.0, b: float = 0.0) -> str:
         return self.add(layers.Activation(function, a, b), x)
 

@@ -14,7 +14,7 @@ _MAX_GROWTH_BYTES = 2**20
 
 
 def fold_constants(graph: FrozenGraph, spared: tuple[type[Layer], ...] = ()) -> FrozenGraph:
-    """Also lets readers of an `Identity` read its input. A large broadcast stays a node."""
+    """Also bypasses each `Identity`. A broadcast that would grow large is not folded."""
     constants = dict(graph.constants)
     same: dict[str, str] = {}
     nodes = []
@@ -38,7 +38,7 @@ def fold_constants(graph: FrozenGraph, spared: tuple[type[Layer], ...] = ()) -> 
 
 
 def _without_final_copies(graph: FrozenGraph) -> FrozenGraph:
-    """An `Identity` that is left only names an output, which its producer can do as well."""
+    """Removes each `Identity` that only names an output, by giving its input that name."""
     ports = {port.name for port in graph.outputs}
     renamable = {name for node in graph.nodes for name in node.outputs} - ports
     names: dict[str, str] = {}

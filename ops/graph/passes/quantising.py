@@ -13,6 +13,7 @@ from edgepool.ops import layers
 from edgepool.ops.compiler.tensor import FLOAT32
 from edgepool.ops.graph.frozen import FrozenGraph, Node
 from edgepool.ops.graph.passes.rewriting import Upstream
+from edgepool.ops.graph.specialise import check_inputs
 from edgepool.ops.layers import Layer, Quantisation
 from edgepool.ops.layers.quantised.integer import EIGHT_BITS
 
@@ -70,7 +71,7 @@ class _Narrowing:
         self.upstream.producers.update(dict.fromkeys(node.outputs, node))
 
     def _copy_of(self, node: Node, x: str, output: str) -> Node:
-        """A conversion again, on another tensor."""
+        """The same Quantize or Dequantize, applied to `x`."""
         id = f"{node.id}#{len(self._ids)}"
         self._ids.add(id)
         return Node(id, node.layer, (x, *node.inputs[1:]), (output,))
@@ -150,6 +151,7 @@ class _Narrowing:
             node = Node(quantize.id, layers.Identity(), (name,), ())
         elif node is None or not isinstance(node.layer, _COMPUTED):
             return None
+        check_inputs(node)
         sources = [self._stored(x) for x in node.inputs]
         if not sources or not sources[0] or not _is_plain(sources[0].quantisation):
             return None

@@ -13,7 +13,7 @@ from edgepool.ops.layers import ElementwiseBinary, Layer
 
 
 class Upstream:
-    """The graph before the node in hand."""
+    """What a rule can ask about the nodes and constants before the node being rewritten."""
 
     def __init__(self, graph: FrozenGraph) -> None:
         self.constants = dict(graph.constants)
@@ -24,7 +24,7 @@ class Upstream:
         self._names.update(name for node in graph.nodes for name in node.outputs)
 
     def sole_producer(self, name: str) -> Node | None:
-        """The node that gives a tensor, if only the node in hand reads it."""
+        """The node that gives a tensor, if just one node reads it."""
         return self.producers.get(name) if self._readers[name] == 1 else None
 
     def input_of(self, name: str, layer: Layer) -> str | None:
@@ -73,9 +73,8 @@ def rewrite(graph: FrozenGraph, rules: Sequence[Rule]) -> FrozenGraph:
     upstream, nodes = Upstream(graph), []
     for node in graph.nodes:
         upstream.producers.update(dict.fromkeys(node.outputs, node))
-        for rule in (
-            rules if len(node.outputs) == 1 and all(node.inputs[:1]) and node.inputs else ()
-        ):
+        is_simple = len(node.outputs) == 1 and any(node.inputs[:1])
+        for rule in rules if is_simple else ():
             node = rule(node, upstream) or node
             upstream.producers[node.outputs[0]] = node
         nodes.append(node)

@@ -12,10 +12,11 @@ from edgepool.ops.graph.frozen import FrozenGraph
 from edgepool.scheduler.importers.onnx import operators  # noqa: F401
 from edgepool.scheduler.importers.onnx.functions import TensorTypes, opsets_of
 from edgepool.scheduler.importers.onnx.ordering import sort_nodes
-from edgepool.scheduler.importers.onnx.scope import OnnxSource, Scope
+from edgepool.scheduler.importers.onnx.scope import NONSTANDARD, OnnxSource, Scope
 from edgepool.scheduler.importers.onnx.values import initializers, port_of
 
 FIRST_OPSET = 7
+_RETIRED_DOMAIN = "edgepool.retired"
 _TUNED_DOMAINS = ("com.microsoft.nchwc", "com.ms.internal.nhwc")
 
 
@@ -32,7 +33,7 @@ def read_onnx(content: bytes, file: Path) -> FrozenGraph:
 
 
 def convert(model: onnx.ModelProto, file: Path | None = None) -> FrozenGraph:
-    """Sorts the model's nodes in place. Without a `file`, it cannot have external data."""
+    """Changes `model` in place. Without a `file`, it cannot have external data."""
     if any(node.domain in _TUNED_DOMAINS for node in model.graph.node):
         raise ModelError(
             "ONNX Runtime has rewritten it for one processor's memory layout (NCHWc or NHWC). "
@@ -69,11 +70,21 @@ def _modernised(model: onnx.ModelProto) -> onnx.ModelProto:
     try:
         if model.functions:
             model = inliner.inline_local_functions(model)
-        return (
-            version_converter.convert_version(model, FIRST_OPSET) if opset < FIRST_OPSET else model
-        )
+        return _upgraded(model) if opset < FIRST_OPSET else model
     except (RuntimeError, onnx.checker.ValidationError, version_converter.ConvertError) as error:
         raise ModelError(
             f"Its functions, or its opset {opset}, cannot be converted: {error}. "
             f"Export it with an opset from {FIRST_OPSET}."
         ) from None
+
+
+def _upgraded(model: onnx.ModelProto) -> onnx.ModelProto:
+    """ONNX's converter refuses retired operators, so they pass through it in another domain."""
+    for node in model.graph.node:
+        if not node.domain and node.op_type in NONSTANDARD:
+            node.domain = _RETIRED_DOMAIN
+    model.opset_import.add(domain=_RETIRED_DOMAIN, version=1)
+    model = version_converter.convert_version(model, FIRST_OPSET)
+    for node in model.graph.node:
+        node.domain = node.domain.removeprefix(_RETIRED_DOMAIN)
+    return model

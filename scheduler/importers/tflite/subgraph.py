@@ -88,7 +88,7 @@ class Subgraph:
         return self._tensors[index]
 
     def stored(self, index: int) -> str:
-        """The tensor in the graph, as the file stores it."""
+        """The graph's name for a tensor in its stored type. A constant is added on first use."""
         if index not in self._names:
             tensor = self.tensor(index)
             values = tensor.values(self.source.model, self.source.content)
@@ -154,7 +154,7 @@ class TfliteContext(OperatorContext):
         return self.convert(layers.Dequantize(axis), x, *quantisation.arrays())
 
     def bias(self, place: int, x: int, weights: int) -> str:
-        """An integer bias counts in the product of the factors' scales, whatever its own says."""
+        """A bias's real values. As in LiteRT, its scale is the product of the factors' scales."""
         first, second = self.tensor(x).quantisation, self.tensor(weights).quantisation
         if not (self.has(place) and first and second):
             return self.real(place)
@@ -162,7 +162,7 @@ class TfliteContext(OperatorContext):
         return self.convert(layers.Dequantize(0), self.raw(place), np.asarray(scale))
 
     def stored(self, y: str, options: Any = None, place: int = 0) -> str:
-        """Real values as an output stores them, after any activation that `options` fuse."""
+        """Applies any activation that `options` fuse, and quantises as the output requires."""
         if options is not None and (activation := self.fused(options)):
             y = self.add(activation, y)
         if (quantisation := self.output(place).quantisation) is None:
@@ -177,5 +177,5 @@ class TfliteContext(OperatorContext):
         return ACTIVATIONS[name]
 
     def convert(self, layer: layers.Layer, *inputs: str | np.ndarray) -> str:
-        """Adds a conversion. It leaves the operator's own id to the layer that does the work."""
+        """Adds a Quantize or Dequantize under a suffixed id, so the main layer keeps its own."""
         return self.builder.add(layer, inputs, f"{self.id} ({layer.kind.lower()})")[0]

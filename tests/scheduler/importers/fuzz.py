@@ -9,6 +9,7 @@ import random
 import tempfile
 import time
 import traceback
+from itertools import starmap
 from pathlib import Path
 
 import numpy as np
@@ -18,7 +19,11 @@ from onnx.backend.test.loader import load_model_tests
 import edgepool
 from edgepool.ops.runtime.survey import survey_assuming
 from edgepool.scheduler.importers import load_model
-from tests.scheduler.importers import test_tflite_operators, test_tflite_quantised
+from tests.scheduler.importers import (
+    test_onnx_runtime_files,
+    test_tflite_operators,
+    test_tflite_quantised,
+)
 from tests.scheduler.importers.tflite_file import write
 
 SLOW_SECONDS, PATIENCE_SECONDS = 3, 120
@@ -27,7 +32,7 @@ RUN_ELEMENTS, RUN_MULTIPLICATIONS = 2**20, 2**26
 
 
 def seeds(folder):
-    """ONNX's node tests with their small inputs as constants, and every TFLite operator's test."""
+    """ONNX's node tests with their small inputs as constants, and our own tests' models."""
     files = []
     for case in load_model_tests(kind="node"):
         model = onnx.ModelProto.FromString(case.model.SerializeToString())
@@ -38,6 +43,9 @@ def seeds(folder):
                 )
         if len(model.graph.node) < 12 and model.ByteSize() < 2**14:
             files.append(model.SerializeToString())
+    ours = test_onnx_runtime_files
+    models = [ours.build(nodes, ours.IMAGES, ours.WEIGHTS, opset=8) for nodes in ours.RETIRED]
+    files += [x.SerializeToString() for x in (*models, *starmap(ours.fused, ours.FUSED))]
     quantised = [parameter.values[0] for parameter in test_tflite_quantised.OPERATORS]
     operators = [*test_tflite_operators.OPERATORS, *quantised]
     return files, [write(folder / "seed", [op]).read_bytes() for op in operators]

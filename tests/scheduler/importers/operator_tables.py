@@ -25,6 +25,7 @@ def table():
         "ONNX": [name for name in scope.OPERATORS if not name.startswith(prefix)],
         "ONNX, from their function bodies": expanded,
         "ONNX, `com.microsoft`": [n.removeprefix(prefix) for n in scope.OPERATORS if prefix in n],
+        "ONNX, retired or at earlier opsets, as in ONNX Runtime": scope.NONSTANDARD,
         "ONNX, refused": others - expanded,
         "TFLite": [name for name in subgraph.OPERATORS if name.isupper()],
         "TFLite, custom": [name for name in subgraph.OPERATORS if not name.isupper()],

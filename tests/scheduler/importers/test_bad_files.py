@@ -10,7 +10,9 @@ import onnx
 import pytest
 
 import edgepool
+from edgepool.ops import layers
 from edgepool.ops.errors import ModelError
+from edgepool.ops.graph import passes
 from tests.scheduler.importers import fuzz
 from tests.scheduler.importers.onnx_text import build, floats, ints
 from tests.scheduler.importers.tflite_file import Op, T, given, i32, result, write
@@ -39,6 +41,7 @@ def saved(folder, model):
         (b"<!DOCTYPE html><html>", "web page"),
         (b"PK\x03\x04" + bytes(40), "zip archive"),
         (gzip.compress(b"model", mtime=0), "gzip"),
+        (b"\x14\0\0\0ORTM", ".ort format"),
         (b"\xff\xff\xff\x7fTFL3", "damaged"),
     ],
 )
@@ -96,6 +99,8 @@ def test_all_missing_tflite_operators_are_listed_at_once(tmp_path):
     ("nodes", "cause"),
     [
         ("y = Relu(z)", "Nothing computes 'z'"),
+        ("z = Relu(y) y = Neg(z)", "depends on itself"),
+        ("y = Crop(x)", "lacks its attribute 'border'"),
         ("z = Relu(x)", "Nothing computes the output 'y'"),
         ("y = Relu(x) y = Neg(x)", "used twice"),
         ("y = Softmax<axis=1.5>(x)", "attribute 'axis'"),
@@ -127,6 +132,15 @@ def test_absurd_declared_sizes(tmp_path):
     assert "2,147,483,647 elements" in refusal(saved(tmp_path, model))
     tiled = Op("TILE", [given(floats(2, 2)), i32(2**20, 2**20)])
     assert "2,147,483,647 elements" in refusal(write(tmp_path / "model.tflite", [tiled]))
+
+
+def test_quantised_operators_with_wrong_inputs(tmp_path):
+    x, y = given(np.zeros((1, 2, 2, 1), np.int8), 0.5), [result(np.int8, 0.5)]
+    for operator, cause in (
+        (Op("ADD", [x], y), "is missing"),
+        (Op("RESIZE_BILINEAR", [x, T(np.float32([0.5, 0.5]))], y), "no resizing"),
+    ):
+        assert cause in refusal(write(tmp_path / "model.tflite", [operator]))
 
 
 def test_an_opset_from_the_future(tmp_path):
@@ -174,6 +188,19 @@ def test_external_data_as_a_hubs_cache_links_it(tmp_path):
     session = edgepool.Session(tmp_path / "model.onnx", "reference")
     (y,) = session.map({session.inputs[0].name: np.load(EXTERNAL / "input.npy")}).values()
     np.testing.assert_allclose(y, np.load(EXTERNAL / "expected.npy"), 1e-5)
+
+
+@pytest.mark.parametrize("place", ["graph", "branch"])
+def test_a_bug_in_a_pass_is_not_called_damage(tmp_path, monkeypatch, place):
+    def faulty(node, upstream):
+        if node.layer == layers.ElementwiseUnary("Neg" if place == "graph" else "Exp"):
+            raise TypeError("a bug")
+
+    nodes = """z = If(c) <then_branch = p () => (float u) { u = Exp(x) },
+        else_branch = q () => (float v) { v = Abs(x) }> y = Neg(z)"""
+    monkeypatch.setattr(passes, "RULES", (faulty,))
+    with pytest.raises(TypeError, match="a bug"):
+        edgepool.Session(saved(tmp_path, build(nodes, X, {"c": True})), "reference")
 
 
 def test_damaged_files_never_crash():

@@ -11,7 +11,7 @@ import onnx
 import pytest
 
 import edgepool
-from benchmarks.runtimes import corpus_inputs, litert, own_runtime, sample_rows
+from benchmarks.runtimes import corpus_inputs, litert, onnx_runtime, own_runtime, sample_rows
 from edgepool.ops.neon.machine import supported
 from edgepool.ops.runtime.survey import survey_assuming
 from edgepool.scheduler.importers import load_model
@@ -46,7 +46,8 @@ def test_agrees_on_neon_alone(data, name):
     path, port, rows = model_and_rows(data, name, 3)
     actual = each_row(edgepool.Session(path, "neon", 1).run, port, rows)
     if path.suffix == ".onnx" or not ("int8" in name or name == "tiny_kws_f32"):
-        for key, expected in each_row(own_runtime(path), port, rows).items():
+        own = onnx_runtime(path, exact=True) if path.suffix == ".onnx" else litert(path)
+        for key, expected in each_row(own, port, rows).items():
             assert_close(actual[key], expected, TOLERANCES.get(name, 1e-4))
         return
     sets = [each_row(litert(path, kernels), port, rows) for kernels in KERNEL_SETS]

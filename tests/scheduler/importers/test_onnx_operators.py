@@ -307,3 +307,24 @@ def test_noise_is_normal_and_the_same_on_every_backend():
     moments = [y.mean(), y.std(), z.mean(), z.std(), np.corrcoef(y, z)[0, 1]]
     np.testing.assert_allclose(moments, [3, 2, 0, 1, 0], atol=0.06)
     np.testing.assert_array_equal(fast["y"], plain["y"])
+
+
+@pytest.mark.parametrize(
+    ("side", "parts", "length", "form"),
+    [
+        (2048, 1, 2048, "onesided"),
+        (700, 1, 1200, "onesided"),
+        (1100, 2, 1025, "inverse"),
+        (1024, 2, 1024, ""),
+        (1031, 1, 1031, ""),
+        (16000, 1, 16000, "onesided"),
+    ],
+)
+def test_long_fourier_transforms(side, parts, length, form, backend):
+    x = floats(3, 2, side, parts)
+    nodes = f"y = DFT<axis=2{form and f', {form}=1'}>(x, n)"
+    model = build(nodes, {"x": x}, {"n": np.int64(length)})
+    y = onnx_backend.prepare(model, backends=backend, threads=1).session.map({"x": x})["y"]
+    transform = {"onesided": np.fft.rfft, "inverse": np.fft.ifft, "": np.fft.fft}[form]
+    expected = transform(x @ np.array([1, 1j if parts == 2 else 0][:parts]), length)
+    assert_close(y, np.stack([expected.real, expected.imag], -1).astype(np.float32))

@@ -1,6 +1,7 @@
 """ONNX's own node tests, through `edgepool.onnx_backend`."""
 
 import warnings
+from pathlib import Path
 
 import numpy as np
 import onnx
@@ -12,6 +13,7 @@ import edgepool
 from edgepool.ops.errors import Refused
 
 PLAIN_TYPES = {helper.np_dtype_to_tensor_dtype(np.dtype(code)) for code in "efd?bhiqBHIQ"}
+REFUSED = Path(__file__).with_name("refused_cases.txt")
 NOISY = {"test_dft_inverse": 2e-7, "test_dft_inverse_opset19": 2e-7}
 """Where the true value is 0, these expect NumPy's rounding noise of 1.9e-7 to within 1e-7."""
 
@@ -52,20 +54,25 @@ def outcome(case, backends):
     return "passed"
 
 
+def refused(*backends):
+    """`refused_cases.txt` names each case, after the backend that refuses it or "all"."""
+    lines = map(str.split, REFUSED.read_text().splitlines())
+    return {name for who, name in lines if who in backends}
+
+
 @pytest.mark.parametrize(
-    ("backends", "share"),
+    "backend",
     [
-        ("reference", 0.94),
-        ("neon", 0.85),
-        pytest.param("opencl", 0.85, marks=[pytest.mark.slow, pytest.mark.timeout(3600)]),
+        "reference",
+        "neon",
+        pytest.param("opencl", marks=[pytest.mark.slow, pytest.mark.timeout(3600)]),
     ],
 )
-def test_most_pass_and_the_rest_are_refused(cases, backends, share):
-    outcomes = {case.name: outcome(case, backends) for case in cases}
+def test_each_case_passes_unless_it_is_listed_as_refused(cases, backend):
+    outcomes = {case.name: outcome(case, backend) for case in cases}
     assert [name for name, result in outcomes.items() if result == "wrong"] == []
-    plain = [outcomes[case.name] for case in cases if is_plain(case)]
-    print(f"{backends}: {plain.count('passed')} of {len(plain)} pass")
-    assert plain.count("passed") >= share * len(plain)
+    found = {case.name for case in cases if is_plain(case) and outcomes[case.name] == "refused"}
+    assert found == refused("all", backend)
 
 
 def test_it_is_a_standard_backend():

@@ -228,6 +228,12 @@ def test_a_spectrum(tmp_path):
     )
 
 
+def test_a_cast_of_a_spectrum_keeps_its_real_part(tmp_path):
+    spectrum = result(np.complex64)
+    transform = Op("RFFT2D", [given(floats(3, 1, 2048)), i32(1, 2048)], [spectrum])
+    check(tmp_path, [transform, Op("CAST", [spectrum])])
+
+
 def test_sparse_weights(tmp_path):
     """Two rows of blocks of 1 by 2, of which the first has two and the second one."""
     sparsity, level = schema.SparsityParametersT([0, 1, 2], [1]), schema.DimensionMetadataT

@@ -6,7 +6,7 @@ from typing import Any
 
 from edgepool.ops import layers
 from edgepool.scheduler.importers.context import Results, UnsupportedForm, integers
-from edgepool.scheduler.importers.onnx.scope import OnnxContext, operator
+from edgepool.scheduler.importers.onnx.scope import NONSTANDARD, OnnxContext, operator
 from edgepool.scheduler.importers.onnx.values import dtype_of
 
 _RENAMED = {
@@ -28,20 +28,42 @@ _ACTIVATIONS = {
     "Elu": ("Elu", 1.0),
     "HardSigmoid": ("HardSigmoid", 0.2, 0.5),
 }
+_RETIRED_ACTIVATIONS = {"Affine": ("Linear", 1.0), "ScaledTanh": ("TanH", 1.0, 1.0)}
 
 
 def activation_named(name: str, alpha: float | None, beta: float | None) -> layers.Activation:
-    if name not in _ACTIVATIONS:
+    if not (known := (_ACTIVATIONS | _RETIRED_ACTIVATIONS).get(name)):
         raise UnsupportedForm(f"with the activation {name}")
-    usual = layers.Activation(*_ACTIVATIONS[name])  # type: ignore[arg-type]
-    a, b = usual.a if alpha is None else alpha, usual.b if beta is None else beta
+    usual = layers.Activation(*known)  # type: ignore[arg-type]
+    a, b = usual.a if alpha is None else float(alpha), usual.b if beta is None else float(beta)
     return layers.Activation(usual.function, a, b)
 
 
+def activated(ctx: OnnxContext, name: str, x: str, prefix: str = "") -> str:
+    """Applies an activation whose parameters are the attributes that start with `prefix`."""
+
+    def given(parameter: str, default: float | None = None) -> Any:
+        return ctx.attribute(prefix + parameter, default)
+
+    match name:
+        case "Selu":
+            y = ctx.activation("Elu", x, given("alpha", 1.6732632))
+            return ctx.activation("Linear", y, given("gamma", 1.050701))
+        case "Softsign":
+            return ctx.binary("Div", x, ctx.activation("Linear", ctx.activation("Abs", x), 1, 1))
+        case "ThresholdedRelu":
+            above = ctx.binary("Greater", x, ctx.number(given("alpha", 1.0), x))
+            return ctx.add(layers.Where(), above, x, ctx.number(0, x))
+        case "ParametricSoftplus":
+            y = ctx.activation("SoftReLu", ctx.activation("Linear", x, given("beta", 1.0)))
+            return ctx.activation("Linear", y, given("alpha", 1.0))
+    return ctx.add(activation_named(name, given("alpha"), given("beta")), x)
+
+
 @operator(*_ACTIVATIONS)
+@NONSTANDARD.register(*_RETIRED_ACTIVATIONS, "ThresholdedRelu", "ParametricSoftplus")
 def _activation(ctx: OnnxContext) -> str:
-    activation = activation_named(ctx.kind, ctx.attribute("alpha"), ctx.attribute("beta"))
-    return ctx.add(activation, *ctx.inputs)
+    return activated(ctx, ctx.kind, ctx.input(0))
 
 
 @operator("Gelu")
@@ -140,7 +162,7 @@ def _log_sum(ctx: OnnxContext) -> str:
 
 @operator("ReduceLogSumExp")
 def _log_sum_exp(ctx: OnnxContext) -> str:
-    """Measured from the largest element, so that nothing overflows, unless that is infinite."""
+    """Subtracts the largest element first, if it is finite, so that no exponential overflows."""
     x = ctx.input(0)
     largest = _reduced(ctx, "Max", x, keepdims=True)
     finite = ctx.binary("Less", ctx.activation("Abs", largest), ctx.number(math.inf, x))

@@ -6,10 +6,11 @@ import numpy as np
 
 from edgepool.ops import layers
 from edgepool.scheduler.importers.context import Operator, Results, UnsupportedForm
-from edgepool.scheduler.importers.onnx.operators.arithmetic import activation_named
+from edgepool.scheduler.importers.onnx.operators.arithmetic import activated, activation_named
 from edgepool.scheduler.importers.onnx.operators.networks import (
     convolution_of,
     general_product,
+    layout_of,
     pooling_of,
 )
 from edgepool.scheduler.importers.onnx.operators.quantised import real, real_bias, stored
@@ -44,7 +45,7 @@ def _average(ctx: OnnxContext) -> str:
 
 @microsoft("QLinearGlobalAveragePool")
 def _global_average(ctx: OnnxContext) -> str:
-    layer = layers.GlobalPooling("Mean", "NHWC" if ctx.attribute("channels_last", 0) else "NCHW")
+    layer = layers.GlobalPooling("Mean", layout_of(ctx))
     return stored(ctx, ctx.add(layer, real(ctx, 0)), 3)
 
 
@@ -79,7 +80,7 @@ def scaled_product(ctx: OnnxContext, a: Results, b: Results, bias: str) -> str:
     """Each factor is its integers, its scale and its zero point."""
     total = ctx.add(layers.IntegerProduct(layers.MatMul()), a[0], b[0], a[2], b[2])
     y = ctx.binary("Mul", ctx.cast(total, "float32"), ctx.binary("Mul", a[1], b[1]))
-    return ctx.binary("Add", y, bias) if bias else y
+    return ctx.biased(y, bias)
 
 
 @microsoft("MatMulIntegerToFloat")
@@ -141,7 +142,7 @@ def _blocked_matmul(ctx: OnnxContext) -> str:
 
 @microsoft("Gelu", "BiasGelu", "FastGelu")
 def _gelu(ctx: OnnxContext) -> str:
-    x = ctx.binary("Add", *ctx.inputs) if ctx.input(1) else ctx.input(0)
+    x = ctx.biased(ctx.input(0), ctx.input(1))
     return ctx.unary("TanhGelu", x) if ctx.kind == "FastGelu" else ctx.activation("Gelu", x)
 
 
@@ -153,8 +154,7 @@ def _quick_gelu(ctx: OnnxContext) -> str:
 
 @microsoft("FusedConv")
 def _fused_convolution(ctx: OnnxContext) -> str:
-    y = ctx.add(convolution_of(ctx), *ctx.inputs[:3])
-    y = ctx.binary("Add", y, ctx.input(3)) if ctx.input(3) else y
+    y = ctx.biased(ctx.add(convolution_of(ctx), *ctx.inputs[:3]), ctx.input(3))
     name, parameters = ctx.attribute("activation", ""), ctx.attribute("activation_params", ())
     if name == "Clip":
         return ctx.activation("BoundedReLu", y, float(parameters[1]), float(parameters[0]))
@@ -164,14 +164,16 @@ def _fused_convolution(ctx: OnnxContext) -> str:
 
 @microsoft("FusedGemm")
 def _fused_gemm(ctx: OnnxContext) -> str:
-    parameters = ctx.attribute("activation_alpha"), ctx.attribute("activation_beta")
     y = general_product(ctx, ctx.input(0), ctx.input(1), ctx.input(2))
-    return ctx.add(activation_named(ctx.attribute("activation", ""), *parameters), y)
+    return activated(ctx, ctx.required("activation", str), y, "activation_")
 
 
-@microsoft("FusedMatMul")
+@microsoft("FusedMatMul", "TransposeMatMul")
 def _fused_matmul(ctx: OnnxContext) -> str:
-    if ctx.attribute("transBatchA", 0) or ctx.attribute("transBatchB", 0):
-        raise UnsupportedForm("with transposed batches")
+    """With `transBatchA`, the rows of A come before its batch axes; and likewise for B."""
+    factors = (
+        ctx.add(layers.MoveAxis(0, -2), x) if ctx.attribute(f"transBatch{name}", 0) else x
+        for name, x in zip("AB", ctx.inputs, strict=True)
+    )
     layer = layers.MatMul(bool(ctx.attribute("transA", 0)), bool(ctx.attribute("transB", 0)))
-    return ctx.activation("Linear", ctx.add(layer, *ctx.inputs), ctx.attribute("alpha", 1.0))
+    return ctx.activation("Linear", ctx.add(layer, *factors), ctx.attribute("alpha", 1.0))

@@ -86,7 +86,7 @@ def _unit_axes(ctx: OnnxContext) -> str:
     return ctx.add(getattr(layers, ctx.kind)(), ctx.input(0), ctx.listed("axes", 1))
 
 
-@operator("Expand", "Tile", "Range")
+@operator("Expand", "Tile", "Range", "com.microsoft.Range")
 def _plain(ctx: OnnxContext) -> str:
     return ctx.add(getattr(layers, ctx.kind)(), *ctx.inputs)
 
@@ -108,7 +108,7 @@ def _split(ctx: OnnxContext) -> Results:
     return ctx.add_many(layer, layer.count, ctx.input(0), ctx.listed("split", 1))
 
 
-@operator("Pad")
+@operator("Pad", "com.microsoft.Pad")
 def _pad(ctx: OnnxContext) -> str:
     x, value = ctx.input(0), ctx.attribute("value")
     fill = ctx.number(value, x) if value else ctx.input(2)
@@ -128,7 +128,7 @@ def _reverse_sequence(ctx: OnnxContext) -> str:
     return ctx.add(layers.ReverseSequence(*axes), *ctx.inputs)
 
 
-@operator("GatherND")
+@operator("GatherND", "com.microsoft.GatherND")
 def _gather_nd(ctx: OnnxContext) -> str:
     return ctx.add(layers.GatherNd(ctx.attribute("batch_dims", 0)), *ctx.inputs)
 
@@ -150,7 +150,7 @@ def _one_hot(ctx: OnnxContext) -> str:
     return ctx.add(layers.Where(), hot, ctx.entry(values, 1), ctx.entry(values, 0))
 
 
-@operator("Trilu")
+@operator("Trilu", "com.microsoft.Trilu")
 def _triangle(ctx: OnnxContext) -> str:
     diagonal: Source = ctx.input(1) or integers(0)
     bounds = (diagonal, None) if ctx.attribute("upper", 1) else (None, diagonal)

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from edgepool.ops import layers
+from edgepool.ops.layers.base import Layout
 from edgepool.ops.layers.windows import Padding
 from edgepool.scheduler.importers.context import Results, UnsupportedForm
 from edgepool.scheduler.importers.onnx.scope import OnnxContext, operator
@@ -18,12 +19,16 @@ def padding_of(ctx: OnnxContext) -> Padding:
     return tuple(zip(pads[: len(pads) // 2], pads[len(pads) // 2 :], strict=True))
 
 
+def layout_of(ctx: OnnxContext) -> Layout:
+    return "NHWC" if ctx.attribute("channels_last", 0) or "Nhwc" in ctx.kind else "NCHW"
+
+
 def _window(ctx: OnnxContext) -> tuple[tuple[int, ...], tuple[int, ...], Padding]:
     return ctx.attribute("strides", ()), ctx.attribute("dilations", ()), padding_of(ctx)
 
 
 def convolution_of(ctx: OnnxContext) -> layers.Convolution:
-    return layers.Convolution(*_window(ctx), ctx.attribute("group", 1))
+    return layers.Convolution(*_window(ctx), ctx.attribute("group", 1), layout_of(ctx))
 
 
 def pooling_of(ctx: OnnxContext, pool: Any) -> layers.Pooling2d:
@@ -35,7 +40,7 @@ def pooling_of(ctx: OnnxContext, pool: Any) -> layers.Pooling2d:
         *_window(ctx),
         "Ceiling" if ctx.attribute("ceil_mode", 0) and not is_same else "Floor",
         "Total" if ctx.kind == "LpPool" else counted,
-        "NHWC" if ctx.attribute("channels_last", 0) else "NCHW",
+        layout_of(ctx),
     )
 
 
@@ -67,7 +72,7 @@ def _average_pooling(ctx: OnnxContext) -> str:
     return ctx.add(pooling, *ctx.inputs)
 
 
-@operator("MaxPool")
+@operator("MaxPool", "com.microsoft.NhwcMaxPool")
 def _max_pooling(ctx: OnnxContext) -> Results:
     pooling = pooling_of(ctx, "Max")
     if not ctx.wants(1):
@@ -110,7 +115,7 @@ def general_product(ctx: OnnxContext, a: str, b: str, bias: str) -> str:
         return ctx.add(layers.FullyConnected(transposed[1], keep_axes=True), a, b, bias)
     y = ctx.add(layers.MatMul(*transposed), a, b)
     y = y if alpha == 1 else ctx.activation("Linear", y, alpha)
-    return ctx.binary("Add", y, bias) if bias else y
+    return ctx.biased(y, bias)
 
 
 @operator("Gemm")

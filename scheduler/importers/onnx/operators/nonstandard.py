@@ -1,5 +1,8 @@
 """Operators of the default domain that ONNX has retired, or defines only from a later opset, and
-that ONNX Runtime runs. Windows ML and Core ML conversions have them, as do optimised models."""
+that ONNX Runtime runs. Windows ML and Core ML conversions have them, as do optimised models.
+
+The retired activations are with the others, in `arithmetic`.
+"""
 
 import numpy as np
 
@@ -12,38 +15,9 @@ nonstandard = NONSTANDARD.register
 nonstandard("LayerNormalization")(layer_normalization)
 
 
-def _alpha_and_beta(ctx: OnnxContext) -> tuple[float, float]:
-    return ctx.required("alpha", float), ctx.required("beta", float)
-
-
-@nonstandard("Affine")
-def _affine(ctx: OnnxContext) -> str:
-    alpha, beta = ctx.attribute("alpha", 1.0), ctx.attribute("beta", 0.0)
-    return ctx.activation("Linear", ctx.input(0), alpha, beta)
-
-
 @nonstandard("Scale")
 def _scale(ctx: OnnxContext) -> str:
     return ctx.activation("Linear", ctx.input(0), ctx.attribute("scale", 1.0))
-
-
-@nonstandard("ScaledTanh")
-def _scaled_tanh(ctx: OnnxContext) -> str:
-    return ctx.activation("TanH", ctx.input(0), *_alpha_and_beta(ctx))
-
-
-@nonstandard("ParametricSoftplus")
-def _parametric_softplus(ctx: OnnxContext) -> str:
-    alpha, beta = _alpha_and_beta(ctx)
-    y = ctx.activation("SoftReLu", ctx.activation("Linear", ctx.input(0), beta))
-    return ctx.activation("Linear", y, alpha)
-
-
-@nonstandard("ThresholdedRelu")
-def _thresholded_relu(ctx: OnnxContext) -> str:
-    x = ctx.input(0)
-    above = ctx.binary("Greater", x, ctx.number(ctx.attribute("alpha", 1.0), x))
-    return ctx.add(layers.Where(), above, x, ctx.number(0, x))
 
 
 @nonstandard("ImageScaler")

@@ -14,19 +14,22 @@ from edgepool.scheduler.importers.onnx.values import dtype_of
 
 
 def real(ctx: OnnxContext, first: int, axis: int = 1) -> str:
-    """The real values of an input that its scale and zero point follow."""
+    """Dequantises the input `first`, whose scale and zero point are the next two inputs."""
     x, scale, zero = (ctx.input(first + i) for i in range(3))
     return ctx.add(layers.Dequantize(axis), x, scale, zero)
 
 
 def stored(ctx: OnnxContext, y: str, first: int, like: int = 0) -> str:
-    """Quantises by a scale and zero point among the inputs, or without that as the input `like`."""
+    """Quantises by the scale at the input `first` and the zero point after it.
+
+    Without a zero point, the result has the type of the input `like`.
+    """
     zero = ctx.input(first + 1) or ctx.number(0, ctx.input(like))
     return ctx.add(layers.Quantize(), y, ctx.input(first), zero)
 
 
 def real_bias(ctx: OnnxContext, index: int, *scales: Source) -> str:
-    """An int32 bias counts in the product of the factors' scales."""
+    """Dequantises an int32 bias, whose scale is the product of the factors' scales."""
     if not ctx.input(index):
         return ""
     scale = functools.reduce(functools.partial(ctx.binary, "Mul"), scales)
@@ -60,10 +63,14 @@ def _integer_product(ctx: OnnxContext) -> str:
     return ctx.add(layers.IntegerProduct(product), *ctx.inputs)
 
 
-@operator("QLinearConv")
+@operator("QLinearConv", "com.microsoft.QLinearConv")
 def _convolution(ctx: OnnxContext) -> str:
     bias = real_bias(ctx, 8, ctx.input(1), ctx.input(4))
-    return stored(ctx, ctx.add(convolution_of(ctx), real(ctx, 0), real(ctx, 3, 0), bias), 6)
+    weights = ctx.input(3)
+    if (layer := convolution_of(ctx)).layout == "NHWC":
+        weights = ctx.add(layers.MoveAxis(1, -1), weights)
+    weights = ctx.add(layers.Dequantize(0), weights, ctx.input(4), ctx.input(5))
+    return stored(ctx, ctx.add(layer, real(ctx, 0), weights, bias), 6)
 
 
 @operator("QLinearMatMul")

@@ -20,12 +20,7 @@ def _activations(ctx: OnnxContext, kind: str, directions: int) -> list[layers.Ac
     for name in names:
         alpha = next(alphas, None) if _PARAMETERS.get(name, 0) > 0 else None
         beta = next(betas, None) if _PARAMETERS.get(name, 0) > 1 else None
-        if name == "Affine":
-            activations.append(
-                layers.Activation("Linear", 1.0 if alpha is None else alpha, beta or 0)
-            )
-        else:
-            activations.append(activation_named(name.removeprefix("Scaled"), alpha, beta))
+        activations.append(activation_named(name, alpha, beta))
     return activations
 
 

@@ -72,7 +72,7 @@ def _integer_lstm(
 
 
 def _time_major(ctx: TfliteContext, options: Any, x: str) -> str:
-    """Also turns a result back."""
+    """Swaps the batch and time axes unless time is first. A second call swaps them back."""
     return x if options.TimeMajor() else ctx.add(_SWAPPED, x)
 
 
@@ -101,7 +101,7 @@ def _lstm_step(ctx: TfliteContext) -> Results:
 
 
 def _basic_lstm_step(ctx: TfliteContext) -> Results:
-    """One matrix holds all the gates, and the state is passed in and out, with two workings."""
+    """One matrix holds all the gates. The outputs are the state and two scratch tensors."""
     x = ctx.add(layers.Concat(-1), ctx.real(0), ctx.real(1))
     product = layers.FullyConnected(True, keep_axes=True)
     sums = ctx.add(product, x, ctx.real(2), ctx.bias(3, 0, 2))
