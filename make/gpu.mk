@@ -6,3 +6,13 @@ bench-gpu: environment ## Time memory-bound layers, loading and 10,000 runs on t
 
 bench-gpu-models: environment ## Time classifiers on an NVIDIA GPU beside PyTorch, which it fetches
 	$(RUN) --with torch --with torchvision python -m benchmarks.gpu_models
+
+RUSTICL := build/rusticl
+FULL += test-rusticl
+.PHONY: test-rusticl
+
+# Mesa takes seconds to build a kernel, so the sweeps are short and nothing is tuned.
+test-rusticl: environment ## Run the OpenCL kernels on Mesa's compiler, as open Mali drivers do
+	@$(RUN) scripts/rusticl-python $(RUSTICL)
+	EDGEPOOL_OPENCL_TUNING=0 EDGEPOOL_TEST_EXAMPLES=4 $(RUSTICL)/bin/python -m pytest \
+	    tests/ops/kernels tests/ops/opencl/test_verification.py -k opencl

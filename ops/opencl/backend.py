@@ -2,37 +2,28 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 
 from edgepool.ops.compiler.attention import fuse_attention
 from edgepool.ops.compiler.plan import Plan
 from edgepool.ops.compiler.primitives import Op
-from edgepool.ops.compiler.tensor import Array
-from edgepool.ops.opencl.selftest import self_test
+from edgepool.ops.opencl.memory import DeviceBackend
 from edgepool.ops.opencl.support import refusal
 from edgepool.ops.opencl.tuner import Tuner
 from edgepool.ops.opencl.workload import OpenCLWorkload
-from edgepool.ops.runtime.backend import BYTE, Backend, Buffer, Workload
+from edgepool.ops.runtime.backend import Workload
 
 _BYTES_PER_UNIT = 2**23
 """About how much of one op's tensors it takes to keep a compute unit busy."""
 _MOST_ROWS = 1024
 
 
-class OpenCLBackend(Backend):
+class OpenCLBackend(DeviceBackend):
     name = "opencl"
 
     def __init__(self, threads: int | None = None) -> None:
-        from edgepool.ops.opencl.driver.device import Device
-        from edgepool.ops.opencl.driver.programs import Programs
-
         super().__init__(threads)
-        self.device = Device()
-        self.programs = Programs(self.device)
         self._tuner = Tuner(self.device.hardware)
-        self._staging: Buffer | None = None
-        self._staged: list[tuple[Array, Buffer]] = []
-        self_test(self)
 
     @staticmethod
     def validate(op: Op) -> str | None:
@@ -41,7 +32,7 @@ class OpenCLBackend(Backend):
     @classmethod
     def is_present(cls) -> bool:
         """A CPU device does not count, since it would compete with `neon` for the same cores."""
-        from edgepool.ops.opencl.driver.discovery import list_devices
+        from edgepool.ops.opencl.driver.platforms import list_devices
 
         return any(device.is_gpu for device in list_devices())
 
@@ -60,36 +51,3 @@ class OpenCLBackend(Backend):
     def sequence(self, workloads: Sequence[Workload]) -> Callable[[], None]:
         commands = [c for w in workloads if isinstance(w, OpenCLWorkload) for c in w.commands]
         return lambda: self.device.launch(commands)
-
-    def allocate(self, nbytes: int) -> Buffer:
-        return Buffer(self, self.device.allocate(nbytes), BYTE, nbytes)
-
-    def prefetch(self, arrays: Iterable[Array]) -> None:
-        dense = [array for array in arrays if array.flags.c_contiguous and array.size]
-        nbytes = sum(array.nbytes for array in dense)
-        self._staged = []
-        if self._staging is None or self._staging.nbytes < nbytes:
-            self._staging = self.allocate(nbytes)
-        offset = 0
-        for array in dense:
-            self.device.upload(self._staging.memory, offset, array)
-            self._staged.append((array, self._staging.part(offset, BYTE, array.nbytes)))
-            offset += array.nbytes
-
-    def write(self, buffer: Buffer, array: Array) -> None:
-        staged = next((part for known, part in self._staged if known is array), None)
-        self._staged = [entry for entry in self._staged if entry[1] is not staged]
-        self.device.finish()
-        if staged is None:
-            self.device.upload(buffer.memory, buffer.offset, array)
-        else:
-            self.device.copy(
-                buffer.memory, buffer.offset, staged.memory, staged.offset, staged.nbytes
-            )
-            self.device.finish()  # The next prefetch will overwrite what was staged.
-
-    def read(self, buffer: Buffer, array: Array) -> None:
-        self.device.download(buffer.memory, buffer.offset, array)
-
-    def finish(self) -> None:
-        self.device.finish()

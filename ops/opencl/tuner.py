@@ -6,28 +6,26 @@ import json
 import logging
 import time
 from collections.abc import Sequence
-from dataclasses import replace
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from edgepool.ops.cache import read_entry, write_entry
 from edgepool.ops.compiler.primitives import Op
 from edgepool.ops.compiler.tensor import Array, Storage
+from edgepool.ops.opencl.codegen.launch import Hardware, Variant
 from edgepool.ops.opencl.driver import settings
-from edgepool.ops.opencl.driver.entries import entry_name
-from edgepool.ops.opencl.driver.launch import Hardware, Variant
+from edgepool.ops.opencl.driver.cache_keys import entry_name
+from edgepool.ops.opencl.memory import DeviceBackend
+from edgepool.ops.opencl.verification import Verifier, agree
 from edgepool.ops.opencl.workload import OpenCLWorkload, create
 from edgepool.ops.opencl.workloads import variants
 from edgepool.ops.runtime.backend import Buffer
 
-if TYPE_CHECKING:
-    from edgepool.ops.opencl.backend import OpenCLBackend
-
 _log = logging.getLogger("edgepool")
 _WORTH_TUNING = 2**22
 _REFILL = 0.05
-"""A spent budget grows back by this share of the time that passes, for the models still to come."""
+"""A spent budget grows back by this share of the time that passes, for models loaded later."""
 _SAMPLE = 65_521
 
 
@@ -40,29 +38,30 @@ class Choice(NamedTuple):
 
 class Tuner:
     def __init__(self, hardware: Hardware) -> None:
-        self._hardware = hardware
+        self._verifier = Verifier()
         self._budget = settings.seconds(settings.TUNING, 2 if hardware.is_cpu else 20)
         self._candidates = 2 if hardware.is_cpu else 8
         self._spent_until = time.monotonic()
 
-    def workload(self, backend: OpenCLBackend, op: Op) -> OpenCLWorkload:
-        found = variants(op, replace(self._hardware, is_frugal=backend.frugal))
+    def workload(self, backend: DeviceBackend, op: Op) -> OpenCLWorkload:
+        found = variants(op, backend.hardware)
+        first_right = self._verifier.first_right
         if len(found) == 1 or op.multiplications < _WORTH_TUNING:
-            return first_that_fits(backend, op, found)
+            return first_right(backend, op, found)
         key = f"{_signature(op)} {sorted(variant.name for variant in found)}"
         name = entry_name("tuning", backend.programs.identity, key)
         entry = read_entry(name)
         choice = Choice(*json.loads(entry)) if entry else None
         if choice and (choice.cut_short_by is None or choice.cut_short_by >= self._budget):
             found.sort(key=lambda variant: variant.name != choice.variant)
-            return first_that_fits(backend, op, found)
-        best, is_complete = self._fastest(first_that_fits(backend, op, found), backend, found)
+            return first_right(backend, op, found)
+        best, is_complete = self._fastest(first_right(backend, op, found), backend, found)
         made = Choice(best.variant.name, None if is_complete else self._budget)
         write_entry(name, json.dumps(made).encode())
         return create(backend, op, best.variant) or best
 
     def _fastest(
-        self, default: OpenCLWorkload, backend: OpenCLBackend, found: Sequence[Variant]
+        self, default: OpenCLWorkload, backend: DeviceBackend, found: Sequence[Variant]
     ) -> tuple[OpenCLWorkload, bool]:
         """The best workload, and whether there was time to try every candidate."""
         start = time.monotonic()
@@ -78,7 +77,7 @@ class Tuner:
                 seconds, sample = trial.run(rival)
                 if not agree(sample, expected):
                     _log.warning("%s: not using %s, which disagrees.", rival.id, rival.variant.name)
-                elif seconds < least:
+                elif seconds < least and self._verifier.is_right(backend, rival.op, rival.variant):
                     best, least = rival, seconds
         self._spent_until = max(self._spent_until, start) + (time.monotonic() - start) / _REFILL
         return best, not rivals
@@ -87,7 +86,7 @@ class Tuner:
 class Trial:
     """Buffers of random values, on which to time the variants of one op."""
 
-    def __init__(self, backend: OpenCLBackend, op: Op, scratch_bytes: int) -> None:
+    def __init__(self, backend: DeviceBackend, op: Op, scratch_bytes: int) -> None:
         self._backend = backend
         self._inputs = [None if x.is_constant else self._random(x.storage) for x in op.inputs]
         self._output = self._random(op.output.storage)
@@ -105,7 +104,7 @@ class Trial:
         return min(times), sample
 
     def _random(self, storage: Storage) -> Buffer:
-        """One block of values, which the device repeats itself."""
+        """Uploads one block of random values, and copies it on the device to fill the buffer."""
         buffer = self._backend.allocate(storage.nbytes).part(0, storage.dtype, storage.size)
         values = np.random.default_rng(0).random(min(storage.size, _SAMPLE))
         block = (values if storage.dtype.kind == "f" else values * 100).astype(storage.dtype)
@@ -115,21 +114,6 @@ class Trial:
             self._backend.device.copy(buffer.memory, filled, buffer.memory, 0, more)
             filled += more
         return buffer
-
-
-def first_that_fits(backend: OpenCLBackend, op: Op, found: Sequence[Variant]) -> OpenCLWorkload:
-    for variant in found:
-        if workload := create(backend, op, variant):
-            return workload
-    raise backend.device.failure(f"is out of memory: no kernel for {op.id} fits its limits.")
-
-
-def agree(actual: Array, expected: Array) -> bool:
-    """Whether two results differ by no more than rounding."""
-    if expected.dtype.kind != "f":
-        return np.array_equal(actual, expected)
-    scale = np.abs(expected[np.isfinite(expected)]).max(initial=0)
-    return np.allclose(actual, expected, rtol=1e-4, atol=1e-4 * scale, equal_nan=True)
 
 
 def _signature(op: Op) -> str:

@@ -10,20 +10,20 @@ import numpy as np
 from edgepool.ops.compiler.evaluation import index_error
 from edgepool.ops.compiler.primitives import Op
 from edgepool.ops.errors import BindingError, RowError
-from edgepool.ops.opencl.driver.launch import Constant, Variant
-from edgepool.ops.opencl.driver.source import packed_numbers, pointers
+from edgepool.ops.opencl.codegen.launch import Constant, Variant
+from edgepool.ops.opencl.codegen.source import packed_numbers, pointers
+from edgepool.ops.opencl.memory import DeviceBackend
 from edgepool.ops.opencl.workloads.indexing import indexed_length
 from edgepool.ops.runtime.backend import Buffer, Packed, Workload
 
 if TYPE_CHECKING:
-    from edgepool.ops.opencl.backend import OpenCLBackend
-    from edgepool.ops.opencl.driver.device import Command
+    from edgepool.ops.opencl.driver.pacing import Command
 
 _VECTOR_BYTES = 32
 """The largest vector that a kernel takes to be aligned."""
 
 
-def create(backend: OpenCLBackend, op: Op, variant: Variant) -> OpenCLWorkload | None:
+def create(backend: DeviceBackend, op: Op, variant: Variant) -> OpenCLWorkload | None:
     """None if the device turns out not to take the variant's work-groups."""
     commands = list(filter(None, map(backend.programs.command, variant.launches)))
     if len(commands) < len(variant.launches):
@@ -34,7 +34,7 @@ def create(backend: OpenCLBackend, op: Op, variant: Variant) -> OpenCLWorkload |
 
 class OpenCLWorkload(Workload):
     def __init__(
-        self, backend: OpenCLBackend, op: Op, variant: Variant, commands: list[Command]
+        self, backend: DeviceBackend, op: Op, variant: Variant, commands: list[Command]
     ) -> None:
         super().__init__(backend, op)
         self.variant = variant
@@ -82,7 +82,7 @@ class IndexingWorkload(OpenCLWorkload):
     """Its kernel raises a flag on meeting an index that is out of range."""
 
     def __init__(
-        self, backend: OpenCLBackend, op: Op, variant: Variant, commands: list[Command]
+        self, backend: DeviceBackend, op: Op, variant: Variant, commands: list[Command]
     ) -> None:
         super().__init__(backend, op, variant, commands)
         self._flag = self._device.holding(np.zeros(1, np.int32))

@@ -68,7 +68,7 @@ class ForkedCall(Generic[T]):
 
 
 def opencl_devices() -> list[ListedDevice]:
-    from edgepool.ops.opencl.driver.discovery import list_devices
+    from edgepool.ops.opencl.driver.platforms import list_devices
 
     return [ListedDevice(d.number, d.name, d.is_gpu, d.memory) for d in list_devices()]
 

@@ -5,43 +5,38 @@ import functools
 import os
 import time
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple, cast
+from typing import cast
 
 import pyopencl as cl
 
 from edgepool.ops.compiler.tensor import Array
 from edgepool.ops.errors import DeviceError
+from edgepool.ops.opencl.codegen.launch import Hardware
 from edgepool.ops.opencl.driver import settings
-from edgepool.ops.opencl.driver.discovery import chosen_device
-from edgepool.ops.opencl.driver.launch import Hardware
+from edgepool.ops.opencl.driver.pacing import Command, Pacer
 from edgepool.ops.opencl.driver.pinned import CHUNK_BYTES, PinnedMemory
+from edgepool.ops.opencl.driver.platforms import chosen_device
 
+_PROFILING = cl.command_queue_properties.PROFILING_ENABLE
 _DEFAULT_TIMEOUT = 120.0
 _EAGER_SECONDS = 3e-4
-"""A sleep takes longer than a small model does, so a wait begins without any."""
+"""A wait polls without sleeping for this long, since a small model ends sooner than a sleep."""
 
 
-class Command(NamedTuple):
-    """A kernel whose arguments are set, and its global and local sizes."""
-
-    kernel: cl.Kernel
-    items: tuple[int]
-    group: tuple[int]
-
-
-class Device:
+class OpenCLDevice:
     def __init__(self) -> None:
         self.handle, self.info = chosen_device()
         self._timeout = settings.seconds(settings.TIMEOUT, _DEFAULT_TIMEOUT)
         with self.reporting("start"):
             self.context = cl.Context([self.handle])
             self._queue = cl.CommandQueue(self.context)
-            timed = cl.command_queue_properties.PROFILING_ENABLE
-            self._side_queue = cl.CommandQueue(self.context, properties=timed)
+            self._side_queue = _profiling_queue(self.context)
             self.hardware = _hardware(self.handle)
             self.shares_memory = bool(self.handle.host_unified_memory)
         self.identity = f"{self.info.name}, {self.handle.version}, {self.info.driver}"
         self._last: cl.Event | None = None
+        self.is_paced = self.shares_memory and not self.hardware.is_cpu
+        """Whether this is a board's GPU, whose launches must be short."""
 
     @functools.cached_property
     def _pinned(self) -> PinnedMemory:
@@ -54,7 +49,7 @@ class Device:
     def reporting(self, action: str) -> Iterator[None]:
         try:
             yield
-        except (cl.Error, OSError) as error:  # PyOpenCL needs a cache folder of its own.
+        except cl.Error as error:
             reason = "is out of memory, so it " if isinstance(error, cl.MemoryError) else ""
             raise self.failure(f"{reason}cannot {action}: {_gist(str(error))}.") from None
 
@@ -109,16 +104,19 @@ class Device:
 
     def launch(self, commands: Sequence[Command]) -> None:
         with self.reporting("start a kernel"):
-            for command in commands:
-                self._last = cl.enqueue_nd_range_kernel(self._queue, *command)
+            for event in self._enqueue(self._queue, commands):
+                self._last = event
             self._queue.flush()
 
     def time(self, commands: Sequence[Command]) -> float:
         """Runs the commands alone, and gives the seconds that the device spent on them."""
         self.finish()
         with self.reporting("time a kernel"):
-            events = [cl.enqueue_nd_range_kernel(self._side_queue, *c) for c in commands]
+            start = time.perf_counter()
+            events = list(self._enqueue(self._side_queue, commands))
             self._wait(self._side_queue, events[-1])
+            if not self._side_queue.properties & _PROFILING:
+                return time.perf_counter() - start
             return sum(event.profile.end - event.profile.start for event in events) * 1e-9
 
     def finish(self) -> None:
@@ -126,6 +124,18 @@ class Device:
             with self.reporting("finish its work"):
                 self._wait(self._queue, self._last)
             self._last = None
+
+    def _enqueue(self, queue: cl.CommandQueue, commands: Sequence[Command]) -> Iterator[cl.Event]:
+        if self.is_paced:
+            return Pacer(self.hardware.units, self._wait, self._overran).enqueue(queue, commands)
+        return (command.enqueue(queue, 0, command.groups) for command in commands)
+
+    def _overran(self, seconds: float) -> None:
+        if "Panfrost" in self.info.name:
+            raise self.failure(
+                f"took {seconds:.1f} seconds over a part of one kernel, "
+                "so Linux may have reset it before its results were whole."
+            )
 
     def _wait(self, queue: cl.CommandQueue, event: cl.Event) -> None:
         """Polls, because OpenCL's own waits have no time limit, and Ctrl-C cannot end them."""
@@ -156,6 +166,17 @@ class Device:
         self._wait(queue, event)
         yield mapped.reshape(like.shape)
         self._wait(queue, cast(cl.MemoryMap, mapped.base).release(queue))
+
+
+def _profiling_queue(context: cl.Context) -> cl.CommandQueue:
+    """A queue that times its kernels, or a plain one where the GPU has no timestamps.
+
+    OpenCL requires profiling, but rusticl refuses it then, as on Panfrost before Linux 6.13.
+    """
+    try:
+        return cl.CommandQueue(context, properties=_PROFILING)
+    except cl.Error:
+        return cl.CommandQueue(context)
 
 
 def _hardware(device: cl.Device) -> Hardware:

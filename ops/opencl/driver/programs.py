@@ -7,14 +7,15 @@ import warnings
 import pyopencl as cl
 
 from edgepool.ops.cache import read_entry, write_entry
-from edgepool.ops.opencl.driver.device import Command, Device
-from edgepool.ops.opencl.driver.entries import entry_name
-from edgepool.ops.opencl.driver.launch import Launch, pieces
-from edgepool.ops.opencl.driver.source import source
+from edgepool.ops.opencl.codegen.launch import Launch, pieces
+from edgepool.ops.opencl.codegen.source import source
+from edgepool.ops.opencl.driver.cache_keys import entry_name
+from edgepool.ops.opencl.driver.device import OpenCLDevice
+from edgepool.ops.opencl.driver.pacing import Command
 
 
 class Programs:
-    def __init__(self, device: Device) -> None:
+    def __init__(self, device: OpenCLDevice) -> None:
         self._device = device
         self._built: dict[str, cl.Program] = {}
         self._options = ["-cl-std=CL1.2", "-w"]
@@ -36,7 +37,7 @@ class Programs:
         group = min(launch.group, limit)
         if launch.local_bytes and group < launch.group:
             return None
-        return Command(kernel, (pieces(launch.items, group) * group,), (group,))
+        return Command(kernel, pieces(launch.items, group), group, launch.is_steady)
 
     def _program(self, text: str) -> cl.Program:
         if text not in self._built:

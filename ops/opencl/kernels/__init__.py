@@ -1,1 +1,1 @@
-"""OpenCL C source."""
+"""The OpenCL C source of the kernels, which `codegen` puts together into programs."""

@@ -1,4 +1,4 @@
-// A work-item computes one vector of the output. `compute` is generated from the step's program.
+// A work-item computes one vector of the output. `compute` is generated from the op's program.
 
 kernel void run(PARAMETERS) {
     const Operands o = OPERANDS;

@@ -2,6 +2,7 @@
 // `State`, and then gives one result (COLLAPSES) or one for each element.
 //
 // The file before this one gives `State`, `start`, `term`, `join`, `settle` and `finish`.
+// `State` must be a number or a vector, for the reason that prelude.cl gives.
 //
 // A vector's lanes lie ALONG one line, or belong to as many lines side by side. With TEAMS, `team`
 // items share a line and meet in local memory. An item loads HELD vectors at a time, and if that is

@@ -1,21 +1,24 @@
 // Pooling, for windows.cl. `combine` is generated: a maximum or a sum. Padding is `o.neutral`.
 
-typedef LANES(INPUT) Sums;
+typedef VECTOR(INPUT) Channels;
 
-INLINE Sums begin(Operands o, int at) { return (Sums){(VECTOR(INPUT))o.neutral}; }
+INLINE Channels begin(Operands o, int at) { return (Channels)o.neutral; }
 
-INLINE Sums load_input(Operands o, global const INPUT *input, bool is_inside) {
-    Sums x = {(VECTOR(INPUT))o.neutral};
-    if (is_inside) x.all = LOAD(INPUT, input);
+INLINE Channels load_input(Operands o, global const INPUT *input, bool is_inside) {
+    Channels x = (Channels)o.neutral;
+    if (is_inside) x = LOAD(INPUT, input);
 #if defined(POOL_L2) || defined(POOL_Response)
-    x.all *= x.all;
+    x *= x;
 #endif
     return x;
 }
 
-INLINE Sums add_tap(Operands o, Sums sums, Sums x, int weight_at) {
-    FOR_EACH(lane, WIDTH) sums.at[lane] = combine(sums.at[lane], x.at[lane], 0, 0);
-    return sums;
+INLINE Channels add_tap(Operands o, Channels sums, Channels x, int weight_at) {
+    LANES(INPUT) a, b, result;
+    a.all = sums;
+    b.all = x;
+    FOR_EACH(lane, WIDTH) result.at[lane] = combine(a.at[lane], b.at[lane], 0, 0);
+    return result.all;
 }
 
 // How many of a window's taps along one axis lie from 0 up to `side`.
@@ -33,7 +36,7 @@ INLINE float share(int count, int taps) {
     return found;
 }
 
-INLINE void end(Operands o, Sums sums, int channel, int at, int top, int left) {
+INLINE void end(Operands o, Channels sums, int channel, int at, int top, int left) {
     int rows = taps_within(top, KERNEL_HEIGHT, DILATION_Y, o.height);
     int columns = taps_within(left, KERNEL_WIDTH, DILATION_X, o.width);
     const bool sees_input = rows && columns;
@@ -42,12 +45,12 @@ INLINE void end(Operands o, Sums sums, int channel, int at, int top, int left) {
         rows = taps_within(top + o.before_y, KERNEL_HEIGHT, DILATION_Y, o.padded_height);
         columns = taps_within(left + o.before_x, KERNEL_WIDTH, DILATION_X, o.padded_width);
     }
-    sums.all *= share(rows, KERNEL_HEIGHT) * share(columns, KERNEL_WIDTH);
+    sums *= share(rows, KERNEL_HEIGHT) * share(columns, KERNEL_WIDTH);
 #endif
 #if defined(POOL_L2)
-    sums.all = sqrt(sums.all);
+    sums = sqrt(sums);
 #elif defined(POOL_Response)
-    sums.all = LOAD(float, o.x + at) * pow(o.k + o.alpha * sums.all, (VECTOR(float))(-o.beta));
+    sums = LOAD(float, o.x + at) * pow(o.k + o.alpha * sums, (VECTOR(float))(-o.beta));
 #endif
-    STORE(INPUT, o.y + at, sees_input ? sums.all : (VECTOR(INPUT))0);
+    STORE(INPUT, o.y + at, sees_input ? sums : (Channels)0);
 }

@@ -1,6 +1,9 @@
 // What every kernel may use. A vector has WIDTH lanes.
+//
+// Mesa 25.0 miscompiles two things. So never copy, pass or return a LANES union: use its `all`. And
+// never assign whole structs to the elements of an array, which may all get the last one's value.
 
-// Mesa compiles through SPIR-V and inlines every call itself. With always_inline it miscompiles.
+// Mesa compiles through SPIR-V and inlines every call itself. always_inline widens both faults.
 #if defined(__SPIR__) || defined(__SPIRV__)
 #define INLINE static inline
 #else

@@ -1,7 +1,7 @@
 // Slides a window over each channel alone. An item computes one vector of channels at STRIP places
 // below one another, and loads each input that they share once.
 //
-// The file before this one gives the type `Sums`, and `begin`, `load_input`, `add_tap` and `end`.
+// The file before this one gives the vector `Channels`, `begin`, `load_input`, `add_tap` and `end`.
 
 kernel void run(PARAMETERS) {
     const Operands o = OPERANDS;
@@ -16,14 +16,15 @@ kernel void run(PARAMETERS) {
     const int top = row * STRIDE_Y - o.before_y, left = column * o.stride_x - o.before_x;
     const long corner = ((long)(image * o.height) + top) * o.width + left;
 
-    Sums sums[STRIP];
+    Channels sums[STRIP];
     FOR_EACH(s, STRIP) sums[s] = begin(o, y_at + min(s, rows - 1) * y_step);
     global const INPUT *inputs = o.x + corner * CHANNELS + channel;
     EACH_TAP(i, (STRIP - 1) * STRIDE_Y + KERNEL_HEIGHT) {
         EACH_TAP(j, KERNEL_WIDTH) {
             const uint y = top + (uint)i * DILATION_Y, x = left + (uint)j * DILATION_X;
             const bool is_inside = (y < o.height) & (x < o.width);
-            const Sums input = load_input(o, inputs + (long)j * DILATION_X * CHANNELS, is_inside);
+            const long across = (long)j * DILATION_X * CHANNELS;
+            const Channels input = load_input(o, inputs + across, is_inside);
             FOR_EACH(s, STRIP) {
                 const int tap_row = i - s * STRIDE_Y;
                 const int weight_at = (tap_row * KERNEL_WIDTH + j) * CHANNELS + channel;

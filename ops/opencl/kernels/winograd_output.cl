@@ -25,7 +25,7 @@ INLINE void convolve_patch(Operands o, Patch patch) {
             const bool is_real = find_pixel(o, patch.image, down, across, &at);
             for (int c = 0; c < o.channels; c++) {
                 const float x = is_real ? o.x[at + c] : 0;
-                sums.all += x * LOAD(float, weights + (tap * o.channels + c) * PANEL);
+                sums += x * LOAD(float, weights + (tap * o.channels + c) * PANEL);
             }
         }
         store_results(o, sums, patch.channel, output_offset(o, patch, i), WIDTH);
@@ -42,11 +42,13 @@ kernel void run(PARAMETERS) {
     FOR_EACH(column, 6) transform(values + column, 6);
     FOR_EACH(row, 4) transform(values + row * 6, 1);
 
-    Sums sums[16], total = {0};
+    Sums sums[16];
+    LANES(float) total;
+    total.all = 0;
     FOR_EACH(i, 16) {
         const int at = output_offset(o, patch, is_output(o, patch, i) ? i : 0);
         total.all += values[i / 4 * 6 + i % 4];
-        sums[i].all = values[i / 4 * 6 + i % 4] + initial(o, at, WIDTH).all;
+        sums[i] = values[i / 4 * 6 + i % 4] + initial(o, at, WIDTH);
     }
     bool is_finite = true;
     FOR_EACH(lane, WIDTH) is_finite &= fabs(total.at[lane]) < INFINITY;

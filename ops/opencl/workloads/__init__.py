@@ -1,18 +1,18 @@
-"""The ways to run each primitive: OpenCL C, and the Python that gives it its sizes."""
+"""The ways to run each primitive, as launches of the kernels. Planning them needs no driver."""
 
 from collections.abc import Callable
 from typing import Any
 
 from edgepool.ops.compiler import primitives as p
-from edgepool.ops.opencl.driver.launch import Hardware, Variant
+from edgepool.ops.opencl.codegen.launch import Hardware, Variant
 from edgepool.ops.opencl.workloads import (
     attention,
     convolution,
     elementwise,
     indexing,
-    lines,
     matmul,
-    sequences,
+    reductions,
+    sequential,
     windows,
 )
 
@@ -24,17 +24,17 @@ _VARIANTS: dict[type[p.Primitive], Callable[[Any, p.Op, Hardware], list[Variant]
     p.MatMul: matmul.matmul,
     p.Attention: attention.attention,
     p.Pooling: windows.pooling,
-    p.Reduce: lines.reduce,
-    p.ArgReduce: lines.arg_reduce,
-    p.Softmax: lines.softmax,
-    p.UnitLength: lines.unit_length,
-    p.Standardise: lines.standardise,
+    p.Reduce: reductions.reduce,
+    p.ArgReduce: reductions.arg_reduce,
+    p.Softmax: reductions.softmax,
+    p.UnitLength: reductions.unit_length,
+    p.Standardise: reductions.standardise,
     p.Gather: indexing.gather,
     p.Scatter: indexing.scatter,
     p.Resample: indexing.resample,
-    p.Accumulate: sequences.accumulate,
-    p.TopK: sequences.top_k,
-    p.Suppress: sequences.suppress,
+    p.Accumulate: sequential.accumulate,
+    p.TopK: sequential.top_k,
+    p.Suppress: sequential.suppress,
 }
 PRIMITIVES = frozenset(_VARIANTS)
 

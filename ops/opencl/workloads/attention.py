@@ -3,7 +3,7 @@
 import math
 
 from edgepool.ops.compiler import primitives as p
-from edgepool.ops.opencl.driver.launch import (
+from edgepool.ops.opencl.codegen.launch import (
     Arguments,
     Defines,
     Divisor,
@@ -14,12 +14,12 @@ from edgepool.ops.opencl.driver.launch import (
     output_of,
     pieces,
 )
-from edgepool.ops.opencl.workloads.walking import Walk
+from edgepool.ops.opencl.workloads.strides import Walk
 
 _GENERAL_COLUMNS = 16
 _MOST_UNROLLED = 128
 _MOST_HELD = 64
-"""The numbers of a query and its result, up to which an item has registers for two queries."""
+"""An item has registers for two queries if a query and its result are at most this many floats."""
 
 
 def attention(primitive: p.Attention, op: p.Op, hardware: Hardware) -> list[Variant]:

@@ -1,4 +1,4 @@
-"""Convolutions, of floats or quantised: depthwise, as an implicit product, or by Winograd."""
+"""Convolutions, of floats or quantised: depthwise, as an implicit GEMM, or by Winograd."""
 
 import math
 from dataclasses import replace
@@ -7,13 +7,13 @@ import numpy as np
 
 from edgepool.ops.compiler import primitives as p
 from edgepool.ops.compiler.tensor import FLOAT32, Array, Tensor
-from edgepool.ops.opencl.driver.launch import Constant, Hardware, Pointer, Variant, input_of
+from edgepool.ops.opencl.codegen.launch import Constant, DevicePointer, Hardware, Variant, input_of
 from edgepool.ops.opencl.workloads import winograd
-from edgepool.ops.opencl.workloads.elementwise import View, mapping
+from edgepool.ops.opencl.workloads.elementwise import StridedOperand, mapping
 from edgepool.ops.opencl.workloads.epilogue import Epilogue
-from edgepool.ops.opencl.workloads.product import Product, packing, panels, panels_size
-from edgepool.ops.opencl.workloads.walking import Walk
-from edgepool.ops.opencl.workloads.windows import Image, sliding
+from edgepool.ops.opencl.workloads.gemm import Gemm, packing, panels, panels_size
+from edgepool.ops.opencl.workloads.strides import Walk
+from edgepool.ops.opencl.workloads.windows import WindowGeometry, sliding
 
 AnyConvolution = p.Convolution | p.IntegerConvolution
 
@@ -27,17 +27,17 @@ def convolution(primitive: AnyConvolution, op: p.Op, hardware: Hardware) -> list
         found = sliding(primitive.window, op, "depthwise.cl", hardware, {"weights": taps})
         epilogue = Epilogue.of(op)
         return [Variant(v.name, (epilogue.around(v.launches[0]),)) for v in found]
-    product = _as_product(primitive, op, _constant_weights(primitive, weights, depthwise=False))
-    direct = product.variants(hardware)
+    gemm = _as_gemm(primitive, op, _constant_weights(primitive, weights, depthwise=False))
+    direct = gemm.variants(hardware)
     if hardware.is_frugal or not winograd.applies(op):  # It needs four times the weights.
         return direct
-    transformed = winograd.variants(op, product, hardware)
+    transformed = winograd.variants(op, gemm, hardware)
     if winograd.pays(op):
         return [*transformed[:3], *direct[:2], *transformed[3:], *direct[2:]]
     return [*direct[:3], *transformed[:2], *direct[3:], *transformed[2:]]
 
 
-def _constant_weights(primitive: AnyConvolution, weights: Tensor, depthwise: bool) -> Pointer:
+def _constant_weights(primitive: AnyConvolution, weights: Tensor, depthwise: bool) -> DevicePointer:
     zero = primitive.weight_zero if isinstance(primitive, p.IntegerConvolution) else 0
     dtype = FLOAT32 if weights.dtype == FLOAT32 else np.dtype(np.int16)
     groups = primitive.groups
@@ -48,18 +48,18 @@ def _constant_weights(primitive: AnyConvolution, weights: Tensor, depthwise: boo
             return np.ascontiguousarray(centred.reshape(groups, -1).T)
         return panels(centred.reshape(groups, len(values) // groups, -1).swapaxes(1, 2))
 
-    return Pointer(Constant(weights, ("convolution", groups, zero, depthwise), pack), dtype)
+    return DevicePointer(Constant(weights, ("convolution", groups, zero, depthwise), pack), dtype)
 
 
-def _as_product(primitive: AnyConvolution, op: p.Op, weights: Pointer) -> Product:
-    """Each group is one product of the batch."""
+def _as_gemm(primitive: AnyConvolution, op: p.Op, weights: DevicePointer) -> Gemm:
+    """Each group is one GEMM of the batch."""
     x, kernel = op.inputs[:2]
     outputs, channels = kernel.shape[0], kernel.shape[3]
     columns = outputs // primitive.groups
     size = panels_size(math.prod(kernel.shape[1:]), columns)
     strides = {"x": [channels], "weights": [size], "bias": [columns], "y": [columns]}
     is_pointwise = primitive.window == p.Window((1, 1))
-    return Product(
+    return Gemm(
         batch=Walk.over([primitive.groups], strides),
         rows=op.output.size // outputs,
         columns=columns,
@@ -69,21 +69,23 @@ def _as_product(primitive: AnyConvolution, op: p.Op, weights: Pointer) -> Produc
         weights=weights,
         y_stride=outputs,
         epilogue=Epilogue.of(op),
-        image=None if is_pointwise else Image.of(primitive.window, op),
+        image=None if is_pointwise else WindowGeometry.of(primitive.window, op),
         zero=primitive.input_zero if isinstance(primitive, p.IntegerConvolution) else 0,
     )
 
 
 def _with_given_weights(primitive: AnyConvolution, op: p.Op, hardware: Hardware) -> list[Variant]:
-    """Weights that come at run time are made dense, and then put in panels, on every run."""
+    """Weights that come at run time are made dense, and then packed, on every run."""
     weights = op.inputs[1]
     groups, depth = primitive.groups, math.prod(weights.shape[1:])
     columns = weights.shape[0] // groups
     dense = Tensor.new(FLOAT32, weights.shape)
-    copied = Pointer("scratch", FLOAT32, groups * panels_size(depth, columns))
-    target = View(replace(copied, is_written=True), dense.strides)
-    copy = mapping((), weights.shape, [View(input_of(op, 1), weights.strides)], target, hardware)
+    copied = DevicePointer("scratch", FLOAT32, groups * panels_size(depth, columns))
+    target = StridedOperand(replace(copied, is_written=True), dense.strides)
+    copy = mapping(
+        (), weights.shape, [StridedOperand(input_of(op, 1), weights.strides)], target, hardware
+    )
     pack = packing(dense.viewed((groups, columns, depth)).moved(1, 2), copied, hardware)
-    found = _as_product(primitive, op, Pointer("scratch", FLOAT32)).variants(hardware)
+    found = _as_gemm(primitive, op, DevicePointer("scratch", FLOAT32)).variants(hardware)
     scratch_bytes = 4 * (copied.offset + dense.size)
     return [Variant(v.name, (copy, pack, *v.launches), scratch_bytes) for v in found]

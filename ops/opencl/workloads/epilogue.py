@@ -1,16 +1,16 @@
-"""What surrounds a sum of products: its types, bias, residual, activations or quantisation."""
+"""The epilogue of a GEMM or convolution: bias, residual, and activations or requantisation."""
 
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from edgepool.ops.compiler import primitives as p
-from edgepool.ops.opencl.driver import render
-from edgepool.ops.opencl.driver.launch import (
+from edgepool.ops.opencl.codegen import expressions
+from edgepool.ops.opencl.codegen.launch import (
     Arguments,
     Defines,
+    DevicePointer,
     Launch,
-    Pointer,
     dense_constant,
     input_of,
     output_of,
@@ -38,22 +38,24 @@ class Epilogue:
     def activating(
         cls,
         activations: Sequence[p.Function],
-        output: Pointer,
-        bias: Pointer,
-        residual: Pointer | None = None,
+        output: DevicePointer,
+        bias: DevicePointer,
+        residual: DevicePointer | None = None,
     ) -> "Epilogue":
         arguments = _addends(output, bias, residual)
         functions, value = [], "x"
         for index, function in enumerate(_as_bounds(activations)):
             arguments |= {f"a{index}": float(function.a), f"b{index}": float(function.b)}
-            functions.append(render.vector_function(f"f{index}", function.name))
+            functions.append(expressions.vector_function(f"f{index}", function.name))
             value = f"f{index}({value}, o.a{index}, o.b{index})"
         functions.append(f"#define ACTIVATED(x) {value}\n")
         types: Defines = dict.fromkeys(("INPUT", "WEIGHT", "NUMBER", "OUTPUT"), "float")
         return cls(arguments, types, "".join(functions))
 
     @classmethod
-    def _quantised(cls, primitive: p.IntegerConvolution, op: p.Op, bias: Pointer) -> "Epilogue":
+    def _quantised(
+        cls, primitive: p.IntegerConvolution, op: p.Op, bias: DevicePointer
+    ) -> "Epilogue":
         arguments: Arguments = {
             **_addends(output_of(op), bias, None),
             "scale": dense_constant(op.inputs[3]),
@@ -64,10 +66,10 @@ class Epilogue:
         }
         defines: Defines = {
             "QUANTISED": 1,
-            "INPUT": render.stored_type(op.inputs[0].dtype),
+            "INPUT": expressions.stored_type(op.inputs[0].dtype),
             "WEIGHT": "short",
             "NUMBER": "int",
-            "OUTPUT": render.stored_type(op.output.dtype),
+            "OUTPUT": expressions.stored_type(op.output.dtype),
         }
         return cls(arguments, defines)
 
@@ -81,7 +83,9 @@ class Epilogue:
         )
 
 
-def _addends(output: Pointer, bias: Pointer, residual: Pointer | None) -> Arguments:
+def _addends(
+    output: DevicePointer, bias: DevicePointer, residual: DevicePointer | None
+) -> Arguments:
     has_residual = int(residual is not None)
     return {"y": output, "bias": bias, "residual": residual or bias, "has_residual": has_residual}
 

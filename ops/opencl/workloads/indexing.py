@@ -4,21 +4,21 @@ import numpy as np
 
 from edgepool.ops.compiler import primitives as p
 from edgepool.ops.compiler.tensor import FLOAT32
-from edgepool.ops.opencl.driver import render
-from edgepool.ops.opencl.driver.launch import (
+from edgepool.ops.opencl.codegen import expressions
+from edgepool.ops.opencl.codegen.launch import (
     Arguments,
     Defines,
+    DevicePointer,
     Divisor,
     Hardware,
     Launch,
-    Pointer,
     Variant,
     bits_of,
     dense_constant,
     input_of,
     output_of,
 )
-from edgepool.ops.opencl.workloads.elementwise import View, mapping
+from edgepool.ops.opencl.workloads.elementwise import StridedOperand, mapping
 
 
 def indexed_length(op: p.Op) -> int | None:
@@ -43,7 +43,7 @@ def gather(primitive: p.Gather, op: p.Op, hardware: Hardware) -> list[Variant]:
         "inner": inner,
         "x_stride": x.strides[0],
     }
-    defines: Defines = {"WIDTH": width, "BITS": render.stored_type(bits)}
+    defines: Defines = {"WIDTH": width, "BITS": expressions.stored_type(bits)}
     launch = Launch(("index.cl", "gather.cl"), arguments, items, hardware.group, defines)
     return [Variant("gather", (launch,))]
 
@@ -54,13 +54,17 @@ def scatter(primitive: p.Scatter, op: p.Op, hardware: Hardware) -> list[Variant]
     dtype, updated, combine = bits_of(x.dtype), "update", ""
     if primitive.function != "Replace":
         dtype = x.dtype
-        old, update = render.loaded("old", dtype), render.loaded("update", dtype)
-        updated = render.stored(f"combine({old}, {update}, 0, 0)", dtype)
-        combine = render.function("combine", primitive.function, [dtype, dtype], dtype)
+        old, update = expressions.loaded("old", dtype), expressions.loaded("update", dtype)
+        updated = expressions.stored(f"combine({old}, {update}, 0, 0)", dtype)
+        combine = expressions.function("combine", primitive.function, [dtype, dtype], dtype)
     bits = bits_of(dtype)
     source, target = input_of(op, 0, bits), output_of(op, bits)
     copy = mapping(
-        (), x.shape, [View(source, x.strides)], View(target, op.output.strides), hardware
+        (),
+        x.shape,
+        [StridedOperand(source, x.strides)],
+        StridedOperand(target, op.output.strides),
+        hardware,
     )
     arguments: Arguments = {
         **_indices(op),
@@ -92,7 +96,7 @@ def resample(primitive: p.Resample, op: p.Op, hardware: Hardware) -> list[Varian
     }
     dtype = op.output.dtype
     defines = {
-        "RESULT": "total" if dtype == FLOAT32 else render.cast("rint(total)", FLOAT32, dtype)
+        "RESULT": "total" if dtype == FLOAT32 else expressions.cast("rint(total)", FLOAT32, dtype)
     }
     launch = Launch(("resample.cl",), arguments, op.output.size, hardware.group, defines)
     return [Variant("resample", (launch,))]
@@ -103,5 +107,5 @@ def _indices(op: p.Op) -> Arguments:
         "indices": input_of(op, 1),
         "indices_stride": op.inputs[1].strides[0],
         "length": op.inputs[0].shape[-2],
-        "fault": Pointer("fault", np.dtype(np.int32), is_written=True),
+        "fault": DevicePointer("fault", np.dtype(np.int32), is_written=True),
     }

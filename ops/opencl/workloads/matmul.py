@@ -4,21 +4,21 @@ import math
 
 from edgepool.ops.compiler import primitives as p
 from edgepool.ops.compiler.tensor import FLOAT32, dense_strides
-from edgepool.ops.opencl.driver.launch import (
+from edgepool.ops.opencl.codegen.launch import (
     Arguments,
     Constant,
+    DevicePointer,
     Hardware,
     Launch,
-    Pointer,
     Variant,
     input_of,
 )
 from edgepool.ops.opencl.workloads.epilogue import Epilogue
-from edgepool.ops.opencl.workloads.product import Product, packing, panels, panels_size
-from edgepool.ops.opencl.workloads.walking import Walk
+from edgepool.ops.opencl.workloads.gemm import Gemm, packing, panels, panels_size
+from edgepool.ops.opencl.workloads.strides import Walk
 
 _MOST_PADDING = 4
-"""How many times larger a batch of matrices may grow by being put in panels."""
+"""How many times larger a batch of matrices may grow by the padding of packed panels."""
 
 
 def matmul(primitive: p.MatMul, op: p.Op, hardware: Hardware) -> list[Variant]:
@@ -37,8 +37,8 @@ def matmul(primitive: p.MatMul, op: p.Op, hardware: Hardware) -> list[Variant]:
         "bias": [0] * len(batch),
         "y": dense_strides(op.output.shape)[:-2],
     }
-    weights = Pointer(Constant(b, "panels", panels) if b.is_constant else "scratch", FLOAT32)
-    product = Product(
+    weights = DevicePointer(Constant(b, "panels", panels) if b.is_constant else "scratch", FLOAT32)
+    gemm = Gemm(
         batch=Walk.over(batch, strides),
         rows=rows,
         columns=columns,
@@ -49,7 +49,7 @@ def matmul(primitive: p.MatMul, op: p.Op, hardware: Hardware) -> list[Variant]:
         y_stride=columns,
         epilogue=Epilogue.of(op),
     )
-    found = product.variants(hardware)
+    found = gemm.variants(hardware)
     if b.is_constant:
         return found
     pack = packing(b, input_of(op, 1), hardware)
@@ -72,6 +72,6 @@ def _plain(op: p.Op, hardware: Hardware) -> Launch:
         "depth": a.shape[-1],
         "depth_stride": b.strides[-2],
     }
-    files, defines = ("product_plain.cl",), {"WHOLE_VECTORS": 1}
+    files, defines = ("gemm_plain.cl",), {"WHOLE_VECTORS": 1}
     launch = Launch(files, arguments, op.output.size, hardware.group, defines, walk.source)
     return Epilogue.of(op).around(launch)

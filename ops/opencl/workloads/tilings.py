@@ -1,31 +1,32 @@
-"""The shapes in which a matrix product is shared out, and a guess at which is fastest."""
+"""The tile and microkernel shapes of a GEMM, and an estimate of which is fastest."""
 
 from dataclasses import dataclass
 
-from edgepool.ops.opencl.driver.launch import Hardware, pieces
+from edgepool.ops.opencl.codegen.launch import Hardware, pieces
 
 PANEL = 32
 DEPTH_MULTIPLE = 16
 
 
 @dataclass(frozen=True)
-class Tiling:
-    """A tile for each group, a block for each item, and the depth of a slice in local memory.
+class GemmTiling:
+    """A work-group computes a `tile` of the result, and an item's microkernel a `block` of that.
 
-    `speed` is its share of the device's arithmetic on a large product, measured on an H100.
+    `depth` is how much of the depth is in local memory at once, or 0 for a kernel that uses none.
+    `speed` is the share of peak arithmetic that it reaches on a large GEMM, measured on an H100.
     """
 
     tile: tuple[int, int]
     block: tuple[int, int]
-    step: int = 0
+    depth: int = 0
     speed: float = 0.3
 
     @property
     def name(self) -> str:
         (rows, columns), (height, width) = self.tile, self.block
-        if not self.step:
+        if not self.depth:
             return f"direct {height}x{width}"
-        return f"tiled {rows}x{columns}x{self.step} by {height}x{width}"
+        return f"tiled {rows}x{columns}x{self.depth} by {height}x{width}"
 
     @property
     def items(self) -> int:
@@ -33,7 +34,7 @@ class Tiling:
 
     @property
     def local_bytes(self) -> int:
-        return 2 * 4 * self.step * (sum(self.tile) + 4)
+        return 2 * 4 * self.depth * (sum(self.tile) + 4)
 
     def cost(self, batch: int, rows: int, columns: int, hardware: Hardware) -> float:
         """In proportion to the time of the unit that gets the most tiles."""
@@ -44,31 +45,31 @@ class Tiling:
         return turns * self.tile[0] * self.tile[1] / (self.speed * busy)
 
 
-def _direct(rows: int, columns: int, speed: float = 0.3) -> Tiling:
-    return Tiling((64 * columns // PANEL * rows, PANEL), (rows, columns), speed=speed)
+def _direct(rows: int, columns: int, speed: float = 0.3) -> GemmTiling:
+    return GemmTiling((64 * columns // PANEL * rows, PANEL), (rows, columns), speed=speed)
 
 
 TILED = (
-    Tiling((128, 128), (16, 8), 8, 0.67),
-    Tiling((64, 128), (8, 8), 16, 0.66),
-    Tiling((128, 64), (8, 8), 16, 0.65),
-    Tiling((64, 64), (8, 8), 16, 0.6),
-    Tiling((64, 64), (8, 4), 16, 0.55),
-    Tiling((64, 96), (4, 12), 16, 0.55),
-    Tiling((64, 32), (8, 4), 16, 0.54),
-    Tiling((128, 32), (8, 4), 16, 0.52),
-    Tiling((32, 64), (4, 8), 16, 0.48),
-    Tiling((32, 32), (4, 4), 16, 0.44),
-    Tiling((128, 16), (4, 4), 16, 0.35),
+    GemmTiling((128, 128), (16, 8), 8, 0.67),
+    GemmTiling((64, 128), (8, 8), 16, 0.66),
+    GemmTiling((128, 64), (8, 8), 16, 0.65),
+    GemmTiling((64, 64), (8, 8), 16, 0.6),
+    GemmTiling((64, 64), (8, 4), 16, 0.55),
+    GemmTiling((64, 96), (4, 12), 16, 0.55),
+    GemmTiling((64, 32), (8, 4), 16, 0.54),
+    GemmTiling((128, 32), (8, 4), 16, 0.52),
+    GemmTiling((32, 64), (4, 8), 16, 0.48),
+    GemmTiling((32, 32), (4, 4), 16, 0.44),
+    GemmTiling((128, 16), (4, 4), 16, 0.35),
 )
 DIRECT = (_direct(4, 8, 0.3), _direct(8, 4, 0.28), _direct(4, 4, 0.25), _direct(1, 4, 0.1))
 
 
-def tilings(batch: int, rows: int, columns: int, hardware: Hardware) -> list[Tiling]:
+def tilings(batch: int, rows: int, columns: int, hardware: Hardware) -> list[GemmTiling]:
     """The most promising first. Where local memory is slow, those that use it come last."""
 
-    def cost(tiling: Tiling) -> tuple[bool, float]:
-        is_slow = bool(tiling.step) and not hardware.local_is_dedicated
+    def cost(tiling: GemmTiling) -> tuple[bool, float]:
+        is_slow = bool(tiling.depth) and not hardware.local_is_dedicated
         return is_slow, tiling.cost(batch, rows, columns, hardware)
 
     if hardware.is_cpu:

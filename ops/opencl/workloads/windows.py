@@ -1,12 +1,12 @@
-"""Windows that slide over each channel alone: pooling, and the frame of depthwise convolution."""
+"""Windows that slide over each channel alone: pooling, and the loop of depthwise convolution."""
 
 import math
 from dataclasses import dataclass, replace
 
 from edgepool.ops.compiler import primitives as p
 from edgepool.ops.compiler.tensor import Shape, limits
-from edgepool.ops.opencl.driver import render
-from edgepool.ops.opencl.driver.launch import (
+from edgepool.ops.opencl.codegen import expressions
+from edgepool.ops.opencl.codegen.launch import (
     LARGE,
     Arguments,
     Defines,
@@ -21,11 +21,11 @@ from edgepool.ops.opencl.driver.launch import (
 
 _MOST_UNROLLED_TAPS = 25
 _STRIPS = {True: (2, 4, 7, 1), False: (7, 14, 4, 2)}
-"""By whether items take vectors. Those that do not need longer strips to keep memory busy."""
+"""Strip lengths to try, by whether items load vectors. Scalar loads need longer strips."""
 
 
 @dataclass(frozen=True)
-class Image:
+class WindowGeometry:
     """A window, and the height and width of its input and of its output."""
 
     window: p.Window
@@ -33,7 +33,7 @@ class Image:
     output_sides: Shape
 
     @classmethod
-    def of(cls, window: p.Window, op: p.Op) -> "Image":
+    def of(cls, window: p.Window, op: p.Op) -> "WindowGeometry":
         return cls(window, op.inputs[0].shape[1:3], op.output.shape[1:3])
 
     @property
@@ -63,10 +63,10 @@ def pooling(primitive: p.Pooling, op: p.Op, hardware: Hardware) -> list[Variant]
     }
     defines: Defines = {
         f"POOL_{primitive.function}": 1,
-        "INPUT": render.stored_type(dtype),
+        "INPUT": expressions.stored_type(dtype),
         "COUNTS_PADDING": int(primitive.counts_padding),
     }
-    combine = render.function("combine", "Maximum" if is_max else "Add", [dtype] * 2, dtype)
+    combine = expressions.function("combine", "Maximum" if is_max else "Add", [dtype] * 2, dtype)
     found = []
     for variant in sliding(primitive.window, op, "pooling.cl", hardware, arguments):
         (launch,) = variant.launches
@@ -84,7 +84,7 @@ def sliding(
     lanes = hardware.width(channels) if is_large else 1
     arguments: Arguments = {
         **own,
-        **Image.of(window, op).arguments,
+        **WindowGeometry.of(window, op).arguments,
         "x": input_of(op, 0),
         "channels": channels,
         "vectors": Divisor(channels // lanes),

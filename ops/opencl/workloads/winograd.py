@@ -1,6 +1,6 @@
 """Winograd's F(4x4, 3x3), which needs 36 multiplications where a convolution needs 144.
 
-One kernel transforms each patch of the input, 36 matrix products follow, and a third kernel
+One kernel transforms each patch of the input, 36 GEMMs follow, and a third kernel
 transforms their results back.
 """
 
@@ -11,38 +11,25 @@ import numpy as np
 
 from edgepool.ops.compiler import primitives as p
 from edgepool.ops.compiler.tensor import FLOAT32, MAX_ELEMENTS, Array, Tensor
-from edgepool.ops.opencl.driver.launch import (
+from edgepool.ops.compiler.winograd import Method
+from edgepool.ops.opencl.codegen.launch import (
     Arguments,
     Constant,
+    DevicePointer,
     Divisor,
     Hardware,
     Launch,
-    Pointer,
     Variant,
     dense_constant,
     pieces,
 )
 from edgepool.ops.opencl.workloads.epilogue import Epilogue
-from edgepool.ops.opencl.workloads.product import Product, panels, panels_size
+from edgepool.ops.opencl.workloads.gemm import Gemm, panels, panels_size
+from edgepool.ops.opencl.workloads.strides import Walk
 from edgepool.ops.opencl.workloads.tilings import PANEL
-from edgepool.ops.opencl.workloads.walking import Walk
 
-# With the point at infinity. They lose less to rounding than the usual 0, 1, -1, 2 and -2.
-_POINTS = np.array([0, 0.625, -0.625, 1.5, -1.5])
+(_MATRICES,) = Method(outputs=4, taps=3, stride=1).phases
 _TERMS = 36
-
-
-def _matrices() -> tuple[Array, Array, Array]:
-    """Toom and Cook's transforms of the input, the weights and the output, along one axis."""
-    others = [np.delete(_POINTS, index) for index in range(len(_POINTS))]
-    inputs = [[*np.poly(rest)[::-1], 0] for rest in others] + [np.poly(_POINTS)[::-1]]
-    divisors = np.array([np.prod(x - rest) for x, rest in zip(_POINTS, others, strict=True)])
-    weights = [*np.vander(_POINTS, 3, increasing=True) / divisors[:, None], [0, 0, 1]]
-    outputs = [*np.vander(_POINTS, 4, increasing=True), [0, 0, 0, 1]]
-    return np.array(inputs), np.array(weights), np.array(outputs).T
-
-
-_INPUTS, _WEIGHTS, _OUTPUTS = _matrices()
 
 
 def applies(op: p.Op) -> bool:
@@ -62,10 +49,10 @@ def pays(op: p.Op) -> bool:
     return channels >= 64 and _patches(op) >= 16 and pixels >= 8 * _patches(op)
 
 
-def variants(op: p.Op, direct: Product, hardware: Hardware) -> list[Variant]:
+def variants(op: p.Op, direct: Gemm, hardware: Hardware) -> list[Variant]:
     patches, channels, columns = _patches(op), direct.channels, direct.columns
-    inputs = Pointer("scratch", FLOAT32)
-    outputs = Pointer("scratch", FLOAT32, pieces(_TERMS * patches * channels, 64) * 64)
+    inputs = DevicePointer("scratch", FLOAT32)
+    outputs = DevicePointer("scratch", FLOAT32, pieces(_TERMS * patches * channels, 64) * 64)
     strides = {
         "x": [patches * channels],
         "weights": [panels_size(channels, columns)],
@@ -73,14 +60,14 @@ def variants(op: p.Op, direct: Product, hardware: Hardware) -> list[Variant]:
         "y": [patches * columns],
     }
     no_bias = dense_constant(Tensor.of(np.zeros(columns, FLOAT32)))
-    products = Product(
+    gemms = Gemm(
         batch=Walk.over([_TERMS], strides),
         rows=patches,
         columns=columns,
         channels=channels,
         x=inputs,
         pixel_stride=channels,
-        weights=Pointer(Constant(op.inputs[1], "winograd", _transformed), FLOAT32),
+        weights=DevicePointer(Constant(op.inputs[1], "winograd", _transformed), FLOAT32),
         y_stride=columns,
         epilogue=Epilogue.activating((), replace(outputs, is_written=True), no_bias),
     )
@@ -89,7 +76,7 @@ def variants(op: p.Op, direct: Product, hardware: Hardware) -> list[Variant]:
     scratch_bytes = 4 * (outputs.offset + _TERMS * patches * columns)
     return [
         Variant(f"winograd, {variant.name}", (there, *variant.launches, back), scratch_bytes)
-        for variant in products.variants(hardware)
+        for variant in gemms.variants(hardware)
     ]
 
 
@@ -102,13 +89,17 @@ def _transformed(weights: Array) -> Array:
     outputs, _, _, channels = weights.shape
     by_tap = weights.transpose(1, 2, 3, 0).reshape(9, -1)
     with np.errstate(all="ignore"):
-        terms = np.kron(_WEIGHTS, _WEIGHTS).astype(FLOAT32) @ by_tap
+        terms = np.kron(_MATRICES.weights, _MATRICES.weights).astype(FLOAT32) @ by_tap
     return panels(terms.reshape(_TERMS, channels, outputs))
 
 
-def _transform(side: str, op: p.Op, direct: Product, terms: Pointer, hardware: Hardware) -> Launch:
+def _transform(
+    side: str, op: p.Op, direct: Gemm, terms: DevicePointer, hardware: Hardware
+) -> Launch:
     assert direct.image is not None
-    matrix, count = (_INPUTS, direct.channels) if side == "input" else (_OUTPUTS, direct.columns)
+    matrix, count = (
+        (_MATRICES.into, direct.channels) if side == "input" else (_MATRICES.out, direct.columns)
+    )
     # A GPU has registers for 36 numbers to an item, but not for 36 vectors.
     width = hardware.lanes if hardware.is_cpu and count % hardware.lanes == 0 else 1
     items = _patches(op) * count // width

@@ -4,7 +4,7 @@ import numpy as np
 
 from edgepool.ops.compiler import primitives as p
 from edgepool.ops.compiler.tensor import FLOAT32, Tensor
-from edgepool.ops.opencl.driver.launch import Hardware
+from edgepool.ops.opencl.codegen.launch import Hardware
 
 SMALL_GPU = {"group_limit": 256, "local_bytes": 32768, "allocation_limit": 2**28}
 HARDWARE = {
@@ -142,6 +142,11 @@ CASES = {
     "max pooling": pooling("Max", (2, 33, 29, 16), 3, stride=2, pad=1),
     "planar average": pooling("Average", (9, 31, 29, 1), 3, counts_padding=True, pad=1),
     "l2 pooling": pooling("L2", (1, 9, 8, 3), 2, dilation=2, pad=3),
+    "planar l2 pooling": op(
+        p.Pooling("L2", p.Window((3, 4), before=(2, 0), after=(3, 2))),
+        [given(140, 1, 11, 1)],
+        (140, 4, 10, 1),
+    ),
     "max pooling of bytes": pooling("Max", (1, 47, 45, 32), 2, "int8", stride=2, pad=1),
     "local response": pooling("Response", (1, 23, 21, 16), 3, pad=1),
     "sum of rows": along(p.Reduce("Sum"), (3, 22000, 1)),
@@ -149,6 +154,7 @@ CASES = {
     "integer mean": along(p.Reduce("Mean"), (3, 37, 5), "int8"),
     "maximum of halves": along(p.Reduce("Max"), (3, 37, 1), "float16"),
     "argmax of rows": along(p.ArgReduce("Max"), (66, 1000, 1), result="int64"),
+    "argmax of columns": along(p.ArgReduce("Max"), (3, 73, 300), result="int32"),
     "argmin of byte columns": along(p.ArgReduce("Min"), (3, 300, 76), "uint8", "int32"),
     "softmax of rows": along(p.Softmax(log=False), (171, 384, 1)),
     "log softmax": along(p.Softmax(log=True), (3, 41, 7)),

@@ -14,6 +14,14 @@ def opencl():
 
 
 @pytest.fixture
+def entries(tmp_path, monkeypatch):
+    """Gives an empty cache, and a function that lists its entries of one kind with their ages."""
+    monkeypatch.setenv("EDGEPOOL_CACHE", str(tmp_path))
+    monkeypatch.setenv("EDGEPOOL_OPENCL_TUNING", "500")
+    return lambda kind: {x: x.stat().st_mtime_ns for x in tmp_path.glob(f"opencl/*/{kind}/*")}
+
+
+@pytest.fixture
 def python():
     """Runs Python in a process of its own, since a driver reads its environment only once."""
 

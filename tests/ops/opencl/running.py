@@ -7,11 +7,9 @@ import sys
 
 import numpy as np
 
-from edgepool.ops.compiler.evaluation import evaluate
-from edgepool.ops.compiler.primitives import Attention
 from edgepool.ops.opencl.backend import OpenCLBackend
-from edgepool.ops.opencl.driver.source import source
-from edgepool.ops.opencl.workload import create
+from edgepool.ops.opencl.codegen.source import source
+from edgepool.ops.opencl.verification import device_result, expected_result
 from edgepool.ops.opencl.workloads import variants
 from tests.ops.opencl.cases import CASES, HARDWARE, values
 
@@ -37,37 +35,10 @@ def random_inputs(op, specials=()):
     return flats
 
 
-def on_device(backend, flat):
-    """A buffer of just that size, so that a simulator sees any access beyond it."""
-    buffer = backend.allocate(flat.nbytes).part(0, flat.dtype, flat.size)
-    backend.write(buffer, flat)
-    return buffer
-
-
-def reference(op, inputs):
-    if not isinstance(op.primitive, Attention):
-        return evaluate(op, inputs)
-    q, k, v, mask = (x.astype(np.float64) for x in inputs)
-    with np.errstate(invalid="ignore"):
-        scores = op.primitive.scale * (q @ k) + mask
-        weights = np.exp(scores - scores.max(-1, keepdims=True))
-        return weights / weights.sum(-1, keepdims=True) @ v
-
-
 def check(backend, op, variant, specials=()):
     flats = random_inputs(op, specials)
-    pairs = list(zip(op.inputs, flats, strict=True))
-    expected = reference(op, [x.over(flat) for x, flat in pairs])
-    result = np.full(op.output.storage.nbytes, 0x7B, np.uint8).view(op.output.dtype)
-    output = on_device(backend, result)
-    workload = create(backend, op, variant)
-    inputs = [None if x.is_constant else on_device(backend, flat) for x, flat in pairs]
-    workload.bind(
-        inputs, output, on_device(backend, np.full(variant.scratch_bytes, 0xFF, np.uint8))
-    )
-    workload.execute()
-    backend.read(output, result)
-    actual = op.output.over(result)
+    expected = expected_result(op, [x.over(flat) for x, flat in zip(op.inputs, flats, strict=True)])
+    actual = device_result(backend, op, variant, flats)
     if expected.dtype.kind == "f":
         scale = np.abs(expected[np.isfinite(expected)]).max(initial=0)
         np.testing.assert_allclose(actual, expected, 1e-5, 1e-5 * scale, err_msg=variant.name)

@@ -11,11 +11,10 @@ import edgepool
 from edgepool.ops.compiler import primitives as p
 from edgepool.ops.errors import BindingError
 from edgepool.ops.opencl.backend import OpenCLBackend
-from edgepool.ops.opencl.driver.discovery import list_devices
+from edgepool.ops.opencl.driver.platforms import list_devices
 from edgepool.ops.runtime.executor import Executor
 from edgepool.ops.runtime.registry import Backends
 from tests.ops.opencl.cases import CASES, along, convolution, elementwise, given, op, values
-from tests.ops.opencl.running import on_device
 
 
 def doubling(size):
@@ -61,7 +60,7 @@ def test_a_frugal_backend_does_without_winograd(monkeypatch, tmp_path):
 def test_a_misaligned_buffer_is_refused_and_the_old_binding_stays(opencl):
     workload = opencl.create(CASES["running sum"])
     x, result = np.ones(3 * 17 * 2 + 1, np.float32), np.empty((3, 17, 2), np.float32)
-    source, output = on_device(opencl, x), on_device(opencl, result)
+    source, output = opencl.holding(x), opencl.holding(result.ravel())
     workload.bind([source], output)
     with pytest.raises(BindingError, match="multiples of 32 bytes"):
         workload.rebind_input(0, source.part(4, x.dtype, x.size - 1))
@@ -94,7 +93,7 @@ def test_batches_that_go_up_early_keep_their_own_rows():
 
 def test_a_prefetched_array_is_already_on_the_device(opencl):
     x, result = np.ones(9, np.float32), np.empty(9, np.float32)
-    buffer = on_device(opencl, np.zeros_like(x))
+    buffer = opencl.holding(np.zeros_like(x))
     opencl.prefetch([x])
     x += 1
     for expected in (1, 2):  # What was staged serves once.

@@ -8,10 +8,10 @@ import pytest
 import edgepool
 from edgepool.ops.errors import DeviceError, InputError, Unsupported
 from edgepool.ops.opencl.backend import OpenCLBackend
-from edgepool.ops.opencl.driver.discovery import list_devices
+from edgepool.ops.opencl.driver.platforms import list_devices
 
 BUILDS_NOTHING = "-Dkernel=broken"
-BUILDS_NO_REDUCTION = "-Dneutral=0"  # The self-test has none, so only the model meets this.
+BUILDS_NO_REDUCTION = "-Dneutral=0"
 COMPUTES_NOTHING = "-Dif(c)=if(1)"
 NEVER_ENDS = "-Dif(c)=if(({while(1);1;}))"
 
@@ -100,7 +100,7 @@ def test_with_no_driver_naming_the_backend_gives_the_mend(python, no_driver):
 
 def test_a_driver_registered_twice_gives_each_device_once(python, no_driver, tmp_path):
     counting = (
-        "from edgepool.ops.opencl.driver.discovery import list_devices; print(len(list_devices()))"
+        "from edgepool.ops.opencl.driver.platforms import list_devices; print(len(list_devices()))"
     )
     for name in ("one", "two"):
         (tmp_path / f"{name}.icd").write_text("libpocl.so.2")

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 import edgepool
-from edgepool.ops.opencl.driver.launch import Divisor
-from edgepool.ops.opencl.driver.source import FOLDER
+from edgepool.ops.opencl.codegen.launch import Divisor
+from edgepool.ops.opencl.codegen.source import FOLDER
 from edgepool.ops.opencl.workloads import PRIMITIVES, variants
 from tests.ops.opencl.cases import CASES, HARDWARE
 from tests.ops.opencl.running import check, distinct_variants

@@ -7,15 +7,15 @@ from importlib import resources
 
 import numpy as np
 
-from edgepool.ops.opencl.driver.launch import Argument, Divisor, Launch, Pointer
-from edgepool.ops.opencl.driver.render import stored_type
+from edgepool.ops.opencl.codegen.expressions import stored_type
+from edgepool.ops.opencl.codegen.launch import Argument, DevicePointer, Divisor, Launch
 
 FOLDER = resources.files("edgepool.ops.opencl.kernels")
 
 
-def pointers(launch: Launch) -> dict[str, Pointer]:
+def pointers(launch: Launch) -> dict[str, DevicePointer]:
     """The kernel's buffer parameters, in order. One struct of all else follows them."""
-    return {name: x for name, x in launch.arguments.items() if isinstance(x, Pointer)}
+    return {name: x for name, x in launch.arguments.items() if isinstance(x, DevicePointer)}
 
 
 def source(launch: Launch) -> str:
@@ -42,7 +42,7 @@ def _operands(launch: Launch) -> str:
     for name, argument in _in_struct_order(launch):
         kind = _c_type(argument)
         members.append(f"{kind} {name};")
-        if isinstance(argument, Pointer):
+        if isinstance(argument, DevicePointer):
             given.append(f"ulong {name};")
             values.append(f"({kind})({name}_memory + given.{name})")
         else:
@@ -68,16 +68,16 @@ def _in_struct_order(launch: Launch) -> list[tuple[str, Argument]]:
 def _alignment(argument: Argument) -> int:
     if isinstance(argument, np.generic):
         return argument.itemsize
-    return 8 if isinstance(argument, Pointer) else 4
+    return 8 if isinstance(argument, DevicePointer) else 4
 
 
-def _access(pointer: Pointer) -> str:
+def _access(pointer: DevicePointer) -> str:
     return "" if pointer.is_written else "const "
 
 
 def _c_type(argument: Argument) -> str:
     match argument:
-        case Pointer():
+        case DevicePointer():
             return f"global {_access(argument)}{stored_type(argument.dtype)} *"
         case Divisor():
             return "Divisor"
@@ -88,7 +88,7 @@ def _c_type(argument: Argument) -> str:
 
 def _bytes(start: int | None, argument: Argument) -> bytes:
     match argument:
-        case Pointer():
+        case DevicePointer():
             return struct.pack("=Q", start)
         case Divisor():
             return struct.pack("=3I", *argument.words)

@@ -1,4 +1,4 @@
-// Puts a second factor that is no constant into the panels of product.cl, an element to an item.
+// Packs a second factor that comes at run time into the panels of gemm.cl, an element to an item.
 
 kernel void run(PARAMETERS) {
     const Operands o = OPERANDS;

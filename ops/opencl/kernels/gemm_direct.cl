@@ -1,4 +1,4 @@
-// A product in registers alone, for devices whose local memory is no faster than their cache.
+// A GEMM microkernel in registers alone, for devices whose local memory is no faster than cache.
 
 #define ABREAST (TILE_COLUMNS / COLUMNS)
 #define TILE_ITEMS (ABREAST * TILE_ROWS / ROWS)
@@ -21,10 +21,10 @@ kernel void run(PARAMETERS) {
     if (row >= o.rows || column >= o.columns) return;
 
     Corner corners[ROWS];
-    VECTOR(NUMBER) sums[ROWS][VECTORS];
+    Sums sums[ROWS][VECTORS];
     FOR_EACH(r, ROWS) {
-        corners[r] = find_corner(o, row + r);
-        FOR_EACH(v, VECTORS) sums[r][v] = begin_sums(o, tile, row + r, column + v * WIDTH).all;
+        find_corner(o, row + r, corners + r);
+        FOR_EACH(v, VECTORS) sums[r][v] = begin_sums(o, tile, row + r, column + v * WIDTH);
     }
 
     global const WEIGHT *weights = weights_of(o, tile, column);
@@ -38,7 +38,7 @@ kernel void run(PARAMETERS) {
             inputs[r] = is_inside(o, corners[r], down, across) ? o.x + at : o.padding;
         }
         for (int channel = 0; channel < o.channels.value; channel += STEP) {
-            Sums x[ROWS];
+            LANES(NUMBER) x[ROWS];
             FOR_EACH(r, ROWS) x[r].all = WIDEN(LOAD_INPUTS(inputs[r] + channel));
             FOR_EACH(k, STEP) {
                 FOR_EACH(v, VECTORS) {
@@ -53,11 +53,11 @@ kernel void run(PARAMETERS) {
 #if WIDTH > 4
     // On a CPU, a loop from memory costs little, and builds far faster than many activations.
     Sums spilt[ROWS * VECTORS];
-    FOR_EACH(i, ROWS * VECTORS) spilt[i].all = sums[i / VECTORS][i % VECTORS];
+    FOR_EACH(i, ROWS * VECTORS) spilt[i] = sums[i / VECTORS][i % VECTORS];
     _Pragma("nounroll") for (int i = 0; i < ROWS * VECTORS; i++)
         end_sums(o, tile, row + i / VECTORS, column + i % VECTORS * WIDTH, spilt[i]);
 #else
     FOR_EACH(r, ROWS) FOR_EACH(v, VECTORS)
-        end_sums(o, tile, row + r, column + v * WIDTH, (Sums){sums[r][v]});
+        end_sums(o, tile, row + r, column + v * WIDTH, sums[r][v]);
 #endif
 }

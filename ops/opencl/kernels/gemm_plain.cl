@@ -7,6 +7,6 @@ kernel void run(PARAMETERS) {
     const Offsets at = locate(o, item);
     Sums sums = initial(o, item, 1);
     for (int k = 0; k < o.depth; k++)
-        sums.all += o.x[at.x + k] * o.weights[at.weights + k * o.depth_stride];
+        sums += o.x[at.x + k] * o.weights[at.weights + k * o.depth_stride];
     store_results(o, sums, at.bias, item, 1);
 }

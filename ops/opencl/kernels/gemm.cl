@@ -1,8 +1,9 @@
-// A batch of matrix products, each [rows, depth] by [depth, columns]. A row of the first factor is
-// what a window sees of an image: taps of `channels` adjacent values. It is never written out.
+// A batched implicit GEMM, each [rows, depth] by [depth, columns]. A row of the first factor is
+// what a window sees of an image: taps of `channels` adjacent values. No im2col matrix is stored.
 // The second factor comes in panels [columns / PANEL, padded_depth, PANEL], filled up with zeros.
 //
-// A group of work-items computes TILE_ROWS by TILE_COLUMNS sums, and each item ROWS by COLUMNS.
+// A group of work-items computes TILE_ROWS by TILE_COLUMNS sums, and each item's microkernel
+// computes ROWS by COLUMNS of them.
 
 #define VECTORS (COLUMNS / WIDTH)
 
@@ -21,15 +22,13 @@ INLINE Tile find_tile(Operands o, uint index) {
 }
 
 // Rows past the end repeat the last, and their results are dropped.
-INLINE Corner find_corner(Operands o, int row) {
+INLINE void find_corner(Operands o, int row, Corner *corner) {
     uint index = min(row, o.rows - 1);
-    Corner corner = {0, 0, index * o.pixel_stride};
-    if (WINDOWED) {
-        corner.left = split(&index, o.output_width) * o.stride_x - o.before_x;
-        corner.top = split(&index, o.output_height) * o.stride_y - o.before_y;
-        corner.at = ((index * o.height + corner.top) * o.width + corner.left) * o.pixel_stride;
-    }
-    return corner;
+    const int left = WINDOWED ? split(&index, o.output_width) * o.stride_x - o.before_x : 0;
+    const int top = WINDOWED ? split(&index, o.output_height) * o.stride_y - o.before_y : 0;
+    corner->left = left;
+    corner->top = top;
+    corner->at = (WINDOWED ? (index * o.height + top) * o.width + left : index) * o.pixel_stride;
 }
 
 INLINE bool is_inside(Operands o, Corner corner, int down, int across) {

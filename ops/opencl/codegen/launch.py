@@ -16,7 +16,7 @@ from edgepool.ops.compiler.primitives import Op
 from edgepool.ops.compiler.tensor import MAX_ELEMENTS, Array, DType, Tensor
 
 LARGE = 2**16
-"""From this many multiplications, an op repays the building of a kernel fitted to it."""
+"""An op with this many multiplications is worth the build time of a specialised kernel."""
 
 
 @dataclass(frozen=True)
@@ -61,7 +61,7 @@ class Constant:
 
 
 @dataclass(frozen=True)
-class Pointer:
+class DevicePointer:
     """`offset` elements into a constant, the op's input of that number, or another buffer."""
 
     place: Constant | int | Literal["output", "scratch", "fault"]
@@ -82,7 +82,7 @@ class Divisor:
         return self.value, 2**32 * (2**shift - self.value) // self.value + 1, shift
 
 
-Argument: TypeAlias = Pointer | Divisor | int | float | np.generic
+Argument: TypeAlias = DevicePointer | Divisor | int | float | np.generic
 Arguments: TypeAlias = dict[str, Argument]
 Defines: TypeAlias = dict[str, int | str]
 
@@ -92,6 +92,8 @@ class Launch:
     """The kernel `run` of `files`, which follow the `generated` source, on `items` work-items.
 
     A kernel with local memory needs groups of exactly `group`. Others take fewer if they must.
+    It `is_steady` if its time depends little on the data. A kernel must not ask for its group's
+    number or the global size, since a launch may be run in slices.
     """
 
     files: tuple[str, ...]
@@ -101,6 +103,7 @@ class Launch:
     defines: Mapping[str, int | str] = field(default_factory=dict)
     generated: str = ""
     local_bytes: int = 0
+    is_steady: bool = True
 
 
 @dataclass(frozen=True)
@@ -121,20 +124,20 @@ class Variant:
         )
 
 
-def input_of(op: Op, index: int, dtype: DType | None = None) -> Pointer:
+def input_of(op: Op, index: int, dtype: DType | None = None) -> DevicePointer:
     """The first element of an input, in its own strides. `dtype` may be another of its size."""
     tensor = op.inputs[index]
     values = tensor.storage.constant
     place = index if values is None else Constant(Tensor.of(values))
-    return Pointer(place, dtype or tensor.dtype, tensor.offset)
+    return DevicePointer(place, dtype or tensor.dtype, tensor.offset)
 
 
-def dense_constant(tensor: Tensor) -> Pointer:
-    return Pointer(Constant(tensor), tensor.dtype)
+def dense_constant(tensor: Tensor) -> DevicePointer:
+    return DevicePointer(Constant(tensor), tensor.dtype)
 
 
-def output_of(op: Op, dtype: DType | None = None) -> Pointer:
-    return Pointer("output", dtype or op.output.dtype, op.output.offset, is_written=True)
+def output_of(op: Op, dtype: DType | None = None) -> DevicePointer:
+    return DevicePointer("output", dtype or op.output.dtype, op.output.offset, is_written=True)
 
 
 def bits_of(dtype: DType) -> DType:

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from edgepool.ops.compiler.tensor import Shape, coalesce
-from edgepool.ops.opencl.driver.launch import Arguments, Divisor
+from edgepool.ops.opencl.codegen.launch import Arguments, Divisor
 
 
 @dataclass(frozen=True)
@@ -16,13 +16,13 @@ class Walk:
 
     @classmethod
     def over(cls, shape: Sequence[int], strides: Mapping[str, Sequence[int]]) -> "Walk":
-        sides, each = coalesce(shape, list(strides.values()))
-        return cls(sides, dict(zip(strides, each, strict=True)))
+        sides, merged = coalesce(shape, list(strides.values()))
+        return cls(sides, dict(zip(strides, merged, strict=True)))
 
     def padded(self, rank: int) -> "Walk":
         """With at least `rank` axes, so that one program serves many shapes."""
         extra = rank - len(self.shape)
-        strides = {name: (0,) * extra + each for name, each in self.strides.items()}
+        strides = {name: (0,) * extra + steps for name, steps in self.strides.items()}
         return Walk((1,) * extra + self.shape, strides)
 
     def by_vectors(self, width: int) -> "Walk":
@@ -32,8 +32,8 @@ class Walk:
     @property
     def arguments(self) -> Arguments:
         arguments: Arguments = {f"side{i}": Divisor(n) for i, n in enumerate(self.shape) if i}
-        for name, each in self.strides.items():
-            arguments |= {f"{name}_stride{axis}": stride for axis, stride in enumerate(each)}
+        for name, steps in self.strides.items():
+            arguments |= {f"{name}_stride{axis}": stride for axis, stride in enumerate(steps)}
         return arguments
 
     @property

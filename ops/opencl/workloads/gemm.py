@@ -1,4 +1,4 @@
-"""Matrix products, whose first factor may be the windows of an image."""
+"""GEMM and the packing of its weights. In an implicit GEMM, the rows are an image's windows."""
 
 import math
 from dataclasses import dataclass
@@ -7,25 +7,25 @@ import numpy as np
 
 from edgepool.ops.compiler import primitives as p
 from edgepool.ops.compiler.tensor import FLOAT32, Array, Tensor
-from edgepool.ops.opencl.driver.launch import (
+from edgepool.ops.opencl.codegen.launch import (
     Arguments,
+    DevicePointer,
     Divisor,
     Hardware,
     Launch,
-    Pointer,
     Variant,
     dense_constant,
     pieces,
 )
 from edgepool.ops.opencl.workloads.epilogue import Epilogue
-from edgepool.ops.opencl.workloads.tilings import DEPTH_MULTIPLE, PANEL, Tiling, tilings
-from edgepool.ops.opencl.workloads.walking import Walk
-from edgepool.ops.opencl.workloads.windows import Image
+from edgepool.ops.opencl.workloads.strides import Walk
+from edgepool.ops.opencl.workloads.tilings import DEPTH_MULTIPLE, PANEL, GemmTiling, tilings
+from edgepool.ops.opencl.workloads.windows import WindowGeometry
 
 
 @dataclass(frozen=True)
-class Product:
-    """What `product.cl` computes. `batch` has the strides of x, weights, bias and y.
+class Gemm:
+    """What `gemm.cl` computes. `batch` has the strides of x, weights, bias and y.
 
     Without an `image`, a row is one pixel. `zero` is the input that stands for padding.
     """
@@ -34,12 +34,12 @@ class Product:
     rows: int
     columns: int
     channels: int
-    x: Pointer
+    x: DevicePointer
     pixel_stride: int
-    weights: Pointer
+    weights: DevicePointer
     y_stride: int
     epilogue: Epilogue
-    image: Image | None = None
+    image: WindowGeometry | None = None
     zero: int = 0
 
     @property
@@ -55,7 +55,7 @@ class Product:
         ]
 
     def _arguments(self) -> Arguments:
-        image = self.image or Image(p.Window((1, 1)), (1, self.rows), (1, self.rows))
+        image = self.image or WindowGeometry(p.Window((1, 1)), (1, self.rows), (1, self.rows))
         padding = np.full(self.channels, self.zero, self.x.dtype)
         return {
             **self.batch.padded(2).arguments,
@@ -75,13 +75,13 @@ class Product:
             "y_stride": self.y_stride,
         }
 
-    def _launch(self, tiling: Tiling, shared: Arguments, hardware: Hardware) -> Launch:
+    def _launch(self, tiling: GemmTiling, shared: Arguments, hardware: Hardware) -> Launch:
         down, across = pieces(self.rows, tiling.tile[0]), pieces(self.columns, tiling.tile[1])
         items = math.prod(self.batch.shape) * down * across * tiling.items
-        width = 4 if tiling.step else hardware.lanes
-        x_steps = self.channels, self.pixel_stride, self.x.offset, *self.batch.strides["x"]
+        width = 4 if tiling.depth else hardware.lanes
+        x_strides = self.channels, self.pixel_stride, self.x.offset, *self.batch.strides["x"]
         if self.batch.shape == (1,):
-            x_steps = x_steps[:3]
+            x_strides = x_strides[:3]
         defines = {
             "WIDTH": width,
             "PANEL": PANEL,
@@ -89,16 +89,16 @@ class Product:
             "TILE_COLUMNS": tiling.tile[1],
             "ROWS": tiling.block[0],
             "COLUMNS": tiling.block[1],
-            "WINDOWED": int(self.image is not None or not tiling.step),
-            "WHOLE_INPUTS": int(width == 4 and not any(step % 4 for step in x_steps)),
+            "WINDOWED": int(self.image is not None or not tiling.depth),
+            "WHOLE_INPUTS": int(width == 4 and not any(stride % 4 for stride in x_strides)),
             "WHOLE_VECTORS": int(width == 4 and self.columns % 4 == 0),
         }
         launch = Launch(
-            ("product.cl", "product_tiled.cl" if tiling.step else "product_direct.cl"),
+            ("gemm.cl", "gemm_tiled.cl" if tiling.depth else "gemm_direct.cl"),
             {**shared, "items": items, "row_tiles": Divisor(down), "column_tiles": Divisor(across)},
             items,
             tiling.items,
-            defines | ({"STEP": tiling.step} if tiling.step else {}),
+            defines | ({"STEP": tiling.depth} if tiling.depth else {}),
             self.batch.padded(2).source,
             tiling.local_bytes,
         )
@@ -106,7 +106,7 @@ class Product:
 
 
 def panels(matrices: Array) -> Array:
-    """[..., depth, columns] in the form that `product.cl` reads."""
+    """[..., depth, columns] in the form that `gemm.cl` reads."""
     *batch, depth, columns = matrices.shape
     shape = *batch, pieces(columns, PANEL), _padded(depth, DEPTH_MULTIPLE), PANEL
     packed = np.zeros(shape, matrices.dtype)
@@ -120,15 +120,15 @@ def panels_size(depth: int, columns: int) -> int:
     return _padded(depth, DEPTH_MULTIPLE) * _padded(columns, PANEL)
 
 
-def packing(b: Tensor, source: Pointer, hardware: Hardware) -> Launch:
-    """Does as `panels` does on the device, to the start of the scratch memory."""
+def packing(b: Tensor, source: DevicePointer, hardware: Hardware) -> Launch:
+    """A kernel that packs `b` as `panels` does, into the start of the scratch memory."""
     *batch, depth, columns = b.shape
     walk = Walk.over(batch, {"x": b.strides[:-2]}).padded(2)
     items = math.prod(batch) * panels_size(depth, columns)
     arguments: Arguments = {
         **walk.arguments,
         "x": source,
-        "y": Pointer("scratch", FLOAT32, is_written=True),
+        "y": DevicePointer("scratch", FLOAT32, is_written=True),
         "items": items,
         "depth": depth,
         "columns": columns,
@@ -137,7 +137,9 @@ def packing(b: Tensor, source: Pointer, hardware: Hardware) -> Launch:
         "depth_stride": b.strides[-2],
         "column_stride": b.strides[-1],
     }
-    return Launch(("panels.cl",), arguments, items, hardware.group, {"PANEL": PANEL}, walk.source)
+    return Launch(
+        ("gemm_pack.cl",), arguments, items, hardware.group, {"PANEL": PANEL}, walk.source
+    )
 
 
 def _padded(size: int, multiple: int) -> int:

@@ -1,4 +1,4 @@
-"""Reductions and normalisations along one axis, which all run in the frame of `lines.cl`."""
+"""Reductions and normalisations along one axis, which all share the loop in `lines.cl`."""
 
 from dataclasses import dataclass, field
 
@@ -6,8 +6,8 @@ import numpy as np
 
 from edgepool.ops.compiler import primitives as p
 from edgepool.ops.compiler.tensor import FLOAT32, limits
-from edgepool.ops.opencl.driver import render
-from edgepool.ops.opencl.driver.launch import (
+from edgepool.ops.opencl.codegen import expressions
+from edgepool.ops.opencl.codegen.launch import (
     LARGE,
     Arguments,
     Defines,
@@ -15,6 +15,7 @@ from edgepool.ops.opencl.driver.launch import (
     Hardware,
     Launch,
     Variant,
+    bits_of,
     dense_constant,
     input_of,
     output_of,
@@ -29,7 +30,7 @@ _LONGEST_ALONE = 2**14
 
 @dataclass(frozen=True)
 class _Fold:
-    """The part of a launch that one kind of line brings."""
+    """What one reduction or normalisation adds to the launch of `lines.cl`."""
 
     file: str
     passes: int
@@ -50,9 +51,9 @@ def reduce(primitive: p.Reduce, op: p.Op, hardware: Hardware) -> list[Variant]:
         "reduce.cl",
         1,
         {"neutral": wide.type(neutral), "divisor": wide.type(divisor)},
-        {"NUMBER": render.held_type(wide), "STORED(x)": render.stored("x", result)},
-        render.function("combine", COMBINING[function], [wide, wide], wide)
-        + render.function("narrow", "Cast", [wide], result),
+        {"NUMBER": expressions.held_type(wide), "STORED(x)": expressions.stored("x", result)},
+        expressions.function("combine", COMBINING[function], [wide, wide], wide)
+        + expressions.function("narrow", "Cast", [wide], result),
         wide.itemsize,
     )
     return _variants(fold, op, hardware)
@@ -60,13 +61,17 @@ def reduce(primitive: p.Reduce, op: p.Op, hardware: Hardware) -> list[Variant]:
 
 def arg_reduce(primitive: p.ArgReduce, op: p.Op, hardware: Hardware) -> list[Variant]:
     dtype, is_max = op.inputs[0].dtype, primitive.function == "Max"
-    held = FLOAT32 if dtype.kind == "f" else dtype
+    held = FLOAT32 if dtype.kind == "f" else dtype if dtype.itemsize >= 4 else np.dtype("i4")
     fold = _Fold(
         "arg_reduce.cl",
         1,
         {"neutral": held.type(limits(dtype)[not is_max])},
-        {"NUMBER": render.held_type(dtype), "BEATS": ">" if is_max else "<"},
-        state_bytes=2 * max(4, dtype.itemsize),
+        {
+            "NUMBER": expressions.held_type(held),
+            "BITS": expressions.stored_type(bits_of(held)),
+            "BEATS": ">" if is_max else "<",
+        },
+        state_bytes=2 * held.itemsize,
     )
     return _variants(fold, op, hardware)
 
@@ -100,7 +105,7 @@ def _variants(fold: _Fold, op: p.Op, hardware: Hardware) -> list[Variant]:
     group = 1 << (hardware.group.bit_length() - 1)
     teams = [2**n for n in range(group.bit_length()) if 2**n <= max(places, 1)]
     if hardware.local_is_dedicated:
-        # As few as hold the line between them, while leaving neighbours to read side by side.
+        # The smallest team that holds the line in registers and leaves the loads coalesced.
         best = min(pieces(places, _HELD), group if inner == 1 else max(group // 8, 1))
         best = max(best, hardware.full_items // lines)
     else:
@@ -134,9 +139,9 @@ def _launch(fold: _Fold, op: p.Op, width: int, team: int, group: int) -> Launch:
         "HELD": _HELD,
         "PASSES": fold.passes,
         "COLLAPSES": int(isinstance(op.primitive, p.Reduce | p.ArgReduce)),
-        "INPUT": render.stored_type(x.dtype),
-        "OUTPUT": render.stored_type(op.output.dtype),
-        "LOADED(x)": render.loaded("x", x.dtype),
+        "INPUT": expressions.stored_type(x.dtype),
+        "OUTPUT": expressions.stored_type(op.output.dtype),
+        "LOADED(x)": expressions.loaded("x", x.dtype),
     }
     local_bytes = fold.passes * (1 if is_along else width) * group * fold.state_bytes
     return Launch(

@@ -1,4 +1,4 @@
-"""Finds this machine's OpenCL devices."""
+"""Lists the devices of this machine's OpenCL platforms, and picks one."""
 
 import os
 from typing import NamedTuple

@@ -1,4 +1,4 @@
-// A product through local memory, STEP of the depth at a time, with WIDTH 4. While the group
+// A GEMM through local memory, STEP of the depth at a time, with WIDTH 4. While the group
 // multiplies one slice of both factors, the next is on its way from global memory.
 
 #define ITEM_ROWS (TILE_ROWS / ROWS)
@@ -22,7 +22,7 @@ typedef struct {
     VECTOR(NUMBER) w[STEP * W_ITEMS];
 } Slice;
 
-typedef struct { Sums x[X_LOADS]; VECTOR(NUMBER) w[W_LOADS]; } Share;
+typedef struct { VECTOR(NUMBER) x[X_LOADS], w[W_LOADS]; } Share;
 
 // Whether entry `k` of a row is a real input, and if so where.
 INLINE bool find_input(Operands o, Corner corner, int k, int *at) {
@@ -38,15 +38,16 @@ INLINE bool find_input(Operands o, Corner corner, int k, int *at) {
     return (k < o.depth) & is_inside(o, corner, down, across);
 }
 
-INLINE Sums fetch_inputs(Operands o, global const INPUT *x, Corner corner, int k) {
-    Sums values = {0};
+INLINE VECTOR(NUMBER) fetch_inputs(Operands o, global const INPUT *x, Corner corner, int k) {
+    LANES(NUMBER) values;
+    values.all = 0;
     int at;
     if (WHOLE_INPUTS) {
         if (find_input(o, corner, k, &at)) values.all = WIDEN(CONVERT(NUMBER, LOAD(INPUT, x + at)));
     } else {
         FOR_EACH(i, 4) if (find_input(o, corner, k + i, &at)) values.at[i] = WIDEN(x[at]);
     }
-    return values;
+    return values.all;
 }
 
 INLINE Share fetch(Operands o, Tile tile, const Corner *corners, int item, int k) {
@@ -64,8 +65,10 @@ INLINE Share fetch(Operands o, Tile tile, const Corner *corners, int item, int k
 INLINE void deposit(local Slice *slice, Share share, uint item) {
     FOR_EACH(i, X_LOADS) {
         const uint row = item / X_ITEMS + i * X_ROWS;
+        LANES(NUMBER) x;
+        x.all = share.x[i];
         if (IN_X_SLICE(row)) FOR_EACH(k, 4)
-            ((local NUMBER *)slice->x[item % X_ITEMS * 4 + k])[row] = share.x[i].at[k];
+            ((local NUMBER *)slice->x[item % X_ITEMS * 4 + k])[row] = x.at[k];
     }
     FOR_EACH(i, W_LOADS) if (IN_W_SLICE(item + i * ITEMS)) slice->w[item + i * ITEMS] = share.w[i];
 }
@@ -77,17 +80,17 @@ INLINE void deposit(local Slice *slice, Share share, uint item) {
 kernel __attribute__((reqd_work_group_size(ITEMS, 1, 1))) void run(PARAMETERS) {
     local Slice slices[2];
     const Operands o = OPERANDS;
-    const Tile tile = find_tile(o, get_group_id(0));
+    const Tile tile = find_tile(o, (uint)get_global_id(0) / ITEMS);
     const uint item = get_local_id(0) % ITEMS;
     const uint item_row = item / ABREAST % ITEM_ROWS;
     const uint item_column = item / (ABREAST * ITEM_ROWS) * ABREAST + item % ABREAST;
 
     Corner corners[X_LOADS];
-    FOR_EACH(i, X_LOADS) corners[i] = find_corner(o, tile.row + item / X_ITEMS + i * X_ROWS);
+    FOR_EACH(i, X_LOADS) find_corner(o, tile.row + item / X_ITEMS + i * X_ROWS, corners + i);
     Share share = fetch(o, tile, corners, item, 0);
-    VECTOR(NUMBER) sums[ROWS][VECTORS];
+    Sums sums[ROWS][VECTORS];
     FOR_EACH(r, ROWS) FOR_EACH(v, VECTORS)
-        sums[r][v] = begin_sums(o, tile, ROW_OF(r), COLUMN_OF(v)).all;
+        sums[r][v] = begin_sums(o, tile, ROW_OF(r), COLUMN_OF(v));
 
     for (uint start = 0; start < o.depth; start += STEP) {
         local Slice *slice = slices + start / STEP % 2;
@@ -95,7 +98,7 @@ kernel __attribute__((reqd_work_group_size(ITEMS, 1, 1))) void run(PARAMETERS) {
         barrier(CLK_LOCAL_MEM_FENCE);
         if (start + STEP < o.depth) share = fetch(o, tile, corners, item, start + STEP);
         FOR_EACH(k, STEP) {
-            Sums x[ROWS / 4];
+            LANES(NUMBER) x[ROWS / 4];
             VECTOR(NUMBER) w[VECTORS];
             FOR_EACH(b, ROWS / 4) x[b].all = slice->x[k][item_row + b * ITEM_ROWS];
             FOR_EACH(v, VECTORS) w[v] = slice->w[k * W_ITEMS + item_column + v * ITEM_COLUMNS];
@@ -104,5 +107,5 @@ kernel __attribute__((reqd_work_group_size(ITEMS, 1, 1))) void run(PARAMETERS) {
     }
 
     FOR_EACH(r, ROWS) FOR_EACH(v, VECTORS)
-        end_sums(o, tile, ROW_OF(r), COLUMN_OF(v), (Sums){sums[r][v]});
+        end_sums(o, tile, ROW_OF(r), COLUMN_OF(v), sums[r][v]);
 }

@@ -1,0 +1,62 @@
+"""The part of the backend that owns the device and moves tensors to and from it."""
+
+from collections.abc import Iterable
+from dataclasses import replace
+
+from edgepool.ops.compiler.tensor import Array
+from edgepool.ops.opencl.codegen.launch import Hardware
+from edgepool.ops.runtime.backend import BYTE, Backend, Buffer
+
+
+class DeviceBackend(Backend):
+    def __init__(self, threads: int | None = None) -> None:
+        from edgepool.ops.opencl.driver.device import OpenCLDevice
+        from edgepool.ops.opencl.driver.programs import Programs
+
+        super().__init__(threads)
+        self.device = OpenCLDevice()
+        self.programs = Programs(self.device)
+        self._staging: Buffer | None = None
+        self._staged: list[tuple[Array, Buffer]] = []
+
+    @property
+    def hardware(self) -> Hardware:
+        """What to plan kernels for."""
+        return replace(self.device.hardware, is_frugal=self.frugal)
+
+    def holding(self, flat: Array) -> Buffer:
+        """A new buffer of just a flat array's size, with its values."""
+        return Buffer(self, self.device.holding(flat), flat.dtype, flat.size)
+
+    def allocate(self, nbytes: int) -> Buffer:
+        return Buffer(self, self.device.allocate(nbytes), BYTE, nbytes)
+
+    def prefetch(self, arrays: Iterable[Array]) -> None:
+        dense = [array for array in arrays if array.flags.c_contiguous and array.size]
+        nbytes = sum(array.nbytes for array in dense)
+        self._staged = []
+        if self._staging is None or self._staging.nbytes < nbytes:
+            self._staging = self.allocate(nbytes)
+        offset = 0
+        for array in dense:
+            self.device.upload(self._staging.memory, offset, array)
+            self._staged.append((array, self._staging.part(offset, BYTE, array.nbytes)))
+            offset += array.nbytes
+
+    def write(self, buffer: Buffer, array: Array) -> None:
+        staged = next((part for known, part in self._staged if known is array), None)
+        self._staged = [entry for entry in self._staged if entry[1] is not staged]
+        self.device.finish()
+        if staged is None:
+            self.device.upload(buffer.memory, buffer.offset, array)
+        else:
+            self.device.copy(
+                buffer.memory, buffer.offset, staged.memory, staged.offset, staged.nbytes
+            )
+            self.device.finish()  # The next prefetch will overwrite what was staged.
+
+    def read(self, buffer: Buffer, array: Array) -> None:
+        self.device.download(buffer.memory, buffer.offset, array)
+
+    def finish(self) -> None:
+        self.device.finish()
