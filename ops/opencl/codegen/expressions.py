@@ -71,6 +71,13 @@ def held_type(dtype: DType) -> str:
     return "float" if dtype == FLOAT16 else stored_type(dtype)
 
 
+def widened(dtype: DType) -> DType:
+    """A type of at least 32 bits with every value of `dtype`. Mesa crashes on loops over bytes."""
+    if dtype.kind == "f":
+        return FLOAT32
+    return dtype if dtype.itemsize >= 4 else np.dtype(np.int32)
+
+
 def loaded(expression: str, dtype: DType) -> str:
     """A stored value as it is held."""
     if dtype == BOOL:
@@ -97,11 +104,11 @@ def cast(expression: str, source: DType, target: DType) -> str:
 
 
 def _saturated(x: str, target: DType) -> str:
-    """A float as an integer, with NaN as 0. Mesa crashes on the built-in `convert_T_sat`."""
+    """A float as an integer, with NaN as 0. Mesa crashes on this with `convert_char_sat`."""
     kind, info = held_type(target), np.iinfo(target)
     low, beyond = _literal(info.min, FLOAT32), _literal(info.max + 1, FLOAT32)
     within = f"({kind})({x} == {x} ? fmax({x}, {low}) : 0.0f)"
-    return f"({x} >= {beyond} ? ({kind}){kind.upper()}_MAX : {within})"
+    return f"({x} >= {beyond} ? ({kind}){info.max}UL : {within})"
 
 
 def function(name: str, formula: str, arguments: Sequence[DType], result: DType) -> str:

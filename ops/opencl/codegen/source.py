@@ -48,6 +48,10 @@ def _operands(launch: Launch) -> str:
         else:
             given.append(f"{kind} {name};")
             values.append(f"given.{name}")
+    # Mesa copies a struct that has gaps through memory for every call that takes it.
+    size = sum(len(_bytes(0, argument)) for argument in launch.arguments.values())
+    members += [f"char gap{index};" for index in range(-size % 8)]
+    values += ["0"] * (-size % 8)
     for name, pointer in pointers(launch).items():
         parameters.append(f"global {_access(pointer)}char *restrict {name}_memory")
     return "\n".join(

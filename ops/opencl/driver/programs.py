@@ -21,6 +21,8 @@ class Programs:
         self._options = ["-cl-std=CL1.2", "-w"]
         if device.handle.single_fp_config & cl.device_fp_config.CORRECTLY_ROUNDED_DIVIDE_SQRT:
             self._options.append("-cl-fp32-correctly-rounded-divide-sqrt")
+        if device.handle.platform.name == "rusticl":
+            self._options.append("-DRUSTICL")
         forced = os.environ.get("PYOPENCL_BUILD_OPTIONS", "")
         self.identity = f"{device.identity}, {' '.join(self._options)} {forced}"
 

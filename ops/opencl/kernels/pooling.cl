@@ -1,12 +1,12 @@
 // Pooling, for windows.cl. `combine` is generated: a maximum or a sum. Padding is `o.neutral`.
 
-typedef VECTOR(INPUT) Channels;
+typedef VECTOR(NUMBER) Channels;
 
 INLINE Channels begin(Operands o, int at) { return (Channels)o.neutral; }
 
 INLINE Channels load_input(Operands o, global const INPUT *input, bool is_inside) {
     Channels x = (Channels)o.neutral;
-    if (is_inside) x = LOAD(INPUT, input);
+    if (is_inside) x = CONVERT(NUMBER, LOAD(INPUT, input));
 #if defined(POOL_L2) || defined(POOL_Response)
     x *= x;
 #endif
@@ -14,7 +14,7 @@ INLINE Channels load_input(Operands o, global const INPUT *input, bool is_inside
 }
 
 INLINE Channels add_tap(Operands o, Channels sums, Channels x, int weight_at) {
-    LANES(INPUT) a, b, result;
+    LANES(NUMBER) a, b, result;
     a.all = sums;
     b.all = x;
     FOR_EACH(lane, WIDTH) result.at[lane] = combine(a.at[lane], b.at[lane], 0, 0);
@@ -52,5 +52,5 @@ INLINE void end(Operands o, Channels sums, int channel, int at, int top, int lef
 #elif defined(POOL_Response)
     sums = LOAD(float, o.x + at) * pow(o.k + o.alpha * sums, (VECTOR(float))(-o.beta));
 #endif
-    STORE(INPUT, o.y + at, sees_input ? sums : (Channels)0);
+    STORE(INPUT, o.y + at, CONVERT(INPUT, sees_input ? sums : (Channels)0));
 }

@@ -3,8 +3,8 @@
 // Mesa 25.0 miscompiles two things. So never copy, pass or return a LANES union: use its `all`. And
 // never assign whole structs to the elements of an array, which may all get the last one's value.
 
-// Mesa compiles through SPIR-V and inlines every call itself. always_inline widens both faults.
-#if defined(__SPIR__) || defined(__SPIRV__)
+// Mesa inlines every call anyway, and always_inline exposes more kernels to those faults.
+#ifdef RUSTICL
 #define INLINE static inline
 #else
 #define INLINE static inline __attribute__((always_inline))

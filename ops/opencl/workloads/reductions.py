@@ -61,7 +61,7 @@ def reduce(primitive: p.Reduce, op: p.Op, hardware: Hardware) -> list[Variant]:
 
 def arg_reduce(primitive: p.ArgReduce, op: p.Op, hardware: Hardware) -> list[Variant]:
     dtype, is_max = op.inputs[0].dtype, primitive.function == "Max"
-    held = FLOAT32 if dtype.kind == "f" else dtype if dtype.itemsize >= 4 else np.dtype("i4")
+    held = expressions.widened(dtype)
     fold = _Fold(
         "arg_reduce.cl",
         1,

@@ -54,9 +54,10 @@ class WindowGeometry:
 
 def pooling(primitive: p.Pooling, op: p.Op, hardware: Hardware) -> list[Variant]:
     dtype, is_max = op.output.dtype, primitive.function == "Max"
+    held = expressions.widened(dtype)
     arguments: Arguments = {
         "y": output_of(op),
-        "neutral": dtype.type(limits(dtype)[0] if is_max else 0),
+        "neutral": held.type(limits(dtype)[0] if is_max else 0),
         "k": float(primitive.k),
         "alpha": float(primitive.alpha),
         "beta": float(primitive.beta),
@@ -64,9 +65,10 @@ def pooling(primitive: p.Pooling, op: p.Op, hardware: Hardware) -> list[Variant]
     defines: Defines = {
         f"POOL_{primitive.function}": 1,
         "INPUT": expressions.stored_type(dtype),
+        "NUMBER": expressions.held_type(held),
         "COUNTS_PADDING": int(primitive.counts_padding),
     }
-    combine = expressions.function("combine", "Maximum" if is_max else "Add", [dtype] * 2, dtype)
+    combine = expressions.function("combine", "Maximum" if is_max else "Add", [held] * 2, held)
     found = []
     for variant in sliding(primitive.window, op, "pooling.cl", hardware, arguments):
         (launch,) = variant.launches

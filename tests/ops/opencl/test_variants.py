@@ -4,10 +4,12 @@ import numpy as np
 import pytest
 
 import edgepool
+from edgepool.ops.compiler import primitives as p
 from edgepool.ops.opencl.codegen.launch import Divisor
 from edgepool.ops.opencl.codegen.source import FOLDER
 from edgepool.ops.opencl.workloads import PRIMITIVES, variants
-from tests.ops.opencl.cases import CASES, HARDWARE
+from tests.ops.opencl import cases
+from tests.ops.opencl.cases import CASES, HARDWARE, along, elementwise, given, pooling, scatter
 from tests.ops.opencl.running import check, distinct_variants
 
 
@@ -67,3 +69,22 @@ def test_a_divisor_is_exact_for_every_index(value):
     assert multiplier < 2**32
     for index in {0, value - 1, value, last - 1, last, 2**31 - 1}:
         assert ((index * multiplier >> 32) + index) % 2**32 >> shift == index // value
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("dtype", ["int8", "uint8", "int16", "bool"])
+def test_narrow_types_in_every_kernel_that_compares_them(opencl, dtype):
+    """Choosing between bytes is where Mesa's compiler has crashed."""
+    x, y = given(5, 7, dtype=dtype), given(5, 7, dtype=dtype)
+    chain = ("Maximum", (1, 2), dtype), ("Where", (0, 3, 2), dtype), ("Minimum", (4, 1), dtype)
+    ops = [
+        elementwise([given(5, 7, dtype=bool), x, y], *chain),
+        elementwise([given(5, 7)], ("Log", (0,), "float32"), ("Cast", (1,), dtype)),
+        pooling("Max", (2, 5, 7, 3), 3, dtype, stride=2, pad=1),
+        along(p.Reduce("Max"), (3, 37, 5), dtype),
+        along(p.ArgReduce("Min"), (3, 37, 5), dtype, "int32"),
+        scatter("Maximum", dtype),
+        cases.op(p.TopK(largest=True), [x], (5, 3), "int32"),
+    ]
+    for each in ops:
+        check(opencl, each, variants(each, opencl.hardware)[0])

@@ -93,10 +93,13 @@ def test_rounding_that_a_model_magnifies_is_no_fault(entries):
 
 ARGMAX_ON_STRUCTS = """
 typedef struct { float value; int position; } State;
-INLINE State start(Operands o, int pass) { return (State){-INFINITY, INT_MAX}; }
+INLINE State start(Operands o, int pass) { return (State){o.neutral, INT_MAX}; }
 INLINE State term(Operands o, int pass, float x, int at, State first) { return (State){x, at}; }
 INLINE State join(Operands o, int pass, State a, State b) {
-    const bool wins = b.value > a.value;
+    const bool is_earlier = b.position < a.position, is_nan = b.value != b.value;
+    const bool wins = a.value != a.value
+        ? is_nan & is_earlier
+        : is_nan | (b.value > a.value) | ((b.value == a.value) & is_earlier);
     return (State){wins ? b.value : a.value, wins ? b.position : a.position};
 }
 INLINE State settle(Operands o, int pass, State best) { return best; }
