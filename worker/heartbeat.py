@@ -33,7 +33,7 @@ class Heartbeat:
             self._on_over()
 
     def watch(self, pool: Any) -> None:
-        if state.reserved_requests:  # Left alone, Celery takes 5 s to report a crash.
+        if state.reserved_requests:  # Celery itself looks for a dead child only every 5 s.
             pool.maintain_pool()
         if self.lease.draining or self.lease.is_over or time.monotonic() >= self._due:
             self.beat()
@@ -41,7 +41,7 @@ class Heartbeat:
 
 def step_class(heartbeat: Heartbeat) -> type:
     class HeartbeatStep(bootsteps.StartStopStep):  # type: ignore[misc]
-        """It beats in the consumer's event loop, so a slot whose loop is stuck has no lease."""
+        """Beats in the consumer's event loop, so that a stuck loop loses its lease."""
 
         requires = ("celery.worker.consumer.tasks:Tasks",)
         timer = None

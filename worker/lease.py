@@ -64,9 +64,9 @@ class Lease:
             slots.leave(self._link, self._slot.id)
 
     def task_failed(self, ticket: str, error: BaseException) -> None:
-        """If the ledger cannot be told, a later beat gives the task back and blames nothing."""
+        """Reports the failure. If Redis is away, a later beat gives the task back unblamed."""
         if isinstance(error, TimeLimitExceeded) and self._was_away_within(float(error.args[0])):
-            return  # It may only have been waiting for Redis.
+            return  # The task may have been waiting for Redis, so its rows are not blamed.
         reason = self._reason(error)
         log.warning("a task failed: %s", reason)
         with contextlib.suppress(*_POOL_FAULTS, JobGone):

@@ -47,7 +47,7 @@ class Models:
     def runner(
         self, stored: StoredStage, names: tuple[str, ...], threads: int, frugal: bool
     ) -> StageRunner:
-        """A `frugal` one does without the spare memory that would make it faster."""
+        """A `frugal` runner uses less memory and is slower: it packs no weights for Winograd."""
         key = stored.model, names, threads, frugal
         if key not in self._held:
             memory = stored.memory + (0 if frugal else stored.spare)

@@ -88,6 +88,6 @@ def _probed(address: Address, plan: SlotPlan) -> Slot:
 
 
 def _exit(code: int) -> NoReturn:
-    """Celery's own shutdown takes seconds, and there is nothing left for it to finish."""
+    """Skips Celery's own shutdown, which takes seconds although no task is left."""
     end_descendants()
     os._exit(code)

@@ -56,7 +56,7 @@ class Supervisor:
         self._slots = [slot for slot in self._slots if slot.process]
 
     def step(self, also: Sequence[Any] = ()) -> bool:
-        """Starts what is due and waits a moment. True if one of `also` can be read."""
+        """Starts or stops slots, and waits a moment. True if one of `also` is readable."""
         for slot in self._slots:
             if slot.process is None and time.monotonic() >= slot.start_at:
                 self._start(slot)

@@ -23,7 +23,7 @@ _ACL_IN_SCRIPT = re.compile("ACL failure in script|The user executing the script
 
 
 class Link:
-    """Never repeats a command by itself: `patiently` does, where the caller can wait."""
+    """Sends each command once. A caller that can wait for Redis wraps it in `patiently`."""
 
     def __init__(self, address: Address, timeout: float = 10) -> None:
         self.address = address
@@ -47,7 +47,7 @@ class Link:
         self._redis.close()
 
     def retire(self) -> None:
-        """The pool has been ended, so there is no point in waiting for it."""
+        """Makes later commands fail at once, because the private pool has been closed."""
         self._is_retired = True
 
     def command(self, *words: Argument | wire.Piece) -> Any:

@@ -19,21 +19,33 @@ _COMMAND = re.compile(rb"\*\d{1,9}\r\n\$\d{1,2}\r\n[A-Za-z]+\r\n")
 
 
 def recover(data: Path) -> None:
-    """Cuts off a tail that never reached the disk whole. Any other damage is refused."""
+    """Mends a torn tail or a torn manifest. Any other damage is refused."""
     folder = data / "appendonlydir"
     for unfinished_rewrite in data.glob("temp-rewriteaof-*.aof"):
         unfinished_rewrite.unlink()
     manifest = folder / "appendonly.aof.manifest"
     logs = sorted(folder.glob("*.incr.aof"), key=lambda path: (len(path.name), path.name))
-    if not manifest.exists():
-        if any(path.stat().st_size for path in logs):  # Redis would start empty, over them.
-            raise _refusal(manifest, "is missing")
-        return
+    if not (manifest.exists() or any(path.stat().st_size for path in logs)):
+        return  # Redis has stored nothing yet.
+    listed = manifest.read_bytes() if manifest.exists() else b""
+    if b"\0" in listed or not listed.endswith(b"\n"):
+        _rewrite_manifest(manifest, logs)
     while damage := _first_damage(manifest):
         path, whole = damage
         if path not in logs or _has_commands_after(path, whole, logs[logs.index(path) + 1 :]):
             raise _refusal(path, f"is damaged after byte {whole:,}, and not only at its end")
         _cut(path, whole, data)
+
+
+def _rewrite_manifest(manifest: Path, logs: list[Path]) -> None:
+    """Without it Redis would start empty. It can be rebuilt unless a rewrite was under way."""
+    bases = list(manifest.parent.glob("*.base.*"))
+    if len(bases) != 1 or len(logs) != 1:
+        raise _refusal(manifest, "is missing or damaged")
+    with atomic_write(manifest, 0o600, exclusive=True) as file:
+        for path, kind in (bases[0], "b"), (logs[0], "i"):
+            file.write(f"file {path.name} seq {path.name.split('.')[-3]} type {kind}\n".encode())
+    log.warning("%s was missing or torn, as after a power cut, and was written anew.", manifest)
 
 
 def _first_damage(manifest: Path) -> tuple[Path, int] | None:

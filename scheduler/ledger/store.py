@@ -1,4 +1,4 @@
-"""How batches, graphs and a job's stages lie in Redis."""
+"""How batches, graphs and a job's stages are stored in Redis."""
 
 import hashlib
 import time
@@ -152,7 +152,7 @@ def wait_until_stored(link: Link) -> None:
     while state["aof_buffer_length"] and state["aof_current_size"] == first["aof_current_size"]:
         time.sleep(0.01)
         state = persistence()
-    time.sleep(1.1)  # It starts a sync each second.
+    time.sleep(1.1)  # Redis starts a sync once a second.
     while persistence()["aof_pending_bio_fsync"]:
         time.sleep(0.02)
 

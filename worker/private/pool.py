@@ -32,7 +32,7 @@ class PrivatePool:
         port, password = _free_port(), secrets.token_hex(16)
         self.url = f"redis://:{password}@127.0.0.1:{port}/0"
         self._is_ready = False
-        # In a session of its own it is spared Ctrl-C, and so lives to clean up.
+        # The keeper has its own session, so Ctrl-C does not end it before it has cleaned up.
         self._keeper = subprocess.Popen(
             [sys.executable, "-P", "-m", "edgepool.worker.private.keeper"],
             stdin=subprocess.PIPE,

@@ -1,7 +1,7 @@
 -- A slot's life: join, beat, claim a task, commit it or be blamed for it, leave.
 
-local SILENCE = 3     -- With no call for this long, Redis itself was away,
-local GRACE = 4       -- and slots get this long to be heard from again.
+local SILENCE = 3     -- If no slot has called for this long, Redis itself is taken to have been away.
+local GRACE = 4       -- After such a silence, slots get this long to renew their leases.
 local UNCLAIMED = 2   -- A message that has not reached an idle slot by then is lost.
 local HOPELESS = 16   -- This many rows that each crash a stage, before any passes it, fail the job.
 

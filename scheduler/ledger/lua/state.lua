@@ -50,7 +50,7 @@ local function fields(name)
   return found
 end
 
--- The time keeps it unique even if Redis comes back from an older state.
+-- A new id. It includes the time, so it is unique even if Redis comes back from an older state.
 local function unique()
   return string.format('%s.%s.%d', clock[1], clock[2], call('HINCRBY', key('pool'), 'serial', 1))
 end

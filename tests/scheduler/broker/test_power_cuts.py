@@ -55,7 +55,6 @@ def test_other_damage_is_refused_and_nothing_is_cut(cluster):
         (log, whole[:200] + bytes(100) + whole[300:] + bytes(100)),
         (log, re.sub(rb"\$4\r\nHSET", b"$4000000\r\nHSET", whole, count=1)),
         (base, bytes(base.stat().st_size)),
-        (manifest, bytes(manifest.stat().st_size)),
     ]:
         sound = path.read_bytes()
         path.write_bytes(content)
@@ -64,7 +63,19 @@ def test_other_damage_is_refused_and_nothing_is_cut(cluster):
         assert path.read_bytes() == content
         path.write_bytes(sound)
     manifest.unlink()
+    log.with_name("appendonly.aof.2.incr.aof").touch()  # A rewrite was under way.
     assert "is missing" in command("broker", "--port", 0, "--data", log.parents[1], code=2).stderr
+
+
+@pytest.mark.parametrize("content", [b"", bytes(88), b"file appendonly.aof.1.ba"])
+def test_a_torn_manifest_is_written_anew(cluster, content):
+    job, log = stopped_with_a_job(cluster)
+    manifest = log.with_name("appendonly.aof.manifest")
+    sound = manifest.read_bytes()
+    manifest.write_bytes(content)
+    assert cluster.start_broker().pool.status(job.id)["state"] == "running"
+    assert manifest.read_bytes().split()[:12] == sound.split()[:12]
+    assert "written anew" in cluster.log("broker")
 
 
 def test_a_password_of_zeros_is_replaced_and_jobs_are_kept(cluster):
