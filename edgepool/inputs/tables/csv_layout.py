@@ -3,7 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from edgepool.inputs.tables.csv_header import Body, is_names, is_units
@@ -31,6 +31,7 @@ class Layout:
     """The rows start after `preamble` lines. If `is_spaced`, spaces follow each delimiter.
 
     `header_line` is given if it could pass for a row where it repeats, as in joined files.
+    `units_line`, from 1, is a line in a table of text that seems to hold units.
     """
 
     delimiter: str
@@ -38,6 +39,7 @@ class Layout:
     preamble: int
     is_spaced: bool
     header_line: str = ""
+    units_line: int = 0
 
 
 def csv_layout(
@@ -70,19 +72,24 @@ def csv_layout(
         )
     if not has_header:
         return _without_header(sample, place, delimiter, is_spaced)
-    if values != 0 and body.rows and is_units(body.rows[0]):
-        end = sample[place + 1].end
-    elif (
-        values != 0 and not (header or named) and len(body.rows) > 1 and is_names(body.rows[0], row)
-    ):
+    names = _names(path, row, sample[place + 1 :], delimiter, lines)
+    could_run = len(names) > 1 and (values == 0 or not (header or is_names(row, row)))
+    layout = Layout(delimiter, names, end, is_spaced, lines[start] if could_run else "")
+    if not body.rows:
+        return layout
+    second = sample[place + 1]
+    if values == 0:
+        has_units = not second.row[0] and (is_units(second.row) or set(second.row) == {"", "-"})
+        return replace(layout, units_line=second.start + 1) if has_units else layout
+    if is_units(second.row):
+        return replace(layout, preamble=second.end)
+    if not (header or named) and len(body.rows) > 1 and is_names(second.row, row):
         raise InputError(
-            f"Lines {start + 1} and {sample[place + 1].start + 1} of {path} both look like a "
+            f"Lines {start + 1} and {second.start + 1} of {path} both look like a "
             "header. Remove the title or the row of units, or name the columns with --column. "
             "With --header, the second line is a row."
         )
-    names = _names(path, row, body.rows, delimiter)
-    could_run = len(names) > 1 and (values == 0 or not (header or is_names(row, row)))
-    return Layout(delimiter, names, end, is_spaced, lines[start] if could_run else "")
+    return layout
 
 
 def _sample(text: str, delimiter: str) -> list[Record]:
@@ -184,8 +191,11 @@ def _without_header(
     return Layout(delimiter, [str(place + 1) for place in range(width)], start, is_spaced)
 
 
-def _names(path: Path, header: Row, rows: Sequence[Row], delimiter: str) -> Row:
+def _names(
+    path: Path, header: Row, body: Sequence[Record], delimiter: str, lines: Sequence[str]
+) -> Row:
     """R writes no header cell for its row names, so that its header is one cell short."""
+    rows = [record.row for record in body]
     width = _usual([extent(row) for row in rows] or [0])
     names = [cell.strip() for cell in header[: max(width, extent(header))]]
     is_short = sum(extent(row) > len(header) for row in rows) > len(rows) / 2
@@ -195,7 +205,9 @@ def _names(path: Path, header: Row, rows: Sequence[Row], delimiter: str) -> Row:
     are_labels = len(set(labels)) == len(labels) and not any(
         (as_number(x) or 0) % 1 for x in labels
     )
-    if width > len(header) + 1 or not are_labels:
+    # Unless the labels are quoted, the extra cell may come from a bare comma in a number or text.
+    is_plain = delimiter in "\t " or lines[body[-1].start].startswith('"')
+    if width > len(header) + 1 or not (are_labels and is_plain):
         raise InputError(
             f"The header of {path} has {len(header)} names, but its rows have {width} cells. "
             "Name every column. Quote cells that hold the delimiter, as decimal commas may."

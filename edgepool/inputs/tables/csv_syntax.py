@@ -1,14 +1,12 @@
-"""Splits CSV text into cells with pyarrow, and settles the quotation marks that it misreads."""
+"""CSV text as rows of any width, with its spaces and stray quotation marks settled."""
 
+import csv
+import io
 import re
-from collections import defaultdict
-from collections.abc import Callable, Mapping
-from typing import Any, NamedTuple, TypeAlias
+from collections.abc import Callable, Iterator
+from typing import NamedTuple, TypeAlias
 
-import pyarrow as pa
-from pyarrow import csv
-
-from edgepool.inputs.text_files import MAX_LINE_CHARACTERS, is_utf8
+from edgepool.inputs.text_files import MAX_LINE_CHARACTERS
 from edgepool.ops.errors import InputError
 
 Row: TypeAlias = list[str]
@@ -29,73 +27,19 @@ class UnclosedQuote(Exception):
         self.line = line
 
 
-def arrow_columns(
-    text: str,
-    delimiter: str,
-    width: int,
-    types: Mapping[int, Any],
-    on_uneven: Callable[[Any], str] | None = None,
-) -> list[Any]:
-    """The columns at the places in `types`. A cell or row that does not fit is a `ValueError`."""
-    data = text.encode()
-    table = csv.read_csv(
-        pa.BufferReader(data),
-        csv.ReadOptions(
-            column_names=list(map(str, range(width))), block_size=len(data) + 1, use_threads=False
-        ),
-        csv.ParseOptions(
-            delimiter=delimiter,
-            newlines_in_values=True,
-            ignore_empty_lines=False,
-            invalid_row_handler=on_uneven,
-        ),
-        csv.ConvertOptions(
-            column_types={str(place): kind for place, kind in types.items()},
-            include_columns=list(map(str, types)),
-            null_values=[],
-        ),
-        memory_pool=pa.system_memory_pool(),
-    )
-    return [column.chunk(0) for column in table.columns]
-
-
-def records(text: str, delimiter: str) -> list[Record]:
-    """Rows of any width, without the blank ones. pyarrow takes one width at a time."""
-    if not is_utf8(text):  # As Latin-1, stray bytes pass through pyarrow and spoil only their cell.
-        found = records(text.encode(errors="surrogateescape").decode("latin-1"), delimiter)
-        for _, _, row in found:
-            row[:] = [cell.encode("latin-1").decode(errors="surrogateescape") for cell in row]
-        return found
-    wider: defaultdict[int, dict[int, str]] = defaultdict(dict)
-
-    def set_aside(row: Any) -> str:
-        wider[row.actual_columns][row.number] = row.text
-        return "skip"
-
-    lone = _rows(text, delimiter, 1, set_aside)
-    if max(wider, default=0) > MAX_COLUMNS:
-        raise InputError(
-            f"A row has {max(wider):,} cells, and the limit is {MAX_COLUMNS:,}. Save it as .npy."
-        )
-    rows: dict[int, Row] = {}
-    for width, texts in wider.items():
-        rows.update(zip(texts, _rows("\n".join(texts.values()), delimiter, width), strict=True))
-    found, lines, start, others = [], text.split("\n"), 0, iter(lone)
-    for number in range(1, len(rows) + len(lone) + 1):
-        content = "".join(row := rows.get(number) or next(others))
-        end = start + 1 + content.count("\n")
-        if content.strip() or lines[start] == '""':  # A lone column's empty cell is written "".
-            found.append(Record(start, end, row))
-        start = end
-    return found
-
-
-def _rows(
-    text: str, delimiter: str, width: int, on_uneven: Callable[[Any], str] | None = None
-) -> list[Row]:
-    types = dict.fromkeys(range(width), pa.string())
-    columns = arrow_columns(text + "\n", delimiter, width, types, on_uneven)
-    return list(map(list, zip(*(column.to_pylist() for column in columns), strict=True)))
+def records(text: str, delimiter: str) -> Iterator[Record]:
+    """For the first lines, and for blocks whose faults pyarrow would not place. No row is blank."""
+    csv.field_size_limit(max(csv.field_size_limit(), 4 * MAX_LINE_CHARACTERS))
+    lines = io.StringIO(text, "\n").readlines()
+    reader, start = csv.reader(lines, delimiter=delimiter), 0
+    for row in reader:
+        if len(row) > MAX_COLUMNS:
+            raise InputError(
+                f"A row has {len(row):,} cells, and the limit is {MAX_COLUMNS:,}. Save it as .npy."
+            )
+        if "".join(row).strip() or row == [""]:  # A lone column's empty cell is written "".
+            yield Record(start, reader.line_num, row)
+        start = reader.line_num
 
 
 def extent(row: Row) -> int:
@@ -114,7 +58,7 @@ def unspaced(text: str, delimiter: str) -> str:
 def with_sound_quotes(text: str, delimiter: str, width: int, next_line: Callable[[], str]) -> str:
     """Reads on to the end of a quoted cell, and makes each stray quotation mark plain text.
 
-    pyarrow would drop such a mark, or let it swallow the rows after it. Tab-separated text often
+    A parser would drop such a mark, or let it swallow the rows after it. Tab-separated text often
     has no quoting, so there a mark is also stray if it would join lines of `width` cells each.
     """
     if '"' not in text:

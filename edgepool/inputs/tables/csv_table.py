@@ -5,13 +5,10 @@ from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
 from typing import TextIO
 
-import numpy as np
-import pyarrow as pa
-
+from edgepool.inputs.tables.csv_blocks import even_block
 from edgepool.inputs.tables.csv_layout import csv_layout
 from edgepool.inputs.tables.csv_syntax import (
     UnclosedQuote,
-    arrow_columns,
     extent,
     records,
     unspaced,
@@ -48,10 +45,11 @@ class CsvTable(Table):
             text = self._block(file, before)
             while text:
                 following = self._block(file, after := before + text.count("\n"))
-                is_end = not (self._is_text or following.strip())
-                total = total_label(text, layout.delimiter) if is_end else None
+                total = None if following.strip() else total_label(text, layout.delimiter)
                 has_header = layout.header_line and layout.header_line in text
-                cells = None if has_header or total else self._even(text, places, reals)
+                cells = None
+                if not (total or has_header or before < layout.units_line):
+                    cells = even_block(text, layout.delimiter, len(self.names), places, reals)
                 if (cells := cells or self._uneven(text, places, before, total)).length:
                     yield cells
                 text, before = following, after
@@ -78,23 +76,6 @@ class CsvTable(Table):
                 "closed, so its later rows cannot be told apart. Close or double the mark."
             ) from None
 
-    def _even(self, text: str, places: Sequence[int], reals: Collection[int]) -> Cells | None:
-        """The usual block, in which no row is blank and all are equally wide."""
-        types = {place: pa.float64() if place in reals else pa.string() for place in places}
-        try:
-            read = arrow_columns(text, self._layout.delimiter, len(self.names), types)
-        except ValueError:
-            return self._even(text, places, ()) if reals else None
-        columns = {
-            place: column.to_numpy() if place in reals else column.to_pylist()
-            for place, column in zip(types, read, strict=True)
-        }
-        if reals and not np.isfinite([columns[place] for place in reals]).all():
-            return self._even(text, places, ())
-        if not (reals or any(all(map(str.strip, column)) for column in columns.values())):
-            return None
-        return Cells([columns[place] for place in places], {})
-
     def _uneven(self, text: str, places: Sequence[int], before: int, total: int | None) -> Cells:
         """Goes row by row. `total` is the line in the block that is labelled as totals."""
         layout, width = self._layout, len(self.names)
@@ -113,7 +94,9 @@ class CsvTable(Table):
                 row += [""] * width
             elif layout.header_line and [x.strip() for x in row[:width]] == layout.names:
                 faults[len(rows)] = f"{line} repeats the header."
-            elif start + 1 == total:
+            elif before + start + 1 == layout.units_line:
+                faults[len(rows)] = f"{line} holds units, and no text."
+            elif start + 1 == total and not (self._is_text and row[places[0]].strip()):
                 faults[len(rows)] = TOTALS
             rows.append(row)
         return Cells([[row[place] for row in rows] for place in places], faults)

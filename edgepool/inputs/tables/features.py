@@ -46,7 +46,7 @@ class Features:
         numbers, sums = Numbers(table.path, options.decimal, table.delimiter), Sums()
         reals: Sequence[int] = ()
         if table.delimiter and all(np.dtype(port.dtype).kind == "f" for port in self._ports):
-            if first := next(table.read(places), None):
+            if first := next(table.read(places, set(places if numbers.reads_points else ())), None):
                 numbers.learn(first.columns)
             reals = places if numbers.reads_points else ()
         limit = options.limit and options.limit - start

@@ -71,7 +71,8 @@ def _sample(table: Table, names: Sequence[str]) -> dict[str, ColumnCells]:
     """Each column's first cells that are not missing, however far down they are."""
     sample: dict[str, ColumnCells] = {}
     rows = min(_SAMPLED_CELLS // max(len(names), 1) + 1, _SAMPLED_ROWS)
-    for columns, _ in table.read(list(map(table.place, names))) if names else ():
+    places = list(map(table.place, names))
+    for columns, _ in table.read(places, set(places)) if places else ():
         for name, cells in zip(names, columns, strict=True):
             if not len(sample.get(name, ())):
                 is_array = isinstance(cells, np.ndarray)
@@ -126,7 +127,11 @@ def _check_choice(
 
 
 def _counts_rows(cells: ColumnCells) -> bool:
-    texts = list(map(str, cells)) if len(cells) >= _TELLING_ROWS and np.ndim(cells[0]) == 0 else []
+    texts = (
+        [str(cell).removesuffix(".0") for cell in cells]
+        if len(cells) >= _TELLING_ROWS and np.ndim(cells[0]) == 0
+        else []
+    )
     numbers = [int(text) for text in texts if text.isdecimal() and len(text) < 20]
     return bool(numbers) and numbers == list(range(numbers[0], numbers[0] + len(texts)))
 

@@ -31,6 +31,21 @@ def test_the_header_option_settles_a_lone_column_of_text():
     assert texts("a.csv", header=False) == ["red", "blue"]
 
 
+def test_units_totals_and_a_second_header_are_no_texts():
+    Path("a.csv").write_text("k,t,n\n,,kg\n1,red,2\nk,t,n\n2,blue,3\nTotal,,5\n")
+    units, red, header, blue, totals = texts("a.csv", column="t")
+    assert (red, blue) == ("red", "blue")
+    assert "units" in units
+    assert "header" in header
+    assert "totals" in totals
+
+
+def test_bare_commas_in_text_do_not_pass_for_row_names():
+    Path("a.csv").write_text("k,t\n1,red, blue\n2,green, red\n")
+    with pytest.raises(InputError, match="has 2 names"):
+        texts("a.csv", column="t")
+
+
 def with_long_line(name, line):
     """The long line is a hole in the file, so it takes no room."""
     with open(name, "wb") as file:
