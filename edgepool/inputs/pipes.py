@@ -4,6 +4,8 @@ import os
 import re
 import shutil
 import stat
+import tempfile
+import weakref
 from pathlib import Path, PosixPath
 
 from edgepool.inputs.source import CHUNK_BYTES
@@ -32,6 +34,8 @@ class Piped(PosixPath):
 
     content: str
     told_suffix: str
+    held: object
+    """Whatever must last as long as the path does."""
 
     def __fspath__(self) -> str:
         return getattr(self, "content", str(self))
@@ -52,6 +56,19 @@ def rereadable(path: Path) -> Path:
     with open(piped.content, "rb") as file:
         piped.told_suffix = path.resolve().suffix or _suffix(file.read(512))
     return piped
+
+
+def under_a_name(path: Path) -> Path:
+    """Photos, lists of them and archives are told by their names, so a pipe is given one."""
+    if not isinstance(path, Piped):
+        return path
+    suffix = {"": ".txt", ".gz": ".tar.gz"}.get(path.suffix, path.suffix)
+    folder = tempfile.mkdtemp(prefix="edgepool-pipe-")
+    link = Piped(folder, Path(path.name).stem + suffix)
+    link.symlink_to(path.content)
+    link.held = path
+    weakref.finalize(link, shutil.rmtree, folder, ignore_errors=True)
+    return link
 
 
 def _copy(path: Path, owner: Piped) -> str:

@@ -15,6 +15,7 @@ from edgepool.hub import model_file
 from edgepool.inputs.arrays import ArraySource, arrays_in_files, arrays_in_memory
 from edgepool.inputs.kinds import Kind, PathLike, check_count, checked_paths, input_kind
 from edgepool.inputs.photos import PhotoSource
+from edgepool.inputs.pipes import under_a_name
 from edgepool.inputs.source import Source
 from edgepool.inputs.spool import SpooledSource
 from edgepool.inputs.tables.features import Features
@@ -62,7 +63,7 @@ class JobModel:
         paths, options = checked_paths(inputs), self.options
         self._check_options(kind := input_kind(paths, self._takes))
         if kind == "photos":
-            return self._photos(paths)
+            return self._photos(list(map(under_a_name, paths)))
         if kind == "tables":
             return self._tables(paths)
         if kind == "text":

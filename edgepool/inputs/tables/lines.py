@@ -13,6 +13,7 @@ from edgepool.ops.errors import InputError
 _SAMPLED_LINES = 200
 _CHUNK_CHARACTERS = 2**25
 _PIECE_CHARACTERS = 2**20
+_PASSED_CHARACTERS = 2**28
 
 
 class _Line(NamedTuple):
@@ -35,7 +36,7 @@ class TextLines(Table):
         """A blank line is a row, so that ids are line numbers, unless only blanks follow."""
         blanks = 0
         with open_text(self.path, _line_end(self.path)) as file:
-            for line in _lines(file):
+            for line in _lines(self.path, file):
                 if line.fault or line.value.strip():
                     yield from itertools.repeat(_Line(""), blanks)
                     yield line
@@ -79,8 +80,8 @@ def _line_end(path: Path) -> str:
     return "\r" if "\r" in first and not first.endswith("\n") else "\n"
 
 
-def _lines(file: TextIO) -> Iterator[_Line]:
-    """A line past the limit is passed over in pieces, and never held."""
+def _lines(path: Path, file: TextIO) -> Iterator[_Line]:
+    """A line past the limit is passed over in pieces, unless even that would take long."""
     while line := file.readline(MAX_LINE_CHARACTERS + 2):
         size = len(text := line.removesuffix("\n").removesuffix("\r"))
         if size <= MAX_LINE_CHARACTERS:
@@ -88,12 +89,17 @@ def _lines(file: TextIO) -> Iterator[_Line]:
             continue
         while not line.endswith(("\n", "\r")) and (line := file.readline(_PIECE_CHARACTERS)):
             size += len(line.removesuffix("\n").removesuffix("\r"))
+            if size > _PASSED_CHARACTERS:
+                raise InputError(
+                    f"{path} has a line of more than {_PASSED_CHARACTERS:,} characters, and the "
+                    f"limit is {MAX_LINE_CHARACTERS:,}. Put one row on each line."
+                )
         yield _Line("", 0, f"The text has {size} characters. The limit is {MAX_LINE_CHARACTERS}.")
 
 
 def _objects(path: Path) -> Iterator[_Line]:
     with open_text(path) as file:
-        for number, (text, size, fault) in enumerate(_lines(file), 1):
+        for number, (text, size, fault) in enumerate(_lines(path, file), 1):
             if fault:
                 yield _Line({}, 0, f"Line {number} is too long. {fault}")
             elif text and not text.isspace():

@@ -33,44 +33,56 @@ class ParquetTable(Table):
     def read(self, places: Sequence[int], reals: Collection[int] = ()) -> Iterator[Cells]:
         chosen = [self.names[place] for place in places]
         with _opened(self.path) as file:
-            size = self._chunk_rows(file, set(chosen))
-            for batch in file.iter_batches(size, columns=list(set(chosen)), use_threads=False):
-                if batch.num_rows:
-                    yield Cells([_cells(batch.column(name)) for name in chosen], {})
+            for batch in self._batches(file, list(set(chosen))):
+                yield Cells([_cells(batch.column(name)) for name in chosen], {})
 
-    def _chunk_rows(self, file: Any, chosen: Collection[str]) -> int:
-        """Goes by the footer's sizes, and refuses a file that expands past the limits."""
+    def _batches(self, file: Any, columns: list[str]) -> Iterator[Any]:
+        """Each row group is measured before it is reached, and large rows make batches smaller."""
         groups = [file.metadata.row_group(number) for number in range(file.num_row_groups)]
-        if not groups:
-            return 1
-        values = sum(groups[0].column(leaf).num_values for leaf in range(groups[0].num_columns))
-        size, total = 4 * chunk_rows(values // max(groups[0].num_rows, 1)), 0
-        leaves = [leaf for leaf, path in enumerate(file.reader.column_paths) if path[0] in chosen]
-        for number, group in enumerate(groups):
-            decoded = sum(self._decoded_bytes(file, number, leaf) for leaf in leaves)
-            self._check(total := total + decoded, MAX_EXPANSION * self.path.stat().st_size)
-            self._check(decoded // max(group.num_rows, 1), 0)
-            size = min(
-                size, max(_CHUNK_BYTES * group.num_rows // max(decoded, 1), 1) if decoded else size
-            )
-        return size
+        leaves = [leaf for leaf, path in enumerate(file.reader.column_paths) if path[0] in columns]
+        sizes = [sum(self._declared_bytes(file, x, leaf) for leaf in leaves) for x in groups]
+        most = MAX_EXPANSION * self.path.stat().st_size
+        self._check(total := sum(sizes), most)
+        size = _usual_rows(groups[0]) if groups else 1
+        batches, unmeasured = None, iter(enumerate(groups))
+        measured = given = position = 0
+        while given < file.metadata.num_rows:
+            while measured < given + size and (entry := next(unmeasured, None)):
+                number, group = entry
+                texts = sum(self._dictionary_bytes(file, number, leaf) for leaf in leaves)
+                self._check(total := total + texts, most)
+                self._check(row_bytes := (sizes[number] + texts) // max(group.num_rows, 1), 0)
+                while size > 1 and size * row_bytes > _CHUNK_BYTES:
+                    size, batches = size // 2, None
+                measured += group.num_rows
+            if batches is None:
+                batches, position = file.iter_batches(size, columns=columns, use_threads=False), 0
+            if (batch := next(batches, None)) is None:
+                return
+            if (position := position + batch.num_rows) > given:
+                yield batch.slice(batch.num_rows - (position - given))
+                given = position
 
-    def _decoded_bytes(self, file: Any, group: int, leaf: int) -> int:
-        chunk, column = file.metadata.row_group(group).column(leaf), file.schema.column(leaf)
+    def _declared_bytes(self, file: Any, group: Any, leaf: int) -> int:
+        """What one column of a row group decodes to, by the footer."""
+        chunk, column = group.column(leaf), file.schema.column(leaf)
         stored, unpacked = chunk.total_compressed_size, chunk.total_uncompressed_size
         self._check(unpacked, _MAX_COMPRESSION * stored, _CHUNK_BYTES // 2)
         size: int = max(unpacked, chunk.num_values * max(column.length, _VALUE_BYTES))
         if column.max_repetition_level:  # All of the values may be in one row's list.
             self._check(size, 10 * MAX_EXPANSION * stored)
-        if (
-            column.physical_type == "BYTE_ARRAY"
-            and chunk.has_dictionary_page
-            and size < _CHUNK_BYTES
-        ):
-            with _opened(self.path, metadata=file.metadata, read_dictionary=[column.path]) as coded:
-                cells = coded.reader.read_row_group(group, [leaf], use_threads=False).column(0)
-            return size + sum(map(_text_bytes, cells.chunks))
         return size
+
+    def _dictionary_bytes(self, file: Any, group: int, leaf: int) -> int:
+        """The footer counts a string once, however many cells repeat it."""
+        chunk = file.metadata.row_group(group).column(leaf)
+        is_coded = chunk.physical_type == "BYTE_ARRAY" and chunk.has_dictionary_page
+        if not is_coded or chunk.total_uncompressed_size > _CHUNK_BYTES // 2:
+            return 0
+        options = {"metadata": file.metadata, "read_dictionary": [chunk.path_in_schema]}
+        with _opened(self.path, **options) as coded:
+            cells = coded.reader.read_row_group(group, [leaf], use_threads=False).column(0)
+        return sum(map(_text_bytes, cells.chunks))
 
     def _check(self, size: int, limit: int, free: int = _FREE_BYTES) -> None:
         if size > max(limit, free):
@@ -90,6 +102,11 @@ def _opened(path: Path, **options: Any) -> Iterator[Any]:
             yield file
     except (pa.ArrowException, OSError, ValueError) as error:
         raise InputError(f"{path} is not a whole Parquet file ({error}). Copy it again.") from None
+
+
+def _usual_rows(group: Any) -> int:
+    values = sum(group.column(leaf).num_values for leaf in range(group.num_columns))
+    return 4 * chunk_rows(values // max(group.num_rows, 1))
 
 
 def _text_bytes(cells: Any) -> int:

@@ -4,6 +4,7 @@ import io
 import os
 import subprocess
 import sys
+import tarfile
 import threading
 from pathlib import Path
 
@@ -11,6 +12,11 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+from PIL import Image
+
+from edgepool.inputs.kinds import checked_paths
+from edgepool.inputs.texts import texts_in_files
+from edgepool.options import JobOptions
 
 ROWS = np.random.default_rng(0).integers(0, 1000, (20_000, 2)).astype(np.float32) / 4
 WRITERS = {
@@ -32,12 +38,32 @@ def command(model, *arguments, **keywords):
     return subprocess.run(argv, capture_output=True, check=False, **keywords)
 
 
+def pipe_of(data):
+    os.mkfifo("pipe")
+    threading.Thread(target=Path("pipe").write_bytes, args=[data], daemon=True).start()
+    return "pipe"
+
+
 @pytest.mark.parametrize("kind", WRITERS)
 def test_a_named_pipe_of_any_format(run, identity, kind):
-    os.mkfifo("pipe")
-    threading.Thread(target=Path("pipe").write_bytes, args=[content(kind)], daemon=True).start()
-    run(identity(2), "pipe", "-o", "out.npz")
+    run(identity(2), pipe_of(content(kind)), "-o", "out.npz")
     np.testing.assert_array_equal(np.load("out.npz")["y"], ROWS)
+
+
+@pytest.mark.parametrize("name", ["a.png", "list", "a.tar", "a.tar.gz"])
+def test_photos_from_a_pipe(run, identity, name):
+    Image.new("L", (4, 4), 7).save("a.png")
+    Path("list").write_text("a.png\n")
+    for packed, mode in {"a.tar": "w", "a.tar.gz": "w:gz"}.items():
+        with tarfile.open(packed, mode) as archive:
+            archive.add("a.png")
+    run(identity(1, 1, 1), pipe_of(Path(name).read_bytes()), "--preprocess=raw", "-o", "out.npz")
+    assert np.load("out.npz")["y"].ravel().tolist() == [7]
+
+
+def test_lines_of_text_from_a_pipe():
+    (chunk,) = texts_in_files(checked_paths(pipe_of(b"red, blue\n{green}\n")), JobOptions())
+    assert chunk.entries == ["red, blue", "{green}"]
 
 
 def test_a_message_names_the_descriptor_of_a_process_substitution(refusal, identity):

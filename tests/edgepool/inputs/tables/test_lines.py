@@ -46,11 +46,11 @@ def test_bare_commas_in_text_do_not_pass_for_row_names():
         texts("a.csv", column="t")
 
 
-def with_long_line(name, line):
+def with_long_line(name, line, size=4 * MAX_LINE_CHARACTERS):
     """The long line is a hole in the file, so it takes no room."""
     with open(name, "wb") as file:
         file.write(line * 300)
-        file.seek(8 * MAX_LINE_CHARACTERS)
+        file.seek(size)
         file.write(b"\n" + line)
 
 
@@ -66,10 +66,11 @@ def test_too_long_a_line_is_one_error_row(name, line):
     assert peak < 4 * MAX_LINE_CHARACTERS
 
 
-def test_too_long_a_line_of_csv_is_refused():
-    with_long_line("a.csv", b"a,b\n")
+@pytest.mark.parametrize(("name", "line"), [("a.csv", b"a,b\n"), ("a.jsonl", b'{"a": "red"}\n')])
+def test_a_line_of_two_gigabytes_is_refused(name, line):
+    with_long_line(name, line, 2**31)
     with pytest.raises(InputError, match="has a line of more than"):
-        texts("a.csv", column="a")
+        texts(name, column="a")
 
 
 def test_too_many_cells_are_refused():
