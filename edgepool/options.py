@@ -80,6 +80,9 @@ class JobOptions(RunOptions):
         "Add each photo's size, and the map from model pixels to its own.",
         bool,
     )
+    list_skipped: bool = _for_photos(
+        False, switch, None, "Name each file that is skipped as no photo.", bool, in_digest=False
+    )
 
     # How tables are read.
     column: tuple[str, ...] = _for_columns(

@@ -88,10 +88,13 @@ def _described(summary: Mapping[str, Any], out: Path, errors: Path) -> str:
     ]
     notes = {
         "resumed": "Rows kept from an earlier run: {:,}.",
-        "skipped": "Files skipped, as they are not photos: {:,}.",
         "truncated": "Rows truncated to {max_tokens:,} tokens: {:,}. See --max-tokens.",
     }
     lines += [note.format(summary[key], **summary) for key, note in notes.items() if summary[key]]
+    if skipped := summary["skipped"]:
+        names = ", ".join(map(repr, first := summary.get("first_skipped", ())))
+        more = " and more (--list-skipped names all)" if skipped > len(first) else ""
+        lines.append(f"Files skipped, as they are not photos: {skipped:,}. They are {names}{more}.")
     if failed := summary["failed"]:
         lines.append(f"Rows that failed: {failed:,}. See {errors}, then use --retry-failed.")
     return "\n".join(lines)

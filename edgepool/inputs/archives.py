@@ -1,6 +1,9 @@
 """Lists and reads the files in zip and tar archives, without unpacking them."""
 
+import bz2
 import contextlib
+import copy
+import io
 import lzma
 import tarfile
 import zipfile
@@ -23,6 +26,13 @@ DAMAGE = (
 )
 _PIECE_BYTES = 2**20
 _UTF8_FLAG = 0x800
+_DEFLATE64 = 9
+_PACKED_PIECE_BYTES = 2**8
+"""So few bytes of Deflate64 or LZMA cannot unpack to more than ten megabytes."""
+
+
+Reader = Callable[[int, int], bytes]
+"""From a member's place and size to its content. It is fastest in stored order."""
 
 
 class Member(NamedTuple):
@@ -52,11 +62,10 @@ def members(path: Path) -> Iterator[Member]:
 
 
 @contextlib.contextmanager
-def reader(path: Path) -> Iterator[Callable[[int, int], bytes]]:
-    """A function from a member's place and size to its content. It is fastest in stored order."""
+def reader(path: Path) -> Iterator[Reader]:
     if _is_zip(path):
         with zipfile.ZipFile(path) as zipped:
-            yield lambda place, size: zipped.read(zipped.infolist()[place])
+            yield lambda place, size: _unzipped(zipped, zipped.infolist()[place])
         return
     with tarfile.open(path) as tar:
 
@@ -65,6 +74,40 @@ def reader(path: Path) -> Iterator[Callable[[int, int], bytes]]:
             return tar.fileobj.read(size)
 
         yield read
+
+
+def _unzipped(zipped: zipfile.ZipFile, info: zipfile.ZipInfo) -> bytes:
+    """Stops as soon as the member proves larger than it says, which `ZipFile.read` does not."""
+    content = io.BytesIO()
+    for piece in _pieces(zipped, info):
+        content.write(piece)
+        if content.tell() > info.file_size:
+            raise zipfile.BadZipFile(f"it is larger than the {info.file_size:,} bytes it states")
+    if zlib.crc32(content.getvalue()) != info.CRC:
+        raise zipfile.BadZipFile("its checksum is wrong")
+    return content.getvalue()
+
+
+def _pieces(zipped: zipfile.ZipFile, info: zipfile.ZipInfo) -> Iterator[bytes]:
+    """`zipfile` lacks Deflate64, and unpacks bzip2 without a bound, so it reads those as stored."""
+    method, unchecked = info.compress_type, copy.copy(info)
+    del unchecked.CRC
+    unchecked.file_size = info.file_size + 1
+    if method in (_DEFLATE64, zipfile.ZIP_BZIP2):
+        unchecked.compress_type, unchecked.file_size = zipfile.ZIP_STORED, info.compress_size
+    with zipped.open(unchecked) as member:
+        step = _PACKED_PIECE_BYTES if method in (_DEFLATE64, zipfile.ZIP_LZMA) else _PIECE_BYTES
+        vars(member)["MIN_READ_SIZE"] = step
+        pieces = iter(lambda: member.read(step), b"")
+        if method == _DEFLATE64:
+            import inflate64
+
+            yield from map(inflate64.Inflater().inflate, pieces)
+        elif method == zipfile.ZIP_BZIP2:
+            with bz2.open(member) as unpacked:
+                yield from iter(lambda: unpacked.read(_PIECE_BYTES), b"")
+        else:
+            yield from pieces
 
 
 def _is_zip(path: Path) -> bool:
@@ -90,7 +133,7 @@ def _zip_name(info: zipfile.ZipInfo) -> str:
 def _tar_members(path: Path) -> Iterator[Member]:
     with tarfile.open(path) as tar:
         while (info := tar.next()) is not None:
-            vars(tar)["members"].clear()  # Or it would remember every one.
+            vars(tar)["members"].clear()  # `tarfile` would keep every member in memory.
             if info.isfile() and not info.issparse():
                 yield Member(info.name, info.offset_data, info.size, _tar_version(tar, info))
             elif not info.isdir():

@@ -81,6 +81,6 @@ def check_count(source: Source, paths: Sequence[Path]) -> None:
         raise InputError(f"There are no rows in {where}.")
     skipped = f", only {n} other files" if (n := source.notes["skipped"]) else ""
     raise InputError(
-        f"There are no rows in {where}: no JPEG, PNG, WebP, BMP or TIFF{skipped}. "
+        f"There are no rows in {where}: no JPEG, PNG, WebP, AVIF, HEIC, BMP or TIFF{skipped}. "
         "Arrays, tables and archives are named as files, as in folder/*.npy."
     )

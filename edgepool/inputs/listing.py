@@ -9,31 +9,35 @@ from pathlib import Path
 from typing import NamedTuple
 
 from edgepool.inputs import archives
-from edgepool.inputs.source import file_version, unreadable
 from edgepool.inputs.text_files import open_text
+from edgepool.inputs.walking import is_litter, split_pattern, walk
 from edgepool.ops.errors import InputError
 
-PHOTO_SUFFIXES = (".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".webp", ".bmp", ".tif", ".tiff")
-LIST_SUFFIXES = (".txt", ".lst", ".list")
-_SAMPLED_NAMES = 20
-_LITTER = frozenset(
-    [
-        "thumbs.db",
-        "ehthumbs.db",
-        "desktop.ini",
-        "icon\r",
-        "__macosx",
-        "@eadir",
-        "#recycle",
-        "$recycle.bin",
-        "system volume information",
-        "lost+found",
-    ]
+HEIF_AND_AVIF_SUFFIXES = (".heic", ".heif", ".hif", ".avif")
+PHOTO_SUFFIXES: tuple[str, ...] = (
+    ".jpg",
+    ".jpeg",
+    ".jpe",
+    ".jfif",
+    ".png",
+    ".webp",
+    ".bmp",
+    ".tif",
+    ".tiff",
 )
+PHOTO_SUFFIXES += HEIF_AND_AVIF_SUFFIXES
+LIST_SUFFIXES = (".txt", ".lst", ".list")
+_JOURNAL_SUFFIX = ".resume"
+_SAMPLED_NAMES = 20
+_COARSE_CLOCK_NS = 10**7
+"""FAT, exFAT and sshfs keep times no finer than this, and renumber their inodes at each mount."""
 
 
 class Found(NamedTuple):
-    """A file. `place` is where it lies in the archive at `path`, if that is one."""
+    """A file. `place` is where it lies in the archive at `path`, if that is one.
+
+    `version` changes when the file does, and `inode` tells it from others with the same version.
+    """
 
     id: str
     path: str
@@ -41,6 +45,7 @@ class Found(NamedTuple):
     size: int = 0
     version: bytes = b""
     is_photo: bool = True
+    inode: bytes = b""
 
 
 class Listing(NamedTuple):
@@ -56,74 +61,59 @@ def is_photo(name: str) -> bool:
 
 
 def is_pattern(path: Path) -> bool:
-    return glob.escape(str(path)) != str(path) and not path.exists()
+    return glob.escape(str(path)) != str(path) and not os.path.exists(path)
 
 
 def matching(pattern: Path) -> list[Path]:
-    if not (matches := sorted(glob.glob(str(pattern), recursive=True))):
+    root, parts = split_pattern(pattern)
+    if not (matches := sorted(path for _, path in walk(root, parts))):
         raise InputError(f"No file matches {pattern}. Check the pattern.")
     return [Path(match) for match in matches]
 
 
-def listing(path: Path) -> Listing:
-    if is_pattern(path):
-        root = Path(*itertools.takewhile(lambda part: glob.escape(part) == part, path.parts))
-        return Listing(str(root), _matches(path, root), True)
-    if path.is_dir():
-        return Listing(str(path), _walk(str(path), "", frozenset()), True)
+def listing(path: Path, repeats: bool = False) -> Listing:
+    """With `repeats`, a folder is listed again under each link that leads to it from outside."""
+    if is_pattern(path) or path.is_dir():
+        root, parts = split_pattern(path)
+        return Listing(str(root), itertools.starmap(_file, walk(root, parts, repeats)), True)
     if archives.is_archive(path):
         return Listing(str(path), _archived(path), False)
-    if path.suffix.lower() in LIST_SUFFIXES and _names_photos(path):
+    if _is_list(path):
         return Listing(str(path), _listed(path), False)
-    return Listing(str(path.parent), iter([_file(path.name, str(path))]), False)
+    is_meant = not (is_litter(path.name) or path.suffix == _JOURNAL_SUFFIX)
+    found = _file(path.name, str(path), is_named=is_meant)
+    return Listing(str(path.parent), iter([found]), False)
 
 
-def _is_litter(name: str) -> bool:
-    return name.startswith(".") or name.lower() in _LITTER
+def listing_in_format_1(path: Path) -> Listing:
+    """The rows that a journal of format 1 counted: fewer kinds of file, and links' repeats."""
+    whole, is_list = listing(path, repeats=True), _is_list(path)
+
+    def was_row(found: Found) -> bool:
+        is_known = is_photo(found.id) and not found.id.lower().endswith(HEIF_AND_AVIF_SUFFIXES)
+        return (is_list or is_known) and (not found.version or os.path.isfile(found.path))
+
+    return whole._replace(files=filter(was_row, whole.files))
 
 
-def _file(id: str, path: str, is_listed: bool = False) -> Found:
-    """A photo that cannot be read is still a row, which fails when its turn comes."""
-    if not (is_listed or is_photo(path)):
+def _file(id: str, path: str, is_named: bool = False) -> Found:
+    """A photo or a named file that cannot be read is still a row, which fails in its turn."""
+    if not (is_named or is_photo(path)):
         return Found(id, path, is_photo=False)
     try:
         status = os.stat(path)
     except (OSError, ValueError):
         return Found(id, path)
-    return Found(id, path, None, status.st_size, file_version(status), stat.S_ISREG(status.st_mode))
-
-
-def _walk(folder: str, prefix: str, above: frozenset[str]) -> Iterator[Found]:
-    """Follows links, except those back to a folder `above`."""
-    if (real := os.path.realpath(folder)) in above:
-        return
-    try:
-        with os.scandir(folder) as entries:
-            for entry in entries:
-                if _is_litter(entry.name):
-                    continue
-                if os.path.isdir(entry) if entry.is_symlink() else entry.is_dir():
-                    yield from _walk(entry.path, f"{prefix}{entry.name}/", above | {real})
-                else:
-                    yield _file(prefix + entry.name, entry.path)
-    except OSError as error:
-        raise unreadable(folder, error) from None
-
-
-def _matches(pattern: Path, root: Path) -> Iterator[Found]:
-    for match in glob.iglob(str(pattern.relative_to(root)), root_dir=root, recursive=True):
-        if any(map(_is_litter, Path(match).parts)):
-            continue
-        if not (path := root / match).is_dir():
-            yield _file(match, str(path))
-        elif "**" not in pattern.parts:
-            yield from _walk(str(path), f"{match}/", frozenset())
+    version = b"%d %d %d" % (status.st_size, status.st_mtime_ns, status.st_ctime_ns)
+    inode = status.st_ino if status.st_ctime_ns % _COARSE_CLOCK_NS else 0
+    is_row = is_named or stat.S_ISREG(status.st_mode)
+    return Found(id, path, None, status.st_size, version, is_row, b"%d" % inode)
 
 
 def _archived(path: Path) -> Iterator[Found]:
     for name, place, size, version in archives.members(path):
         parts = [part for part in name.split("/") if part not in ("", ".")]
-        if not any(_is_litter(part) for part in parts if part != ".."):
+        if not any(is_litter(part) for part in parts if part != ".."):
             wanted = place is not None and is_photo(name)
             yield Found("/".join(parts), str(path), place, size, version, wanted)
 
@@ -135,8 +125,10 @@ def _names(path: Path) -> Iterator[str]:
                 yield name
 
 
-def _names_photos(path: Path) -> bool:
+def _is_list(path: Path) -> bool:
     """A shell's `folder/*` also brings in the notes that lie among the photos."""
+    if path.suffix.lower() not in LIST_SUFFIXES or not path.is_file():
+        return False
     first = itertools.islice(_names(path), _SAMPLED_NAMES)
     return any(is_photo(name) or os.path.isfile(_located(name, path)) for name in first)
 
@@ -148,4 +140,4 @@ def _located(name: str, list_file: Path) -> str:
 
 
 def _listed(path: Path) -> Iterator[Found]:
-    return (_file(name, _located(name, path), is_listed=True) for name in _names(path))
+    return (_file(name, _located(name, path), is_named=True) for name in _names(path))

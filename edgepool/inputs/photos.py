@@ -3,106 +3,174 @@
 import contextlib
 import functools
 import hashlib
+import io
 import itertools
 import os
+import re
 import sqlite3
 import weakref
 import zlib
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
 
 from edgepool.inputs import archives
-from edgepool.inputs.listing import Found, listing
-from edgepool.inputs.source import MAX_ROW_BYTES, NO_ROWS, Source, stamp
+from edgepool.inputs.listing import Found, Listing, listing, listing_in_format_1
+from edgepool.inputs.source import MAX_ROW_BYTES, NO_ROWS, Source, places_of, stamp
 from edgepool.inputs.text_files import printable
 from edgepool.ops.compiler.tensor import Array
 from edgepool.ops.errors import InputError, RowError
 from edgepool.ops.rows.batch import Batch
+from edgepool.ops.rows.framing import Framing
+
+_SAMPLED_PHOTOS, _SAMPLED_BYTES = 64, 2**16
+_LIKE_AN_ESCAPE = re.compile(r"\\(?=x(5c|[89a-f][0-9a-f]))")
 
 
 class PhotoSource(Source):
-    """The list of files is in a temporary database, which sorts millions in little memory."""
+    """The list of files is in a temporary database, which sorts millions in little memory.
 
-    def __init__(self, paths: Sequence[Path], column: str, limit: int | None) -> None:
-        self._column = column
+    `framing` is the job's. With `in_format_1`, the rows and ids are those of such a journal.
+    """
+
+    framing: Framing | None = None
+
+    def __init__(
+        self, paths: Sequence[Path], column: str, limit: int | None, in_format_1: bool = False
+    ) -> None:
+        self._paths, self._column, self._limit = paths, column, limit
         self._database = sqlite3.connect("", check_same_thread=False)
         weakref.finalize(self, self._database.close)
+        lister, spelled = (listing_in_format_1, printable) if in_format_1 else (listing, _as_id)
         try:
-            self._list(paths, limit)
+            self._list(map(lister, paths), spelled)
         except sqlite3.OperationalError as error:
             raise InputError(f"Cannot list the photos: {error}. Make room in TMPDIR.") from None
         totals = self._database.execute("SELECT count(*), total(size) FROM photos").fetchone()
         self.count, self.row_bytes = totals[0], int(totals[1] / max(totals[0], 1))
 
-    def _list(self, paths: Sequence[Path], limit: int | None) -> None:
+    def _list(self, listings: Iterable[Listing], spelled: Callable[[str], str]) -> None:
         run = self._database.execute
-        run("CREATE TABLE found (input, rank, root, id, path, place, size, version, is_photo)")
-        for number, (root, files, needs_sorting) in enumerate(map(listing, paths)):
-            prefix = printable(os.path.join(root, "")).removeprefix("./")
+        run(f"CREATE TABLE found (input, rank, root, {', '.join(Found._fields)})")
+        for number, (root, files, needs_sorting) in enumerate(listings):
+            prefix = spelled(os.path.join(root, "")).removeprefix("./")
             self._database.executemany(
-                "INSERT INTO found VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)",
+                "INSERT INTO found VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
                 (
-                    (number, 0 if needs_sorting else rank, prefix, *_stored(found))
-                    for rank, found in enumerate(files)
+                    (number, 0 if needs_sorting else n, prefix, spelled(id), os.fsencode(at), *rest)
+                    for n, (id, at, *rest) in enumerate(files)
                 ),
             )
         self.notes = {"skipped": run("SELECT count(*) FROM found WHERE NOT is_photo").fetchone()[0]}
         shared = "SELECT 1 FROM found WHERE is_photo GROUP BY id HAVING count(DISTINCT root) > 1"
-        if len(paths) > 1 and run(shared).fetchone():
-            run("UPDATE found SET id = root || id")
+        if len(self._paths) > 1 and run(shared).fetchone():
+            run("UPDATE found SET id = root || id WHERE is_photo")
         run(
-            "CREATE TABLE photos AS SELECT id, path, place, size, version FROM found "
+            f"CREATE TABLE photos AS SELECT {', '.join(Found._fields)} FROM found "
             "WHERE is_photo ORDER BY input, rank, id LIMIT ?",
-            [limit or -1],
+            [self._limit or -1],
         )
 
     def _photos(self) -> Iterator[Found]:
         for id, path, *rest in self._database.execute("SELECT * FROM photos ORDER BY rowid"):
             yield Found(id, os.fsdecode(path), *rest)
 
+    def skipped(self) -> Iterator[str]:
+        query = "SELECT root || id FROM found WHERE NOT is_photo ORDER BY input, rank, id"
+        return (name for (name,) in self._database.execute(query))
+
     @functools.cached_property
     def fingerprint(self) -> str:
-        digest = hashlib.sha256()
-        for photo in self._photos():
-            digest.update(b"%s\0%s\0" % (photo.id.encode(), photo.version))
+        """Where inodes cannot tell two sets of files apart, a sample of their content does."""
+        digest, stride = hashlib.sha256(), self.count // _SAMPLED_PHOTOS + 1
+        for row, photo in enumerate(self._photos()):
+            digest.update(b"%s\0%s\0%s\0" % (photo.id.encode(), photo.version, photo.inode))
+            if row % stride == 0 and photo.place is None and photo.size:
+                with contextlib.suppress(OSError), open(photo.path, "rb") as file:
+                    file.seek(max(photo.size - _SAMPLED_BYTES, 0) // 2)
+                    digest.update(file.read(_SAMPLED_BYTES))
         return digest.hexdigest()
 
     def ids(self) -> Iterator[str]:
         return (photo.id for photo in self._photos())
 
     def stamps(self) -> Array:
-        stamps = (stamp([photo.id.encode(), photo.version]) for photo in self._photos())
-        return np.fromiter(stamps, np.uint64, self.count)
+        return self._hashes(lambda photo: [photo.id.encode(), photo.version, photo.inode])
 
     def chunks(self, skip: Array | None) -> Iterator[Batch]:
-        wanted = (x for x in enumerate(self._photos()) if skip is None or not skip[x[0]])
-        for archive, photos in itertools.groupby(wanted, lambda x: _archive(x[1])):
-            opened = archives.reader(Path(archive)) if archive else contextlib.nullcontext()
-            with opened as read_member:
+        for row, photo, read_member in self._opened(None if skip is None else ~skip):
+            try:
+                yield Batch(np.array([row]), {self._column: [_read(photo, read_member)]})
+            except RowError as error:
+                yield Batch(NO_ROWS, {}, {row: str(error)})
+
+    def numbers_in_format_1(self, fingerprint: str) -> Array | None:
+        old, numbers = self._in_format_1
+        digest = hashlib.sha256()
+        for photo in old._photos():
+            digest.update(b"%s\0%s\0" % (photo.id.encode(), photo.version))
+        return numbers if digest.hexdigest() == fingerprint else None
+
+    def stamps_in_format_1(self) -> Array:
+        old, numbers = self._in_format_1
+        stamps = old._hashes(lambda photo: [photo.id.encode(), photo.version])
+        return np.append(stamps, np.uint64(0))[numbers]
+
+    def changed_since_format_1(self, wanted: Array) -> Array:
+        from edgepool.ops.rows.upright import differs_from_format_1
+
+        changed = np.ones(self.count, bool) & wanted
+        for row, photo, read_member in self._opened(wanted):
+            with (
+                contextlib.suppress(RowError, OSError),
+                io.BytesIO(_read(photo, read_member))
+                if read_member
+                else open(photo.path, "rb") as file,
+            ):
+                changed[row] = differs_from_format_1(file, self.framing)
+        return changed
+
+    @functools.cached_property
+    def _in_format_1(self) -> tuple["PhotoSource", Array]:
+        """The rows of such a journal, and the number among them of each of these, or -1."""
+        old = PhotoSource(self._paths, self._column, self._limit, in_format_1=True)
+        keys, old_keys = (
+            source._hashes(lambda photo: [os.fsencode(photo.path), str(photo.place).encode()])
+            for source in (self, old)
+        )
+        return old, places_of(keys, old_keys, np.ones(old.count, bool))
+
+    def _hashes(self, parts: Callable[[Found], list[bytes]]) -> Array:
+        return np.fromiter(map(stamp, map(parts, self._photos())), np.uint64, self.count)
+
+    def _opened(self, wanted: Array | None) -> Iterator[tuple[int, Found, archives.Reader | None]]:
+        """Rows by number, each with the reader of its archive."""
+        rows = (x for x in enumerate(self._photos()) if wanted is None or wanted[x[0]])
+        for archive, photos in itertools.groupby(rows, lambda x: _archive(x[1])):
+            with archives.reader(Path(archive)) if archive else contextlib.nullcontext() as reader:
                 for row, photo in photos:
-                    try:
-                        yield Batch(np.array([row]), {self._column: [_read(photo, read_member)]})
-                    except RowError as error:
-                        yield Batch(NO_ROWS, {}, {row: str(error)})
+                    yield row, photo, reader
 
 
-def _stored(found: Found) -> tuple[object, ...]:
-    return printable(found.id), os.fsencode(found.path), *found[2:]
+def _as_id(name: str) -> str:
+    """A stray byte is spelled `\\xe9`. Where a name has that very text, so is its backslash."""
+    return printable(_LIKE_AN_ESCAPE.sub(r"\\x5c", name) if "\\" in name else name)
 
 
 def _archive(photo: Found) -> str | None:
     return None if photo.place is None else photo.path
 
 
-def _read(photo: Found, read_member: Callable[[int, int], bytes] | None) -> bytes:
+def _read(photo: Found, read_member: archives.Reader | None) -> bytes:
     if photo.size > MAX_ROW_BYTES:
         raise RowError(
             f"The file is too large: {photo.size >> 20} MiB, of at most {MAX_ROW_BYTES >> 20}."
         )
     try:
         if read_member is None or photo.place is None:
+            if photo.version and not photo.size:  # Opening a pipe or a device could wait for ever.
+                raise RowError("The file is empty, or is not an ordinary file.")
             with open(photo.path, "rb") as file:
                 return file.read()
         content = read_member(photo.place, photo.size)

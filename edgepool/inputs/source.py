@@ -41,6 +41,10 @@ class Source(ABC):
         """Each row's name, or None if rows go by their numbers."""
         return None
 
+    def skipped(self) -> Iterator[str]:
+        """The names of the files that are no rows."""
+        return iter(())
+
     def stamps(self) -> Array:
         """For each row, a number that stays the same for as long as its result would."""
         stamps = np.zeros(self.count, np.uint64)
@@ -55,6 +59,10 @@ class Source(ABC):
         None if the journal's `fingerprint` is that of other inputs.
         """
         return np.arange(self.count) if fingerprint == self.fingerprint else None
+
+    def stamps_in_format_1(self) -> Array:
+        """The rows' stamps as a journal of format 1 has them."""
+        return self.stamps()
 
     def changed_since_format_1(self, wanted: Array) -> Array:
         """Of the rows that `wanted` marks, those whose results in such a journal were wrong."""
@@ -89,6 +97,16 @@ def _without(chunk: Batch, skip: Array | None) -> Batch:
 
 def stamp(parts: Iterable[bytes]) -> int:
     return int.from_bytes(hashlib.blake2b(b"\0".join(parts), digest_size=8).digest(), "little")
+
+
+def places_of(values: Array, among: Array, eligible: Array) -> Array:
+    """For each value, the place of an eligible one that equals it, or -1."""
+    places = np.flatnonzero(eligible)
+    if not len(places):
+        return np.full(len(values), -1)
+    places = places[np.argsort(among[places])]
+    nearest = places[np.searchsorted(among[places], values).clip(max=len(places) - 1)]
+    return np.where(among[nearest] == values, nearest, -1)
 
 
 def file_version(status: os.stat_result) -> bytes:

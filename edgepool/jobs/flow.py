@@ -2,6 +2,7 @@
 
 import contextlib
 import hashlib
+import itertools
 import os
 from collections.abc import Generator, Iterable, Mapping, Sequence
 from typing import Any, Protocol
@@ -17,6 +18,8 @@ from edgepool.outputs.journal import DONE, FAILED, MISSING
 from edgepool.outputs.sink import file_sink
 from edgepool.outputs.target import Target
 from edgepool.scheduler.client.admission import JobRequest
+
+_NAMED_FILES = 3
 
 
 class Run(Protocol):
@@ -59,6 +62,7 @@ def run_to_file(
     pipeline, source, paths = model.open(inputs)
     target.check_apart([*model.files(), *paths], model.options.trace)
     recipe = model.digest(pipeline)
+    first_skipped = list(itertools.islice(source.skipped(), _NAMED_FILES))
     with file_sink(target, pipeline.form) as sink:
         source = resumed_source(sink, source, recipe, overwrite, retry)
         journal = sink.journal
@@ -74,7 +78,8 @@ def run_to_file(
         sink.publish(source.ids, source.stamps)
     counts = {"rows": source.count, "failed": journal.count(FAILED), "resumed": resumed}
     notes = {"skipped": 0, "truncated": 0, **source.notes}
-    return {**run.summary(), "state": "done", **counts, **notes}
+    named = {"first_skipped": first_skipped} if first_skipped else {}
+    return {**run.summary(), "state": "done", **counts, **notes, **named}
 
 
 def collect(form: ResultForm, ids: Iterable[str | int] | None, batches: Iterable[Batch]) -> Results:

@@ -1,5 +1,6 @@
 """The engine that runs a job in this process, and the choice of backends here."""
 
+import contextlib
 import secrets
 import time
 import weakref
@@ -22,6 +23,7 @@ from edgepool.scheduler.planning.partition import Tag, partition, stage_ends, ta
 from edgepool.scheduler.planning.task_size import local_rows
 
 _WORKER = "this process"
+_OUT_OF_MEMORY = "This machine ran out of memory for the row. Retry it where there is more."
 
 
 def local_stages(
@@ -110,6 +112,16 @@ class LocalRun:
         return {"job": secrets.token_hex(6), "tasks": self._tasks, "workers": workers}
 
     def _run(self, batch: Batch, trace: TraceFile | None) -> Batch:
+        """A batch that does not fit in memory is halved, and a row that does not fails alone."""
+        with contextlib.suppress(MemoryError):  # Leaving the block frees what the attempt held.
+            return self._run_stages(batch, trace)
+        if len(batch) == 1:
+            return batch.failing({0: _OUT_OF_MEMORY})
+        halves = batch.part(0, len(batch) // 2), batch.part(len(batch) // 2, len(batch))
+        done = [self._run(half, trace) for half in halves]
+        return Batch.join([*done, Batch(batch.rows[:0], {}, batch.failures)])
+
+    def _run_stages(self, batch: Batch, trace: TraceFile | None) -> Batch:
         for number, runner in enumerate(self._runners):
             self._tasks += 1
             if trace is None:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from edgepool.inputs.source import Source, stamp
+from edgepool.inputs.source import Source, places_of, stamp
 from edgepool.ops.compiler.tensor import Array
 from edgepool.ops.errors import InputError
 from edgepool.ops.rows.batch import Batch
@@ -29,21 +29,22 @@ def merged(old: Journal, source: Source, keeps_absent: bool) -> Merge:
     """So the user may mend or remove the inputs that failed, or name only some of the inputs."""
     assert old.stamps is not None
     stamps, has_result = source.stamps(), _has_result(old)
-    origins = _find(stamps, old.stamps, old.state == DONE)
+    as_saved = source.stamps_in_format_1() if old.header["version"] == 1 else stamps
+    origins = places_of(as_saved, old.stamps, old.state == DONE)
     old_ids, ids = old.ids(), source.ids()
     if old_ids is None or ids is None:
         earlier = np.full(source.count, -1)
         if ids is None:  # A row that was edited keeps its number.
             edited = np.flatnonzero(origins[: len(old.state)] < 0)
-            earlier[edited] = np.where(np.isin(old.stamps[edited], stamps), -1, edited)
-        lost = _count_lost(old, has_result, stamps[origins >= 0], earlier)
+            earlier[edited] = np.where(np.isin(old.stamps[edited], as_saved), -1, edited)
+        lost = _count_lost(old, has_result, as_saved[origins >= 0], earlier)
         if lost and keeps_absent:
             raise InputError(
                 f"{lost:,} of the finished rows are not among these inputs, and would be lost. "
                 "Give all the inputs again, or add --overwrite."
             )
         return Merge(source, origins, earlier, stamps)
-    earlier = _find(_keys(ids), _keys(old_ids), np.ones(len(old.state), bool))
+    earlier = places_of(_keys(ids), _keys(old_ids), np.ones(len(old.state), bool))
     is_absent = ~np.isin(np.arange(len(old.state)), earlier)
     if not (keeps_absent and (is_absent & has_result).any()):
         return Merge(source, origins, earlier, stamps)
@@ -74,16 +75,6 @@ def _count_lost(old: Journal, has_result: Array, kept_stamps: Array, earlier: Ar
     assert old.stamps is not None
     needed = has_result & ~np.isin(np.arange(len(has_result)), earlier)
     return int(np.count_nonzero(~np.isin(_distinct(old.stamps[needed]), _distinct(kept_stamps))))
-
-
-def _find(values: Array, among: Array, eligible: Array) -> Array:
-    """For each value, the place of an eligible one that equals it, or -1."""
-    places = np.flatnonzero(eligible)
-    if not len(places):
-        return np.full(len(values), -1)
-    places = places[np.argsort(among[places])]
-    nearest = places[np.searchsorted(among[places], values).clip(max=len(places) - 1)]
-    return np.where(among[nearest] == values, nearest, -1)
 
 
 def _keys(ids: Iterable[str | int]) -> Array:

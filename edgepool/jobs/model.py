@@ -4,6 +4,7 @@ import functools
 import hashlib
 import json
 import os
+import sys
 from collections.abc import Callable, Collection, Hashable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple, TypeAlias
@@ -26,6 +27,7 @@ from edgepool.ops.errors import InputError
 from edgepool.ops.graph.aliases import by_port_name, with_aliased_outputs
 from edgepool.ops.graph.frozen import FrozenGraph
 from edgepool.ops.graph.real_values import with_real_values
+from edgepool.ops.rows.decode import Decode
 from edgepool.ops.rows.pipeline import RowPipeline
 from edgepool.options import JobOptions
 from edgepool.recipes.assembly import Assembly, assemble
@@ -118,9 +120,14 @@ class JobModel:
         return self._arrays(arrays_in_memory(given, self._graph.inputs, options.limit), [])
 
     def _photos(self, paths: Sequence[Path]) -> Opened:
-        check_count(photos := PhotoSource(paths, PHOTO, self.options.limit), paths)
+        photos = PhotoSource(paths, PHOTO, self.options.limit)
+        for name in photos.skipped() if self.options.list_skipped else ():
+            print(f"Skipped {name!r}", file=sys.stderr)
+        check_count(photos, paths)
         intake = functools.partial(for_photos, self._graph, self.address, self.options)
-        return Opened(self._assembled("photos", intake).pipeline, photos, paths)
+        pipeline = self._assembled("photos", intake).pipeline
+        photos.framing = next(x.framing for x in pipeline.before if isinstance(x, Decode))
+        return Opened(pipeline, photos, paths)
 
     def _arrays(self, arrays: ArraySource, paths: Sequence[Path]) -> Opened:
         check_count(arrays, paths)

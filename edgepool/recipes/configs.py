@@ -1,46 +1,27 @@
 """How a model wants its photos: the named recipes, and the publishers' config files."""
 
+import contextlib
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
 from edgepool.hub import beside
 from edgepool.inputs.text_files import read_json
 from edgepool.ops.errors import InputError
-
-_IMAGENET = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
-_FILTERS = {0: "nearest", 1: "lanczos", 2: "bilinear", 3: "bicubic", 4: "box", 5: "hamming"}
-_CONVNEXT_STRETCHES_FROM = 384
-_BICUBIC_BY_DEFAULT = ("clip", "siglip", "bit", "deit", "beit", "blip", "convnext")
-
-
-@dataclass(frozen=True)
-class Recipe:
-    """A model sees `(pixel * scale - mean) / std`. `size` is used where the model's is open."""
-
-    scale: float = 1.0
-    mean: tuple[float, ...] = (0.0,)
-    std: tuple[float, ...] = (1.0,)
-    size: tuple[int, ...] | None = None
-    resize: Literal["stretch", "crop", "squash", "letterbox"] = "stretch"
-    zoom: float = 1.0
-    filter: str = "bilinear"
-    bgr: bool = False
-
-    @property
-    def is_raw(self) -> bool:
-        return self.scale == 1 and not any(self.mean) and set(self.std) == {1}
-
+from edgepool.ops.rows.framing import Framing
+from edgepool.recipes import configs_in_format_1, processors
+from edgepool.recipes.photo_recipe import FILTERS, IMAGENET, Recipe, floats, sides
 
 CONFIG_NAMES = ("preprocessor_config.json", "config.json")
 NAMED = {
-    "imagenet": Recipe(1 / 255, *_IMAGENET, resize="crop", zoom=256 / 224),
+    "imagenet": Recipe(1 / 255, *IMAGENET, Framing(0, 0, "crop", 256 / 224)),
     "unit": Recipe(1 / 255),
     "signed": Recipe(1 / 255, (0.5,), (0.5,)),
     "raw": Recipe(),
 }
+_MALFORMED = (AttributeError, IndexError, KeyError, TypeError, ValueError, ArithmeticError)
 
 
 def chosen_recipe(preprocess: str | None, model: str | None) -> Recipe | None:
@@ -59,88 +40,53 @@ def chosen_recipe(preprocess: str | None, model: str | None) -> Recipe | None:
 
 
 def _read_config(path: Path) -> Recipe | None:
-    config = read_json(path)
+    config, old = read_json(path), Recipe(math.nan)  # It equals no recipe.
     try:
         timm = config.get("pretrained_cfg", config)
         if "input_size" in timm and "mean" in timm:
-            return _checked(_from_timm(timm))
-        if config.keys() & {"image_mean", "do_resize", "do_rescale", "image_processor_type"}:
-            return _checked(_from_transformers(config))
-    except (AttributeError, KeyError, TypeError, ValueError, ZeroDivisionError) as error:
+            recipe = _from_timm(timm)
+            old = configs_in_format_1.from_timm(recipe)
+        elif config.keys() & processors.TELLING_KEYS:
+            recipe = processors.from_transformers(config)
+            with contextlib.suppress(*_MALFORMED):
+                old = configs_in_format_1.from_transformers(config)
+        else:
+            return None
+        _check(recipe)
+    except _MALFORMED as error:
         raise InputError(
             f"Cannot follow {path}: {error!r}. Give --preprocess, with --size, --mean and --std."
         ) from None
-    return None
+    refusal = recipe.refusal and f"Cannot follow {path}: {recipe.refusal}."
+    return replace(recipe, refusal=refusal, in_format_1=old)
 
 
-def _checked(recipe: Recipe) -> Recipe:
-    if recipe.filter not in _FILTERS.values() or not 0 < recipe.zoom < 16:
-        raise ValueError(f"the resize is {recipe.filter}, to {recipe.zoom:g} times the crop")
+def _check(recipe: Recipe) -> None:
+    framing = recipe.framing
+    if framing.filter not in FILTERS.values() or not 0 < framing.zoom < 16:
+        raise ValueError(f"the resize is {framing.filter}, to {framing.zoom:g} times the crop")
+    if min(framing.shortest, framing.longest, framing.multiple - 1) < 0:
+        raise ValueError("a size is negative")
     if {len(recipe.mean), len(recipe.std)} - {1, 3}:
         raise ValueError("the mean and the deviation have one value or three")
     if not all(map(math.isfinite, (recipe.scale, *recipe.mean, *recipe.std))):
         raise ValueError("the scale, mean or deviation is not finite")
-    return recipe
 
 
 def _from_timm(config: Mapping[str, Any]) -> Recipe:
-    modes: dict[str, Any] = {"center": "crop", "squash": "squash", "border": "letterbox"}
-    size = _sides(config["input_size"][1:])
-    return Recipe(
-        1 / 255,
-        _floats(config["mean"]),
-        _floats(config["std"]),
-        size,
-        modes[config.get("crop_mode") or "center"],
-        int(size[0] / (config.get("crop_pct") or 0.875)) / size[0],
-        config.get("interpolation", "bicubic"),
-    )
-
-
-def _from_transformers(config: Mapping[str, Any]) -> Recipe:
-    """Old configs leave out what their processor's class does by default."""
-    kind = (
-        config.get("image_processor_type") or config.get("feature_extractor_type") or ""
-    ).lower()
-    normalises = config.get("do_normalize", "image_mean" in config)
-    recipe = Recipe(
-        float(config.get("rescale_factor", 1 / 255)) if config.get("do_rescale", True) else 1.0,
-        _floats(config["image_mean"]) if normalises else (0.0,),
-        _floats(config["image_std"]) if normalises else (1.0,),
-        filter=_FILTERS[config.get("resample", 3 if kind.startswith(_BICUBIC_BY_DEFAULT) else 2)],
-        bgr=bool(config.get("do_flip_channel_order", config.get("do_flip_channels"))),
-    )
-    if config.get("rescale_offset") or config.get("include_top"):
-        raise ValueError("it normalises twice")
-    return _with_geometry(recipe, config, kind) if config.get("do_resize", True) else recipe
-
-
-def _with_geometry(recipe: Recipe, config: Mapping[str, Any], kind: str) -> Recipe:
-    size = config.get("size")
-    shortest = size.get("shortest_edge") if isinstance(size, dict) else None
-    if size is None or (isinstance(size, dict) and "longest_edge" in size):
-        return recipe  # The size follows the photo, so the model or --size has to fix one.
-    sides = _sides(shortest or size)
-    if config.get("crop_pct"):
-        crop = _sides(config.get("crop_size") or sides)
-        if kind.startswith("convnext") and sides[0] >= _CONVNEXT_STRETCHES_FROM:
-            return replace(recipe, size=sides)
-        zoom = int(sides[0] / config["crop_pct"]) / crop[0]
-        return replace(recipe, size=crop, resize="crop", zoom=zoom)
-    if not (config.get("do_center_crop", "crop_size" in config) and config.get("crop_size")):
-        return replace(recipe, size=sides, resize="crop" if shortest else "stretch")
-    crop = _sides(config["crop_size"])
-    keeps_shape = shortest or (isinstance(size, int) and not kind.startswith(("deit", "beit")))
-    resize: Any = "crop" if keeps_shape else "squash"
-    return replace(recipe, size=crop, resize=resize, zoom=sides[0] / crop[0])
-
-
-def _sides(size: Any) -> tuple[int, ...]:
-    if isinstance(size, dict):
-        return int(size["height"]), int(size["width"])
-    height, width = size if isinstance(size, list | tuple) else (size, size)
-    return int(height), int(width)
-
-
-def _floats(values: Any) -> tuple[float, ...]:
-    return tuple(map(float, values if isinstance(values, list) else [values]))
+    """timm's transform for evaluation. Its other keys describe the model, or its training."""
+    height, width = sides(config["input_size"][1:])
+    zoom = int(height / (config.get("crop_pct") or 0.875)) / height
+    framing = Framing(height, width, "crop", zoom, config.get("interpolation", "bicubic"))
+    framing = replace(framing, anchor="even_centre")
+    recipe = Recipe(1 / 255, floats(config["mean"]), floats(config["std"]), framing)
+    match config.get("crop_mode") or "center":
+        case "center":
+            framing = replace(framing, rounding="down" if height == width else "nearest")
+        case "squash":
+            framing = replace(framing, resize="squash")
+        case "border":
+            framing = replace(framing, resize="letterbox", fill=recipe.mean_colour)
+        case mode:
+            return replace(recipe, refusal=f"'crop_mode' is {mode!r}")
+    return replace(recipe, framing=framing)

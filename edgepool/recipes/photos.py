@@ -1,5 +1,6 @@
 """Makes a model take photos. They enter as uint8 NHWC, and the backend normalises them."""
 
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Literal
 
@@ -11,16 +12,18 @@ from edgepool.ops.errors import InputError
 from edgepool.ops.graph.builder import GraphBuilder
 from edgepool.ops.graph.frozen import FrozenGraph, Port
 from edgepool.ops.graph.real_values import with_real_values
-from edgepool.ops.rows.decode import GEOMETRY, Decode, Framing
+from edgepool.ops.rows.decode import GEOMETRY, Decode
+from edgepool.ops.rows.framing import MAX_SIDE, Framing
 from edgepool.options import JobOptions
-from edgepool.recipes.configs import NAMED, Recipe, chosen_recipe
+from edgepool.recipes.configs import NAMED, chosen_recipe
 from edgepool.recipes.intake import Intake
+from edgepool.recipes.photo_recipe import Recipe
 
 PHOTO = "_photo"
-MAX_SIDE = 8192
+_SAMPLE_PHOTO = 640, 480
 _CHANNEL_COUNTS = (1, 3)
 
-Layout = Literal["NCHW", "NHWC", "NHW"]
+Layout = Literal["NCHW", "NHWC", "NHW", "CHW", "HWC"]
 
 
 def takes_photos(graph: FrozenGraph) -> bool:
@@ -38,30 +41,44 @@ def for_photos(graph: FrozenGraph, model: str | None, options: JobOptions) -> In
     port = graph.inputs[0]
     dims = dict(zip(layout, port.dims or (None,) * 4, strict=True))
     recipe = _recipe(port, model, options)
-    height, width = _size(dims["H"], dims["W"], recipe, options)
-    framing = Framing(height, width, recipe.resize, recipe.zoom, recipe.filter)
+    framing = _framing(dims["H"], dims["W"], recipe, options)
     is_grey = dims.get("C", 1) == 1
     decode = Decode(PHOTO, framing, "L" if is_grey else "BGR" if recipe.bgr else "RGB")
-    pixels = Port(PHOTO, "uint8", (dims["N"], height, width, len(decode.channels)))
+    width, height = framing.frame(*_SAMPLE_PHOTO)
+    batch = (dims["N"],) if "N" in dims else ()
+    sides = (dims["H"], dims["W"]) if framing.is_open else (height, width)
+    pixels = Port(PHOTO, "uint8", (*batch, *sides, len(decode.channels)))
     graph = _on_pixels(graph, pixels, layout, recipe, has_recipe=_is_chosen(recipe, options))
     rows = {PHOTO: TensorInfo(np.dtype(np.uint8), (height, width, len(decode.channels)))}
     if options.geometry:
-        passing = Port(GEOMETRY, "float32", (dims["N"], 6))
+        passing = Port(GEOMETRY, "float32", (*batch, 6))
         graph = replace(graph, inputs=(*graph.inputs, passing), outputs=(*graph.outputs, passing))
         rows[GEOMETRY] = TensorInfo(np.dtype(np.float32), (6,))
-    return Intake(graph, rows, (replace(decode, geometry=options.geometry),))
+    steps = (replace(decode, geometry=options.geometry, to_srgb=True),)
+    is_revised = "N" not in dims or _is_revised(dims, recipe, framing, options)
+    return Intake(graph, rows, steps, revisions=("photo framing",) if is_revised else ())
 
 
 def _layout(port: Port) -> Layout | None:
     dims = (None,) * 4 if port.dims is None else port.dims
     if len(dims) == 3:
-        return "NHW" if all(isinstance(n, int) and n > 3 for n in dims[1:]) else None
+        return _layout_of_three(dims)
     if len(dims) != 4:
         return None
     first, last = dims[1] in _CHANNEL_COUNTS, dims[3] in _CHANNEL_COUNTS
     if last and (not first or (dims[1], dims[3]) == (1, 3)):
         return "NHWC"
     return "NCHW" if first or not isinstance(dims[1], int) else None
+
+
+def _layout_of_three(dims: Sequence[object]) -> Layout | None:
+    """A grey photo with a batch axis, or any photo without one."""
+    first, middle, last = (n if isinstance(n, int) else 0 for n in dims)
+    if min(middle, last) > 3:
+        return "CHW" if first == 3 else "NHW"
+    if last in _CHANNEL_COUNTS and (min(first, middle) > 3 or (first, middle, last) == (0, 0, 3)):
+        return "HWC"
+    return "CHW" if (first, middle, last) == (3, 0, 0) else None
 
 
 def _recipe(port: Port, model: str | None, options: JobOptions) -> Recipe:
@@ -84,8 +101,12 @@ def _is_chosen(recipe: Recipe, options: JobOptions) -> bool:
 def _with_options(recipe: Recipe, options: JobOptions) -> Recipe:
     if options.bgr and not recipe.bgr:
         recipe = replace(recipe, bgr=True, mean=recipe.mean[::-1], std=recipe.std[::-1])
-    if options.resize not in (None, recipe.resize):
-        recipe = replace(recipe, resize=options.resize, zoom=1.0)
+    if options.resize:
+        own = recipe.framing
+        if (options.resize, own.resize) != ("crop", "crop"):
+            zoom = own.zoom if options.resize == own.resize and own.anchor != "corner" else 1.0
+            own = Framing(own.height, own.width, options.resize, zoom, own.filter)
+        recipe = replace(recipe, framing=own, refusal=None)
     given = (options.mean or ()) + (options.std or ())
     if given and max(given) > 1:  # Only grey levels are so large.
         recipe = replace(recipe, scale=1.0, mean=(0.0,), std=(1.0,))
@@ -95,11 +116,22 @@ def _with_options(recipe: Recipe, options: JobOptions) -> Recipe:
     return recipe
 
 
-def _size(height: object, width: object, recipe: Recipe, options: JobOptions) -> tuple[int, int]:
-    usual = (224,) if options.preprocess == "imagenet" else ()
-    wanted = (options.size or recipe.size or usual) * 2
+def _framing(height: object, width: object, recipe: Recipe, options: JobOptions) -> Framing:
+    """The recipe's framing, at the size that the model or `--size` fixes."""
+    framing = recipe.framing
+    is_fixed = isinstance(height, int) or isinstance(width, int) or options.size
+    if recipe.refusal and (is_fixed or not framing.is_open):
+        raise InputError(
+            f"{recipe.refusal} To frame photos yourself and keep its mean and deviation, "
+            "give --resize stretch, crop or letterbox."
+        )
+    if framing.is_open:
+        if not is_fixed:
+            return framing
+        framing = Framing(0, 0, filter=framing.filter)
+    usual = (224, 224) if options.preprocess == "imagenet" else (framing.height, framing.width)
     sides = []
-    for own, asked in zip((height, width), wanted or (0, 0), strict=False):
+    for own, asked in zip((height, width), (options.size or usual) * 2, strict=False):
         if isinstance(own, int) and options.size and own != asked:
             raise InputError(f"The model takes photos of {height}x{width} only. Leave out --size.")
         sides.append(own if isinstance(own, int) else asked)
@@ -107,7 +139,25 @@ def _size(height: object, width: object, recipe: Recipe, options: JobOptions) ->
         raise InputError(
             f"The model leaves the photo's size open. Give --size HEIGHTxWIDTH, up to {MAX_SIDE}."
         )
-    return sides[0], sides[1]
+    return replace(framing, height=sides[0], width=sides[1])
+
+
+def _is_revised(
+    dims: Mapping[str, object], recipe: Recipe, framing: Framing, options: JobOptions
+) -> bool:
+    """Whether the config now gives other pixels than a journal of format 1 was made from.
+
+    Rounding is left out. It moves only photos of some sizes, and the source picks those.
+    """
+    if recipe.in_format_1 is None:
+        return False
+    old = _with_options(recipe.in_format_1, options)
+    try:
+        old_framing = _framing(dims["H"], dims["W"], old, options)
+    except InputError:
+        return True
+    is_same_scale = replace(recipe, framing=old.framing, refusal=None, in_format_1=None) == old
+    return not is_same_scale or old_framing != framing.with_plain_rounding()
 
 
 def _on_pixels(
@@ -132,8 +182,9 @@ def _on_pixels(
     if not recipe.is_raw:
         x = _normalised(builder, x, recipe, is_grey=(pixels.dims or ())[-1] == 1)
     (x,) = builder.add(layers.Cast(dtype.name), [x], "photo.type")
-    if layout == "NCHW":
-        (x,) = builder.add(layers.Transpose((0, 3, 1, 2)), [x], "photo.layout")
+    if layout.endswith("CHW"):
+        order = (0, 3, 1, 2) if layout == "NCHW" else (2, 0, 1)
+        (x,) = builder.add(layers.Transpose(order), [x], "photo.layout")
     elif layout == "NHW":
         (x,) = builder.add(layers.Squeeze(), [x, np.array([3])], "photo.layout")
     builder.rename(x, port.name, fresh=True)

@@ -99,3 +99,16 @@ def identity(model):
         return model({"x": (dtype, ["n", *row])}, [("Identity", ["x"], "y")])
 
     return identity
+
+
+@pytest.fixture
+def seen(run, identity):
+    """What a 32 x 32 model gets of each photo, by id."""
+
+    def seen(*arguments, expect=0, how=("--preprocess", "raw"), row=(32, 32, 3), dtype="float32"):
+        path = identity(*row, dtype=dtype)
+        run(path, *arguments, *how, "-o", "seen.npz", "--overwrite", expect=expect)
+        with np.load("seen.npz") as out:
+            return dict(zip(out["_ids"].tolist(), out["y"], strict=True))
+
+    return seen

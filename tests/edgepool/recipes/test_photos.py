@@ -12,30 +12,13 @@ import numpy as np
 import pytest
 from PIL import Image, ImageOps
 
+from tests.scenes import scene
+
 MEAN, STD = np.float32([0.485, 0.456, 0.406]), np.float32([0.229, 0.224, 0.225])
-
-
-def scene(width=96, height=64, seed=0):
-    """Smooth, and unlike itself under any turn."""
-    coarse = np.random.default_rng(seed).integers(0, 256, (6, 8, 3), np.uint8)
-    return Image.fromarray(coarse).resize((width, height), Image.Resampling.BICUBIC)
 
 
 def small(photo, size=(32, 32)):
     return np.asarray(photo.convert("RGB").resize(size, Image.Resampling.BILINEAR), np.float32)
-
-
-@pytest.fixture
-def seen(run, identity):
-    """What a 32 x 32 model gets of each photo, by id."""
-
-    def seen(*arguments, expect=0, how=("--preprocess", "raw"), row=(32, 32, 3), dtype="float32"):
-        path = identity(*row, dtype=dtype)
-        run(path, *arguments, *how, "-o", "seen.npz", "--overwrite", expect=expect)
-        with np.load("seen.npz") as out:
-            return dict(zip(out["_ids"].tolist(), out["y"], strict=True))
-
-    return seen
 
 
 def test_the_reported_cases(run, cases, lines, backend):
@@ -144,9 +127,8 @@ def test_folders_globs_and_lists(seen, run, album):
     assert greys(seen("album")) == list(album.items())
     outcome = run("model.onnx", "album", "--preprocess=raw", "-o", "out.csv")
     assert outcome.summary["skipped"] == 2
-    Path("album/sub/loop").unlink()
     assert greys(seen("album/**/*")) == list(album.items())
-    assert greys(seen("album/z.png", "album/notes.txt", "album/A.PNG")) == [
+    assert greys(seen("album/z.png", "album/Thumbs.db", "album/A.PNG")) == [
         ("z.png", 4),
         ("A.PNG", 0),
     ]
@@ -184,8 +166,8 @@ def test_what_cannot_be_guessed_is_refused(refusal, identity, album):
     assert "no rows" in refusal(identity(3, 8, 8), "album/*.jpg", "--preprocess=unit")
 
 
-def centre_crop(photo, short_side, side, resample=Image.Resampling.BILINEAR):
-    width, height = (round(n * short_side / min(photo.size)) for n in photo.size)
+def centre_crop(photo, short_side, side, resample=Image.Resampling.BILINEAR, whole=round):
+    width, height = (whole(n * short_side / min(photo.size)) for n in photo.size)
     left, top = (width - side) // 2, (height - side) // 2
     cropped = photo.resize((width, height), resample).crop((left, top, left + side, top + side))
     return np.asarray(cropped, np.float32)
@@ -257,8 +239,8 @@ CROPPED = {"size": {"shortest_edge": 40}, "crop_size": {"height": 32, "width": 3
     [
         (
             "config.json",
-            {"pretrained_cfg": TIMM | {"crop_pct": 0.9, "interpolation": "bicubic"}},
-            35,
+            {"pretrained_cfg": TIMM | {"crop_pct": 0.88, "interpolation": "bicubic"}},
+            36,
         ),
         (
             "preprocessor_config.json",
@@ -278,7 +260,7 @@ def test_the_publishers_config_is_followed(seen, name, config, short_side):
     Path(name).write_text(json.dumps(config))
     got = seen("photo.png", how=[], row=("h", "w", 3))["photo.png"]
     bicubic = Image.Resampling.BICUBIC
-    expected = centre_crop(scene(), short_side, 32, bicubic) if short_side else small(scene())
+    expected = centre_crop(scene(), short_side, 32, bicubic, int) if short_side else small(scene())
     np.testing.assert_allclose((got * STD + MEAN) * 255, expected, atol=1.01)
 
 
@@ -318,3 +300,14 @@ def test_a_zip_with_unflagged_utf8_names(seen):
     path = Path("photos.zip")
     path.write_bytes(path.read_bytes().replace(b"caf__", "café".encode()))
     assert list(seen(path)) == ["café.png"]
+
+
+@pytest.mark.parametrize("dims", [(3, 32, 32), (32, 32, 3), (3, "h", "w"), ("h", "w", 3)])
+def test_a_model_with_no_batch_axis(run, model, dims):
+    for seed in range(3):
+        scene(seed=seed).save(f"{seed}.png")
+    path = model({"x": ("float32", dims)}, [("Identity", ["x"], "y")])
+    run(path, "*.png", "--preprocess=raw", "--size=32", "--geometry", "-o", "out.npz")
+    out, expected = np.load("out.npz"), np.stack([small(scene(seed=seed)) for seed in range(3)])
+    np.testing.assert_array_equal(np.moveaxis(out["y"], 1 + dims.index(3), 3), expected)
+    assert out["_geometry"].tolist() == [[96, 64, 3, 2, 0, 0]] * 3
