@@ -30,7 +30,8 @@ def is_names(row: Row, like: Row) -> bool:
 def is_units(row: Row) -> bool:
     """Single letters are more often names or bad cells than units, so they are not enough."""
     cells = [cell.strip() for cell in row if cell.strip() not in ("", "-", "1")]
-    return any(len(x) > 1 or not x.isalpha() for x in cells) and all(map(_UNIT.fullmatch, cells))
+    are_units = all(_UNIT.fullmatch(cell) and not is_missing(cell) for cell in cells)
+    return are_units and any(len(cell) > 1 or not cell.isalpha() for cell in cells)
 
 
 class Body:

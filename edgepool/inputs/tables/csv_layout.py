@@ -54,7 +54,7 @@ def csv_layout(
     delimiter = max(samples, key=lambda mark: _evenness(samples[mark], mark))
     if values not in (0, 1) and not _evenness(samples[delimiter], delimiter)[1]:
         spaced = [record for record in _sample(text, " ") if record.row[0] != "#"]
-        if spaced and _evenness(spaced, " ")[0]:  # As numpy.savetxt writes by default.
+        if spaced and _evenness(spaced[1:] or spaced, " ")[0]:  # As NumPy and R write by default.
             delimiter, samples = " ", {" ": spaced}
     elif values == 1 and ";" in samples and _has_only_decimal_commas(samples[";"]):
         delimiter = ";"
@@ -65,6 +65,12 @@ def csv_layout(
     body = Body([record.row for record in sample[place + 1 :]])
     is_spaced = delimiter == " " or f"{delimiter} " in lines[end - 1]
     has_header = header if header is not None else bool(named) or values == 0 or body.is_under(row)
+    if (
+        values == 0
+        and header is None
+        and any(_is_like(x, sample[place], lines, delimiter) for x in sample[:place])
+    ):
+        has_header = None  # The names may only be the text of a later row.
     if has_header is None:
         raise InputError(
             f"Line {start + 1} of {path} may be a header or a row: {listed(row)}. "
@@ -152,6 +158,12 @@ def _named_header(
 def _is_numbers(row: Row, header: Row) -> bool:
     """Whether a row above the header is too like data to be a title."""
     return sum(as_number(cell) is not None for cell in row) > max(len(header) - 2, len(header) / 2)
+
+
+def _is_like(above: Record, header: Record, lines: Sequence[str], delimiter: str) -> bool:
+    """Whether a row is as full as the header, and has not the spaces of a title's prose."""
+    is_prose = f"{delimiter} " in lines[above.start] and f"{delimiter} " not in lines[header.start]
+    return sum(map(bool, above.row)) == len(header.row) > 1 and not is_prose
 
 
 def _first_full_row(sample: Sequence[Record], delimiter: str, lines: Sequence[str]) -> int:

@@ -81,8 +81,11 @@ class Numbers:
                 elif fitting:
                     doubtful.append(cell)
         point_is_usual = self._delimiter != ";"
-        if point_is_usual:
-            votes["."] += sum("." in cell for cell in doubtful)
+        points = sum("." in cell for cell in doubtful) if point_is_usual else 0
+        if self._delimiter != "," and not votes["."] and 0 < votes[","] <= points:
+            votes[","] = 0  # Either the commas are slips, or the points group thousands.
+        else:
+            votes["."] += points
         if any(votes.values()):
             self._mark = max(votes, key=lambda mark: votes[mark])
         elif doubtful:

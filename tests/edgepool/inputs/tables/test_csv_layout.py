@@ -27,6 +27,20 @@ def test_a_first_row_with_gaps_keeps_its_place(read, first):
     assert read(f"{first}\n{BODY}", expect=3) == dict(enumerate(ROWS, 1))
 
 
+def test_a_first_row_of_gaps_is_no_row_of_units(read):
+    assert read(f"a,b,c\nN/A,N/A,N/A\n{BODY}", expect=3) == dict(enumerate(ROWS, 1))
+
+
+def test_a_table_as_r_writes_it_by_default(read):
+    content = '"a" "b"\n"1" 1.5 2\n"2" 3 4.5\n'
+    assert read(content, name="t.txt", row=("n",)) == {0: [1.5, 2], 1: [3, 4.5]}
+
+
+def test_points_that_may_group_thousands_between_tabs(refusal, identity):
+    Path("t.tsv").write_text("a\tb\n1.234\t2,5\n5.678\t3\n")
+    assert "--decimal" in refusal(identity(2), "t.tsv")
+
+
 def test_rows_that_count_up_are_no_header(read):
     assert read("0,1,2\n3,4,5\n6,7,8\n") == {0: [0, 1, 2], 1: [3, 4, 5], 2: [6, 7, 8]}
 

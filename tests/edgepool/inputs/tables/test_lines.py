@@ -40,6 +40,13 @@ def test_units_totals_and_a_second_header_are_no_texts():
     assert "totals" in totals
 
 
+def test_a_later_row_that_holds_the_columns_name_is_in_doubt():
+    Path("a.csv").write_text("1,red\n2,text\n3,blue\n")
+    with pytest.raises(InputError, match="--no-header"):
+        texts("a.csv", column="text")
+    assert texts("a.csv", column="2", header=False) == ["red", "text", "blue"]
+
+
 def test_bare_commas_in_text_do_not_pass_for_row_names():
     Path("a.csv").write_text("k,t\n1,red, blue\n2,green, red\n")
     with pytest.raises(InputError, match="has 2 names"):
