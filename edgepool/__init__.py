@@ -11,11 +11,20 @@ from edgepool.ops.errors import Error
 if TYPE_CHECKING:
     from edgepool.graph import Graph
     from edgepool.job import Job
+    from edgepool.jobs.results import Results
+    from edgepool.pipeline import Pipeline
     from edgepool.pool import Pool
     from edgepool.session import Session
 
-__all__ = ["Error", "Graph", "Job", "Pool", "Session"]
-_MODULES = {"Graph": "graph", "Job": "job", "Pool": "pool", "Session": "session"}
+__all__ = ["Error", "Graph", "Job", "Pipeline", "Pool", "Results", "Session"]
+_MODULES = {
+    "Graph": "graph",
+    "Job": "job",
+    "Pipeline": "pipeline",
+    "Pool": "pool",
+    "Results": "jobs.results",
+    "Session": "session",
+}
 
 
 def __getattr__(name: str) -> Any:

@@ -69,7 +69,7 @@ class Job:
 
     def stream(self, timeout: float | None = None) -> Iterator[Batch]:
         """Batches as they finish, in any order: `rows` numbers the entries of their `columns`."""
-        yield from map(self.form.visible, self.batches(timeout))
+        yield from (self.form.flattened(self.form.visible(x)) for x in self.batches(timeout))
         self.release()
 
     @property

@@ -1,13 +1,15 @@
 """What a user may choose about a job. The command line imports this, so it needs no NumPy."""
 
 import functools
+import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any, Literal, TypedDict
 
 from edgepool.scheduler.options import (
     Parser,
     RunOptions,
+    Split,
     count,
     names,
     one_of,
@@ -21,6 +23,8 @@ Scores = Literal["softmax", "sigmoid"]
 Embed = Literal["auto", "mean", "cls", "last"]
 Resize = Literal["stretch", "crop", "letterbox"]
 Decimal = Literal[".", ","]
+Names = str | Sequence[str]
+File = str | os.PathLike[str]
 
 
 def _numbers(kind: type, separator: str, counts: Sequence[int], example: str) -> Parser:
@@ -137,3 +141,38 @@ class JobOptions(RunOptions):
     labels: str | None = option(
         None, path, "FILE", "The names of the classes, one a line.", in_digest=False
     )
+
+
+class JobKeywords(TypedDict, total=False):
+    """The options as Python callers may write them, for editors and type checkers."""
+
+    backends: Names | None
+    split: Split
+    require: Names
+    priority: int
+    wait: bool
+    batch_size: int | None
+    threads: int | None
+    trace: File | None
+    preprocess: File | None
+    size: int | str | Sequence[int] | None
+    resize: Resize | None
+    mean: float | str | Sequence[float] | None
+    std: float | str | Sequence[float] | None
+    bgr: bool
+    geometry: bool
+    list_skipped: bool
+    column: Names
+    id_column: str | None
+    header: bool | None
+    decimal: Decimal | None
+    tokenizer: File | None
+    max_tokens: int | None
+    prefix: str | None
+    constant: Mapping[str, Any] | Names
+    limit: int | None
+    outputs: Names
+    embed: Embed | None
+    scores: Scores | None
+    top_k: int | None
+    labels: File | None

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import os
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, Self, Unpack
 
 from edgepool.job import Job
 from edgepool.jobs.pool_engine import PoolEngine
 from edgepool.ops.errors import InputError
 from edgepool.ops.runtime.registry import checked_names
-from edgepool.options import JobOptions
+from edgepool.options import JobKeywords, JobOptions
 from edgepool.scheduler.broker.link import Link
 from edgepool.scheduler.client.reports import job_report, worker_reports
 from edgepool.scheduler.ledger.jobs import drain_worker
@@ -84,7 +84,7 @@ class Pool:
         """Ends a private pool. Jobs on any other go on."""
         self.engine.close()
 
-    def submit(self, model: Model, inputs: Inputs, **options: Any) -> Job:
+    def submit(self, model: Model, inputs: Inputs, **options: Unpack[JobKeywords]) -> Job:
         """Hands over all the rows, and returns once they are on the broker's disk.
 
         Inputs are a dict of arrays, or paths. Job options are keywords.
@@ -97,7 +97,9 @@ class Pool:
         job = submit(self.link, JobRequest(pipeline, source, loaded.options), source.ids())
         return Job(self.engine, job, loaded.options.trace)
 
-    def run(self, model: Model, inputs: Inputs, partial: bool = False, **options: Any) -> Results:
+    def run(
+        self, model: Model, inputs: Inputs, partial: bool = False, **options: Unpack[JobKeywords]
+    ) -> Results:
         """`submit(...).result()`, but the rows are streamed, so Redis need not hold them all."""
         from edgepool.jobs.flow import run_to_memory
 
@@ -127,7 +129,7 @@ class Pool:
             raise InputError(f"No live worker is called {name!r}. The pool has: {names}.")
 
 
-def _loaded(model: Model, options: dict[str, Any]) -> JobModel:
+def _loaded(model: Model, options: JobKeywords) -> JobModel:
     from edgepool.jobs.model import JobModel
 
     return JobModel(model, JobOptions.of(**options))

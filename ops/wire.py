@@ -176,8 +176,18 @@ def _extension(value: Any) -> Any:
         return msgpack.ExtType(_TENSOR, b"".join(_tensor(value)))
     if type(value) in _names:
         fields = {key: getattr(value, field) for key, field in _fields[type(value)].items()}
-        return msgpack.ExtType(_DESCRIPTOR, pack((_names[type(value)], fields)))
+        return msgpack.ExtType(_DESCRIPTOR, pack((_names[type(value)], _in_use(value, fields))))
     raise TypeError(f"cannot pack {type(value).__name__}")
+
+
+def _in_use(descriptor: Any, fields: dict[str, Any]) -> dict[str, Any]:
+    """Leaves out empty defaults, so that an older board takes a job that needs nothing new."""
+    names, kind = _fields[type(descriptor)], type(descriptor)
+    return {
+        key: value
+        for key, value in fields.items()
+        if value is not getattr(kind, names[key], kind) or value
+    }
 
 
 def _value(code: int, data: bytes) -> Any:

@@ -105,6 +105,7 @@ class TaskRunner:
         runner.stage = replace(
             runner.stage,
             keeps=stored.keeps,
+            splitter=spec.splitter if index == 0 else None,
             before=spec.before if index == 0 else (),
             after=spec.after if index == len(spec.stages) - 1 else (),
         )

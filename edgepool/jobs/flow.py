@@ -4,7 +4,7 @@ import contextlib
 import hashlib
 import itertools
 import os
-from collections.abc import Generator, Iterable, Mapping, Sequence
+from collections.abc import Callable, Generator, Iterable, Mapping, Sequence
 from typing import Any, Protocol
 
 from edgepool.jobs.model import Inputs, JobModel
@@ -48,17 +48,30 @@ class Sink(Protocol):
         """Says how many of the rows were new."""
 
 
-def run_to_memory(engine: Engine, model: JobModel, inputs: Inputs) -> Results:
+def run_to_memory(
+    engine: Engine, model: JobModel, inputs: Inputs, progress: bool = False
+) -> Results:
     pipeline, source, _ = model.open(inputs)
-    run = engine.start(JobRequest(pipeline, source, model.options))
+    run, sink = engine.start(JobRequest(pipeline, source, model.options)), MemorySink(pipeline.form)
     with contextlib.closing(run.batches()) as batches:
-        return collect(pipeline.form, source.ids(), batches)
+        _pour(batches, sink, source.count if progress else None)
+    return sink.results(source.ids())
 
 
 def run_to_file(
-    engine: Engine, model: JobModel, inputs: Inputs, target: Target, overwrite: bool, retry: bool
+    engine: Engine,
+    model: JobModel,
+    inputs: Inputs,
+    target: Target,
+    overwrite: bool,
+    retry: bool,
+    progress: bool = True,
+    read_back: Callable[[Results], object] | None = None,
 ) -> dict[str, Any]:
-    """Resumes from the journal beside the target. Gives the job's summary."""
+    """Resumes from the journal beside the target. Gives the job's summary.
+
+    `read_back` is given all that was written, in memory.
+    """
     pipeline, source, paths = model.open(inputs)
     target.check_apart([*model.files(), *paths], model.options.trace)
     recipe = model.digest(pipeline)
@@ -74,8 +87,10 @@ def run_to_file(
             (os.path.abspath(target.path), digest),
         )
         with contextlib.closing(run.batches()) as batches:
-            _pour(batches, sink, source.count, saved)
+            _pour(batches, sink, source.count if progress else None, saved)
         sink.publish(source.ids, source.stamps)
+        if read_back:
+            read_back(collect(pipeline.form, source.ids(), journal.in_order()))
     counts = {"rows": source.count, "failed": journal.count(FAILED), "resumed": resumed}
     notes = {"skipped": 0, "truncated": 0, **source.notes}
     named = {"first_skipped": first_skipped} if first_skipped else {}

@@ -1,11 +1,14 @@
 """The engine that runs a job in this process, and the choice of backends here."""
 
+from __future__ import annotations
+
 import contextlib
 import secrets
+import threading
 import time
 import weakref
 from collections.abc import Generator, Mapping, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 from edgepool.ops.compiler.tensor import Array
@@ -62,6 +65,15 @@ def _default_backends(survey: Survey) -> list[str]:
     return [*names, "reference"]
 
 
+@dataclass
+class _OpenPipeline:
+    """Threads take turns on the stages, and one job's batch size is where the next one starts."""
+
+    runners: Sequence[StageRunner]
+    lock: threading.Lock
+    batch_size: int
+
+
 class LocalEngine:
     """Keeps each pipeline's stages open, with their plans and packed weights."""
 
@@ -69,45 +81,52 @@ class LocalEngine:
         if options.require:
             raise InputError("--require chooses among a pool's workers. Give --pool, or omit it.")
         self._options, self._backends = options, Backends(options.threads)
-        self._runners: weakref.WeakKeyDictionary[RowPipeline, list[StageRunner]]
-        self._runners = weakref.WeakKeyDictionary()
+        self._opened: weakref.WeakKeyDictionary[RowPipeline, _OpenPipeline]
+        self._opened = weakref.WeakKeyDictionary()
+        self._lock = threading.Lock()
 
     def start(
         self, request: JobRequest, skip: Array | None = None, key: tuple[str, ...] | None = None
-    ) -> "LocalRun":
+    ) -> LocalRun:
         pipeline, options = request.pipeline, self._options
-        if pipeline not in self._runners:
-            runners = self._runners[pipeline] = open_stages(
-                pipeline.graph, pipeline.survey, options.backends, options.split, self._backends
-            )
-            runners[0].stage = replace(runners[0].stage, before=pipeline.before)
-            runners[-1].stage = replace(runners[-1].stage, after=pipeline.after)
-        return LocalRun(self._runners[pipeline], request, skip)
+        with self._lock:
+            if pipeline not in self._opened:
+                runners = open_stages(
+                    pipeline.graph, pipeline.survey, options.backends, options.split, self._backends
+                )
+                runners[0].stage = replace(
+                    runners[0].stage, before=pipeline.before, splitter=pipeline.splitter
+                )
+                runners[-1].stage = replace(runners[-1].stage, after=pipeline.after)
+                self._opened[pipeline] = _OpenPipeline(runners, self._lock, options.batch_size or 1)
+            return LocalRun(self._opened[pipeline], request, skip)
 
     def close(self) -> None:
-        self._runners.clear()
+        self._opened.clear()
 
 
 class LocalRun:
-    def __init__(
-        self, runners: Sequence[StageRunner], request: JobRequest, skip: Array | None
-    ) -> None:
-        self._runners, self._request, self._skip = runners, request, skip
-        self._size, self._tasks = request.options.batch_size or 1, 0
+    def __init__(self, opened: _OpenPipeline, request: JobRequest, skip: Array | None) -> None:
+        self._opened, self._request, self._skip = opened, request, skip
+        self._tasks = 0
 
     def batches(self) -> Generator[Batch, None, None]:
         options = self._request.options
         with tracing(options.trace) as trace:
-            for batch in self._request.source.batches(lambda: self._size, self._skip):
-                start = time.perf_counter()
-                result = self._run(batch, trace) if len(batch) else batch
+            for batch in self._request.source.batches(lambda: self._opened.batch_size, self._skip):
+                with self._opened.lock:
+                    start = time.perf_counter()
+                    result = self._run(batch, trace) if len(batch) else batch
+                    seconds = time.perf_counter() - start
                 if len(batch) and not options.batch_size:
-                    seconds, nbytes = time.perf_counter() - start, max(batch.nbytes, result.nbytes)
-                    self._size = local_rows(self._size, len(batch), seconds, nbytes)
+                    nbytes = max(batch.nbytes, result.nbytes)
+                    self._opened.batch_size = local_rows(
+                        self._opened.batch_size, len(batch), seconds, nbytes
+                    )
                 yield result
 
     def summary(self) -> Mapping[str, Any]:
-        used = sorted({name for runner in self._runners for name in runner.executor.used})
+        used = sorted({name for runner in self._opened.runners for name in runner.executor.used})
         workers = {_WORKER: {"tasks": self._tasks, "backends": used}}
         return {"job": secrets.token_hex(6), "tasks": self._tasks, "workers": workers}
 
@@ -122,7 +141,7 @@ class LocalRun:
         return Batch.join([*done, Batch(batch.rows[:0], {}, batch.failures)])
 
     def _run_stages(self, batch: Batch, trace: TraceFile | None) -> Batch:
-        for number, runner in enumerate(self._runners):
+        for number, runner in enumerate(self._opened.runners):
             self._tasks += 1
             if trace is None:
                 batch = runner.run(batch)

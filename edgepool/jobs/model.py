@@ -5,7 +5,8 @@ import hashlib
 import json
 import os
 import sys
-from collections.abc import Callable, Collection, Hashable, Iterable, Mapping, Sequence
+import threading
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple, TypeAlias
 
@@ -13,9 +14,11 @@ import numpy as np
 
 from edgepool.graph import Graph, as_graph
 from edgepool.hub import model_file
+from edgepool.inputs import memory
 from edgepool.inputs.arrays import ArraySource, arrays_in_files, arrays_in_memory
 from edgepool.inputs.kinds import Kind, PathLike, check_count, checked_paths, input_kind
 from edgepool.inputs.photos import PhotoSource
+from edgepool.inputs.photos_in_memory import PhotosInMemory
 from edgepool.inputs.pipes import under_a_name
 from edgepool.inputs.source import Source
 from edgepool.inputs.spool import SpooledSource
@@ -38,7 +41,7 @@ from edgepool.recipes.text import Tokens, takes_text
 from edgepool.scheduler.options import flag
 
 Model: TypeAlias = str | os.PathLike[str] | Graph | FrozenGraph
-Inputs: TypeAlias = PathLike | Iterable[PathLike] | Mapping[str, Any]
+Inputs: TypeAlias = PathLike | Iterable[Any] | Mapping[str, Any]
 
 
 class Opened(NamedTuple):
@@ -50,19 +53,40 @@ class Opened(NamedTuple):
 
 
 class JobModel:
-    def __init__(self, model: Model, options: JobOptions) -> None:
-        self.options = options
+    """With `reads_texts`, a list of `str` for a text model holds texts, and not paths."""
+
+    def __init__(self, model: Model, options: JobOptions, reads_texts: bool = False) -> None:
+        if not isinstance(model, str | os.PathLike | Graph | FrozenGraph):
+            kind = type(model).__name__
+            raise InputError(f"A model is a path, an hf:// address or a Graph, not {kind}.")
+        self.options, self._reads_texts = options, reads_texts
         self.address = os.fspath(model) if isinstance(model, str | os.PathLike) else None
         graph = as_graph(model if self.address is None else model_file(self.address))
         self._fixed = by_port_name(graph.inputs, options.constant)
         self._graph = with_constants(_with_outputs(graph, options.outputs), self._fixed)
         self._assemblies: dict[Hashable, Assembly] = {}
+        self._lock = threading.RLock()
 
     def open(self, inputs: Inputs) -> Opened:
         """Checks the model, the inputs and the options against one another."""
         if isinstance(inputs, Mapping):
             return self._in_memory(inputs)
-        paths, options = checked_paths(inputs), self.options
+        if isinstance(inputs, str) and self._wants_texts() and not _may_be_path(inputs):
+            raise InputError(f"There is no file {inputs!r:.80}. Put texts in a list, even one.")
+        rows = memory.as_rows(inputs, takes_photos := self._takes("photos"))
+        if not len(rows):
+            raise InputError("There are no rows in the input.")
+        if not isinstance(inputs, str) and self._wants_texts() and any(map(memory.is_text, rows)):
+            return self._in_memory(memory.as_texts(rows))
+        if all(isinstance(row, str | os.PathLike) for row in rows):
+            return self._in_files(checked_paths(rows))
+        if any(map(memory.is_image, rows)) or (takes_photos and memory.is_frame(rows[0])):
+            self._check_options("photos")
+            return Opened(self._photo_pipeline(), PhotosInMemory(rows[: self.options.limit], PHOTO))
+        return self._in_memory(memory.as_columns(rows, self._graph.inputs))
+
+    def _in_files(self, paths: Sequence[Path]) -> Opened:
+        options = self.options
         self._check_options(kind := input_kind(paths, self._takes))
         if kind == "photos":
             return self._photos(list(map(under_a_name, paths)))
@@ -91,14 +115,22 @@ class JobModel:
         return [value for value in given if isinstance(value, str) and value != self.options.trace]
 
     def _assembled(self, key: Hashable, intake: Callable[[], Intake]) -> Assembly:
-        if key not in self._assemblies:
-            self._assemblies[key] = assemble(intake(), self.address, self.options)
-        return self._assemblies[key]
+        with self._lock:
+            if key not in self._assemblies:
+                self._assemblies[key] = assemble(intake(), self.address, self.options)
+            return self._assemblies[key]
 
     def _takes(self, kind: Kind) -> bool:
         if kind == "photos":
             return takes_photos(self._graph)
+        return self._takes_text
+
+    @functools.cached_property
+    def _takes_text(self) -> bool:
         return takes_text(self._graph.inputs, self.address, self.options)
+
+    def _wants_texts(self) -> bool:
+        return self._reads_texts and self._takes("text")
 
     def _check_options(self, kind: Kind) -> None:
         """An option that would be ignored is a sign that the results would not be as meant."""
@@ -113,7 +145,7 @@ class JobModel:
             raise InputError(
                 "Rows in memory have no columns to choose. Leave out column and id_column."
             )
-        if given and all(map(_is_text, given.values())) and self._takes("text"):
+        if given and all(map(memory.has_text, given.values())) and self._takes("text"):
             self._check_options("text")
             return self._text(texts_in_memory(list(given.values()), options.limit), [])
         self._check_options("arrays")
@@ -124,10 +156,13 @@ class JobModel:
         for name in photos.skipped() if self.options.list_skipped else ():
             print(f"Skipped {name!r}", file=sys.stderr)
         check_count(photos, paths)
-        intake = functools.partial(for_photos, self._graph, self.address, self.options)
-        pipeline = self._assembled("photos", intake).pipeline
+        pipeline = self._photo_pipeline()
         photos.framing = next(x.framing for x in pipeline.before if isinstance(x, Decode))
         return Opened(pipeline, photos, paths)
+
+    def _photo_pipeline(self) -> RowPipeline:
+        intake = functools.partial(for_photos, self._graph, self.address, self.options)
+        return self._assembled("photos", intake).pipeline
 
     def _arrays(self, arrays: ArraySource, paths: Sequence[Path]) -> Opened:
         check_count(arrays, paths)
@@ -170,6 +205,5 @@ def _with_outputs(graph: FrozenGraph, wanted: Iterable[str]) -> FrozenGraph:
     return graph.pruned(list(dict.fromkeys(names))) if names else graph
 
 
-def _is_text(column: Any) -> bool:
-    is_list = isinstance(column, Collection) and getattr(column, "ndim", 1) == 1
-    return is_list and not isinstance(column, str) and isinstance(next(iter(column), None), str)
+def _may_be_path(text: str) -> bool:
+    return text == "-" or "*" in text or os.path.exists(os.path.expanduser(text))

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import weakref
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING, Self
 
 from edgepool.worker.private.pool import PrivatePool, checked_count
@@ -64,3 +65,23 @@ class PoolEngine:
         if self._stop:
             self._stop()
             self.link.retire()
+
+
+class WarmPoolEngine:
+    """For many small jobs with one set of options. It closes `engine` only if it `owns` that."""
+
+    def __init__(self, engine: PoolEngine, owns: bool) -> None:
+        from edgepool.scheduler.client.warm import WarmJobs
+
+        self._engine, self._owns, self._warm = engine, owns, WarmJobs(engine.link)
+        weakref.finalize(self, self._warm.ended)
+
+    def start(
+        self, request: JobRequest, skip: Array | None = None, key: tuple[str, ...] | None = None
+    ) -> PoolRun:
+        return self._engine.start(replace(request, warm=self._warm), skip, key)
+
+    def close(self) -> None:
+        self._warm.ended()
+        if self._owns:
+            self._engine.close()

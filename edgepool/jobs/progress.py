@@ -17,10 +17,10 @@ _LOG_SECONDS = 10.0
 def progress_bar(total: int | None, done: int = 0) -> Iterator[Callable[[int], None]]:
     """Gives a function that adds finished rows. Without a `total`, nothing is shown.
 
-    A terminal gets a bar, and a log a line now and then. A short job does not even load rich.
+    A terminal or a notebook gets a bar, and a log a line now and then.
     """
     bar: Progress | None = None
-    is_live = sys.stderr.isatty()
+    is_live = sys.stderr.isatty() or "ipykernel" in sys.modules
     due = time.monotonic() + _LOG_SECONDS
 
     def advance(rows: int) -> None:

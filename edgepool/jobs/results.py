@@ -1,33 +1,55 @@
 """A job's results in memory."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
+from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
 from edgepool.ops.compiler.tensor import Array
 from edgepool.ops.rows.batch import Batch, Column
 from edgepool.ops.rows.pipeline import ResultForm
+from edgepool.ops.rows.top_k import INDEX, SCORE
+from edgepool.outputs.npz import LABEL
 from edgepool.scheduler.errors import RowsFailed
 
 
 class Results(dict[str, Array]):
-    """Each output, with an entry for each row that succeeded, in input order.
+    """Each output, with an entry for each record, in input order.
 
-    `ids` names those rows, and `failures` has the reason for each of the others by its id.
+    `ids` has the id of each entry, and `failures` the reason for each row that failed, by its id.
     """
 
-    def __init__(
-        self,
-        outputs: Mapping[str, Array],
-        rows: Array,
-        failed: Mapping[int, str],
-        ids: Iterable[str | int] | None,
-    ) -> None:
-        super().__init__(outputs)
-        names = range(len(rows) + len(failed)) if ids is None else list(ids)
-        self.ids: list[str | int] = rows.tolist() if ids is None else [names[row] for row in rows]
-        self.failures: dict[str | int, str] = {names[row]: why for row, why in failed.items()}
-        self._failed = dict(failed)
+    def __init__(self, form: ResultForm, batch: Batch, ids: Iterable[str | int] | None) -> None:
+        super().__init__(
+            {x: as_array(batch.columns[x]) if len(batch) else np.empty(0) for x in form.names}
+        )
+        if form.labels and len(batch):
+            self[LABEL] = np.array(form.labels)[self[INDEX]]
+        self._form, self._failed = form, dict(sorted(batch.failures.items()))
+        names = None if ids is None else list(ids)
+        self.ids: list[str | int] = batch.rows.tolist()
+        self.failures: dict[str | int, str] = {
+            names[row] if names else row: why for row, why in self._failed.items()
+        }
+        if names:
+            self.ids = [names[row] for row in batch.rows]
+
+    def to_pandas(self) -> Any:
+        """A DataFrame with a row for each record. The best classes are columns, as in a .csv."""
+        import pandas
+
+        form, columns = self._form, dict[str, Any](id=self.ids)
+        columns |= {name: self[name] for name in form.keys}
+        for rank in range(self[INDEX].shape[1] if form.top and self.ids else 0):
+            labels = self[LABEL][:, rank] if LABEL in self else None
+            top = {"index": self[INDEX][:, rank], "label": labels, "score": self[SCORE][:, rank]}
+            columns |= {f"{field}_{rank + 1}": values for field, values in top.items()}
+        for name in form.plain_names:
+            is_single = self[name].size == len(self.ids)
+            values = self[name].reshape(-1) if is_single else list(self[name])
+            columns[f"output_{name}" if name in columns else name] = values
+        return pandas.DataFrame(columns)
 
     def checked(self, partial: bool) -> "Results":
         """Failed rows are an error, since the outputs no longer line up with the inputs."""
@@ -54,10 +76,9 @@ class MemorySink:
         """A row that came twice counts once."""
         joined = Batch.join(self._batches)
         rows, first = np.unique(joined.rows, return_index=True)
-        columns = (joined if np.array_equal(rows, joined.rows) else joined.only(first)).columns
-        names = self._form.names
-        outputs = {name: as_array(columns[name]) if len(rows) else np.empty(0) for name in names}
-        return Results(outputs, rows, dict(sorted(joined.failures.items())), ids)
+        if not np.array_equal(rows, joined.rows):
+            joined = replace(joined.only(first), failures=joined.failures)
+        return Results(self._form, self._form.flattened(joined), ids)
 
 
 def as_array(column: Column) -> Array:

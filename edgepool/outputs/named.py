@@ -7,7 +7,7 @@ from edgepool.ops.rows.batch import Batch
 
 
 class Named(NamedTuple):
-    """Rows that succeeded, in input order, with their ids."""
+    """Records of rows that succeeded, in input order, with their ids."""
 
     ids: Sequence[str | int]
     batch: Batch

@@ -27,6 +27,8 @@ def write(file: BinaryIO, form: ResultForm, pieces: Iterable[Named]) -> None:
 def _table(form: ResultForm, piece: Named, ids_are_numbers: bool) -> Any:
     ids = piece.ids if ids_are_numbers else [str(id) for id in piece.ids]
     names, columns = ["id"], [pa.array(ids, pa.int64() if ids_are_numbers else pa.string())]
+    names += form.keys
+    columns += [_flat(np.asarray(piece.batch.columns[name])) for name in form.keys]
     if form.top:
         index, scores = (np.asarray(piece.batch.columns[name]) for name in (INDEX, SCORE))
         labels = pa.array(form.labels_of(index), pa.list_(pa.string())).flatten()

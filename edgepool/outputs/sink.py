@@ -50,7 +50,7 @@ class FileSink:
         self.journal = new
 
     def keep(self, batch: Batch) -> int:
-        self.target.admit(batch := self._form.visible(batch))
+        self.target.admit(self._form.flattened(batch := self._form.visible(batch)))
         with self.target.writing():
             return self.journal.append(batch)
 

@@ -97,7 +97,7 @@ class Target:
     def publish(self, journal: Journal, form: ResultForm, ids: Ids) -> None:
         """The output comes last, so whoever sees it also sees its list of errors."""
         with self.writing(), atomic_write(self.path, exclusive=True) as file:
-            self._writer.write(file, form, _Pieces(self, journal, ids))
+            self._writer.write(file, form, _Pieces(self, journal, form, ids))
             file.flush()
             if os.path.lexists(self.path) and not self._replaces:
                 raise Error(
@@ -116,13 +116,16 @@ class _Pieces:
 
     target: Target
     journal: Journal
+    form: ResultForm
     ids: Ids
 
     def __iter__(self) -> Iterator[Named]:
         for batch, ids, _ in _with_ids(self.journal, self.ids):
-            if len(batch):
-                self.target.admit(batch)
-                yield Named(ids, batch)
+            if len(flat := self.form.flattened(batch)):
+                self.target.admit(flat)
+                if flat is not batch:
+                    ids = [ids[at] for at in np.searchsorted(batch.rows, flat.rows)]
+                yield Named(ids, flat)
 
 
 def _error_lines(journal: Journal, ids: Ids) -> Iterator[bytes]:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
-from typing import Protocol
+from typing import Any, Protocol
 
 import numpy as np
 
@@ -90,7 +90,8 @@ def apply_step(step: RowStep, batch: Batch, threads: int) -> Batch:
     return Batch.join([*done, Batch(batch.rows[:0], {}, batch.failures)])
 
 
-def _column_bytes(column: Column) -> int:
-    if isinstance(column, np.ndarray):
+def _column_bytes(column: Any) -> int:
+    """Also takes a column's entries, since those of parents are columns themselves."""
+    if isinstance(column, np.ndarray | np.generic):
         return column.nbytes
-    return sum(len(entry) if isinstance(entry, bytes | str) else entry.nbytes for entry in column)
+    return len(column) if isinstance(column, bytes | str) else sum(map(_column_bytes, column))

@@ -18,7 +18,7 @@ take a point in the model's pixels to the photo's."""
 @travels
 @dataclass(frozen=True)
 class Decode:
-    """Turns the files in the column `name` into uint8 [height, width, channels].
+    """Turns the files or frames in the column `name` into uint8 [height, width, channels].
 
     Without `to_srgb`, RGB colour profiles are ignored. A `MemoryError` is no fault of the row's, so
     it is left to the engine.
@@ -32,8 +32,10 @@ class Decode:
     is_slow: ClassVar[bool] = True
 
     def apply(self, batch: Batch) -> Batch:
-        from edgepool.ops.rows.pixels import framed  # Only photo jobs pay for Pillow.
-        from edgepool.ops.rows.upright import read_upright
+        from PIL import Image  # Only photo jobs pay for Pillow.
+
+        from edgepool.ops.rows.pixels import framed
+        from edgepool.ops.rows.upright import Upright, read_upright
 
         framing, geometry = self.framing, np.empty((len(batch), 6), np.float32)
         frame = (0, 0) if framing.is_open else (framing.height, framing.width)
@@ -41,7 +43,10 @@ class Decode:
         rows, reasons = list(stack), {}
         for position, content in enumerate(batch.columns[self.name]):
             try:
-                photo = read_upright(content, framing)
+                if isinstance(content, np.ndarray):
+                    photo = Upright.of(Image.fromarray(content))
+                else:
+                    photo = read_upright(content, framing)
                 photo = photo if self.to_srgb else photo._replace(profile=None)
                 out = None if framing.is_open else rows[position]
                 rows[position] = framed(photo, framing, self.channels, out)

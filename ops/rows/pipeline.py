@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from edgepool.ops.compiler.tensor import Array
 from edgepool.ops.graph.frozen import FrozenGraph
 from edgepool.ops.rows.batch import Batch, RowStep
+from edgepool.ops.rows.children import Splitter, flattened
 from edgepool.ops.rows.top_k import INDEX, SCORE
 from edgepool.ops.runtime.survey import Survey
 from edgepool.ops.wire import travels
@@ -15,6 +16,7 @@ from edgepool.ops.wire import travels
 class ResultForm:
     """`names` are the columns of a finished batch. With `top`, two of them are the best classes.
 
+    If each row gives many records, `keys` are the columns that tell them apart, such as `frame`.
     `count` is the number of rows of a submitted job, which keeps its form in the pool.
     """
 
@@ -22,14 +24,23 @@ class ResultForm:
     top: bool = False
     labels: tuple[str, ...] | None = None
     count: int = 0
+    keys: tuple[str, ...] = ()
 
     @property
     def plain_names(self) -> tuple[str, ...]:
-        return tuple(name for name in self.names if not (self.top and name in (INDEX, SCORE)))
+        special = (*self.keys, *((INDEX, SCORE) if self.top else ()))
+        return tuple(name for name in self.names if name not in special)
 
     def visible(self, batch: Batch) -> Batch:
         """With the result's columns only, in their order."""
-        return batch.with_columns({name: batch.columns[name] for name in self.names if len(batch)})
+        columns = batch.columns
+        if self.keys:  # Parents with no children have no columns of theirs.
+            columns = {**dict.fromkeys(self.names, [[]] * len(batch)), **columns}
+        return batch.with_columns({name: columns[name] for name in self.names if len(batch)})
+
+    def flattened(self, visible: Batch) -> Batch:
+        """With an entry for each record."""
+        return flattened(visible, self.names) if self.keys else visible
 
     def labels_of(self, index: Array) -> list[list[str | None]]:
         return [[self.labels[i] if self.labels else None for i in row] for row in index.tolist()]
@@ -39,8 +50,8 @@ class ResultForm:
 class RowPipeline:
     """A model with a job's options resolved. It knows no rows, so it serves any number of jobs.
 
-    `before` belongs to the first stage and `after` to the last. `survey` is of one row.
-    `result_bytes` is the size of a row's result, where `after` changes it.
+    `splitter` and `before` belong to the first stage, and `after` to the last. `survey` is of one
+    row. `result_bytes` is the size of a row's result, where `after` changes it.
     """
 
     name: str
@@ -50,3 +61,4 @@ class RowPipeline:
     after: tuple[RowStep, ...]
     form: ResultForm
     result_bytes: int | None = None
+    splitter: Splitter | None = None

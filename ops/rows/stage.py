@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from edgepool.ops.errors import RowError, ShapeError
 from edgepool.ops.graph.frozen import FrozenGraph
 from edgepool.ops.rows.batch import Batch, RowStep, apply_step
+from edgepool.ops.rows.children import CHILDREN, Splitter, map_children, nested_children
 from edgepool.ops.runtime.backend import Profiler
 from edgepool.ops.runtime.cores import fast_cores
 from edgepool.ops.runtime.executor import Executor
@@ -27,6 +28,7 @@ class Stage:
     keeps: tuple[str, ...]
     before: tuple[RowStep, ...] = ()
     after: tuple[RowStep, ...] = ()
+    splitter: Splitter | None = None
 
     @property
     def node_ids(self) -> list[str]:
@@ -43,6 +45,13 @@ class StageRunner:
 
     def run(self, batch: Batch, profiler: Profiler | None = None) -> Batch:
         """Runs the row steps and the graph. A row that cannot be computed fails alone."""
+        if splitter := self.stage.splitter:
+            return map_children(batch, splitter.children, lambda x: self._run(x, profiler))
+        if CHILDREN in batch.columns:
+            return map_children(batch, nested_children, lambda x: self._run(x, profiler))
+        return self._run(batch, profiler)
+
+    def _run(self, batch: Batch, profiler: Profiler | None) -> Batch:
         batch = apply_steps(self.stage.before, batch, self._threads)
         batch = self._compute(batch, profiler) if len(batch) else batch
         return apply_steps(self.stage.after, batch)

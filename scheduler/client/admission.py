@@ -1,5 +1,6 @@
 """Plans a job for the live fleet, and opens it in the ledger."""
 
+import contextlib
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -11,6 +12,7 @@ from edgepool.ops.rows.batch import Batch
 from edgepool.ops.rows.pipeline import RowPipeline
 from edgepool.ops.runtime.registry import NAMES, checked_names
 from edgepool.scheduler.broker.link import Link
+from edgepool.scheduler.client.warm import WarmJobs
 from edgepool.scheduler.errors import NoWorker
 from edgepool.scheduler.ledger import jobs
 from edgepool.scheduler.ledger.jobs import reroute
@@ -42,6 +44,7 @@ class JobRequest:
     pipeline: RowPipeline
     source: BatchSource
     options: RunOptions
+    warm: WarmJobs | None = None
 
 
 @dataclass(frozen=True)
@@ -63,7 +66,12 @@ def plan_job(request: JobRequest, slots: Sequence[Slot]) -> JobPlan:
     pipeline, options = request.pipeline, request.options
     allowed = checked_names(options.backends or NAMES)
     admitted = [slot for slot in slots if Needs((), options.require).admits(slot)]
-    _, placed = place(pipeline.graph, pipeline.survey, allowed, options.split, admitted)
+
+    def placing() -> Sequence[Placed]:
+        return place(pipeline.graph, pipeline.survey, allowed, options.split, admitted)[1]
+
+    key = pipeline, *(slot.id for slot in admitted)
+    placed = request.warm.placed(key, placing) if request.warm else placing()
     needs = Needs([stage.need for stage in placed], options.require)
     input_bytes = sum(pipeline.survey.tensors[port.name].nbytes for port in pipeline.graph.inputs)
     result_bytes = pipeline.result_bytes or placed[-1].bytes_out
@@ -98,14 +106,19 @@ def open_job(link: Link, job: str, request: JobRequest, plan: JobPlan, streamed:
     jobs.open_job(
         link, job, pipeline.name, int(source.count), options.priority, plan.needs, source.notes
     )
+    if request.warm:
+        jobs.keep_warm(link, job)
+    with request.warm.lock if request.warm else contextlib.nullcontext():
+        stages = tuple(_stored(link, job, placed) for placed in plan.placed)
     spec = JobSpec(
-        tuple(_stored(link, job, placed) for placed in plan.placed),
+        stages,
         pipeline.before,
         pipeline.after,
         options.threads,
         bool(options.trace),
         streamed,
         streamed and is_persistent(link),
+        pipeline.splitter,
     )
     jobs.describe(link, job, wire.pack(spec))
     reroute(link, job, read_fleet(link))

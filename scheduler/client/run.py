@@ -23,7 +23,7 @@ from edgepool.scheduler.client.admission import JobRequest, admitted_plan, open_
 from edgepool.scheduler.client.download import PATIENCE_SECONDS, Download, mark_new
 from edgepool.scheduler.client.round import Round
 from edgepool.scheduler.client.upload import Upload
-from edgepool.scheduler.errors import Denied, JobFailed, JobGone, Unavailable
+from edgepool.scheduler.errors import Denied, JobFailed, JobGone, RedisFault, Unavailable
 from edgepool.scheduler.ledger import jobs
 from edgepool.scheduler.ledger.status import Status, read_fleet, read_status
 
@@ -50,7 +50,8 @@ class PoolRun:
         self._plan = admitted_plan(link, request, can_wait=not is_private)
         self._workers: dict[str, dict[str, Any]] = {}
         self.job = secrets.token_hex(6)
-        if key and not is_private:
+        self._can_adopt = bool(key) and not is_private
+        if key and self._can_adopt:
             identity = ascii((platform.node(), *key))
             self.job = hashlib.sha256(identity.encode()).hexdigest()[:12]
 
@@ -58,13 +59,18 @@ class PoolRun:
         """In any order. A batch leaves the pool when the next is asked for."""
         try:
             with tracing(self._request.options.trace) as trace:
-                yield from self._adopted(trace)
+                if self._can_adopt:
+                    yield from self._adopted(trace)
                 yield from self._rounds(trace)
         except (Unavailable, Denied) as error:
             raise JobFailed(f"{error} The same command then resumes the job.") from None
         finally:
-            with contextlib.suppress(Unavailable, Denied):  # Then the job expires by itself.
+            with contextlib.suppress(
+                Unavailable, Denied, RedisFault
+            ):  # Then the job expires by itself.
                 (jobs.mark_collected if self._done.all() else jobs.cancel)(self._link, self.job)
+            if self._request.warm:
+                self._request.warm.ended(self.job)
 
     def summary(self) -> dict[str, Any]:
         tasks = sum(worker["tasks"] for worker in self._workers.values())

@@ -28,6 +28,11 @@ def open_job(
     call(link, "open", job, name.encode(errors="replace"), *counts, *described)
 
 
+def keep_warm(link: Link, job: str) -> None:
+    """Has the job hold its models for some minutes after it has been collected."""
+    call(link, "keep_warm", job)
+
+
 def describe(link: Link, job: str, spec: bytes) -> None:
     call(link, "describe", job, spec)
 

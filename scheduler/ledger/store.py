@@ -2,6 +2,7 @@
 
 import hashlib
 import time
+import weakref
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
@@ -9,11 +10,13 @@ from typing import Any, NamedTuple
 from edgepool.ops import wire
 from edgepool.ops.graph.frozen import FrozenGraph
 from edgepool.ops.rows.batch import Batch, RowStep
+from edgepool.ops.rows.children import Splitter
 from edgepool.scheduler.broker.link import Link, patiently
 from edgepool.scheduler.errors import JobGone, PoolFull
 from edgepool.scheduler.ledger.script import call, key
 
 _PIECES_AT_ONCE = 8
+_hashes: weakref.WeakKeyDictionary[FrozenGraph, str] = weakref.WeakKeyDictionary()
 _STORING_SECONDS = 60
 
 
@@ -45,6 +48,7 @@ class JobSpec:
     traced: bool
     streamed: bool
     volatile: bool
+    splitter: Splitter | None = None
 
 
 def pack_batch(batch: Batch) -> list[wire.Piece]:
@@ -72,12 +76,13 @@ def unpack_graph(pieces: Iterable[wire.Piece]) -> FrozenGraph:
 
 def put_graph(link: Link, job: str, graph: FrozenGraph) -> str:
     """Sends a graph unless the pool has it, and returns its hash."""
-    pieces, digest = pack_graph(graph), hashlib.sha256()
-    for piece in pieces:
-        digest.update(piece)
-    model = digest.hexdigest()
+    if (model := _hashes.get(graph)) is None:
+        digest = hashlib.sha256()
+        for piece in pack_graph(graph):
+            digest.update(piece)
+        model = _hashes[graph] = digest.hexdigest()
     if not call(link, "hold_model", job, model, "none"):
-        _upload(link, job, model, pieces)
+        _upload(link, job, model, pack_graph(graph))
     return model
 
 

@@ -1,15 +1,21 @@
 -- A job's life: open, add rows, seal, finish, collect or expire.
 
-local function delete_work(job)
-  for _, stage in ipairs(call('ZRANGE', key('job', job, 'waiting'), 0, -1)) do
-    call('DEL', key('job', job, 'ready', stage))
-  end
+local WARM = 600  -- How long a collected job of a `Pipeline` holds its models for the next one.
+
+local function release_models(job)
   for _, model in ipairs(call('SMEMBERS', key('job', job, 'models'))) do
     call('SREM', key('model', model, 'jobs'), job)
     if call('EXISTS', key('model', model, 'jobs')) == 0 then call('DEL', key('model', model)) end
   end
-  for _, part in ipairs({'tasks', 'waiting', 'running', 'routes', 'pace', 'outgrew', 'models',
-      'upload'}) do
+  call('DEL', key('job', job, 'models'))
+end
+
+local function delete_work(job)
+  for _, stage in ipairs(call('ZRANGE', key('job', job, 'waiting'), 0, -1)) do
+    call('DEL', key('job', job, 'ready', stage))
+  end
+  if not call('HGET', key('job', job), 'warm') then release_models(job) end
+  for _, part in ipairs({'tasks', 'waiting', 'running', 'routes', 'pace', 'outgrew', 'upload'}) do
     call('DEL', key('job', job, part))
   end
   call('HDEL', key('job', job), 'spec')
@@ -26,6 +32,7 @@ local function delete_tensors(job)
 end
 
 local function forget(job)
+  release_models(job)
   delete_tensors(job)
   call('DEL', key('job', job), key('job', job, 'tally'))
   call('ZREM', key('jobs'), job)
@@ -36,6 +43,7 @@ local function expire_jobs()
 end
 
 local function stop(job, state, reason)
+  release_models(job)
   call('HSET', key('job', job), 'state', state, 'error', reason)
   call('HSETNX', key('job', job), 'ended', now)
   call('ZADD', key('jobs'), now + REMEMBERED, job)
@@ -75,6 +83,10 @@ function operations.hold_model(job, model, uploaded)
   end
   if uploaded ~= 'more' then call('DEL', key('job', job, 'upload')) end
   return call('EXISTS', key('model', model))
+end
+
+function operations.keep_warm(job)
+  if is_active(job) then call('HSET', key('job', job), 'warm', 1) end
 end
 
 function operations.describe(job, spec)
@@ -140,7 +152,7 @@ function operations.collected(job)
   if state ~= 'done' and state ~= 'running' then return end
   call('HSET', key('job', job), 'state', 'done', 'collected', 1)
   call('HSETNX', key('job', job), 'ended', now)
-  call('ZADD', key('jobs'), now + REMEMBERED, job)
+  call('ZADD', key('jobs'), now + (call('HGET', key('job', job), 'warm') and WARM or REMEMBERED), job)
   delete_tensors(job)
 end
 

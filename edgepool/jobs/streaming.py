@@ -1,0 +1,95 @@
+"""Records in input order and in bounded memory, from rows that may have no end."""
+
+import collections
+import contextlib
+import itertools
+import time
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import Any, TypeAlias
+
+from edgepool.inputs.memory import detached, row_bytes
+from edgepool.jobs.flow import Engine
+from edgepool.jobs.model import Opened
+from edgepool.ops.rows.batch import Batch
+from edgepool.ops.rows.pipeline import ResultForm
+from edgepool.outputs.entries import records
+from edgepool.outputs.named import Named
+from edgepool.scheduler.client.admission import JobRequest
+from edgepool.scheduler.options import RunOptions
+
+Record: TypeAlias = dict[str, Any]
+_GATHERING_SECONDS = 0.05
+"""A slow source, such as a camera, does not have to fill a chunk before its rows run."""
+_CHUNK_SECONDS, _CHUNK_BYTES, _CHUNK_ROWS = 1.0, 2**25, 2**12
+
+
+def job_records(
+    engine: Engine, opened: Opened, options: RunOptions, first: int = 0
+) -> Iterator[Record]:
+    """A row that failed gives `{"id", "error"}`. Rows without ids are numbered from `first`."""
+    pipeline, source, _ = opened
+    ids = source.ids() or itertools.count(first)
+    early: dict[int, list[Record]] = {}
+    due = 0
+    with contextlib.closing(engine.start(JobRequest(pipeline, source, options)).batches()) as run:
+        for batch in run:
+            early.update(_by_row(pipeline.form, batch))
+            while due in early:
+                id = next(ids)
+                yield from (record | {"id": id} for record in early.pop(due))
+                due += 1
+
+
+def _by_row(form: ResultForm, batch: Batch) -> dict[int, list[Record]]:
+    found: dict[int, list[Record]] = {row: [] for row in batch.rows.tolist()}
+    if len(flat := form.flattened(form.visible(batch))):
+        for record in records(form, Named(flat.rows.tolist(), flat)):
+            found[record["id"]].append(record)
+    return found | {row: [{"id": row, "error": why}] for row, why in batch.failures.items()}
+
+
+def chunked_records(
+    rows: Iterable[Any], run: Callable[[list[Any], int], Iterator[Record]], at_once: int
+) -> Iterator[Record]:
+    """Runs the rows as one small job after another, with up to `at_once` of them under way.
+
+    `run` takes a chunk and the number of its first row. The rows are read in the caller's thread.
+    """
+    rest, size, first = iter(rows), 1, 0
+    pending: collections.deque[Future[list[Record]]] = collections.deque()
+
+    def finish(chunk: list[Any], first: int) -> list[Record]:
+        nonlocal size
+        start = time.monotonic()
+        found = list(run(chunk, first))
+        fitting = _CHUNK_SECONDS * len(chunk) / (time.monotonic() - start)
+        size = int(max(min(fitting, 4 * size, _CHUNK_ROWS), 1))
+        return found
+
+    with ThreadPoolExecutor(at_once) as threads:
+        while True:
+            chunk: list[Any] = []
+            is_flowing = False
+            try:
+                is_flowing = _gather(rest, size, chunk)
+            finally:  # If the source raises, the rows that it gave still come first.
+                if chunk:
+                    pending.append(threads.submit(finish, chunk, first))
+                    first += len(chunk)
+                while len(pending) >= (at_once if is_flowing else 1):
+                    yield from pending.popleft().result()
+            if not chunk:
+                return
+
+
+def _gather(rows: Iterator[Any], size: int, chunk: list[Any]) -> bool:
+    """Fills a chunk, and says whether the source kept up."""
+    deadline, held = time.monotonic() + _GATHERING_SECONDS, 0
+    for row in rows:
+        chunk.append(row := detached(row))
+        held += row_bytes(row)
+        is_slow = time.monotonic() > deadline
+        if is_slow or len(chunk) >= size or held >= _CHUNK_BYTES:
+            return not is_slow
+    return False

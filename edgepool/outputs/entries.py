@@ -1,0 +1,46 @@
+"""Results as records: the dicts that are the lines of a .jsonl file, and that a stream gives."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from edgepool.ops.rows.batch import Column
+from edgepool.ops.rows.pipeline import ResultForm
+from edgepool.ops.rows.top_k import INDEX, SCORE
+from edgepool.outputs.named import Named
+
+_ROWS_AT_ONCE = 2048
+
+
+def records(form: ResultForm, piece: Named) -> Iterator[dict[str, Any]]:
+    for start in range(0, len(piece.batch), _ROWS_AT_ONCE):
+        stop = start + _ROWS_AT_ONCE
+        yield from _records(form, Named(piece.ids[start:stop], piece.batch.part(start, stop)))
+
+
+def _records(form: ResultForm, piece: Named) -> list[dict[str, Any]]:
+    found: list[dict[str, Any]] = [{"id": id} for id in piece.ids]
+    for name in form.keys:
+        for record, key in zip(found, np.asarray(piece.batch.columns[name]).tolist(), strict=True):
+            record[name] = key
+    if form.top:
+        for record, top in zip(found, _tops(form, piece), strict=True):
+            record["top"] = top
+    for name in form.plain_names:
+        for record, value in zip(found, _values(piece.batch.columns[name]), strict=True):
+            record.setdefault("outputs", {})[name] = value
+    return found
+
+
+def _tops(form: ResultForm, piece: Named) -> Iterator[list[dict[str, Any]]]:
+    index, scores = (np.asarray(piece.batch.columns[name]) for name in (INDEX, SCORE))
+    for row in zip(index.tolist(), form.labels_of(index), scores, strict=True):
+        yield [{"index": i, "label": label, "score": x} for i, label, x in zip(*row, strict=True)]
+
+
+def _values(column: Column) -> Sequence[Any] | Any:
+    """orjson takes NumPy's scalars and dense arrays, but no array without axes."""
+    if isinstance(column, np.ndarray):
+        return np.ascontiguousarray(column)
+    return [np.asarray(row, order="C")[()] for row in column]

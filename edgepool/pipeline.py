@@ -1,0 +1,100 @@
+"""A model with its options, loaded once, in this process or on a pool."""
+
+import itertools
+import os
+from collections.abc import Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Self, Unpack
+
+from edgepool.inputs.memory import is_whole
+from edgepool.jobs.flow import Engine, run_to_file, run_to_memory
+from edgepool.jobs.local import LocalEngine
+from edgepool.jobs.model import Inputs, JobModel, Model
+from edgepool.jobs.pool_engine import PoolEngine, WarmPoolEngine
+from edgepool.jobs.results import Results
+from edgepool.jobs.streaming import Record, chunked_records, job_records
+from edgepool.ops.errors import InputError
+from edgepool.options import File, JobKeywords, JobOptions
+from edgepool.outputs.target import Target
+
+if TYPE_CHECKING:
+    from edgepool.pool import Pool
+
+_CHUNKS_ON_A_POOL = 3
+
+
+class Pipeline:
+    """`pool` is a `Pool` or its URL. Without one, rows run in this process.
+
+    Job options are keywords. Threads may share a pipeline.
+    """
+
+    def __init__(
+        self, model: Model, pool: "Pool | File | None" = None, **options: Unpack[JobKeywords]
+    ) -> None:
+        chosen = JobOptions.of(**options)
+        self._model = JobModel(model, chosen, reads_texts=True)
+        self._engine = _engine(pool, chosen)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def __repr__(self) -> str:
+        options = "".join(f" {name}={x!r:.40}" for name, x in self._model.options.given().items())
+        return f"<edgepool.Pipeline {self._model.address or 'of a graph'}{options}>"
+
+    def close(self) -> None:
+        """Frees the model, here or in the pool. A `Pool` that it was given stays open."""
+        self._engine.close()
+
+    def __call__(
+        self,
+        inputs: Inputs,
+        partial: bool = False,
+        *,
+        out: File | None = None,
+        overwrite: bool = False,
+        retry_failed: bool = False,
+        progress: bool = False,
+    ) -> Results:
+        """Runs all the rows. If some fail it raises `RowsFailed`, unless `partial` is set.
+
+        With `out` it also writes that file, and the same call resumes after an interruption.
+        """
+        if out is None:
+            return run_to_memory(self._engine, self._model, inputs, progress).checked(partial)
+        if not isinstance(out, str | os.PathLike):
+            raise InputError(f"out is the path of a file, not {out!r:.80}.")
+        target, found = Target(Path(out), replaces=overwrite or retry_failed), list[Results]()
+        saving = target, overwrite, retry_failed, progress
+        run_to_file(self._engine, self._model, inputs, *saving, read_back=found.append)
+        return found[0].checked(partial)
+
+    def stream(self, inputs: Inputs) -> Iterator[Record]:
+        """Records in input order, in bounded memory. The inputs need have no end.
+
+        A row that failed gives `{"id": ..., "error": ...}`.
+        """
+        options = self._model.options
+
+        def run(rows: Any, first: int = 0) -> Iterator[Record]:
+            return job_records(self._engine, self._model.open(rows), options, first)
+
+        if is_whole(inputs):
+            return run(inputs)
+        rows: Any = inputs
+        at_once = 1 if isinstance(self._engine, LocalEngine) else _CHUNKS_ON_A_POOL
+        return chunked_records(itertools.islice(rows, options.limit), run, at_once)
+
+
+def _engine(pool: Any, options: JobOptions) -> Engine:
+    if pool is None:
+        return LocalEngine(options)
+    if isinstance(pool, str | os.PathLike):
+        return WarmPoolEngine(PoolEngine.at(pool), owns=True)
+    if not isinstance(engine := getattr(pool, "engine", None), PoolEngine):
+        raise InputError(f"pool is an edgepool.Pool, its URL or None, not {pool!r:.80}.")
+    return WarmPoolEngine(engine, owns=False)

@@ -1,0 +1,96 @@
+"""Rows that give many records: the frames of a stretch of video, or a document's passages.
+
+Such a row is a parent. Only parents are numbered, sent, counted and retried. In a batch of parents
+each entry of a column is itself a column, with an entry for each child, and `CHILDREN` counts them.
+"""
+
+import itertools
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any, Protocol
+
+import numpy as np
+
+from edgepool.ops.errors import RowError
+from edgepool.ops.rows.batch import Batch
+from edgepool.ops.runtime.columns import Column, joined_rows
+
+CHILDREN = "_children"
+_BYTES_AT_ONCE, _CHILDREN_AT_ONCE = 2**23, 64
+
+
+class Splitter(Protocol):
+    """Makes a parent's children, ahead of a pipeline's row steps. A descriptor that travels."""
+
+    def children(self, parent: Mapping[str, Any]) -> Iterator[Mapping[str, Column]]:
+        """Runs of children, in order and a few at a time. A `RowError` fails the parent."""
+
+
+def nested_children(parent: Mapping[str, Any]) -> Iterator[Mapping[str, Column]]:
+    """The children that a parent already holds."""
+    for start in range(0, parent[CHILDREN], _CHILDREN_AT_ONCE):
+        run = slice(start, start + _CHILDREN_AT_ONCE)
+        yield {name: column[run] for name, column in parent.items() if name != CHILDREN}
+
+
+def map_children(
+    parents: Batch,
+    split: Callable[[Mapping[str, Any]], Iterator[Mapping[str, Column]]],
+    process: Callable[[Batch], Batch],
+) -> Batch:
+    """Processes the children in small batches, and gathers the results under their parents.
+
+    So a stretch of video is never decoded whole. A parent fails if one of its children does.
+    """
+    reasons: dict[int, str] = {}
+    results: list[list[Batch]] = [[] for _ in range(len(parents))]
+    for children in _in_batches(_runs(parents, split, reasons)):
+        done = process(children)
+        reasons.update(done.failures)
+        starts = np.flatnonzero(np.diff(done.rows, prepend=-1)).tolist()
+        for start, stop in itertools.pairwise([*starts, len(done)]):
+            results[done.rows[start]].append(done.part(start, stop))
+    names = next((parts[0].columns for parts in results if parts), ())
+    columns: dict[str, Column] = {
+        name: [joined_rows([x.columns[name] for x in parts]) if parts else [] for parts in results]
+        for name in names
+    }
+    columns[CHILDREN] = np.array([sum(map(len, parts)) for parts in results], np.int64)
+    return parents.with_columns(columns).failing(reasons)
+
+
+def flattened(parents: Batch, names: Sequence[str]) -> Batch:
+    """The children as entries, each under the number of its parent."""
+    if not len(parents):
+        return parents
+    entries = {name: [x for x in parents.columns[name] if len(x)] for name in names}
+    counts = [len(entry) for entry in parents.columns[names[0]]]
+    columns = {name: joined_rows(parts) for name, parts in entries.items() if parts}
+    return Batch(np.repeat(parents.rows, counts), columns, parents.failures)
+
+
+def _runs(
+    parents: Batch,
+    split: Callable[[Mapping[str, Any]], Iterator[Mapping[str, Column]]],
+    reasons: dict[int, str],
+) -> Iterator[Batch]:
+    """Children are numbered by the position of their parent."""
+    for position in range(len(parents)):
+        try:
+            for run in split({name: column[position] for name, column in parents.columns.items()}):
+                yield Batch(np.full(len(next(iter(run.values()))), position), run)
+        except RowError as error:
+            reasons[position] = str(error)
+
+
+def _in_batches(runs: Iterator[Batch]) -> Iterator[Batch]:
+    held: list[Batch] = []
+    for run in filter(len, runs):
+        held.append(run)
+        if (
+            sum(x.nbytes for x in held) >= _BYTES_AT_ONCE
+            or sum(map(len, held)) >= _CHILDREN_AT_ONCE
+        ):
+            yield Batch.join(held)
+            held = []
+    if held:
+        yield Batch.join(held)

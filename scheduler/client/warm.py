@@ -1,0 +1,43 @@
+"""What makes a client's next small job on the same model cost milliseconds."""
+
+import contextlib
+import threading
+from collections.abc import Callable, Hashable, Sequence
+
+from cachetools import LRUCache
+
+from edgepool.scheduler.broker.link import Link
+from edgepool.scheduler.errors import Denied, RedisFault, Unavailable
+from edgepool.scheduler.ledger import jobs
+from edgepool.scheduler.planning.placement import Placed
+
+_PLACEMENTS = 8
+
+
+class WarmJobs:
+    """A series of jobs that share their placement, and their model in the pool.
+
+    The last to end holds the model for a while. The next takes its place, so the pool's list of
+    jobs does not grow with the calls.
+    """
+
+    def __init__(self, link: Link) -> None:
+        self._link = link
+        self._placed: LRUCache[Hashable, Sequence[Placed]] = LRUCache(_PLACEMENTS)
+        self._last: str | None = None
+        self.lock = threading.Lock()
+        """Held while a model is placed or sent, so that threads do not each do that."""
+
+    def placed(self, key: Hashable, place: Callable[[], Sequence[Placed]]) -> Sequence[Placed]:
+        with self.lock:
+            if key not in self._placed:
+                self._placed[key] = place()
+            return self._placed[key]
+
+    def ended(self, job: str | None = None) -> None:
+        """Lets go of the job that ended before this one."""
+        with self.lock:
+            before, self._last = self._last, job
+        if before not in (None, job):
+            with contextlib.suppress(Unavailable, Denied, RedisFault):  # Then it expires by itself.
+                jobs.forget(self._link, before)
