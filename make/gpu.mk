@@ -15,6 +15,5 @@ FULL += test-rusticl
 test-rusticl: environment ## Run the OpenCL kernels on Mesa's compiler, as open Mali drivers do
 	@$(RUN) scripts/rusticl-python $(RUSTICL)
 	EDGEPOOL_OPENCL_TUNING=0 EDGEPOOL_TEST_EXAMPLES=4 $(RUSTICL)/bin/python -m pytest \
-	    -m 'not arm' -k 'opencl and not every_tail and not never_trap' tests/ops/kernels \
-	    tests/ops/opencl/test_verification.py \
+	    -m 'not arm' -k opencl tests/ops/kernels tests/ops/opencl/test_verification.py \
 	    tests/ops/opencl/test_variants.py::test_narrow_types_in_every_kernel_that_compares_them

@@ -53,7 +53,8 @@ def test_tuning_cut_short_goes_on_only_with_a_larger_budget(entries, monkeypatch
     assert json.loads(read_entry(entry))[1] is None
 
 
-def test_damaged_entries_are_made_again(entries):
+def test_damaged_entries_are_made_again(entries, monkeypatch):
+    monkeypatch.setenv("EDGEPOOL_OPENCL_TUNING", "0")  # Timing decides which rivals get a verdict.
     OpenCLBackend().create(large())
     for entry in entries("*"):
         entry.write_bytes(entry.read_bytes()[:-3])
