@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 import psutil
 
 from edgepool.ops.errors import InputError
-from edgepool.scheduler.limits import machine_memory
+from edgepool.ops.limits import machine_memory
 
 _SHARE_OF_FREE_MEMORY = 0.4
 """The rest is for the unpacked weights that a new shape needs, and for the processes themselves."""

@@ -8,8 +8,8 @@ from multiprocessing.process import BaseProcess
 from typing import Any
 
 from edgepool.ops.errors import Unsupported
+from edgepool.ops.limits import cpu_quota
 from edgepool.scheduler.broker.address import Address
-from edgepool.scheduler.limits import cpu_quota
 from edgepool.worker.board.probe import ForkedCall, forking, opencl_devices
 from edgepool.worker.settings import SlotPlan, WorkerSettings, plan_slots, usable_cores
 

@@ -32,7 +32,7 @@ from edgepool.ops.neon.workloads.convolution import convolution
 from edgepool.ops.neon.workloads.layout import aligned
 from edgepool.ops.neon.workloads.stem import gather_strides
 from edgepool.ops.runtime.backend import Backend, Buffer, Workload
-from edgepool.ops.runtime.cores import fast_cores
+from edgepool.ops.runtime.cores import default_threads
 from edgepool.ops.runtime.host import HostBackend, address_of
 
 _CALLS: dict[type[p.Primitive], Callable[[WorkloadBuilder, Any], list[Call]]] = {
@@ -62,7 +62,7 @@ class NeonBackend(HostBackend):
 
     def __init__(self, threads: int | None = None) -> None:
         super().__init__(threads)
-        self.team = Team(threads or len(fast_cores()))
+        self.team = Team(threads or default_threads())
 
     @classmethod
     def is_present(cls) -> bool:

@@ -8,7 +8,7 @@ from edgepool.ops.graph.frozen import FrozenGraph
 from edgepool.ops.rows.batch import Batch, RowStep, apply_step
 from edgepool.ops.rows.children import CHILDREN, Splitter, map_children, nested_children
 from edgepool.ops.runtime.backend import Profiler
-from edgepool.ops.runtime.cores import fast_cores
+from edgepool.ops.runtime.cores import default_threads
 from edgepool.ops.runtime.executor import Executor
 from edgepool.ops.runtime.registry import Backends
 from edgepool.ops.wire import travels
@@ -41,7 +41,7 @@ class StageRunner:
     def __init__(self, stage: Stage, names: Sequence[str], backends: Backends) -> None:
         self.stage = stage
         self.executor = Executor(stage.graph, names, backends)
-        self._threads = backends.threads or len(fast_cores())
+        self._threads = backends.threads or default_threads()
 
     def run(self, batch: Batch, profiler: Profiler | None = None) -> Batch:
         """Runs the row steps and the graph. A row that cannot be computed fails alone."""

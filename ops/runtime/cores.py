@@ -4,9 +4,12 @@ import functools
 import os
 from pathlib import Path
 
+from edgepool.ops.limits import cpu_quota
+
 _CPUS = Path("/sys/devices/system/cpu")
 _FAST_SHARE = 0.7
 """A core is fast if it has at least this share of the capacity of the fastest."""
+_quota = functools.cache(cpu_quota)
 
 
 @functools.cache
@@ -15,6 +18,11 @@ def fast_cores() -> tuple[int, ...]:
     return fastest(
         {core: _number(f"cpu{core}/cpu_capacity", 1) for core in os.sched_getaffinity(0)}
     )
+
+
+def default_threads() -> int:
+    """One for each fast core. More than a cgroup's CPU quota allows would only be throttled."""
+    return len(fast_cores()[: _quota()])
 
 
 def fastest(capacities: dict[int, int]) -> tuple[int, ...]:

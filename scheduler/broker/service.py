@@ -22,12 +22,12 @@ import psutil
 
 from edgepool.ops.errors import Error, InputError, Refused
 from edgepool.ops.files import atomic_write
+from edgepool.ops.limits import machine_memory
 from edgepool.scheduler.broker.address import Address
 from edgepool.scheduler.broker.link import Link
 from edgepool.scheduler.broker.recovery import recover
 from edgepool.scheduler.broker.server import checked_program, start_server
 from edgepool.scheduler.errors import Unreachable
-from edgepool.scheduler.limits import machine_memory
 from edgepool.scheduler.units import megabytes
 
 T = TypeVar("T")

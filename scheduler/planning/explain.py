@@ -1,4 +1,4 @@
-"""Says where each workload of a model would run, and why."""
+"""Says where each node of a model would run, and why."""
 
 import math
 from collections.abc import Sequence

@@ -15,7 +15,7 @@ _LISTED_REFUSALS = 3
 
 @dataclass(frozen=True)
 class Tag:
-    """Who takes a workload, best first, and why the others do not."""
+    """Who takes a node, best first, and why the others do not."""
 
     node: Node
     backends: tuple[str, ...]
@@ -23,7 +23,7 @@ class Tag:
 
 
 def tag(survey: Survey, backends: Sequence[str]) -> list[Tag]:
-    """Asks each backend about each workload. `reference` gets only what no other takes."""
+    """Asks each backend about each node. `reference` gets only what no other takes."""
     tags = []
     for surveyed in survey.nodes:
         refused = {name: why for name in backends if (why := surveyed.refusal(name))}

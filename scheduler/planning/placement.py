@@ -57,7 +57,7 @@ def transfer_seconds(row_bytes: int, slots: Sequence[Slot]) -> float:
 
 
 def _takers(tag: Tag, allowed: Sequence[str], live: set[str]) -> set[str]:
-    """The best backends for a workload that the fleet has; failing that, any that take it."""
+    """The best backends for a node that the fleet has; failing that, any that take it."""
     willing = {name for name in allowed if name not in tag.refused}
     return live.intersection(tag.backends) or live & willing or set(tag.backends)
 
@@ -81,7 +81,7 @@ def _spare(surveyed: SurveyedNode) -> int:
 
 
 class _Chain:
-    """The workloads in order. A stage is any run of them, so branches may cross a cut."""
+    """The nodes in order. A stage is any run of them, so branches may cross a cut."""
 
     def __init__(
         self,
@@ -105,7 +105,7 @@ class _Chain:
         last = {name: at for at, tag in enumerate(tags) for name in tag.node.inputs}
         last.update((port.name, len(tags)) for port in graph.outputs)
         self._crossing = [0] * (len(tags) + 1)
-        """The bytes of a row that are alive before each workload, and after the last."""
+        """The bytes of a row that are alive before each node, and after the last."""
         for name, first in born.items():
             size = _bytes(survey, [name])
             for at in range(first, last.get(name, -1) + 1):
@@ -147,7 +147,7 @@ class _Chain:
         return _UNPLACED_SECONDS * (need.workloads**2 if too_large else need.workloads + 1)
 
     def _growing(self, start: int) -> Iterator[Need]:
-        """The needs of ever longer stages from one workload on, while a backend takes them all."""
+        """The needs of ever longer stages from one node on, while a backend takes them all."""
         need = Need(self._allowed)
         shared = set(self._allowed)
         seen: set[str] = set()

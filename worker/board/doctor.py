@@ -15,7 +15,7 @@ from edgepool.ops import wire
 from edgepool.ops.cache import cache_folder
 from edgepool.ops.errors import Refused, Unsupported
 from edgepool.ops.neon.machine import instruction_set
-from edgepool.ops.runtime.cores import fast_cores
+from edgepool.ops.runtime.cores import default_threads, fast_cores
 from edgepool.scheduler.broker.address import Address
 from edgepool.scheduler.broker.link import Link
 from edgepool.scheduler.broker.server import checked_program
@@ -70,7 +70,7 @@ def _cpu() -> Diagnosis:
         return Diagnosis("cpu", "problem", platform.machine(), str(error))
     cores = f"{name}, {len(fast_cores())} fast cores of {len(usable_cores())}"
     try:
-        speed = measured_speed("neon", threads=len(fast_cores()))
+        speed = measured_speed("neon", threads=default_threads())
     except Unsupported as error:
         mend = "Delete the cache and try again; if it stays, report it."
         return Diagnosis("cpu", "problem", f"{cores}; neon fails its self-test: {error}", mend)

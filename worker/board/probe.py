@@ -15,9 +15,9 @@ from multiprocessing.connection import Connection
 from typing import Any, Generic, TypeVar
 
 from edgepool.ops.errors import Error, Unsupported
+from edgepool.ops.limits import machine_memory
 from edgepool.ops.runtime.registry import Backends
 from edgepool.scheduler.broker.link import Link
-from edgepool.scheduler.limits import machine_memory
 from edgepool.scheduler.planning.fleet import BASIC_SPEED
 from edgepool.scheduler.processes import die_with_parent
 from edgepool.worker.board.selftest import checked_speed

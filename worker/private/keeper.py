@@ -14,8 +14,8 @@ from contextlib import closing
 from typing import Any
 
 from edgepool.ops.errors import Error
+from edgepool.ops.limits import machine_memory
 from edgepool.scheduler.broker.server import checked_program, start_server
-from edgepool.scheduler.limits import machine_memory
 from edgepool.scheduler.processes import adopt_orphans, end_descendants
 
 

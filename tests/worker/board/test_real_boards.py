@@ -6,7 +6,8 @@ import sys
 
 import pytest
 
-from edgepool.scheduler.limits import cpu_quota, machine_memory
+from edgepool.ops.limits import cpu_quota, machine_memory
+from edgepool.ops.runtime import cores
 from edgepool.worker.board.sensors import vitals
 from edgepool.worker.settings import WorkerSettings, plan_slots
 from tests.support.cluster import command
@@ -72,6 +73,13 @@ def test_workers_on_an_rk3588_put_one_thread_on_each_core(count):
 def test_a_cpu_quota_is_spent_on_the_fast_cores():
     assert threads_by_cores(1, quota=2) == {BIG: 2}
     assert threads_by_cores(3, quota=2) == {BIG: 3}
+
+
+@pytest.mark.parametrize(("quota", "threads"), [(None, 4), (2, 2), (6, 4)])
+def test_a_run_in_one_process_keeps_within_the_quota(monkeypatch, quota, threads):
+    monkeypatch.setattr(cores, "fast_cores", lambda: BIG)
+    monkeypatch.setattr(cores, "_quota", lambda: quota)
+    assert cores.default_threads() == threads
 
 
 @pytest.mark.parametrize(
