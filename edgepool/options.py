@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, TypedDict
 
+from edgepool.ops.errors import InputError
 from edgepool.scheduler.options import (
     Parser,
     RunOptions,
@@ -124,6 +125,15 @@ class JobOptions(RunOptions):
     )
     limit: int | None = option(None, count, "N", "Run only the first N rows.", int, in_digest=False)
 
+    update: bool = option(
+        False,
+        switch,
+        None,
+        "Run only inputs that are new or changed, and merge them into OUT.",
+        bool,
+        in_digest=False,
+    )
+
     # What comes out. The digest has the labels themselves, and not their file's name.
     outputs: tuple[str, ...] = option(
         (), names, "NAME", "Keep only this output of the model. May repeat.", list[str]
@@ -141,6 +151,13 @@ class JobOptions(RunOptions):
     labels: str | None = option(
         None, path, "FILE", "The names of the classes, one a line.", in_digest=False
     )
+
+    def refuse_update(self) -> None:
+        """For a job that writes no file."""
+        if self.update:
+            raise InputError(
+                "--update needs a file to merge into: `run -o OUT`, or a call's `out`."
+            )
 
 
 class JobKeywords(TypedDict, total=False):
@@ -171,6 +188,7 @@ class JobKeywords(TypedDict, total=False):
     prefix: str | None
     constant: Mapping[str, Any] | Names
     limit: int | None
+    update: bool
     outputs: Names
     embed: Embed | None
     scores: Scores | None

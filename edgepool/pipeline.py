@@ -12,6 +12,7 @@ from edgepool.jobs.local import LocalEngine
 from edgepool.jobs.model import Inputs, JobModel, Model
 from edgepool.jobs.pool_engine import PoolEngine, WarmPoolEngine
 from edgepool.jobs.results import Results
+from edgepool.jobs.resuming import Resumption
 from edgepool.jobs.streaming import Record, chunked_records, job_records
 from edgepool.ops.errors import InputError
 from edgepool.options import File, JobKeywords, JobOptions
@@ -58,19 +59,20 @@ class Pipeline:
         out: File | None = None,
         overwrite: bool = False,
         retry_failed: bool = False,
+        update: bool = False,
         progress: bool = False,
     ) -> Results:
         """Runs all the rows. If some fail it raises `RowsFailed`, unless `partial` is set.
 
         With `out` it also writes that file, and the same call resumes after an interruption.
         """
-        if out is None:
+        if out is None and not (overwrite or retry_failed or update):
             return run_to_memory(self._engine, self._model, inputs, progress).checked(partial)
         if not isinstance(out, str | os.PathLike):
-            raise InputError(f"out is the path of a file, not {out!r:.80}.")
-        target, found = Target(Path(out), replaces=overwrite or retry_failed), list[Results]()
-        saving = target, overwrite, retry_failed, progress
-        run_to_file(self._engine, self._model, inputs, *saving, read_back=found.append)
+            raise InputError(f"out must be the path of a file, not {out!r:.80}.")
+        how = Resumption(overwrite, retry_failed, update or self._model.options.update)
+        target, found = Target(Path(out), replaces=any(how)), list[Results]()
+        run_to_file(self._engine, self._model, inputs, target, how, progress, found.append)
         return found[0].checked(partial)
 
     def stream(self, inputs: Inputs) -> Iterator[Record]:

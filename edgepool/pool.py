@@ -93,6 +93,7 @@ class Pool:
         from edgepool.scheduler.client.submission import submit
 
         loaded = _loaded(model, options)
+        loaded.options.refuse_update()
         pipeline, source, _ = loaded.open(inputs)
         job = submit(self.link, JobRequest(pipeline, source, loaded.options), source.ids())
         return Job(self.engine, job, loaded.options.trace)

@@ -56,11 +56,13 @@ def run(
             # The pool boots while these load.
             from edgepool.jobs.flow import run_to_file
             from edgepool.jobs.model import JobModel
+            from edgepool.jobs.resuming import Resumption
             from edgepool.outputs.target import Target
 
-            target = Target(out, replaces=overwrite or retry_failed)
+            how = Resumption(overwrite, retry_failed, options.update)
+            target = Target(out, replaces=any(how))
             loaded = JobModel(model, options)
-            summary = run_to_file(engine, loaded, inputs, target, overwrite, retry_failed)
+            summary = run_to_file(engine, loaded, inputs, target, how)
     except KeyboardInterrupt:
         say("edgepool: Stopped. The same command goes on from here.")
         raise typer.Exit(ExitCode.INTERRUPTED) from None

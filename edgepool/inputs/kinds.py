@@ -8,7 +8,7 @@ from typing import Literal, TypeAlias
 from edgepool.inputs import archives, listing
 from edgepool.inputs.photos import PhotoSource
 from edgepool.inputs.pipes import STDIN, rereadable
-from edgepool.inputs.source import Source, unreadable
+from edgepool.inputs.source import NoRows, Source, unreadable
 from edgepool.inputs.tables.opening import TABLE_SUFFIXES
 from edgepool.ops.errors import InputError
 
@@ -78,9 +78,9 @@ def check_count(source: Source, paths: Sequence[Path]) -> None:
         return
     where = ", ".join(map(str, paths[:3])) or "the input"
     if not isinstance(source, PhotoSource):
-        raise InputError(f"There are no rows in {where}.")
+        raise NoRows(f"There are no rows in {where}.")
     skipped = f", only {n} other files" if (n := source.notes["skipped"]) else ""
-    raise InputError(
+    raise NoRows(
         f"There are no rows in {where}: no JPEG, PNG, WebP, AVIF, HEIC, BMP or TIFF{skipped}. "
         "Arrays, tables and archives are named as files, as in folder/*.npy."
     )

@@ -20,6 +20,10 @@ CHUNK_BYTES = 2**20
 NO_ROWS = np.empty(0, np.int64)
 
 
+class NoRows(InputError):
+    """The inputs hold nothing to run."""
+
+
 class Source(ABC):
     count: int
     row_bytes: int

@@ -7,10 +7,11 @@ import os
 from collections.abc import Callable, Generator, Iterable, Mapping, Sequence
 from typing import Any, Protocol
 
+from edgepool.inputs.source import NoRows
 from edgepool.jobs.model import Inputs, JobModel
 from edgepool.jobs.progress import progress_bar
 from edgepool.jobs.results import MemorySink, Results
-from edgepool.jobs.resuming import resumed_source
+from edgepool.jobs.resuming import Resumption, resumed_source
 from edgepool.ops.compiler.tensor import Array
 from edgepool.ops.rows.batch import Batch
 from edgepool.ops.rows.pipeline import ResultForm
@@ -51,6 +52,7 @@ class Sink(Protocol):
 def run_to_memory(
     engine: Engine, model: JobModel, inputs: Inputs, progress: bool = False
 ) -> Results:
+    model.options.refuse_update()
     pipeline, source, _ = model.open(inputs)
     run, sink = engine.start(JobRequest(pipeline, source, model.options)), MemorySink(pipeline.form)
     with contextlib.closing(run.batches()) as batches:
@@ -63,8 +65,7 @@ def run_to_file(
     model: JobModel,
     inputs: Inputs,
     target: Target,
-    overwrite: bool,
-    retry: bool,
+    how: Resumption,
     progress: bool = True,
     read_back: Callable[[Results], object] | None = None,
 ) -> dict[str, Any]:
@@ -72,12 +73,18 @@ def run_to_file(
 
     `read_back` is given all that was written, in memory.
     """
-    pipeline, source, paths = model.open(inputs)
+    try:
+        pipeline, source, paths = model.open(inputs)
+    except NoRows:
+        if how.update and not (how.overwrite or read_back) and (summary := _as_it_is(target)):
+            return summary
+        raise
     target.check_apart([*model.files(), *paths], model.options.trace)
     recipe = model.digest(pipeline)
     first_skipped = list(itertools.islice(source.skipped(), _NAMED_FILES))
     with file_sink(target, pipeline.form) as sink:
-        source = resumed_source(sink, source, recipe, overwrite, retry)
+        for_updates = how.update or (how.retry and sink.journal.is_for_updates)
+        source = resumed_source(sink, source, recipe, how)
         journal = sink.journal
         resumed, saved = journal.count(DONE), source.count - journal.count(MISSING)
         digest = hashlib.sha256((recipe + source.fingerprint).encode()).hexdigest()
@@ -88,13 +95,23 @@ def run_to_file(
         )
         with contextlib.closing(run.batches()) as batches:
             _pour(batches, sink, source.count if progress else None, saved)
-        sink.publish(source.ids, source.stamps)
+        sink.publish(source.ids, source.stamps, for_updates)
         if read_back:
             read_back(collect(pipeline.form, source.ids(), journal.in_order()))
     counts = {"rows": source.count, "failed": journal.count(FAILED), "resumed": resumed}
     notes = {"skipped": 0, "truncated": 0, **source.notes}
     named = {"first_skipped": first_skipped} if first_skipped else {}
     return {**run.summary(), "state": "done", **counts, **notes, **named}
+
+
+def _as_it_is(target: Target) -> dict[str, Any] | None:
+    """The summary of an update that finds no inputs, if its output is whole."""
+    with file_sink(target, ResultForm(())) as sink:
+        if not (sink.journal.is_published and target.path.exists()):
+            return None
+        kept = sink.journal.count(DONE)
+    counts = dict.fromkeys(["failed", "skipped", "truncated", "tasks"], 0)
+    return {"job": None, "state": "done", "rows": kept, "resumed": kept, "workers": {}, **counts}
 
 
 def collect(form: ResultForm, ids: Iterable[str | int] | None, batches: Iterable[Batch]) -> Results:

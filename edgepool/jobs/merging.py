@@ -25,8 +25,12 @@ class Merge(NamedTuple):
     stamps: Array | None = None
 
 
-def merged(old: Journal, source: Source, keeps_absent: bool) -> Merge:
-    """So the user may mend or remove the inputs that failed, or name only some of the inputs."""
+def merged(old: Journal, source: Source, keeps_absent: bool, keeps_failures: bool) -> Merge:
+    """So the user may mend or remove the inputs that failed, or name only some of the inputs.
+
+    If finished rows are absent, the inputs are only some of the job's. With `keeps_failures`, the
+    failed rows among the others then still stand.
+    """
     assert old.stamps is not None
     stamps, has_result = source.stamps(), _has_result(old)
     as_saved = source.stamps_in_format_1() if old.header["version"] == 1 else stamps
@@ -48,8 +52,7 @@ def merged(old: Journal, source: Source, keeps_absent: bool) -> Merge:
     is_absent = ~np.isin(np.arange(len(old.state)), earlier)
     if not (keeps_absent and (is_absent & has_result).any()):
         return Merge(source, origins, earlier, stamps)
-    # The inputs are only some of the job's, so the failed rows among the others still stand.
-    absent = np.flatnonzero(is_absent & (has_result | (old.state == FAILED)))
+    absent = np.flatnonzero(is_absent & (has_result | ((old.state == FAILED) & keeps_failures)))
     after = np.full(len(old.state), -1)
     after[earlier[earlier >= 0]] = np.flatnonzero(earlier >= 0)
     places = np.maximum.accumulate(after)[absent] + 1

@@ -1,5 +1,7 @@
 """Decides which of an earlier run's rows still hold, and takes them into this run's journal."""
 
+from typing import NamedTuple
+
 import numpy as np
 
 from edgepool.inputs.source import Source
@@ -11,21 +13,29 @@ from edgepool.outputs.journal import DONE, MISSING
 from edgepool.outputs.sink import FileSink
 
 
-def resumed_source(
-    sink: FileSink, source: Source, recipe: str, overwrite: bool, retry: bool
-) -> Source:
+class Resumption(NamedTuple):
+    """What the user allows, or asks for, when the output or its journal exists."""
+
+    overwrite: bool = False
+    retry: bool = False
+    update: bool = False
+
+
+def resumed_source(sink: FileSink, source: Source, recipe: str, how: Resumption) -> Source:
     """Readies the sink's journal. The source that it returns numbers its rows as that does."""
-    journal, target = sink.journal, sink.target
+    journal, target, overwrite = sink.journal, sink.target, how.overwrite
     header = journal.header
     is_same_job = header.get("recipe") == recipe
-    if retry and journal.stamps is not None:
-        if not is_same_job:
+    if (how.retry or how.update) and journal.stamps is not None:
+        if is_same_job:
+            merge = merged(journal, source, not overwrite, keeps_failures=not how.update)
+            return _carry_over(sink, merge, recipe, keeps_failures=not how.update)
+        if how.retry or not overwrite:
             raise InputError(
                 f"The model or the options have changed since {target.path} was made"
                 f"{_or_results(sink)}, so its rows cannot be kept. Run it as it was, or give "
-                "--overwrite without --retry-failed."
+                f"--overwrite{' without --retry-failed' * how.retry}."
             )
-        return _carry_over(sink, merged(journal, source, keeps_absent=not overwrite), recipe)
     if journal.is_unfinished and is_same_job:
         if header["version"] > 1 and header["inputs"] == source.fingerprint:
             with target.writing():
@@ -35,14 +45,20 @@ def resumed_source(
         if numbers is not None:
             origins = np.where(np.append(journal.state, MISSING)[numbers] == DONE, numbers, -1)
             return _carry_over(sink, Merge(source, origins), recipe)
-    if retry and target.path.exists() and not (overwrite or journal.is_unfinished):
-        raise InputError(
-            f"{target.path} has no failed rows to retry, or {target.journal} was removed. "
-            "To run every row again, give --overwrite."
-        )
+    if (how.retry or how.update) and target.path.exists() and not overwrite:
+        lack = "was not made with --update" if how.update else "has no failed rows to retry"
+        if not journal.is_unfinished:
+            raise InputError(
+                f"{target.path} {lack}, or {target.journal} was removed. "
+                "To run every row again, give --overwrite."
+            )
     changed = "the inputs have" if is_same_job else "the model or the options have"
     why = f"{changed} changed since{_or_results(sink)}"
     sink.restart(source.count, overwrite, why, recipe=recipe, inputs=source.fingerprint)
+    if how.update:  # If this run is interrupted, the next may have more inputs.
+        stamps = source.stamps()
+        with target.writing():
+            journal.keep_stamps(stamps, source.ids())
     return source
 
 
@@ -51,7 +67,7 @@ def _or_results(sink: FileSink) -> str:
     return " (or this release has corrected such results; see the changelog)" if is_old else ""
 
 
-def _carry_over(sink: FileSink, merge: Merge, recipe: str) -> Source:
+def _carry_over(sink: FileSink, merge: Merge, recipe: str, keeps_failures: bool = True) -> Source:
     """Rewrites the journal with the saved rows under the numbers that they now have."""
     old, source, origins = sink.journal, merge.source, merge.origins
     if old.header["version"] == 1:
@@ -62,9 +78,10 @@ def _carry_over(sink: FileSink, merge: Merge, recipe: str) -> Source:
     )
     with sink.rewriting(source.count, recipe=recipe, inputs=source.fingerprint) as new:
         for batch in old.in_order():
-            new.append(current.of(batch))
+            results = Batch(batch.rows, batch.columns)
+            new.append(current.of(batch if keeps_failures else results))
             if stale:
-                new.append_stale(stale.of(batch.only(range(len(batch)))))
+                new.append_stale(stale.of(results))
         if merge.stamps is not None:
             new.keep_stamps(merge.stamps, source.ids())
     return source

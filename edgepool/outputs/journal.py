@@ -1,7 +1,7 @@
 """The rows that a job has finished, kept beside its output until that is whole.
 
 The file is a header record, then one record for each batch in the order in which they finished.
-A journal that may serve a retry also has the rows' stamps and ids. Format 1 has no ids.
+A journal that may serve a retry or an update also has the rows' stamps and ids. Format 1 has no ids.
 """
 
 from __future__ import annotations
@@ -51,7 +51,7 @@ class Journal:
             elif "ids" in record:
                 self._id_offsets[record["piece"] :] = array.array("q", [start])
             elif "published" in record:
-                self.is_published = True
+                self.is_published, self.is_for_updates = True, record.get("for_updates", False)
             else:
                 self._note(start, record_batch(record), "stale" in record)
             self._records.end = end
@@ -108,9 +108,9 @@ class Journal:
         records = (next(self._records.scan(offset))[2] for offset in self._id_offsets)
         return (id for record in records for id in record["ids"]) if self._id_offsets else None
 
-    def mark_published(self) -> None:
-        """From now on the rows serve only to retry those that failed."""
-        self._records.append({"published": True})
+    def mark_published(self, for_updates: bool) -> None:
+        """From now on the rows serve only for a retry or an update."""
+        self._records.append({"published": True, "for_updates": for_updates})
 
     def sync(self) -> None:
         os.fsync(self._records.file.fileno())
@@ -141,7 +141,7 @@ class Journal:
     def _forget(self, count: int) -> None:
         self.state = np.zeros(count, np.uint8)
         self.stamps = None
-        self.is_published = False
+        self.is_published = self.is_for_updates = False
         self._offsets, self._firsts = array.array("q"), array.array("q")
         self._id_offsets: array.array[int] = array.array("q")
         self._synced = time.monotonic()

@@ -22,7 +22,7 @@ class FileSink:
         self.target, self._form, self._files = target, form, files
         self.journal = self._locked(target.journal)
         self.journal.load()
-        self.is_whole = False
+        self._is_wanted_later: bool | None = None
 
     def restart(self, count: int, overwrite: bool, why: str, **header: str) -> None:
         """Empties the journal. `why` says what keeps an interrupted run's rows from being used."""
@@ -54,20 +54,23 @@ class FileSink:
         with self.target.writing():
             return self.journal.append(batch)
 
-    def publish(self, ids: Ids, stamps: Callable[[], Array] | None = None) -> None:
-        """With `stamps`, failed rows can be tried again."""
+    def publish(
+        self, ids: Ids, stamps: Callable[[], Array] | None = None, for_updates: bool = False
+    ) -> None:
+        """With `stamps`, the journal stays if rows failed or it is `for_updates`."""
         journal = self.journal
         if missing := journal.count(MISSING):
             raise Error(f"The job ended without {missing} of its rows, so no output was written.")
-        if stamps and journal.count(FAILED) and journal.stamps is None:
+        is_wanted = for_updates or journal.count(FAILED) > 0
+        if stamps and is_wanted and journal.stamps is None:
             found = stamps()
             with self.target.writing():
                 journal.keep_stamps(found, ids())
         self.target.publish(journal, self._form, ids)
-        if journal.count(FAILED):
+        if is_wanted:
             with self.target.writing():
-                journal.mark_published()
-        self.is_whole = True
+                journal.mark_published(for_updates)
+        self._is_wanted_later = is_wanted
 
     @property
     def is_journal_needed(self) -> bool:
@@ -75,8 +78,8 @@ class FileSink:
         journal = self.journal
         if "recipe" not in journal.header:
             return False
-        if self.is_whole:
-            return journal.count(FAILED) > 0
+        if self._is_wanted_later is not None:
+            return self._is_wanted_later
         return journal.count(DONE) > 0 or journal.stamps is not None
 
     def _locked(self, path: Path) -> Journal:

@@ -129,3 +129,45 @@ def test_what_the_first_release_saved_is_resumed(run, cases, lines, out, option)
     assert summary["resumed"] >= 16
     expected = [{"id": i, "outputs": {"y": [-i, -i - 0.5]}} for i in range(40) if i != 3]
     assert lines(f"{out}.jsonl") == expected
+
+
+@pytest.mark.parametrize("out", ["out.jsonl", "out.parquet", "out.npz", "out.csv"])
+def test_an_update_runs_only_what_is_new_and_drops_nothing(run, identity, out):
+    def update(*options, expect=0):
+        job = identity(1, 1, 1), "album", "--preprocess=raw", "--batch-size=1", "--update"
+        summary = run(*job, "-o", out, *options, expect=expect).summary
+        return summary.get("rows"), summary.get("resumed"), summary.get("tasks")
+
+    os.mkdir("album")
+    for grey in (1, 3, 5):
+        paint(grey, grey)
+    assert update() == (3, 0, 3)
+    assert update() == (3, 3, 0)
+    paint(2, 2)
+    paint(3, 30)
+    os.rename("album/1.png", "1.png")
+    Path("album/4.png").write_text("broken")
+    assert update(expect=3) == (5, 2, 3)
+    os.remove("album/4.png")
+    assert update() == (4, 4, 0)
+    update("--top-k=1", expect=2)
+    shutil.move("album", "away")
+    os.mkdir("album")
+    assert update() == (4, 4, 0)
+    os.rename("1.png", "away/1.png")
+    run(identity(1, 1, 1), "away", "--preprocess=raw", "-o", f"fresh.{out}")
+    if not out.endswith("npz"):  # A zip holds the time at which it was written.
+        assert Path(out).read_bytes() == Path(f"fresh.{out}").read_bytes()
+    else:
+        assert np.load(out)["y"].ravel().tolist() == [1, 2, 30, 5]
+
+
+def test_an_update_does_not_replace_what_it_knows_nothing_of(run, identity):
+    np.save("rows.npy", np.ones((2, 1), np.float32))
+    Path("out.jsonl").write_text("precious")
+    job = identity(1), "rows.npy", *OUT, "--update"
+    assert "--overwrite" in run(*job, expect=2).message
+    assert Path("out.jsonl").read_text() == "precious"
+    run(*job, "--overwrite")
+    np.save("rows.npy", np.float32([[1], [1], [7]]))
+    assert run(*job).summary["resumed"] == 2
