@@ -25,6 +25,10 @@ _LOCATION_KEY = b"\x08location"
 _DOWNLOADS = 8
 
 
+class _Absent(ModelError):
+    """The repository has no such file, as opposed to the hub being out of reach."""
+
+
 def model_file(model: str | os.PathLike[str]) -> Path:
     """The path of a model, which is fetched first if it is an hf://OWNER/REPO/FILE."""
     address = os.fspath(model)
@@ -75,7 +79,7 @@ def beside(model: str | os.PathLike[str] | None, name: str) -> Path | None:
     is_remote = address.startswith(_SCHEME)
     own = PurePosixPath(_parts(address)[2] if is_remote else os.path.abspath(address)).parent
     for folder in [own, own.parent] if own.name in _MODEL_FOLDERS else [own]:
-        with contextlib.suppress(ModelError):  # A job that needs the file says that it is missing.
+        with contextlib.suppress(_Absent):  # A job that needs the file says that it is missing.
             path = _fetch(address, str(folder / name)) if is_remote else Path(folder / name)
             if path.is_file():
                 return path
@@ -97,7 +101,18 @@ def _fetch(address: str, name: str, folder: Path | None = None) -> Path:
         return Path(hf_hub_download(repository, name, revision=revision, local_dir=folder))
     except Exception as error:  # The client passes on whatever its HTTP library raises.
         cause = str(error.__cause__ or error).strip().partition("\n")[0]
-        raise ModelError(
+        raise (_Absent if _is_absent(error, repository, revision, name) else ModelError)(
             f"Cannot fetch {name} of {repository} from Hugging Face: {cause}\n"
-            "Check the name and the network. A private repository needs HF_TOKEN."
+            "Check the name and the network. A private repository needs HF_TOKEN, and "
+            "HF_HUB_OFFLINE=1 uses only what was fetched before."
         ) from None
+
+
+def _is_absent(error: Exception, repository: str, revision: str | None, name: str) -> bool:
+    """Without a network, the cache remembers what was missing. HF_HUB_OFFLINE trusts it wholly."""
+    from huggingface_hub import _CACHED_NO_EXIST, constants, try_to_load_from_cache
+
+    responses = (getattr(raised, "response", None) for raised in (error, error.__cause__))
+    is_unknown = any(getattr(response, "status_code", None) == 404 for response in responses)
+    remembered = try_to_load_from_cache(repository, name, revision=revision)
+    return is_unknown or constants.HF_HUB_OFFLINE or remembered is _CACHED_NO_EXIST

@@ -1,7 +1,7 @@
 """The rows that a job has finished, kept beside its output until that is whole.
 
 The file is a header record, then one record for each batch in the order in which they finished.
-A journal that may serve a retry or an update also has the rows' stamps and ids. Format 1 has no ids.
+For a retry or an update it also has the rows' stamps and ids. Format 1 has no ids.
 """
 
 from __future__ import annotations

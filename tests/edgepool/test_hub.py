@@ -23,6 +23,11 @@ FILES = {"a": "weights/part 1.bin", "b": "model.onnx_data_1"}
 
 
 class Hub(http.server.SimpleHTTPRequestHandler):
+    def send_head(self):
+        if Path(self.translate_path(self.path) + ".withheld").exists():
+            return self.send_error(403)
+        return super().send_head()
+
     def end_headers(self):
         if (path := Path(self.translate_path(self.path))).is_file():
             self.send_header("ETag", f'"{hashlib.sha256(path.read_bytes()).hexdigest()}"')
@@ -70,6 +75,18 @@ def test_weights_in_several_files(tmp_path, run):
     assert (finished := run()).returncode == 0, finished.stderr
     expected = ROWS["x"] @ WEIGHTS["a"] + WEIGHTS["b"]
     np.testing.assert_allclose(np.load(tmp_path / "out.npz")["y"], expected, atol=1e-5)
+
+
+def test_a_config_that_cannot_be_fetched_is_not_taken_for_one_that_is_missing(tmp_path, run):
+    model = save(tmp_path / "hub/us/sums/resolve/main/onnx")
+    (model.parent / "config.json.withheld").touch()
+    asking = "from edgepool.hub import beside; print(beside('hf://us/sums/onnx/model.onnx', %r))"
+
+    def ask(name):
+        return subprocess.run([sys.executable, "-c", asking % name], **run.keywords)
+
+    assert ask("modules.json").stdout == "None\n"
+    assert "Cannot fetch onnx/config.json" in ask("config.json").stderr
 
 
 def test_only_files_within_the_models_folder_are_named(tmp_path):
