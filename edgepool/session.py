@@ -16,8 +16,17 @@ from edgepool.ops.errors import InputError, ShapeError
 from edgepool.ops.graph.aliases import by_port_name
 from edgepool.ops.graph.frozen import FrozenGraph, Port
 from edgepool.ops.graph.real_values import with_real_values
+from edgepool.ops.graph.schema import decode
 from edgepool.ops.rows.batch import Batch
-from edgepool.ops.rows.row_axis import Enter, Leave, check_names, check_shape, converted, row_form
+from edgepool.ops.rows.row_axis import (
+    Enter,
+    Leave,
+    check_names,
+    check_shape,
+    converted,
+    encoded,
+    row_form,
+)
 from edgepool.ops.runtime.backend import Profiler
 from edgepool.ops.runtime.executor import Executor
 from edgepool.ops.runtime.registry import Backends, checked_names
@@ -75,7 +84,7 @@ class Session:
             given = dict(tensors)
             for executor in self._executors[self._graph]:
                 tensors.update(executor.run(tensors, profiler))
-        return {p.name: _own(tensors[p.name], p.name in given) for p in self.outputs}
+        return {p.name: _own(p, tensors[p.name], p.name in given) for p in self.outputs}
 
     def map(
         self, inputs: Mapping[str, ArrayLike], profiler: Profiler | None = None
@@ -96,7 +105,7 @@ class Session:
             for executor in self._executors[graph]:
                 columns.update(executor.map(columns, count, profiler))
         left = leave.apply(batch.with_columns(columns)).columns
-        return {p.name: _own(as_array(left[p.name]), p.name in arrays) for p in self.outputs}
+        return {p.name: _own(p, as_array(left[p.name]), p.name in arrays) for p in self.outputs}
 
     def _arrays(self, inputs: Mapping[str, ArrayLike]) -> dict[str, Array]:
         if not isinstance(inputs, Mapping):
@@ -104,7 +113,7 @@ class Session:
             raise InputError(f"Give the inputs as a dict of arrays, with the keys {names}.")
         check_names(self.inputs, inputs := by_port_name(self.inputs, inputs))
         try:
-            return {port.name: np.asarray(inputs[port.name]) for port in self.inputs}
+            return {port.name: encoded(port, np.asarray(inputs[port.name])) for port in self.inputs}
         except ValueError as error:
             raise InputError(f"An input is not an array of one shape: {error}") from None
 
@@ -124,5 +133,7 @@ class Session:
         self._executors[graph] = [runner.executor for runner in runners]
 
 
-def _own(array: Array, is_input: bool) -> Array:
+def _own(port: Port, array: Array, is_input: bool) -> Array:
+    if port.schema and port.schema.vocabulary is not None:
+        return decode(port.schema.vocabulary, array)
     return array.copy() if is_input else array

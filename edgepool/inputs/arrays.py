@@ -12,12 +12,13 @@ import numpy as np
 
 from edgepool.inputs.array_files import StoredArray, stored_arrays
 from edgepool.inputs.source import CHUNK_BYTES, Source, check_row_bytes
+from edgepool.inputs.text_files import printable
 from edgepool.ops.compiler.tensor import Array, TensorInfo
 from edgepool.ops.errors import InputError
 from edgepool.ops.graph.aliases import by_port_name
 from edgepool.ops.graph.frozen import Port
 from edgepool.ops.rows.batch import Batch
-from edgepool.ops.rows.row_axis import check_names, checked_type, narrowed
+from edgepool.ops.rows.row_axis import check_names, checked_type, encoded, narrowed
 
 Rows: TypeAlias = Array | StoredArray
 _IDS = "\0ids"
@@ -95,13 +96,24 @@ class ArraySource(Source):
         return (array[start : min(start + step, stop)] for start in range(0, stop, step))
 
 
-def typed_batch(rows: Array, arrays: Mapping[Port, Array], faults: Mapping[int, str]) -> Batch:
-    """In the ports' types. Rows fail by `faults`, or for a value that does not fit its type."""
+def typed_batch(
+    rows: Array,
+    arrays: Mapping[Port, Array],
+    faults: Mapping[int, str],
+    names: Mapping[Port, Sequence[str]] | None = None,
+) -> Batch:
+    """In the ports' types. Rows fail by `faults`, or for a value that the model does not take.
+
+    `names` has the table's column for each value of a row.
+    """
     columns, reasons = {}, {}
     for port, array in arrays.items():
         columns[port.name], unfit = narrowed(port, array)
         for position in unfit:
             reasons[position] = f"A value for {port.name!r} does not fit in {port.dtype}."
+        for position, column, why in port.schema.faults(array) if port.schema else ():
+            name = repr(names[port][column]) if names else f"{column} of {port.name!r}"
+            reasons.setdefault(position, printable(f"The column {name} {why}."))
     return Batch(rows, columns).failing({**reasons, **faults})
 
 
@@ -110,7 +122,7 @@ def arrays_in_memory(
 ) -> ArraySource:
     check_names(ports, given := by_port_name(ports, given))
     try:
-        arrays = {port.name: np.asarray(given[port.name]) for port in ports}
+        arrays = {port.name: encoded(port, np.asarray(given[port.name])) for port in ports}
     except ValueError as error:
         raise InputError(f"An input is not an array of one shape: {error}") from None
     return ArraySource({"the input": arrays}, limit)
@@ -123,6 +135,8 @@ def arrays_in_files(
 
 
 def _by_input(path: Path, ports: Sequence[Port], id_key: str | None) -> dict[str, Rows]:
+    if texts := [port.name for port in ports if port.is_text]:
+        raise InputError(f"The input {texts[0]!r} is text. Give a CSV or Parquet file, not {path}.")
     stored, names = stored_arrays(path), [port.name for port in ports]
     chosen: dict[str, Rows] = {}
     if id_key is not None:

@@ -7,6 +7,7 @@ import os
 import sys
 import threading
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple, TypeAlias
 
@@ -168,7 +169,8 @@ class JobModel:
         check_count(arrays, paths)
         intake = functools.partial(for_tensors, self._graph, arrays.infos)
         pipeline = self._assembled(("arrays", *arrays.infos.values()), intake).pipeline
-        arrays.convert_for(pipeline.graph.inputs)
+        schemas = {port.name: port.schema for port in self._graph.inputs}
+        arrays.convert_for([replace(p, schema=schemas.get(p.name)) for p in pipeline.graph.inputs])
         return Opened(pipeline, arrays, paths)
 
     def _tables(self, paths: Sequence[Path]) -> Opened:

@@ -47,8 +47,14 @@ def _columns(form: ResultForm, piece: Named) -> Iterator[Sequence[bytes]]:
     if form.top:
         labels = form.labels_of(columns[INDEX].T)
         for index, names, scores in zip(columns[INDEX].T, labels, columns[SCORE].T, strict=True):
-            yield from (_numbers(index), [_text(name or "") for name in names], _numbers(scores))
+            yield from (_numbers(index), _texts(names), _numbers(scores))
     yield from (_numbers(columns[name]) for name in form.plain_names if columns[name].size)
+
+
+def _texts(texts: Sequence[str | None]) -> list[bytes]:
+    """Labels and categories repeat, so each is escaped once."""
+    escaped = {text: _text(text or "") for text in set(texts)}
+    return [escaped[text] for text in texts]
 
 
 def _text(text: str) -> bytes:
@@ -63,6 +69,8 @@ def _text(text: str) -> bytes:
 def _numbers(column: Array) -> list[bytes]:
     """Each row's values, joined by commas. A JSON array is that, and orjson writes it fastest."""
     rows = np.ascontiguousarray(column.reshape(len(column), -1))
+    if rows.dtype.kind == "U":
+        return [b",".join(cells) for cells in zip(*map(_texts, rows.T.tolist()), strict=True)]
     joined = orjson.dumps(rows, option=orjson.OPT_SERIALIZE_NUMPY)[2:-2].split(b"],[")
     for position in np.flatnonzero(~np.isfinite(rows).all(axis=1)):
         joined[position] = ",".join(map(str, rows[position])).encode()

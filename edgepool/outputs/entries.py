@@ -42,5 +42,5 @@ def _tops(form: ResultForm, piece: Named) -> Iterator[list[dict[str, Any]]]:
 def _values(column: Column) -> Sequence[Any] | Any:
     """orjson takes NumPy's scalars and dense arrays, but no array without axes."""
     if isinstance(column, np.ndarray):
-        return np.ascontiguousarray(column)
+        return column.tolist() if column.dtype.kind == "U" else np.ascontiguousarray(column)
     return [np.asarray(row, order="C")[()] for row in column]

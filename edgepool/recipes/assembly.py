@@ -15,7 +15,7 @@ from edgepool.ops.rows.row_axis import row_form
 from edgepool.ops.rows.top_k import INDEX, SCORE, BestClasses
 from edgepool.ops.runtime.survey import Survey
 from edgepool.options import JobOptions
-from edgepool.recipes import heads
+from edgepool.recipes import classifiers, heads
 from edgepool.recipes.embedding import with_embedding
 from edgepool.recipes.intake import Intake
 
@@ -49,6 +49,10 @@ def assemble(
             shape = next(iter(intake.row.values())).shape
             row = {**intake.row, mask.name: TensorInfo(np.dtype(mask.dtype), shape)}
             intake = replace(intake, row=row, longest_row=row)
+    own_labels = None
+    if options.top_k:
+        graph, own_labels = classifiers.with_class_scores(graph, intake.row)
+    graph, vocabularies = classifiers.without_schemas(graph)
     if options.scores:
         graph = heads.with_scores(graph, row_form(graph, intake.row)[1].tensors, options.scores)
     enter, survey, leave = row_form(graph, intake.row)
@@ -61,11 +65,12 @@ def assemble(
             raise InputError("--top-k needs one score for each class, not some for each token.")
         scores = heads.sole_output(graph, "--top-k").name
         after += (BestClasses(scores, min(options.top_k, classes)),)
-        labels = heads.read_labels(Path(options.labels), classes) if options.labels else None
+        labels = heads.read_labels(Path(options.labels), classes) if options.labels else own_labels
         form = ResultForm((INDEX, SCORE, *(x for x in form.names if x != scores)), True, labels)
         result_bytes = options.top_k * _TOP_ENTRY_BYTES
     elif options.labels:
         raise InputError("--labels names the classes that --top-k picks. Add --top-k.")
+    form = replace(form, vocabularies=vocabularies)
     name, before = Path(model or "graph").name, (*intake.steps, enter)
     pipeline = RowPipeline(name, graph, survey, before, after, form, result_bytes)
     return Assembly(pipeline, is_pooled, revisions, pools_tokens)

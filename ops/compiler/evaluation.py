@@ -249,6 +249,22 @@ def _suppress(primitive: p.Suppress, output: Tensor, *inputs: Array) -> Array:
     return kept
 
 
+@compute.register
+def _trees(primitive: p.Trees, output: Tensor, *inputs: Array) -> Array:
+    x, branches, thresholds, roots, values, targets = inputs
+    combine, start = (np.add, 0.0) if primitive.function == "Sum" else (np.maximum, -np.inf)
+    totals = np.full(output.shape, start)
+    for root in roots:
+        nodes = np.full(len(x), root)
+        while len(rows := np.flatnonzero(nodes < len(branches))):
+            feature, yes, no = branches[nodes[rows]].T
+            nodes[rows] = np.where(x[rows, feature] <= thresholds[nodes[rows]], yes, no)
+        leaves = nodes - len(branches)
+        places = np.arange(len(x))[:, None], targets[leaves, None] + np.arange(values.shape[1])
+        totals[places] = combine(totals[places], values[leaves])
+    return totals
+
+
 def _check_indices(indices: Array, length: int) -> None:
     if indices.min() < -length or indices.max() >= length:
         raise index_error(length)

@@ -312,6 +312,27 @@ class Gather(Primitive):
 
 
 @dataclass(frozen=True)
+class Trees(Primitive):
+    """Decision trees on float rows [rows, features]. Gives float32 or float64 [rows, targets].
+
+    The constants are int32 branches [n, 3], their thresholds [n] in the rows' type, int32 roots
+    [trees], the leaves' values [leaves, width], and the int32 target of each leaf's first value.
+    A branch is (feature, yes, no), and a row goes to `yes` if `row[feature] <= threshold`. Node
+    `n + i` is leaf `i`, and a branch's children come after it. The values of the leaves that a row
+    reaches are combined in float64, from 0 for a sum and from minus infinity for a maximum.
+    """
+
+    operands = range(6, 7)
+    rows = ("merge", "shared")
+    function: Literal["Sum", "Max"]
+
+    def multiplications(self, op: Op) -> int:
+        """A step down a tree takes about as long as 32 multiplications in a product."""
+        x, branches, _, roots, *_ = op.inputs
+        return 32 * x.shape[0] * roots.size * (1 + (branches.shape[0] // roots.size).bit_length())
+
+
+@dataclass(frozen=True)
 class Attention(Primitive):
     """`softmax(scale * q @ k + mask) @ v`. Only backends that ask for this fusion see it.
 

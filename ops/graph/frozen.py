@@ -6,6 +6,7 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from edgepool.ops.compiler.tensor import Array
+from edgepool.ops.graph.schema import Schema
 from edgepool.ops.layers import Layer, Quantisation, ShapeOf
 from edgepool.ops.wire import travels, travels_as
 
@@ -22,9 +23,16 @@ class Port:
     alias: str = ""
     """Its name in a TFLite signature, which users may give in place of `name`."""
 
+    schema: Schema | None = None
+
+    @property
+    def is_text(self) -> bool:
+        """Whether its numbers are codes for text."""
+        return self.schema is not None and self.schema.is_text
+
     def __str__(self) -> str:
         dims = ["..."] if self.dims is None else ["?" if n is None else str(n) for n in self.dims]
-        return f"{self.dtype or 'any'} [{', '.join(dims)}]"
+        return f"{'text' if self.is_text else self.dtype or 'any'} [{', '.join(dims)}]"
 
 
 @travels

@@ -62,6 +62,7 @@ from edgepool.ops.layers.shapes import (
 )
 from edgepool.ops.layers.slices import Crop, Piece, Reverse, Slice, Split, StridedSlice
 from edgepool.ops.layers.sources import Band, Fill, Noise, Range
+from edgepool.ops.layers.tabular import Lookup, PairwiseCoupling, Trees
 from edgepool.ops.layers.transposed import TransposeConvolution
 from edgepool.ops.layers.windows import Pooling2d, PoolingIndices
 
@@ -102,6 +103,7 @@ __all__ = [
     "L2Normalization",
     "Layer",
     "LayerNormalization",
+    "Lookup",
     "Lstm",
     "MatMul",
     "MoveAxis",
@@ -112,6 +114,7 @@ __all__ = [
     "Normalization",
     "OneHot",
     "Pad",
+    "PairwiseCoupling",
     "Paste",
     "Piece",
     "Pooling2d",
@@ -146,6 +149,7 @@ __all__ = [
     "TopK",
     "Transpose",
     "TransposeConvolution",
+    "Trees",
     "Unravel",
     "Unsqueeze",
     "Where",

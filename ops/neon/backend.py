@@ -25,6 +25,7 @@ from edgepool.ops.neon.workloads import (
     indexing,
     pooling,
     reduction,
+    trees,
 )
 from edgepool.ops.neon.workloads.bottleneck import Bottleneck, bottleneck, fuse_bottleneck
 from edgepool.ops.neon.workloads.builder import WorkloadBuilder
@@ -51,6 +52,7 @@ _CALLS: dict[type[p.Primitive], Callable[[WorkloadBuilder, Any], list[Call]]] = 
     p.Resample: indexing.resample,
     p.TopK: indexing.top_k,
     p.Suppress: indexing.suppress,
+    p.Trees: trees.trees,
     p.Attention: attention.attention,
     Bottleneck: bottleneck,
 }

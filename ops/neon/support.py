@@ -13,6 +13,7 @@ _FLOAT_ONLY = (
     p.Attention,
     p.Resample,
     p.Suppress,
+    p.Trees,
 )
 
 

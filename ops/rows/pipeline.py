@@ -2,8 +2,11 @@
 
 from dataclasses import dataclass
 
+import numpy as np
+
 from edgepool.ops.compiler.tensor import Array
 from edgepool.ops.graph.frozen import FrozenGraph
+from edgepool.ops.graph.schema import decode
 from edgepool.ops.rows.batch import Batch, RowStep
 from edgepool.ops.rows.children import Splitter, flattened
 from edgepool.ops.rows.top_k import INDEX, SCORE
@@ -25,6 +28,8 @@ class ResultForm:
     labels: tuple[str, ...] | None = None
     count: int = 0
     keys: tuple[str, ...] = ()
+    vocabularies: tuple[tuple[str, tuple[str, ...]], ...] = ()
+    """The columns that hold codes, with the text of each code."""
 
     @property
     def plain_names(self) -> tuple[str, ...]:
@@ -32,8 +37,11 @@ class ResultForm:
         return tuple(name for name in self.names if name not in special)
 
     def visible(self, batch: Batch) -> Batch:
-        """With the result's columns only, in their order."""
-        columns = batch.columns
+        """With the result's columns only, in their order, and with text in place of codes."""
+        columns = dict(batch.columns)
+        for name, vocabulary in self.vocabularies if len(batch) else ():
+            if (codes := np.asarray(columns[name])).dtype.kind != "U":  # A journal's are text.
+                columns[name] = decode(vocabulary, codes)
         if self.keys:  # Parents with no children have no columns of theirs.
             columns = {**dict.fromkeys(self.names, [[]] * len(batch)), **columns}
         return batch.with_columns({name: columns[name] for name in self.names if len(batch)})

@@ -40,6 +40,16 @@ def checked_type(port: Port, dtype: DType) -> DType:
     return wanted
 
 
+def encoded(port: Port, array: Array) -> Array:
+    """Codes in place of text, for a port that takes it. None and NaN are missing."""
+    if not (port.schema and port.schema.is_text):
+        return array
+    cells = [None if cell != cell else cell for cell in array.ravel().tolist()]
+    if array.dtype.kind not in "UOT" or not set(map(type, cells)) <= {str, np.str_, type(None)}:
+        raise InputError(f"The input {port.name!r} must be {port}. Convert it with astype(str).")
+    return port.schema.encode(cells).reshape(array.shape)
+
+
 def check_shape(port: Port, shape: Shape, first_axis: int = 0) -> None:
     """Checks the axes from `first_axis` on."""
     dims = shape if port.dims is None else port.dims

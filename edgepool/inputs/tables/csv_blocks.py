@@ -8,6 +8,8 @@ import numpy as np
 import orjson
 
 from edgepool.inputs.tables.table import Cells
+from edgepool.ops.compiler.tensor import Array
+from edgepool.ops.graph.schema import MISSING_MARKS
 
 _MAX_ARROW_COLUMNS = 4096
 """pyarrow takes some kilobytes for each column of each block."""
@@ -17,15 +19,23 @@ _END_OF_LINE = -7e300
 
 
 def even_block(
-    text: str, delimiter: str, width: int, places: Sequence[int], reals: Collection[int]
+    text: str,
+    delimiter: str,
+    width: int,
+    places: Sequence[int],
+    reals: Collection[int],
+    optional: Collection[int],
 ) -> Cells | None:
-    """None for any other block. Columns in `reals` come as floats, if all of their cells are."""
+    """None for any other block. Columns in `reals` come as floats, if all of their cells are.
+
+    In those that are `optional`, a missing value comes as NaN.
+    """
     is_plain = delimiter == "," and len(reals) == len(set(places))
     if is_plain and (cells := _only_numbers(text, width, places)):
         return cells
     if width > _MAX_ARROW_COLUMNS:
         return None
-    cells = _by_arrow(text, delimiter, width, places, reals) if reals else None
+    cells = _by_arrow(text, delimiter, width, places, reals, optional) if reals else None
     return cells or _by_arrow(text, delimiter, width, places, ())
 
 
@@ -44,7 +54,12 @@ def _only_numbers(text: str, width: int, places: Sequence[int]) -> Cells | None:
 
 
 def _by_arrow(
-    text: str, delimiter: str, width: int, places: Sequence[int], reals: Collection[int]
+    text: str,
+    delimiter: str,
+    width: int,
+    places: Sequence[int],
+    reals: Collection[int],
+    optional: Collection[int] = (),
 ) -> Cells | None:
     import pyarrow as pa
     from pyarrow import csv
@@ -59,16 +74,35 @@ def _by_arrow(
             csv.ParseOptions(
                 delimiter=delimiter, newlines_in_values=True, ignore_empty_lines=False
             ),
-            csv.ConvertOptions(column_types=types, include_columns=list(types), null_values=[]),
+            csv.ConvertOptions(
+                column_types=types,
+                include_columns=list(types),
+                null_values=MISSING_MARKS if optional else [],
+            ),
         )
     except ValueError:
         return None
     columns: dict[int, Any] = {
-        place: np.from_dlpack(column.chunk(0)) if place in reals else column.to_pylist()
+        place: _floats(column.chunk(0)) if place in reals else column.to_pylist()
         for place, column in zip(map(int, types), table.columns, strict=True)
     }
-    if reals:
-        is_sound = bool(np.isfinite([columns[place] for place in reals]).all())
-    else:  # A column with no empty cell shows that no row is blank.
-        is_sound = any(all(map(str.strip, column)) for column in columns.values())
+    known = {place: np.isfinite(columns[place]) for place in reals}
+    for place, is_known in known.items():
+        if not is_known.all() and (place not in optional or np.isinf(columns[place]).any()):
+            return None
+    # A number in each row, or a column with no empty cell, shows that no row is blank.
+    texts = (column for place, column in columns.items() if place not in reals)
+    is_sound = np.any([*known.values()], axis=0).all() or any(all(map(str.strip, x)) for x in texts)
     return Cells([columns[place] for place in places], {}) if is_sound else None
+
+
+def _floats(column: Any) -> Array:
+    """With NaN for null. pyarrow's own `to_numpy` would load pandas, which is slow."""
+    validity, data = column.buffers()
+    values = np.frombuffer(data, np.float64, len(column))
+    if not column.null_count:
+        return values
+    is_valid = np.unpackbits(
+        np.frombuffer(validity, np.uint8), count=len(column), bitorder="little"
+    )
+    return np.where(is_valid, values, np.nan)

@@ -49,7 +49,9 @@ class CsvTable(Table):
                 has_header = layout.header_line and layout.header_line in text
                 cells = None
                 if not (total or has_header or before < layout.units_line):
-                    cells = even_block(text, layout.delimiter, len(self.names), places, reals)
+                    cells = even_block(
+                        text, layout.delimiter, len(self.names), places, reals, self.optional
+                    )
                 if (cells := cells or self._uneven(text, places, before, total)).length:
                     yield cells
                 text, before = following, after

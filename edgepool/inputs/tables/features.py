@@ -1,21 +1,33 @@
-"""A table's numeric columns as a model's inputs."""
+"""A table's columns as a model's inputs."""
 
+import functools
 from collections.abc import Iterator, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
 from edgepool.inputs.arrays import typed_batch
 from edgepool.inputs.spool import Parsed
-from edgepool.inputs.tables.numbers import Numbers
+from edgepool.inputs.tables.numbers import Numbers, is_missing
 from edgepool.inputs.tables.opening import open_table
 from edgepool.inputs.tables.roles import Feed, feeds, takes_one_value
-from edgepool.inputs.tables.table import Cells, Table
+from edgepool.inputs.tables.table import Cells, ColumnCells, Table
 from edgepool.inputs.tables.totals import TOTALS, Sums
 from edgepool.inputs.text_files import printable
 from edgepool.ops.compiler.tensor import Array
 from edgepool.ops.graph.frozen import Port
 from edgepool.options import JobOptions
+
+
+class _Column(NamedTuple):
+    """`width` is the number of values in a cell, and `kind` is NumPy's letter for their type."""
+
+    port: Port
+    name: str
+    width: int
+    kind: str
+    is_optional: bool
 
 
 class Features:
@@ -40,42 +52,82 @@ class Features:
                 yield parsed
                 start += len(parsed.batch) + len(parsed.batch.failures)
 
+    @functools.cached_property
+    def _columns(self) -> list[_Column]:
+        found = []
+        for port, feed in self.feeds.items():
+            kind = "U" if port.is_text else np.dtype(port.dtype).kind
+            optional, start = set(port.schema.optional if port.schema else ()), 0
+            for name, width in feed.columns:
+                is_optional = optional.issuperset(range(start, start := start + width))
+                found.append(_Column(port, name, width, kind, is_optional))
+        return found
+
+    def _numeric(self, cells: Cells) -> list[ColumnCells]:
+        return [x for x, own in zip(cells.columns, self._columns, strict=True) if own.kind != "U"]
+
     def _rows(self, table: Table, start: int) -> Iterator[Parsed]:
         options = self._options
         places = [table.place(name) for feed in self.feeds.values() for name, _ in feed.columns]
         numbers, sums = Numbers(table.path, options.decimal, table.delimiter), Sums()
-        reals: Sequence[int] = ()
-        if table.delimiter and all(np.dtype(port.dtype).kind == "f" for port in self._ports):
-            if first := next(table.read(places, set(places if numbers.reads_points else ())), None):
-                numbers.learn(first.columns)
-            reals = places if numbers.reads_points else ()
+        placed = list(zip(places, self._columns, strict=True))
+        reals = {place for place, own in placed if own.kind == "f" and table.delimiter}
+        table.optional = {place for place, own in placed if own.is_optional}
+        if reals and (
+            first := next(table.read(places, reals if numbers.reads_points else ()), None)
+        ):
+            numbers.learn(self._numeric(first))
+        reals = reals if numbers.reads_points else set()
+        names = {
+            port: [name for name, width in feed.columns for _ in range(width)]
+            for port, feed in self.feeds.items()
+        }
         limit = options.limit and options.limit - start
         for cells, ids in table.selected(places, options.id_column, limit, reals):
             values, faults = self._values(cells, numbers)
-            if table.delimiter and sums.ends_with_totals(np.hstack(list(values.values()))):
+            numeric = [x for port, x in values.items() if not port.is_text]
+            if table.delimiter and numeric and sums.ends_with_totals(np.hstack(numeric)):
                 faults.setdefault(cells.length - 1, TOTALS)
             arrays = {
                 port: x.reshape(len(x), *self.feeds[port].shape) for port, x in values.items()
             }
             rows = np.arange(start, start := start + cells.length)
-            yield Parsed(typed_batch(rows, arrays, faults), ids)
+            yield Parsed(typed_batch(rows, arrays, faults, names), ids)
 
     def _values(self, cells: Cells, numbers: Numbers) -> tuple[dict[Port, Array], dict[int, str]]:
         """Each input's flat rows, in a wide type, so that a value too large for it is noticed."""
-        numbers.learn(cells.columns)
-        columns, faults = iter(cells.columns), dict(cells.faults)
-        arrays: dict[Port, Array] = {}
-        for port, feed in self.feeds.items():
-            parts, kind = [], np.dtype(port.dtype).kind
-            for name, width in feed.columns:
-                values, bad = numbers.convert(next(columns), kind != "f")
-                if values.shape[1] != width:
-                    wrong = f"holds {values.shape[1]} values, not {width}"
-                    bad = dict.fromkeys(range(cells.length), wrong) | bad
-                    values = np.zeros((cells.length, width), values.dtype)
-                for position, why in bad.items():
-                    faults.setdefault(position, printable(f"The column {name!r} {why}."))
-                parts.append(values)
-            wide = {"f": np.float64, "b": np.bool_}.get(kind, np.int64)
-            arrays[port] = np.concatenate(parts, axis=1, dtype=wide, casting="unsafe")
-        return arrays, faults
+        numbers.learn(self._numeric(cells))
+        faults = dict(cells.faults)
+        parts: dict[Port, list[Array]] = {port: [] for port in self.feeds}
+        for own, column in zip(self._columns, cells.columns, strict=True):
+            values, bad = _converted(own, column, numbers)
+            if values.shape[1] != own.width:
+                wrong = f"holds {values.shape[1]} values, not {own.width}"
+                bad = dict.fromkeys(range(cells.length), wrong) | bad
+                values = np.zeros((cells.length, own.width), values.dtype)
+            for position, why in bad.items():
+                faults.setdefault(position, printable(f"The column {own.name!r} {why}."))
+            parts[own.port].append(values)
+        wide = {"f": np.float64, "b": np.bool_}
+        return {
+            port: np.concatenate(
+                arrays,
+                axis=1,
+                dtype=wide.get(np.dtype(port.dtype).kind, np.int64),
+                casting="unsafe",
+            )
+            for port, arrays in parts.items()
+        }, faults
+
+
+def _converted(own: _Column, cells: ColumnCells, numbers: Numbers) -> tuple[Array, dict[int, str]]:
+    """One row of values for each cell, and what is wrong with some of them."""
+    if own.port.schema and own.port.is_text:
+        texts = (cell if cell is None else str(cell) for cell in cells)
+        return own.port.schema.encode(texts)[:, np.newaxis], {}
+    values, bad = numbers.convert(cells, own.kind != "f")
+    for position in list(bad) if own.is_optional else ():
+        if is_missing(cell := cells[position]) and "inf" not in str(cell).lower():
+            values[position] = np.nan if own.kind == "f" else 0
+            del bad[position]
+    return values, bad

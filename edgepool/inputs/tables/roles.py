@@ -51,7 +51,7 @@ def feeds(table: Table, ports: Sequence[Port], options: JobOptions) -> dict[Port
         chosen = {ports[0]: candidates if named else _likeliest(ports[0], widths)}
     found = {}
     for port, names in chosen.items():
-        columns = [(name, widths[name] or 1) for name in names]
+        columns = [(name, 1 if port.is_text else widths[name] or 1) for name in names]
         count = sum(width for _, width in columns)
         if (shape := _row_shape(port, count, bool(named) or len(names) == 1)) is None:
             raise InputError(
@@ -59,7 +59,8 @@ def feeds(table: Table, ports: Sequence[Port], options: JobOptions) -> dict[Port
                 f"values, in {listed(names)}. Choose columns with --column, and name a "
                 "column of keys with --id-column."
             )
-        if not any(widths[name] for name in names):
+        is_empty = port.schema and not any(len(sample[name]) for name in names)
+        if not (port.is_text or is_empty or any(widths[name] for name in names)):
             raise InputError(f"{table.path} has no numbers in {listed(names)}.")
         if not named:
             _check_choice(table, port, {x: sample[x] for x in names if widths[x]}, names == free)
@@ -84,7 +85,11 @@ def _sample(table: Table, names: Sequence[str]) -> dict[str, ColumnCells]:
 
 
 def _by_name(table: Table, ports: Sequence[Port], names: list[str]) -> dict[Port, list[str]]:
-    chosen = {port: [name for name in names if same_name(name, port.name)] for port in ports}
+    chosen = {
+        port: [name for name in names if same_name(name, port.name)]
+        or [name for name in names if same_name(_as_exported(name), port.name)]
+        for port in ports
+    }
     if not all(chosen.values()):
         raise InputError(
             f"The model's inputs are {listed([port.name for port in ports])}, but {table.path} "
@@ -93,9 +98,15 @@ def _by_name(table: Table, ports: Sequence[Port], names: list[str]) -> dict[Port
     return chosen
 
 
+def _as_exported(name: str) -> str:
+    """The name that scikit-learn's exporter gives to the input for a DataFrame's column."""
+    return re.sub(r"^(?=\d)|[^\w+]", "_", name)
+
+
 def _likeliest(port: Port, widths: Mapping[str, int]) -> list[str]:
-    """All columns, the numeric ones or the one of the input's name: the first choice that fits."""
-    every, numeric = list(widths), [name for name in widths if widths[name]]
+    """The first choice that fits: all columns, those of the input's type, or that of its name."""
+    every = list(widths)
+    numeric = [name for name in widths if bool(widths[name]) != port.is_text]
     own = [name for name in widths if same_name(name, port.name)]
     for names in [every, numeric, own] if _has_fixed_row(port) else [own or numeric]:
         count = sum(widths[name] or 1 for name in names)
@@ -114,7 +125,7 @@ def _check_choice(
     may_count = (is_all and _has_fixed_row(port)) or len(sample) == 1
     for name, cells in sample.items():
         is_key = _KEY.fullmatch(name) or (not may_count and _counts_rows(cells))
-        if is_key and not same_name(name, port.name):
+        if is_key and not any(same_name(x, port.name) for x in (name, _as_exported(name))):
             raise InputError(
                 f"The column {name!r} of {table.path} looks like ids, but would be fed to the "
                 "model. Name it with --id-column, or name the model's columns with --column."

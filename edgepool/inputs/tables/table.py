@@ -43,6 +43,9 @@ class Table(ABC):
     index: Collection[str] = ()
     """Columns that the file itself marks as row labels."""
 
+    optional: Collection[int] = ()
+    """The places of columns whose empty cells may be read as NaN."""
+
     def __init__(self, path: Path, names: Sequence[str]) -> None:
         self.path, self.names = path, names
 

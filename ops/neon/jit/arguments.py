@@ -442,6 +442,23 @@ class Resampling(NamedTuple):
     entries_per_part: int
 
 
+class Forest(NamedTuple):
+    """Decision trees. `nodes` points at the first leaf's record, and the branches lie before it."""
+
+    x: Floats
+    out: Floats
+    nodes: Bytes
+    roots: Ints
+    values: Floats
+    targets: Ints
+    trees: int
+    features: int
+    outputs: int
+    width: int
+    rows: int
+    rows_per_part: int
+
+
 class Ranking(NamedTuple):
     """TopK and Suppress. `boxes`, the strides and the floats are Suppress's alone."""
 

@@ -13,6 +13,7 @@ from edgepool.scheduler.importers.onnx import operators  # noqa: F401
 from edgepool.scheduler.importers.onnx.functions import TensorTypes, opsets_of
 from edgepool.scheduler.importers.onnx.ordering import sort_nodes
 from edgepool.scheduler.importers.onnx.scope import NONSTANDARD, OnnxSource, Scope
+from edgepool.scheduler.importers.onnx.table_models import as_numeric
 from edgepool.scheduler.importers.onnx.values import initializers, port_of
 
 FIRST_OPSET = 7
@@ -43,6 +44,7 @@ def convert(model: onnx.ModelProto, file: Path | None = None) -> FrozenGraph:
     for function in model.functions:
         sort_nodes(function)
     model = _modernised(model)
+    schemas = as_numeric(model)
     graph, source = model.graph, OnnxSource(file)
     constants = {values.name for values, _ in initializers(graph)}
     made = [name for node in graph.node for name in node.output]
@@ -52,11 +54,11 @@ def convert(model: onnx.ModelProto, file: Path | None = None) -> FrozenGraph:
         if value.name not in constants:
             scope.names[value.name] = builder.placeholder()
             with source.refusals.collecting(f"the input {value.name!r}"):
-                scope.names[value.name] = builder.input(port_of(value))
+                scope.names[value.name] = builder.input(port_of(value, schemas.get(value.name)))
     ports = {}
     for value in graph.output:
         with source.refusals.collecting(f"the output {value.name!r}"):
-            ports[value.name] = port_of(value)
+            ports[value.name] = port_of(value, schemas.get(value.name))
     scope.walk(graph)
     source.refusals.raise_if_any()
     return builder.graph(list(ports.values()))

@@ -10,6 +10,7 @@ from onnx import TensorProto, external_data_helper, helper, numpy_helper
 from edgepool.ops.compiler.tensor import Array, checked_size
 from edgepool.ops.errors import ModelError
 from edgepool.ops.graph.frozen import Port
+from edgepool.ops.graph.schema import Schema
 from edgepool.ops.layers.base import positions
 from edgepool.ops.wire import is_numeric
 from edgepool.scheduler.importers.context import UnsupportedForm
@@ -25,13 +26,14 @@ def dtype_of(element: int) -> str:
     return dtype.name
 
 
-def port_of(value: onnx.ValueInfoProto) -> Port:
+def port_of(value: onnx.ValueInfoProto, schema: Schema | None = None) -> Port:
     if (form := value.type.WhichOneof("value")) not in (None, "tensor_type"):
         raise UnsupportedForm(f"as a {str(form).removesuffix('_type')}")
     tensor = value.type.tensor_type
     dims = tuple(d.dim_value if d.dim_value > 0 else d.dim_param or None for d in tensor.shape.dim)
     dtype = dtype_of(tensor.elem_type) if tensor.elem_type else None
-    return Port(value.name, dtype, dims if tensor.HasField("shape") else None)
+    known = dims if tensor.HasField("shape") else None
+    return Port(value.name, dtype, known, schema=schema)
 
 
 def initializers(

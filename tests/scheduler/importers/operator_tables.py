@@ -20,11 +20,12 @@ def table():
     expanded = {
         s.name for s in standard if functions.has_body(s)
     } & others - _BODIES_THAT_CANNOT_RUN
-    prefix = "com.microsoft."
+    prefix, ml = "com.microsoft.", "ai.onnx.ml."
     rows = {
-        "ONNX": [name for name in scope.OPERATORS if not name.startswith(prefix)],
+        "ONNX": [name for name in scope.OPERATORS if not name.startswith((prefix, ml))],
         "ONNX, from their function bodies": expanded,
         "ONNX, `com.microsoft`": [n.removeprefix(prefix) for n in scope.OPERATORS if prefix in n],
+        "ONNX, `ai.onnx.ml`": [n.removeprefix(ml) for n in scope.OPERATORS if ml in n],
         "ONNX, retired or at earlier opsets, as in ONNX Runtime": scope.NONSTANDARD,
         "ONNX, refused": others - expanded,
         "TFLite": [name for name in subgraph.OPERATORS if name.isupper()],

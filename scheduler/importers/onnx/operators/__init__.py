@@ -3,6 +3,8 @@
 from edgepool.scheduler.importers.onnx.operators import (  # noqa: F401
     arithmetic,
     control,
+    encoders,
+    estimators,
     images,
     microsoft,
     movement,
@@ -12,4 +14,5 @@ from edgepool.scheduler.importers.onnx.operators import (  # noqa: F401
     recurrent,
     sequences,
     transformers,
+    trees,
 )
