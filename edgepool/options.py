@@ -1,9 +1,11 @@
 """What a user may choose about a job. The command line imports this, so it needs no NumPy."""
 
 import functools
+import math
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from numbers import Real
 from typing import Any, Literal, TypedDict
 
 from edgepool.ops.errors import InputError
@@ -48,6 +50,12 @@ def _assignments(value: Any) -> Mapping[str, Any]:
     if not all("=" in assignment for assignment in names(value)):
         raise ValueError("is written NAME=VALUE, as in sr=16000")
     return dict(assignment.split("=", 1) for assignment in names(value))
+
+
+def _score(value: Any) -> float:
+    if not isinstance(value, Real) or not math.isfinite(value):
+        raise ValueError("must be a number")
+    return float(value)
 
 
 _size = _numbers(int, "x", (1, 2), "224 or 480x640 (height x width)")
@@ -148,8 +156,11 @@ class JobOptions(RunOptions):
         None, one_of(Scores), "softmax|sigmoid", "Turn logits into probabilities."
     )
     top_k: int | None = option(None, count, "K", "Give each row's K best classes.", int)
+    min_score: float | None = option(
+        None, _score, "SCORE", "Drop classes and objects that score less.", float
+    )
     labels: str | None = option(
-        None, path, "FILE", "The names of the classes, one a line.", in_digest=False
+        None, path, "FILE", "The classes' names, one a line, if not the model's.", in_digest=False
     )
 
     def refuse_update(self) -> None:
@@ -193,4 +204,5 @@ class JobKeywords(TypedDict, total=False):
     embed: Embed | None
     scores: Scores | None
     top_k: int | None
+    min_score: float | None
     labels: File | None

@@ -108,7 +108,9 @@ class JobModel:
             origin = provenance(
                 self.address, self.options, constants, key == "photos", assembly.revisions
             )
-        return hashlib.sha256(json.dumps([origin, pipeline.form.labels]).encode()).hexdigest()
+        # The model's own names are put in when the output is written, and change no saved row.
+        labels = pipeline.form.labels if self.options.labels else None
+        return hashlib.sha256(json.dumps([origin, labels]).encode()).hexdigest()
 
     def files(self) -> list[str]:
         """The paths that the user gave, besides the inputs."""

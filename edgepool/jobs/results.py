@@ -25,7 +25,7 @@ class Results(dict[str, Array]):
             {x: as_array(batch.columns[x]) if len(batch) else np.empty(0) for x in form.names}
         )
         if form.labels and len(batch):
-            self[LABEL] = np.array(form.labels)[self[INDEX]]
+            self[LABEL] = form.label_array(self[INDEX])
         self._form, self._failed = form, dict(sorted(batch.failures.items()))
         names = None if ids is None else list(ids)
         self.ids: list[str | int] = batch.rows.tolist()

@@ -9,7 +9,7 @@ import orjson
 
 from edgepool.ops.compiler.tensor import Array
 from edgepool.ops.rows.pipeline import ResultForm
-from edgepool.ops.rows.top_k import INDEX, SCORE
+from edgepool.ops.rows.top_k import DROPPED, INDEX, SCORE
 from edgepool.outputs.named import Named
 
 _FORMULA = re.compile(r"\s*[-=+@\uff0d\uff1d\uff0b\uff20]|[\t\r\n]")
@@ -47,7 +47,10 @@ def _columns(form: ResultForm, piece: Named) -> Iterator[Sequence[bytes]]:
     if form.top:
         labels = form.labels_of(columns[INDEX].T)
         for index, names, scores in zip(columns[INDEX].T, labels, columns[SCORE].T, strict=True):
-            yield from (_numbers(index), _texts(names), _numbers(scores))
+            cells = _numbers(index), _texts(names), _numbers(scores)
+            for place in np.flatnonzero(index == DROPPED):
+                cells[0][place] = cells[2][place] = b""
+            yield from cells
     yield from (_numbers(columns[name]) for name in form.plain_names if columns[name].size)
 
 

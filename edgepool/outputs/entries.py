@@ -7,7 +7,7 @@ import numpy as np
 
 from edgepool.ops.rows.batch import Column
 from edgepool.ops.rows.pipeline import ResultForm
-from edgepool.ops.rows.top_k import INDEX, SCORE
+from edgepool.ops.rows.top_k import DROPPED, INDEX, SCORE
 from edgepool.outputs.named import Named
 
 _ROWS_AT_ONCE = 2048
@@ -36,7 +36,8 @@ def _records(form: ResultForm, piece: Named) -> list[dict[str, Any]]:
 def _tops(form: ResultForm, piece: Named) -> Iterator[list[dict[str, Any]]]:
     index, scores = (np.asarray(piece.batch.columns[name]) for name in (INDEX, SCORE))
     for row in zip(index.tolist(), form.labels_of(index), scores, strict=True):
-        yield [{"index": i, "label": label, "score": x} for i, label, x in zip(*row, strict=True)]
+        entries = zip(*row, strict=True)
+        yield [{"index": i, "label": name, "score": x} for i, name, x in entries if i != DROPPED]
 
 
 def _values(column: Column) -> Sequence[Any] | Any:

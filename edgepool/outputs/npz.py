@@ -31,8 +31,7 @@ def write(file: BinaryIO, form: ResultForm, pieces: Iterable[Named]) -> None:
         for name in form.names:
             add(name, lambda piece: np.asarray(piece.batch.columns[name]))  # noqa: B023
         if form.labels:
-            labels = np.array(form.labels)
-            add(LABEL, lambda piece: labels[np.asarray(piece.batch.columns[INDEX])])
+            add(LABEL, lambda piece: form.label_array(np.asarray(piece.batch.columns[INDEX])))
         add(IDS, lambda piece: np.array(piece.ids, id_type))
 
 

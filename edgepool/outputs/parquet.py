@@ -10,7 +10,7 @@ import pyarrow.parquet as pq
 
 from edgepool.ops.rows.batch import Column
 from edgepool.ops.rows.pipeline import ResultForm
-from edgepool.ops.rows.top_k import INDEX, SCORE
+from edgepool.ops.rows.top_k import DROPPED, INDEX, SCORE
 from edgepool.outputs.named import Named
 
 
@@ -35,7 +35,8 @@ def _table(form: ResultForm, piece: Named, ids_are_numbers: bool) -> Any:
         fields = [pa.array(index.ravel()), labels, _flat(scores)]
         entries = pa.StructArray.from_arrays(fields, ["index", "label", "score"])
         names.append("top")
-        columns.append(_lists(entries, np.full(len(index), index.shape[1])))
+        is_kept = index != DROPPED
+        columns.append(_lists(entries.filter(is_kept.ravel()), is_kept.sum(axis=1)))
     for name in form.plain_names:
         names.append(f"output_{name}" if name in names else name)
         columns.append(_nested(piece.batch.columns[name]))

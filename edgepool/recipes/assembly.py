@@ -16,6 +16,7 @@ from edgepool.ops.rows.top_k import INDEX, SCORE, BestClasses
 from edgepool.ops.runtime.survey import Survey
 from edgepool.options import JobOptions
 from edgepool.recipes import classifiers, heads
+from edgepool.recipes.description import Description
 from edgepool.recipes.embedding import with_embedding
 from edgepool.recipes.intake import Intake
 
@@ -64,12 +65,16 @@ def assemble(
         if not is_pooled:
             raise InputError("--top-k needs one score for each class, not some for each token.")
         scores = heads.sole_output(graph, "--top-k").name
-        after += (BestClasses(scores, min(options.top_k, classes)),)
-        labels = heads.read_labels(Path(options.labels), classes) if options.labels else own_labels
+        after += (BestClasses(scores, min(options.top_k, classes), options.min_score),)
+        labels = heads.class_names(
+            options, classes, own_labels or Description(model).labels(classes, scores)
+        )
         form = ResultForm((INDEX, SCORE, *(x for x in form.names if x != scores)), True, labels)
         result_bytes = options.top_k * _TOP_ENTRY_BYTES
     elif options.labels:
         raise InputError("--labels names the classes that --top-k picks. Add --top-k.")
+    elif options.min_score is not None:
+        raise InputError("--min-score drops some of the classes that --top-k picks. Add --top-k.")
     form = replace(form, vocabularies=vocabularies)
     name, before = Path(model or "graph").name, (*intake.steps, enter)
     pipeline = RowPipeline(name, graph, survey, before, after, form, result_bytes)

@@ -12,7 +12,8 @@ from edgepool.ops.errors import InputError
 from edgepool.ops.graph.builder import GraphBuilder
 from edgepool.ops.graph.frozen import FrozenGraph, Port
 from edgepool.ops.rows.decode import GEOMETRY
-from edgepool.options import Scores
+from edgepool.options import JobOptions, Scores
+from edgepool.recipes.description import listed_names
 
 _KEEP_MEANING = ("Identity", "Reshape", "Squeeze", "Flatten", "Cast", "Quantize", "Dequantize")
 
@@ -59,6 +60,13 @@ def sole_output(graph: FrozenGraph, option: str) -> Port:
     return ports[0]
 
 
+def class_names(
+    options: JobOptions, classes: int, own: tuple[str, ...] | None
+) -> tuple[str, ...] | None:
+    """Those of `--labels`, or else the model's own."""
+    return read_labels(Path(options.labels), classes) if options.labels else own
+
+
 def read_labels(path: Path, classes: int) -> tuple[str, ...]:
     """One name a line, a JSON list, or a JSON object by index such as a config's `id2label`."""
     if path.suffix.lower() == ".json":
@@ -79,14 +87,11 @@ def read_labels(path: Path, classes: int) -> tuple[str, ...]:
 
 
 def _json_labels(path: Path) -> list[str]:
-    labels = read_json(path)
-    if isinstance(labels, dict):
-        by_index = labels.get("id2label", labels)
-        is_object = isinstance(by_index, dict)
-        labels = [by_index.get(str(index)) for index in range(len(by_index))] if is_object else None
-    if not isinstance(labels, list) or not all(isinstance(label, str) for label in labels):
+    given = read_json(path)
+    labels = listed_names(given.get("id2label", given) if isinstance(given, dict) else given)
+    if labels is None:
         raise InputError(f"{path} holds no list of names, and no names by index from 0.")
-    return labels
+    return list(labels)
 
 
 def own_outputs(graph: FrozenGraph) -> list[Port]:

@@ -16,6 +16,7 @@ from edgepool.ops.rows.decode import GEOMETRY, Decode
 from edgepool.ops.rows.framing import MAX_SIDE, Framing
 from edgepool.options import JobOptions
 from edgepool.recipes.configs import NAMED, chosen_recipe
+from edgepool.recipes.description import Description
 from edgepool.recipes.intake import Intake
 from edgepool.recipes.photo_recipe import Recipe
 
@@ -40,7 +41,12 @@ def for_photos(graph: FrozenGraph, model: str | None, options: JobOptions) -> In
         )
     port = graph.inputs[0]
     dims = dict(zip(layout, port.dims or (None,) * 4, strict=True))
-    recipe = _recipe(port, model, options)
+    description, chosen = Description(model), chosen_recipe(options.preprocess, model)
+    if chosen is None and (options.mean or options.std):
+        chosen = NAMED["unit"]
+    recipe = _with_options(chosen or _own_recipe(port, description), options)
+    if not (isinstance(dims["H"], int) or recipe.framing.height) and (size := description.size):
+        recipe = replace(recipe, framing=replace(recipe.framing, height=size[0], width=size[1]))
     framing = _framing(dims["H"], dims["W"], recipe, options)
     is_grey = dims.get("C", 1) == 1
     decode = Decode(PHOTO, framing, "L" if is_grey else "BGR" if recipe.bgr else "RGB")
@@ -56,7 +62,10 @@ def for_photos(graph: FrozenGraph, model: str | None, options: JobOptions) -> In
         rows[GEOMETRY] = TensorInfo(np.dtype(np.float32), (6,))
     steps = (replace(decode, geometry=options.geometry, to_srgb=True),)
     is_revised = "N" not in dims or _is_revised(dims, recipe, framing, options)
-    return Intake(graph, rows, steps, revisions=("photo framing",) if is_revised else ())
+    revisions: tuple[str, ...] = ("photo framing",) if is_revised else ()
+    if not (chosen or recipe.is_raw):
+        revisions += ("scaling from metadata",)
+    return Intake(graph, rows, steps, revisions=revisions)
 
 
 def _layout(port: Port) -> Layout | None:
@@ -81,17 +90,31 @@ def _layout_of_three(dims: Sequence[object]) -> Layout | None:
     return "CHW" if (first, middle, last) == (3, 0, 0) else None
 
 
-def _recipe(port: Port, model: str | None, options: JobOptions) -> Recipe:
-    recipe = chosen_recipe(options.preprocess, model)
-    if recipe is None and (options.mean or options.std):
-        recipe = NAMED["unit"]
-    if recipe is None and port.dtype not in ("uint8", "int8"):
+def _own_recipe(port: Port, description: Description) -> Recipe:
+    """By the model's metadata. As in TFLite's task library, a uint8 model takes plain pixels."""
+    if port.dtype == "uint8" or (port.dtype == "int8" and _is_offset(port, description)):
+        return NAMED["raw"]
+    if not description.scaling:
         raise InputError(
             f"The model takes {port}, and does not say how pixels are scaled. A guess would give "
             "wrong answers, so give --preprocess imagenet, unit (0 to 1), signed (-1 to 1) or raw "
             "(0 to 255), or put the publisher's preprocessor_config.json beside the model."
         )
-    return _with_options(recipe or NAMED["raw"], options)
+    mean, std = (tuple(x / 255 for x in part) for part in description.scaling)
+    recipe = Recipe(1 / 255, mean, std)
+    if not description.ultralytics:
+        return recipe
+    classifies = description.ultralytics.get("task") == "classify"
+    return replace(recipe, framing=Framing(0, 0, "crop" if classifies else "letterbox"))
+
+
+def _is_offset(port: Port, description: Description) -> bool:
+    """Whether an int8 input is the pixel less 128, to within a level, for all that is known."""
+    if not (description.scaling and port.quantisation):
+        return True
+    (mean, std), (scale, zero) = description.scaling, port.quantisation.arrays()
+    ends = np.array([[0], [255]])
+    return bool(np.abs((ends - mean) / std / scale + zero - (ends - 128)).max() < 1.5)
 
 
 def _is_chosen(recipe: Recipe, options: JobOptions) -> bool:

@@ -51,7 +51,15 @@ class ResultForm:
         return flattened(visible, self.names) if self.keys else visible
 
     def labels_of(self, index: Array) -> list[list[str | None]]:
-        return [[self.labels[i] if self.labels else None for i in row] for row in index.tolist()]
+        return [list(map(self.label_of, row)) for row in index.tolist()]
+
+    def label_of(self, index: int) -> str | None:
+        return self.labels[index] if self.labels and 0 <= index < len(self.labels) else None
+
+    def label_array(self, index: Array) -> Array:
+        """A class without a name, or one that was dropped, has an empty one."""
+        names = np.array([*(self.labels or ()), ""])
+        return np.asarray(names[index.clip(-1, len(names) - 1)])
 
 
 @dataclass(frozen=True, eq=False)

@@ -9,6 +9,9 @@ from edgepool.ops.rows.batch import Batch
 from edgepool.ops.wire import travels
 
 INDEX, SCORE = "top_index", "top_score"
+DROPPED = -1
+"""The index in a place whose class scored too little. The score there is NaN."""
+
 _MOST_PASSES = 16
 """Up to this k, finding one maximum after another is faster than sorting."""
 
@@ -20,12 +23,17 @@ class BestClasses:
 
     name: str
     k: int
+    min_score: float | None = None
 
     def apply(self, batch: Batch) -> Batch:
         scores = np.asarray(batch.columns[self.name]).reshape(len(batch), -1)
         index = _best(scores.astype(np.float64), self.k)
         others = {name: column for name, column in batch.columns.items() if name != self.name}
         top = {INDEX: index, SCORE: np.take_along_axis(scores, index, axis=1)}
+        if self.min_score is not None:
+            is_kept = top[SCORE] >= self.min_score
+            top[INDEX] = np.where(is_kept, index, DROPPED)
+            top[SCORE] = np.where(is_kept, top[SCORE], np.float32("nan"))
         return batch.with_columns({**top, **others})
 
 

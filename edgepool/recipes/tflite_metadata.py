@@ -1,0 +1,106 @@
+"""Reads a TFLite file's metadata (schema M001), and the files that are zipped on to its end."""
+
+from __future__ import annotations
+
+import zipfile
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import tflite
+from flatbuffers import number_types
+from flatbuffers.table import Table
+
+from edgepool.scheduler.importers.tflite.tensors import entries
+
+_LABEL_FILES = (2, 3)
+"""The types TENSOR_AXIS_LABELS and TENSOR_VALUE_LABELS."""
+
+_NORMALISATION, _IMAGE, _AUDIO = 1, 2, 4
+_MOST_PACKED_BYTES = 2**24
+
+
+class _Table:
+    """A flatbuffer table, whose fields go by their places in the schema. It may be absent."""
+
+    def __init__(self, content: Any, pointer: int | None) -> None:
+        start = None if pointer is None else Table(content, 0).Indirect(pointer)
+        self._content, self._table = content, start and Table(content, start)
+
+    def _offset(self, field: int) -> int:
+        return self._table.Offset(4 + 2 * field) if self._table else 0
+
+    def _at(self, field: int) -> Any:
+        return (
+            self._table.Pos + self._offset(field) if self._table and self._offset(field) else None
+        )
+
+    def number(self, field: int, kind: Any = number_types.Uint32Flags) -> int:
+        return self._table.Get(kind, at) if self._table and (at := self._at(field)) else 0
+
+    def text(self, field: int) -> str:
+        return self._table.String(at).decode() if self._table and (at := self._at(field)) else ""
+
+    def table(self, field: int) -> _Table:
+        return _Table(self._content, self._at(field))
+
+    def union(self, wanted: int) -> _Table:
+        """The union that is the first field, if it holds the wanted type."""
+        is_wanted = self.number(0, number_types.Uint8Flags) == wanted
+        return _Table(self._content, self._at(1) if is_wanted else None)
+
+    def floats(self, field: int) -> tuple[float, ...]:
+        if not (self._table and (offset := self._offset(field))):
+            return ()
+        return tuple(self._table.GetVectorAsNumpy(number_types.Float32Flags, offset).tolist())
+
+    def tables(self, field: int) -> Iterator[_Table]:
+        if self._table and (offset := self._offset(field)):
+            for place in range(self._table.VectorLen(offset)):
+                yield _Table(self._content, self._table.Vector(offset) + 4 * place)
+
+
+class TfliteMetadata(NamedTuple):
+    """All but the files are about the first input. `label_files` go by the name of an output."""
+
+    files: dict[str, bytes]
+    label_files: dict[str, str]
+    mean: tuple[float, ...] = ()
+    std: tuple[float, ...] = ()
+    size: tuple[int, int] = (0, 0)
+    sample_rate: int = 0
+
+
+def read_metadata(path: Path, content: Any) -> TfliteMetadata:
+    model = tflite.Model.GetRootAs(content)
+    found = [x.Buffer() for x in entries(model, "Metadata") if x.Name() == b"TFLITE_METADATA"]
+    if not found or not model.Buffers(found[0]).DataLength():
+        return TfliteMetadata(_packed_files(path), {})
+    absent, graph = _Table(b"", None), model.Subgraphs(0)
+    main = next(_Table(model.Buffers(found[0]).DataAsNumpy().tobytes(), 0).tables(3), absent)
+    label_files: dict[str, str] = {}
+    for tensor, output in zip(graph.OutputsAsNumpy(), main.tables(3), strict=False):
+        for file in output.tables(6):  # Any after the first are in other languages.
+            if file.number(2, number_types.Uint8Flags) in _LABEL_FILES:
+                name = (graph.Tensors(tensor).Name() or b"").decode(errors="replace")
+                label_files.setdefault(name, file.text(0))
+    given = next(main.tables(2), absent)
+    units = (unit.union(_NORMALISATION) for unit in given.tables(4))
+    scaling = next((unit for unit in units if unit.floats(1)), absent)
+    size = given.table(3).union(_IMAGE).table(1)
+    return TfliteMetadata(
+        _packed_files(path),
+        label_files,
+        scaling.floats(0),
+        scaling.floats(1),
+        (size.number(1), size.number(0)),
+        given.table(3).union(_AUDIO).number(0),
+    )
+
+
+def _packed_files(path: Path) -> dict[str, bytes]:
+    if not zipfile.is_zipfile(path):
+        return {}
+    with zipfile.ZipFile(path) as archive:
+        small = (x for x in archive.infolist() if x.file_size <= _MOST_PACKED_BYTES)
+        return {member.filename: archive.read(member) for member in small}
