@@ -66,6 +66,19 @@ def travels_as(name: str, **renamed: str) -> Callable[[type[T]], type[T]]:
     return register
 
 
+def descriptors() -> dict[type, tuple[str, dict[str, str]]]:
+    """Each class that travels, with its name on the wire and the attribute for each field there."""
+    return {kind: (name, _fields[kind]) for kind, name in _names.items()}
+
+
+def as_packed(value: object) -> tuple[str, dict[str, Any]] | None:
+    """A descriptor's name and fields as `pack` writes them. None for any other value."""
+    if type(value) not in _names:
+        return None
+    fields = {key: getattr(value, field) for key, field in _fields[type(value)].items()}
+    return _names[type(value)], _in_use(value, fields)
+
+
 def is_numeric(dtype: np.dtype[Any]) -> bool:
     """Whether tensors may have this type."""
     return dtype.name in _DTYPES
@@ -174,9 +187,8 @@ def _extension(value: Any) -> Any:
         return value.item()
     if isinstance(value, np.ndarray) and is_numeric(value.dtype):
         return msgpack.ExtType(_TENSOR, b"".join(_tensor(value)))
-    if type(value) in _names:
-        fields = {key: getattr(value, field) for key, field in _fields[type(value)].items()}
-        return msgpack.ExtType(_DESCRIPTOR, pack((_names[type(value)], _in_use(value, fields))))
+    if descriptor := as_packed(value):
+        return msgpack.ExtType(_DESCRIPTOR, pack(descriptor))
     raise TypeError(f"cannot pack {type(value).__name__}")
 
 

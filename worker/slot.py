@@ -17,6 +17,7 @@ from edgepool.scheduler.broker.link import Link, patiently
 from edgepool.scheduler.planning.fleet import Slot
 from edgepool.scheduler.processes import die_with_parent, end_descendants
 from edgepool.worker.app import celery_app, serve
+from edgepool.worker.board.abilities import AbilityProbe
 from edgepool.worker.board.probe import choose_device, describe_board, measure_link, measured_speed
 from edgepool.worker.heartbeat import Heartbeat
 from edgepool.worker.lease import Lease
@@ -63,7 +64,7 @@ def run_slot(address: Address, plan: SlotPlan, report: Connection) -> None:
 
 
 def _probed(address: Address, plan: SlotPlan) -> Slot:
-    speeds = {}
+    speeds, abilities = {}, AbilityProbe()
     for backend in plan.backends:
         try:
             speeds[backend] = measured_speed(backend, plan.threads, plan.device)
@@ -84,6 +85,7 @@ def _probed(address: Address, plan: SlotPlan) -> Slot:
         threads=plan.threads,
         device=plan.device_name,
         board=describe_board(),
+        abilities=abilities.result(),
     )
 
 

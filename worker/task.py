@@ -5,8 +5,7 @@ import logging
 import time
 from dataclasses import replace
 
-import edgepool.ops.layers
-import edgepool.ops.rows.steps  # noqa: F401  Unpacking builds only the descriptors that are imported.
+import edgepool.worker.board.abilities  # noqa: F401  It imports every descriptor, for unpacking.
 from edgepool.ops import wire
 from edgepool.ops.rows.batch import Batch
 from edgepool.ops.rows.stage import StageRunner

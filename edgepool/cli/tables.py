@@ -32,12 +32,24 @@ def print_workers(workers: Sequence[Mapping[str, Any]]) -> None:
         print("The pool has no live worker. Start one with `edgepool worker --pool URL`.")
         return
     print_table(
-        ["NAME", "STATE", "BACKENDS", "CPU", "TAGS", "ROWS/S", "MEMORY", "TEMP", "THROTTLED"],
+        [
+            "NAME",
+            "STATE",
+            "BACKENDS",
+            "DECODERS",
+            "CPU",
+            "TAGS",
+            "ROWS/S",
+            "MEMORY",
+            "TEMP",
+            "THROTTLED",
+        ],
         (
             [
                 worker["name"],
                 worker["state"],
                 ",".join(worker["backends"]),
+                ",".join(worker["decoders"]) or "-",
                 f"{worker['cores']} x {worker['instruction_set'] or worker['machine']}",
                 ",".join(worker["tags"]) or "-",
                 f"{worker['rate']:,.1f}",

@@ -28,13 +28,15 @@ class Layer:
     """
 
     lower: ClassVar[Callable[..., Tensor | tuple[Tensor, ...]]]
+    tables: ClassVar[dict[str, typing.Collection[str]]] = {}
+    """The choices of each parameter that has too many for a `Literal`."""
 
     @property
     def kind(self) -> str:
         return type(self).__name__
 
     def __post_init__(self) -> None:
-        for name, choices in _choices(type(self)).items():  # type: ignore[arg-type]
+        for name, choices in (_choices(type(self)) | self.tables).items():  # type: ignore[arg-type]
             self.choose(name, choices)
 
     def choose(self, parameter: str, choices: typing.Collection[Any]) -> None:

@@ -1,5 +1,7 @@
 """Layers that work element by element."""
 
+from typing import ClassVar
+
 import numpy as np
 
 from edgepool.ops.compiler.formulas import ACTIVATIONS, FORMULAS
@@ -21,9 +23,7 @@ class Activation(Layer):
     function: str
     a: float = 0.0
     b: float = 0.0
-
-    def __post_init__(self) -> None:
-        self.choose("function", ACTIVATIONS)
+    tables: ClassVar = {"function": ACTIVATIONS}
 
     def lower(self, lowering: Lowering, x: Tensor) -> Tensor:
         return lowering.apply(self.function, x, a=self.a, b=self.b)
@@ -36,9 +36,7 @@ def activate(lowering: Lowering, x: Tensor, activation: Activation | None) -> Te
 @layer
 class ElementwiseUnary(Layer):
     operation: str
-
-    def __post_init__(self) -> None:
-        self.choose("operation", _UNARY)
+    tables: ClassVar = {"operation": _UNARY}
 
     def lower(self, lowering: Lowering, x: Tensor) -> Tensor:
         return lowering.apply(self.operation, x)
@@ -50,9 +48,7 @@ class ElementwiseBinary(Layer):
 
     operation: str
     activation: Activation | None = None
-
-    def __post_init__(self) -> None:
-        self.choose("operation", _BINARY)
+    tables: ClassVar = {"operation": _BINARY}
 
     def lower(self, lowering: Lowering, x: Tensor, y: Tensor) -> Tensor:
         if self.operation == "Power":

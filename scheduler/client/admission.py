@@ -19,10 +19,11 @@ from edgepool.scheduler.ledger.jobs import reroute
 from edgepool.scheduler.ledger.status import read_fleet
 from edgepool.scheduler.ledger.store import JobSpec, StoredStage, is_persistent, put_graph
 from edgepool.scheduler.options import RunOptions
-from edgepool.scheduler.planning.fleet import Needs, Slot
+from edgepool.scheduler.planning.fleet import Abilities, Needs, Slot
 from edgepool.scheduler.planning.placement import Placed, place
 from edgepool.scheduler.planning.routing import capable, unmet
 from edgepool.scheduler.planning.task_size import Sizing, sizing
+from edgepool.scheduler.planning.vocabulary import needed_by
 
 _SILENT_SECONDS = 3
 
@@ -65,14 +66,21 @@ class JobPlan:
 def plan_job(request: JobRequest, slots: Sequence[Slot]) -> JobPlan:
     pipeline, options = request.pipeline, request.options
     allowed = checked_names(options.backends or NAMES)
-    admitted = [slot for slot in slots if Needs((), options.require).admits(slot)]
 
-    def placing() -> Sequence[Placed]:
-        return place(pipeline.graph, pipeline.survey, allowed, options.split, admitted)[1]
+    def placed_on(slots: Sequence[Slot]) -> Sequence[Placed]:
+        def placing() -> Sequence[Placed]:
+            return place(pipeline.graph, pipeline.survey, allowed, options.split, slots)[1]
 
-    key = pipeline, *(slot.id for slot in admitted)
-    placed = request.warm.placed(key, placing) if request.warm else placing()
-    needs = Needs([stage.need for stage in placed], options.require)
+        key = pipeline, *(slot.id for slot in slots)
+        return request.warm.placed(key, placing) if request.warm else placing()
+
+    tagged = [slot for slot in slots if Needs((), options.require).admits(slot)]
+    placed = placed_on(tagged)
+    abilities = _abilities(request, placed)
+    admitted = [slot for slot in tagged if slot.abilities.covers(abilities)]
+    if len(admitted) < len(tagged):
+        placed = placed_on(admitted)
+    needs = Needs([stage.need for stage in placed], options.require, abilities=abilities)
     input_bytes = sum(pipeline.survey.tensors[port.name].nbytes for port in pipeline.graph.inputs)
     result_bytes = pipeline.result_bytes or placed[-1].bytes_out
     row_sizes = request.source.row_bytes, input_bytes, result_bytes
@@ -109,23 +117,40 @@ def open_job(link: Link, job: str, request: JobRequest, plan: JobPlan, streamed:
     if request.warm:
         jobs.keep_warm(link, job)
     with request.warm.lock if request.warm else contextlib.nullcontext():
-        stages = tuple(_stored(link, job, placed) for placed in plan.placed)
-    spec = JobSpec(
-        stages,
-        pipeline.before,
-        pipeline.after,
-        options.threads,
-        bool(options.trace),
-        streamed,
-        streamed and is_persistent(link),
-        pipeline.splitter,
-    )
+        models = [put_graph(link, job, placed.stage.graph) for placed in plan.placed]
+    spec = _spec(request, plan.placed, models, streamed, streamed and is_persistent(link))
     jobs.describe(link, job, wire.pack(spec))
     reroute(link, job, read_fleet(link))
     return spec
 
 
-def _stored(link: Link, job: str, placed: Placed) -> StoredStage:
+def _abilities(request: JobRequest, placed: Sequence[Placed]) -> Abilities:
+    """Read off the very values that `open_job` packs."""
+    spec = _spec(request, placed, [""] * len(placed), streamed=True, volatile=True)
+    graphs = (each.stage.graph for each in placed)
+    return needed_by([spec, *graphs], has_children=bool(request.pipeline.form.keys))
+
+
+def _spec(
+    request: JobRequest,
+    placed: Sequence[Placed],
+    models: Sequence[str],
+    streamed: bool,
+    volatile: bool,
+) -> JobSpec:
+    pipeline, options = request.pipeline, request.options
+    return JobSpec(
+        tuple(map(_stored, placed, models)),
+        pipeline.before,
+        pipeline.after,
+        options.threads,
+        bool(options.trace),
+        streamed,
+        volatile,
+        pipeline.splitter,
+    )
+
+
+def _stored(placed: Placed, model: str) -> StoredStage:
     stage, need = placed.stage, placed.need
-    model = put_graph(link, job, stage.graph)
     return StoredStage(model, stage.backends, stage.keeps, need.memory, need.spare)

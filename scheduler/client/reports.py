@@ -55,8 +55,9 @@ def _stages(status: Status, fleet: Fleet) -> list[dict[str, Any]]:
             {
                 "backends": [name for name in need.backends if name in live] or need.backends[:1],
                 "capability": "|".join(need.backends)
+                + "".join(f" +{module}" for module in sorted(status.needs.abilities.modules))
                 + "".join(f" +{t}" for t in status.needs.tags),
-                "workloads": need.workloads,
+                "workloads": need.nodes,
                 "queued": status.ready.get(index, 0),
             }
         )
@@ -76,6 +77,7 @@ def _worker(name: str, slots: Sequence[Slot], fleet: Fleet) -> dict[str, Any]:
         "name": name,
         "backends": list(dict.fromkeys(backend for slot in slots for backend in slot.speeds)),
         "tags": list(slots[0].tags),
+        "decoders": sorted(slots[0].abilities.modules),
         "state": "draining" if any("draining" in activity for activity in activities) else state,
         "rate": round(sum(slot["rate"] for slot in details), 3),
         "tasks": sum(slot["tasks"] for slot in details),

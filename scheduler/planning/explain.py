@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 from edgepool.ops.graph.frozen import FrozenGraph
@@ -11,7 +12,8 @@ from edgepool.scheduler.options import Split
 from edgepool.scheduler.planning.fleet import Needs, Slot
 from edgepool.scheduler.planning.partition import Tag
 from edgepool.scheduler.planning.placement import Placed, place, transfer_seconds
-from edgepool.scheduler.planning.routing import route, unmet
+from edgepool.scheduler.planning.routing import lacking, route, unmet
+from edgepool.scheduler.planning.vocabulary import needed_by
 from edgepool.scheduler.units import megabytes
 
 
@@ -30,9 +32,10 @@ def explain(
     slots: Sequence[Slot],
 ) -> dict[str, Any]:
     """For the slots of a pool."""
-    admitted = [slot for slot in slots if Needs((), tags).admits(slot)]
+    needs = Needs((), tags, abilities=needed_by([graph]))
+    admitted = [slot for slot in slots if needs.admits(slot)]
     tagged, placed = place(graph, survey, allowed, split, admitted)
-    needs = Needs([stage.need for stage in placed], tags)
+    needs = replace(needs, stages=[stage.need for stage in placed])
     routes = route(needs, slots, {})
     stages = []
     for index, stage in enumerate(placed):
@@ -88,6 +91,8 @@ def _holder(stage: Placed, slot: Slot) -> dict[str, Any]:
 
 
 def _why_not(stage: Placed, slot: Slot, needs: Needs) -> str:
+    if not slot.abilities.covers(needs.abilities):
+        return lacking(needs.abilities, slot)
     if not needs.admits(slot):
         return f"it lacks the tag {', '.join(sorted(set(needs.tags) - set(slot.tags)))}"
     if not stage.need.backend_on(slot):

@@ -8,6 +8,40 @@ from typing import Any, Self
 BASIC_SPEED = 1e8
 """Multiplications a second that are assumed of `reference`, which is not worth timing."""
 
+_WORD, _MODULE = "edgepool:knows:", "edgepool:imports:"
+
+
+@dataclass(frozen=True)
+class Abilities:
+    """The `words` of `vocabulary.py`, and the optional `modules`, that a slot has or a job needs.
+
+    They are stored among the tags, which the routers of every release compare.
+    """
+
+    words: frozenset[str] = frozenset()
+    modules: frozenset[str] = frozenset()
+
+    def covers(self, needed: Self) -> bool:
+        return needed.words <= self.words and needed.modules <= self.modules
+
+
+def _stored(record: "Slot | Needs") -> dict[str, Any]:
+    fields = asdict(record)
+    del fields["abilities"]
+    hidden = [_WORD + word for word in record.abilities.words]
+    hidden += (_MODULE + module for module in record.abilities.modules)
+    return {**fields, "tags": [*record.tags, *sorted(hidden)]}
+
+
+def _loaded(text: str) -> dict[str, Any]:
+    found: dict[str, Any] = json.loads(text)
+    words, modules = (
+        frozenset(tag.removeprefix(mark) for tag in found["tags"] if tag.startswith(mark))
+        for mark in (_WORD, _MODULE)
+    )
+    tags = [tag for tag in found["tags"] if not tag.startswith((_WORD, _MODULE))]
+    return {**found, "tags": tags, "abilities": Abilities(words, modules)}
+
 
 @dataclass(frozen=True)
 class Slot:
@@ -27,13 +61,14 @@ class Slot:
     threads: int = 1
     device: str = ""
     board: Mapping[str, Any] = field(default_factory=dict)
+    abilities: Abilities = Abilities()
 
     def to_json(self) -> str:
-        return json.dumps(asdict(self))
+        return json.dumps(_stored(self))
 
     @classmethod
     def from_json(cls, text: str) -> Self:
-        return cls(**json.loads(text))
+        return cls(**_loaded(text))
 
 
 @dataclass(frozen=True)
@@ -47,7 +82,7 @@ class Need:
     weights: int = 0
     tensors: int = 0
     work: float = 0
-    workloads: int = 0
+    nodes: int = 0
     spare: int = 0
 
     @property
@@ -63,22 +98,28 @@ class Need:
 
 @dataclass(frozen=True)
 class Needs:
-    """A job's stages, the tags that it requires, and slots that tried it and could not."""
+    """A job's stages, the tags and abilities that it requires, and slots that tried and failed."""
 
     stages: Sequence[Need]
     tags: Sequence[str] = ()
     barred: Sequence[str] = ()
+    abilities: Abilities = Abilities()
 
     def admits(self, slot: Slot) -> bool:
-        return set(self.tags) <= set(slot.tags) and slot.id not in self.barred
+        is_equipped = set(self.tags) <= set(slot.tags) and slot.abilities.covers(self.abilities)
+        return is_equipped and slot.id not in self.barred
 
     def to_json(self) -> str:
-        return json.dumps(asdict(self))
+        stored = _stored(self)
+        for stage in stored["stages"]:
+            stage["workloads"] = stage.pop("nodes")
+        return json.dumps(stored)
 
     @classmethod
     def from_json(cls, text: str) -> Self:
-        found = json.loads(text)
-        return cls([Need(**stage) for stage in found["stages"]], found["tags"], found["barred"])
+        found = _loaded(text)
+        stages = [Need(nodes=stage.pop("workloads"), **stage) for stage in found["stages"]]
+        return cls(stages, found["tags"], found["barred"], found["abilities"])
 
 
 @dataclass(frozen=True)

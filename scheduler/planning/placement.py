@@ -144,7 +144,7 @@ class _Chain:
             return need.work / self._speeds[kind]
         # What no slot runs stays as short as it can, so that a refusal names what no cut mends.
         too_large = any(map(need.backend_on, self._slots))
-        return _UNPLACED_SECONDS * (need.workloads**2 if too_large else need.workloads + 1)
+        return _UNPLACED_SECONDS * (need.nodes**2 if too_large else need.nodes + 1)
 
     def _growing(self, start: int) -> Iterator[Need]:
         """The needs of ever longer stages from one node on, while a backend takes them all."""
@@ -161,7 +161,7 @@ class _Chain:
                 weights=need.weights + sum(n for name, n in weights.items() if name not in seen),
                 tensors=max(need.tensors, self._crossing[at] + self._outputs[at]),
                 work=need.work + self._works[at],
-                workloads=need.workloads + 1,
+                nodes=need.nodes + 1,
                 spare=need.spare + self._spares[at],
             )
             seen.update(weights)

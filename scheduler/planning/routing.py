@@ -3,10 +3,12 @@
 from collections.abc import Mapping, Sequence, Set
 from typing import TypeAlias
 
-from edgepool.scheduler.planning.fleet import Need, Needs, Slot
+from edgepool.scheduler.planning.fleet import Abilities, Need, Needs, Slot
 from edgepool.scheduler.units import megabytes
 
 Routes: TypeAlias = Mapping[str, Set[int]]
+_LISTED_WORDS = 4
+_REQUIREMENTS = {"av": "'.[video]'"}
 
 
 def capable(need: Need, slots: Sequence[Slot]) -> list[Slot]:
@@ -36,11 +38,17 @@ def unmet(needs: Needs, slots: Sequence[Slot]) -> str | None:
     """Why the slots cannot run the job and how to mend that, or None if they can."""
     if not slots:
         return "The pool has no live worker. Start one with `edgepool worker --pool URL`"
-    admitted = [slot for slot in slots if needs.admits(slot)]
-    if not admitted and needs.tags:
+    candidates = [slot for slot in slots if Needs((), needs.tags).admits(slot)]
+    if not candidates:
         flags = " ".join(f"--tag {tag}" for tag in needs.tags)
         return f"No live worker has the tag {' and '.join(needs.tags)}. Start one with {flags}"
     tagged = f" tagged {', '.join(needs.tags)}" if needs.tags else ""
+    if not any(slot.abilities.covers(needs.abilities) for slot in candidates):
+        nearest = min(
+            candidates, key=lambda slot: len(needs.abilities.words - slot.abilities.words)
+        )
+        return f"No live worker{tagged} can run it: {lacking(needs.abilities, nearest)}"
+    admitted = [slot for slot in slots if needs.admits(slot)]
     for stage, need in enumerate(needs.stages):
         able = [slot for slot in admitted if need.backend_on(slot)]
         if not able:
@@ -51,13 +59,35 @@ def unmet(needs: Needs, slots: Sequence[Slot]) -> str | None:
                 f"Start one with --backends {need.backends[0]}, or change the job's --backends"
             )
         if not capable(need, able):
-            cut = "was cut for other workers" if need.workloads > 1 else "cannot be cut further"
+            cut = "was cut for other workers" if need.nodes > 1 else "cannot be cut further"
             return (
                 f"Stage {stage} {cut} and needs {megabytes(need.memory)} of "
                 f"memory, but no live worker{tagged} has over "
                 f"{megabytes(max(slot.memory for slot in able))}. Start one with more --memory"
             )
     return None
+
+
+def lacking(needed: Abilities, slot: Slot) -> str:
+    """What a slot lacks of the abilities that a job needs, and how to mend that."""
+    mends = []
+    if words := needed.words - slot.abilities.words:
+        # A descriptor that is unknown stands for its fields and choices.
+        names = sorted(w for w in words if not any(w.startswith((f"{x}.", f"{x}/")) for x in words))
+        mends.append(
+            f"{slot.worker} does not know {', '.join(names[:_LISTED_WORDS])}, "
+            "so upgrade edgepool there to this client's release"
+        )
+    if modules := sorted(needed.modules - slot.abilities.modules):
+        mends.append(
+            f"{slot.worker} lacks the library {' and '.join(modules)}, "
+            f"so run `{install_command(modules)}` in its checkout and restart it"
+        )
+    return "; ".join(mends)
+
+
+def install_command(modules: Sequence[str]) -> str:
+    return "pip install " + " ".join(_REQUIREMENTS.get(module, module) for module in modules)
 
 
 def _memory(needs: Needs, stages: Set[int]) -> int:

@@ -21,7 +21,9 @@ from edgepool.scheduler.broker.link import Link
 from edgepool.scheduler.broker.server import checked_program
 from edgepool.scheduler.ledger.pool import risks
 from edgepool.scheduler.ledger.status import read_fleet
+from edgepool.scheduler.planning.routing import install_command
 from edgepool.scheduler.units import megabytes
+from edgepool.worker.board.abilities import AbilityProbe
 from edgepool.worker.board.probe import (
     ForkedCall,
     measure_link,
@@ -58,6 +60,7 @@ def examine(url: str | None) -> Iterator[Diagnosis]:
     yield Diagnosis("versions", "ok", f"{versions}, Python {python}, wire version {wire.VERSION}")
     yield _cpu()
     yield from _opencl()
+    yield from _decoders()
     yield from (_memory(), _heat(), _cache(), _redis_program())
     if url:
         yield from _pool(url)
@@ -109,6 +112,17 @@ def missing_gpu(devices: Path) -> Diagnosis:
             return Diagnosis("opencl", "warning", f"There is {path}, but OpenCL lists no GPU", mend)
     mend = "If the board has one, install its kernel driver and its OpenCL driver."
     return Diagnosis("opencl", "warning", "No GPU was found, so workers use the CPU alone", mend)
+
+
+def _decoders() -> Iterator[Diagnosis]:
+    probe = AbilityProbe()
+    loaded = probe.result().modules
+    for module in sorted(probe.known.modules):
+        if module in loaded:
+            yield Diagnosis("decoders", "ok", f"{module} loads")
+        else:
+            detail = f"{module} does not load, so jobs that need it go to other boards"
+            yield Diagnosis("decoders", "warning", detail, f"Run {install_command([module])}.")
 
 
 def _passes(speed: float) -> str:

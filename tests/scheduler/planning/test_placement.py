@@ -61,7 +61,7 @@ def test_a_small_model_runs_whole_on_every_slot():
 def test_one_refused_workload_does_not_keep_the_rest_off_a_backend():
     slots = [cpu("a", link=1e9), gpu("b", speed=5e10, link=1e9)]
     stages = placed(chain([2048] * 5, softmax_after=1), slots, ["opencl"])
-    assert [stage.need.workloads for stage in stages] == [2, 1, 2]
+    assert [stage.need.nodes for stage in stages] == [2, 1, 2]
     assert routed(stages, slots) == {"a": {0, 1, 2}, "b": {0, 2}}
 
 
