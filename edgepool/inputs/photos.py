@@ -16,7 +16,7 @@ from pathlib import Path
 import numpy as np
 
 from edgepool.inputs import archives
-from edgepool.inputs.listing import Found, Listing, listing, listing_in_format_1
+from edgepool.inputs.listing import Found, Listing, is_pattern, listing, listing_in_format_1
 from edgepool.inputs.source import MAX_ROW_BYTES, NO_ROWS, Source, places_of, stamp
 from edgepool.inputs.text_files import printable
 from edgepool.ops.compiler.tensor import Array
@@ -64,7 +64,8 @@ class PhotoSource(Source):
             )
         self.notes = {"skipped": run("SELECT count(*) FROM found WHERE NOT is_photo").fetchone()[0]}
         shared = "SELECT 1 FROM found WHERE is_photo GROUP BY id HAVING count(DISTINCT root) > 1"
-        if len(self._paths) > 1 and run(shared).fetchone():
+        self._has_roots = bool(len(self._paths) > 1 and run(shared).fetchone())
+        if self._has_roots:
             run("UPDATE found SET id = root || id WHERE is_photo")
         run(
             f"CREATE TABLE photos AS SELECT {', '.join(Found._fields)} FROM found "
@@ -94,6 +95,30 @@ class PhotoSource(Source):
 
     def ids(self) -> Iterator[str]:
         return (photo.id for photo in self._photos())
+
+    def adopt_ids(self, earlier: Iterable[str | int]) -> None:
+        """`album/cats/a.jpg` is `a.jpg` when it is named alone, but was `cats/a.jpg` in `album`.
+
+        So a file takes the longest earlier id that its path ends in, and that no other row has.
+        """
+        run = self._database.execute
+        run("CREATE TABLE earlier (id PRIMARY KEY, is_taken)")
+        self._database.executemany("INSERT OR IGNORE INTO earlier VALUES (?, 0)", zip(earlier))
+        run("UPDATE earlier SET is_taken = 1 WHERE id IN (SELECT id FROM photos)")
+        if not run("SELECT 1 FROM earlier WHERE NOT is_taken").fetchone():
+            return
+        # For a file that was found in a folder, a shorter id is that of another file.
+        has_folders = any(path.is_dir() or is_pattern(path) for path in self._paths)
+        may_shorten = self._has_roots or not has_folders
+        for row, photo in enumerate(self._photos(), 1):
+            for id in _endings(photo):
+                known = run("SELECT is_taken FROM earlier WHERE id = ?", [id]).fetchone()
+                if id == photo.id and (known or not may_shorten):
+                    break
+                if known == (0,):
+                    run("UPDATE earlier SET is_taken = 1 WHERE id = ?", [id])
+                    run("UPDATE photos SET id = ? WHERE rowid = ?", [id, row])
+                    break
 
     def stamps(self) -> Array:
         return self._hashes(lambda photo: [photo.id.encode(), photo.version, photo.inode])
@@ -156,6 +181,14 @@ class PhotoSource(Source):
 def _as_id(name: str) -> str:
     """A stray byte is spelled `\\xe9`. Where a name has that very text, so is its backslash."""
     return printable(_LIKE_AN_ESCAPE.sub(r"\\x5c", name) if "\\" in name else name)
+
+
+def _endings(photo: Found) -> list[str]:
+    """The ids that a file could have by the way in which the inputs are named, longest first."""
+    inside = "" if photo.place is None else f"/{photo.id}"
+    parts = _as_id(os.path.abspath(photo.path)).split("/")
+    endings = {"/".join(parts[start:]) + inside for start in range(len(parts))}
+    return sorted({*endings, _as_id(photo.path) + inside, photo.id}, key=len, reverse=True)
 
 
 def _archive(photo: Found) -> str | None:

@@ -45,6 +45,9 @@ class Source(ABC):
         """Each row's name, or None if rows go by their numbers."""
         return None
 
+    def adopt_ids(self, earlier: Iterable[str | int]) -> None:  # noqa: B027
+        """Gives rows the ids that they had in an earlier run, where those depend on the inputs."""
+
     def skipped(self) -> Iterator[str]:
         """The names of the files that are no rows."""
         return iter(())

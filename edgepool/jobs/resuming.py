@@ -28,6 +28,8 @@ def resumed_source(sink: FileSink, source: Source, recipe: str, how: Resumption)
     is_same_job = header.get("recipe") == recipe
     if (how.retry or how.update) and journal.stamps is not None:
         if is_same_job:
+            if how.retry:
+                source.adopt_ids(journal.ids() or ())
             merge = merged(journal, source, not overwrite, keeps_failures=not how.update)
             return _carry_over(sink, merge, recipe, keeps_failures=not how.update)
         if how.retry or not overwrite:

@@ -171,3 +171,28 @@ def test_an_update_does_not_replace_what_it_knows_nothing_of(run, identity):
     run(*job, "--overwrite")
     np.save("rows.npy", np.float32([[1], [1], [7]]))
     assert run(*job).summary["resumed"] == 2
+
+
+@pytest.mark.parametrize(
+    ("first", "named", "prefix"),
+    [
+        (["album"], ["album/cats/0.png"], ""),
+        (["album"], ["album/cats"], ""),
+        (["album"], ["album/cats/*.png"], ""),
+        (["album"], ["album/cats", "album/dogs"], ""),
+        (["album"], ["list.txt"], ""),
+        (["album/0.png", "album/cats", "album/dogs"], ["album/cats"], "album/"),
+    ],
+)
+def test_a_photo_keeps_its_id_however_it_is_named(run, identity, greys, first, named, prefix):
+    job = *OUT, "--preprocess=raw"
+    names = ["0", "cats/0", "cats/1", "dogs/0"]
+    for grey, name in enumerate(names):
+        Path("album", name).parent.mkdir(exist_ok=True)
+        paint(name, grey)
+    Path("album/cats/0.png").write_text("broken")
+    Path("list.txt").write_text("album/cats/0.png\n")
+    run(identity(1, 1, 1), *first, *job, expect=3)
+    paint("cats/0", 1)
+    assert run(identity(1, 1, 1), *named, *job, "--retry-failed").summary["rows"] == 4
+    assert greys() == {prefix + name: grey for grey, name in enumerate(names)}
