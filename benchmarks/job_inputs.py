@@ -58,6 +58,12 @@ def table(count: int) -> Path:
     )
 
 
+def forest(python: str, scripts: str) -> Path:
+    """`python` has scikit-learn and skl2onnx."""
+    command = [python, scripts, "train_forest", str(table(10_000))]
+    return _cached("forest.onnx", lambda path: subprocess.run([*command, path], check=True))
+
+
 def perceptron() -> Path:
     """8 features, 32 hidden units and 3 scores."""
     random = np.random.default_rng(0)

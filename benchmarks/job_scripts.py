@@ -27,6 +27,27 @@ def pandas(model: str, table: str, out: str) -> None:
     np.savez(out, y=onnxruntime.InferenceSession(model).run(None, {"x": rows})[0])
 
 
+def pandas_forest(model: str, table: str, out: str) -> None:
+    import onnxruntime
+    import pandas
+
+    rows = pandas.read_csv(table).to_numpy(np.float32)
+    label, probabilities = onnxruntime.InferenceSession(model).run(None, {"X": rows})
+    np.savez(out, label=label, probabilities=probabilities)
+
+
+def train_forest(table: str, out: str) -> None:
+    """100 whole trees for three classes, from 10,000 rows. A ZipMap would only slow the peer."""
+    from skl2onnx import to_onnx
+    from sklearn.ensemble import RandomForestClassifier
+
+    x = np.loadtxt(table, np.float32, delimiter=",", skiprows=1)
+    signal = x[:, 0] + x[:, 1] * x[:, 2] + np.sin(2 * x[:, 3])
+    classes = np.digitize(signal + np.random.default_rng(0).normal(0, 0.2, len(x)), [-0.6, 0.6])
+    forest = RandomForestClassifier(100, random_state=0, n_jobs=-1).fit(x, classes)
+    Path(out).write_bytes(to_onnx(forest, x[:1], options={"zipmap": False}).SerializeToString())
+
+
 def submit(model: str, inputs: str, out: str, options: str) -> None:
     import edgepool
 
@@ -35,5 +56,5 @@ def submit(model: str, inputs: str, out: str, options: str) -> None:
 
 
 if __name__ == "__main__":
-    scripts = {script.__name__: script for script in (sentence_transformers, pandas, submit)}
+    scripts = {script.__name__: script for script in (sentence_transformers, pandas, pandas_forest, train_forest, submit)}
     scripts[sys.argv[1]](*sys.argv[2:])

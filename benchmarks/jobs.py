@@ -2,8 +2,8 @@
 
     python -m benchmarks.jobs JOB --peers PYTHON [--only RUNNER...] [--rows N] [--memory]
 
-PYTHON is an environment with onnxruntime, pillow, ray[data], dask[distributed] and
-sentence-transformers. Every command runs in a network namespace that has only loopback.
+PYTHON is an environment with onnxruntime, pillow, pandas, skl2onnx, ray[data], dask[distributed]
+and sentence-transformers. Every command runs in a network namespace that has only loopback.
 """
 
 import argparse
@@ -28,6 +28,7 @@ from benchmarks.models import model_path
 from edgepool.scheduler.options import flag
 
 ROWS = {"mobilenet_v2": 2000, "resnet18": 2000, "camera": 200, "sentences": 20_000, "table": 10**6}
+ROWS["forest"] = ROWS["table"]
 SCRIPTS = str(Path(__file__).with_name("job_scripts.py"))
 ISOLATED = ["unshare", "-rn", "sh", "-c", 'ip link set lo up && exec "$@"', "sh"]
 OFFLINE = {"ORT_DISABLE_TELEMETRY": "1", "HF_HUB_OFFLINE": "1", "HF_HUB_DISABLE_TELEMETRY": "1"}
@@ -46,7 +47,7 @@ class Job:
     peers: Mapping[str, Command]
 
 
-def job_named(name: str, rows: int) -> Job:
+def job_named(name: str, rows: int, peer_python: str) -> Job:
     if name == "sentences":
         tokenizer = hf_hub_download("Xenova/all-MiniLM-L6-v2", "tokenizer.json")
         patterns = ["*.json", "*.txt", "model.safetensors"]
@@ -56,6 +57,9 @@ def job_named(name: str, rows: int) -> Job:
         texts, options = job_inputs.sentences(rows), {"embed": "mean", "tokenizer": tokenizer}
         peer = {"sentence-transformers": [SCRIPTS, "sentence_transformers", original, texts]}
         return Job(model_path("minilm"), texts, options, ".npz", peer)
+    if name == "forest":
+        model, table = job_inputs.forest(peer_python, SCRIPTS), job_inputs.table(rows)
+        return Job(model, table, {}, ".npz", {"pandas": [SCRIPTS, "pandas_forest", model, table]})
     if name == "table":
         model, table = job_inputs.perceptron(), job_inputs.table(rows)
         return Job(model, table, {}, ".npz", {"pandas": [SCRIPTS, "pandas", model, table]})
@@ -121,7 +125,7 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--memory", action="store_true")
     arguments = parser.parse_args()
-    job = job_named(arguments.job, arguments.rows or ROWS[arguments.job])
+    job = job_named(arguments.job, arguments.rows or ROWS[arguments.job], arguments.peers)
     with tempfile.TemporaryDirectory() as folder:
         known = commands(job, arguments.peers, Path(folder))
         runners = {name: known[name] for name in arguments.only or known}

@@ -3,7 +3,7 @@ PEERS := build/peers
 .PHONY: bench-jobs
 
 bench-jobs: environment $(PEERS)/.installed ## Time whole jobs beside Ray Data, Dask and sentence-transformers
-	for job in mobilenet_v2 resnet18 camera sentences table; do \
+	for job in mobilenet_v2 resnet18 camera sentences table forest; do \
 	    $(RUN) python -m benchmarks.jobs $$job --peers $(PEERS)/bin/python || exit; \
 	done
 	$(RUN) python -m benchmarks.jobs mobilenet_v2 --peers $(PEERS)/bin/python --memory --rounds 1
@@ -11,5 +11,5 @@ bench-jobs: environment $(PEERS)/.installed ## Time whole jobs beside Ray Data, 
 $(PEERS)/.installed: | environment
 	$(RUN) uv venv --allow-existing $(PEERS)
 	$(RUN) uv pip install --python $(PEERS)/bin/python \
-	    onnxruntime pillow pandas 'ray[data]' 'dask[distributed]' sentence-transformers
+	    onnxruntime pillow pandas skl2onnx 'ray[data]' 'dask[distributed]' sentence-transformers
 	touch $@
