@@ -56,5 +56,8 @@ def submit(model: str, inputs: str, out: str, options: str) -> None:
 
 
 if __name__ == "__main__":
-    scripts = {script.__name__: script for script in (sentence_transformers, pandas, pandas_forest, train_forest, submit)}
+    scripts = {
+        script.__name__: script
+        for script in (sentence_transformers, pandas, pandas_forest, train_forest, submit)
+    }
     scripts[sys.argv[1]](*sys.argv[2:])

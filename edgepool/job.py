@@ -13,7 +13,9 @@ from edgepool.scheduler.ledger import jobs
 from edgepool.scheduler.ledger.status import read_fleet, read_status
 
 if TYPE_CHECKING:
+    from edgepool.inputs.kept import Kept
     from edgepool.jobs.results import Results
+    from edgepool.ops.compiler.tensor import Array
     from edgepool.ops.rows.batch import Batch
     from edgepool.ops.rows.pipeline import ResultForm
 
@@ -52,7 +54,7 @@ class Job:
         from edgepool.jobs.flow import collect
 
         if self._results is None:
-            self._results = collect(self.form, self.ids, self.batches(timeout))
+            self._results = collect(self.form, self.ids, self.batches(timeout), self.kept)
         results = self._results.checked(partial)  # If this raises, the pool still has the job.
         if self._last_report is None:
             self.release()
@@ -81,6 +83,15 @@ class Job:
         """Each row's id, or None if rows go by number."""
         return self._attached[1]
 
+    @property
+    def kept(self) -> Kept | None:
+        """Each row's cells in the columns that `keep` named."""
+        if (packed := self._attached[2]) is None:
+            return None
+        from edgepool.inputs.kept import Kept
+
+        return Kept.from_bytes(packed)
+
     def batches(self, timeout: float | None = None) -> Iterator[Batch]:
         """Reads the results and leaves them in the pool."""
         from edgepool.scheduler.client.collection import submitted_batches
@@ -97,7 +108,7 @@ class Job:
         self._last_report = patiently(self.status, _PATIENCE_SECONDS)
 
     @functools.cached_property
-    def _attached(self) -> tuple[ResultForm, list[str | int] | None]:
+    def _attached(self) -> tuple[ResultForm, list[str | int] | None, Array | None]:
         from edgepool.scheduler.client.collection import submitted_form
 
         return submitted_form(self._link, self.id)

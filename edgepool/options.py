@@ -58,6 +58,12 @@ def _score(value: Any) -> float:
     return float(value)
 
 
+def _one_name(value: Any) -> str:
+    if len(given := names(value)) != 1:
+        raise ValueError("names one column (--keep copies others to the output)")
+    return given[0]
+
+
 _size = _numbers(int, "x", (1, 2), "224 or 480x640 (height x width)")
 _channels = _numbers(float, ",", (1, 3), "0.5 or 0.485,0.456,0.406")
 _for_photos = functools.partial(option, inputs=("photos",))
@@ -103,10 +109,22 @@ class JobOptions(RunOptions):
     )
     id_column: str | None = _for_columns(
         None,
-        text,
+        _one_name,
         "NAME",
         "The table's column that names each row in the output.",
+        list[str],
         inputs=("tables", "text", "arrays"),
+    )
+    keep: tuple[str, ...] = _for_columns(
+        (),
+        names,
+        "COLUMN",
+        "Copy a table's column to the output, or `all` of them. May repeat.",
+        list[str],
+        in_digest=True,
+    )
+    drop: tuple[str, ...] = _for_columns(
+        (), names, "COLUMN", "Leave a column out of the model's input. May repeat.", list[str]
     )
     header: bool | None = _for_columns(
         None, switch, None, "Whether a CSV file's first row names its columns.", bool
@@ -192,6 +210,8 @@ class JobKeywords(TypedDict, total=False):
     list_skipped: bool
     column: Names
     id_column: str | None
+    keep: Names
+    drop: Names
     header: bool | None
     decimal: Decimal | None
     tokenizer: File | None

@@ -95,7 +95,8 @@ class Pool:
         loaded = _loaded(model, options)
         loaded.options.refuse_update()
         pipeline, source, _ = loaded.open(inputs)
-        job = submit(self.link, JobRequest(pipeline, source, loaded.options), source.ids())
+        kept = source.kept.to_bytes() if source.kept else None
+        job = submit(self.link, JobRequest(pipeline, source, loaded.options), source.ids(), kept)
         return Job(self.engine, job, loaded.options.trace)
 
     def run(

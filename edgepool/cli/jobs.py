@@ -95,7 +95,7 @@ def results(
     with connected(pool) as client:
         found = Job(client.engine, job, str(trace) if trace else None)
         target.check_apart([], found.trace)
-        save(target, found.form, found.ids, found.batches(), overwrite)
+        save(target, found.form, found.ids, found.batches(), overwrite, found.kept)
         if not keep:
             found.release()
         report = found.status()

@@ -5,12 +5,16 @@ import os
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import replace
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from edgepool.ops.compiler.tensor import Array
 from edgepool.ops.errors import InputError
 from edgepool.ops.rows.batch import Batch
+
+if TYPE_CHECKING:
+    from edgepool.inputs.kept import Kept
 
 MAX_ROW_BYTES = 256 * 2**20
 MAX_BATCH_BYTES = 16 * 2**20
@@ -31,6 +35,9 @@ class Source(ABC):
 
     notes: Mapping[str, int] = {}
     """Counts for the summary: files `skipped`, rows `truncated`."""
+
+    kept: "Kept | None" = None
+    """Each row's cells in the columns that `--keep` names."""
 
     @property
     @abstractmethod

@@ -1,11 +1,10 @@
 """Text as rows: the lines of a file, a table's column, or a pair of its columns."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from pathlib import Path
 from typing import Any, NamedTuple
 
-from edgepool.inputs.tables.opening import open_table
-from edgepool.inputs.tables.roles import is_index
+from edgepool.inputs.tables.opening import Tables
+from edgepool.inputs.tables.roles import free_names, not_kept
 from edgepool.inputs.tables.table import Cells, Table, chunk_rows, listed
 from edgepool.inputs.text_files import NOT_UTF8, is_utf8
 from edgepool.ops.errors import InputError
@@ -22,15 +21,11 @@ class Texts(NamedTuple):
     ids: list[str | int] | None
 
 
-def texts_in_files(paths: Sequence[Path], options: JobOptions) -> Iterator[Texts]:
-    wanted, left = [*options.column, *filter(None, [options.id_column])], options.limit
-    for path in paths:
-        if left == 0:
-            return
-        table = open_table(path, wanted, 0, options.header)
-        for cells, ids in table.selected(_places(table, options), options.id_column, left):
+def texts_in_tables(tables: Tables, options: JobOptions) -> Iterator[Texts]:
+    for table in tables.opened(options.column, 0):
+        for cells, ids in table.selected(_places(table, options), options.id_column, tables.left):
             yield _texts(cells, ids)
-            left = left and left - cells.length
+            tables.counts[table] += cells.length
 
 
 def texts_in_memory(columns: Sequence[Sequence[Any]], limit: int | None) -> Iterator[Texts]:
@@ -44,16 +39,17 @@ def texts_in_memory(columns: Sequence[Sequence[Any]], limit: int | None) -> Iter
 
 def _places(table: Table, options: JobOptions) -> list[int]:
     places = [table.place(name) for name in options.column]
-    key = options.id_column and table.place(options.id_column)
-    others = [i for i, name in enumerate(table.names) if i != key and not is_index(name, table)]
+    free = free_names(table, options)
+    others = not_kept(table, free, options) or free
     # In a CSV file of text, nothing else tells a header from a row.
-    is_plain = len(others) == 1 and (not table.delimiter or options.header is not None)
+    is_named = options.header is not None or options.drop or others != free
+    is_plain = len(others) == 1 and (not table.delimiter or is_named)
     if len(places) > 2 or not (places or is_plain):
         raise InputError(
             f"Name the text in {table.path} with --column, or a pair of texts with two. "
             f"It has {listed(table.names)}."
         )
-    return places or others
+    return places or [table.place(others[0])]
 
 
 def _texts(cells: Cells, ids: list[str | int] | None) -> Texts:

@@ -5,7 +5,7 @@ import hashlib
 import itertools
 import os
 from collections.abc import Callable, Generator, Iterable, Mapping, Sequence
-from typing import Any, Protocol
+from typing import TYPE_CHECKING, Any, Protocol
 
 from edgepool.inputs.source import NoRows
 from edgepool.jobs.model import Inputs, JobModel
@@ -19,6 +19,9 @@ from edgepool.outputs.journal import DONE, FAILED, MISSING
 from edgepool.outputs.sink import file_sink
 from edgepool.outputs.target import Target
 from edgepool.scheduler.client.admission import JobRequest
+
+if TYPE_CHECKING:
+    from edgepool.inputs.kept import Kept
 
 _NAMED_FILES = 3
 
@@ -57,7 +60,7 @@ def run_to_memory(
     run, sink = engine.start(JobRequest(pipeline, source, model.options)), MemorySink(pipeline.form)
     with contextlib.closing(run.batches()) as batches:
         _pour(batches, sink, source.count if progress else None)
-    return sink.results(source.ids())
+    return sink.results(source.ids(), source.kept)
 
 
 def run_to_file(
@@ -95,9 +98,9 @@ def run_to_file(
         )
         with contextlib.closing(run.batches()) as batches:
             _pour(batches, sink, source.count if progress else None, saved)
-        sink.publish(source.ids, source.stamps, for_updates)
+        sink.publish(source.ids, source.stamps, for_updates, source.kept)
         if read_back:
-            read_back(collect(pipeline.form, source.ids(), journal.in_order()))
+            read_back(collect(pipeline.form, source.ids(), journal.in_order(), source.kept))
     counts = {"rows": source.count, "failed": journal.count(FAILED), "resumed": resumed}
     notes = {"skipped": 0, "truncated": 0, **source.notes}
     named = {"first_skipped": first_skipped} if first_skipped else {}
@@ -114,10 +117,15 @@ def _as_it_is(target: Target) -> dict[str, Any] | None:
     return {"job": None, "state": "done", "rows": kept, "resumed": kept, "workers": {}, **counts}
 
 
-def collect(form: ResultForm, ids: Iterable[str | int] | None, batches: Iterable[Batch]) -> Results:
+def collect(
+    form: ResultForm,
+    ids: Iterable[str | int] | None,
+    batches: Iterable[Batch],
+    kept: "Kept | None" = None,
+) -> Results:
     sink = MemorySink(form)
     _pour(batches, sink)
-    return sink.results(ids)
+    return sink.results(ids, kept)
 
 
 def save(
@@ -126,12 +134,13 @@ def save(
     ids: Sequence[str | int] | None,
     batches: Iterable[Batch],
     overwrite: bool,
+    kept: "Kept | None" = None,
 ) -> None:
     """Writes a submitted job's results. The pool still has them, so no journal is left behind."""
     with file_sink(target, form) as sink:
         sink.restart(form.count, overwrite, "this job would replace them")
         _pour(batches, sink, form.count)
-        sink.publish(lambda: ids)
+        sink.publish(lambda: ids, kept=kept)
 
 
 def _pour(batches: Iterable[Batch], sink: Sink, total: int | None = None, done: int = 0) -> None:

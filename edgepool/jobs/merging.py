@@ -58,8 +58,13 @@ def merged(old: Journal, source: Source, keeps_absent: bool, keeps_failures: boo
     places = np.maximum.accumulate(after)[absent] + 1
     wanted = set(absent.tolist())
     names = [id for row, id in enumerate(old.ids() or ()) if row in wanted]
+    whole = _WithAbsentRows(source, places, names)
+    if source.kept:
+        both = source.kept.joined([part.table for part in (source.kept, *old.kept(absent))])
+        added = source.count + np.arange(len(absent))
+        whole.kept = both.of(np.insert(np.arange(source.count), places, added))
     return Merge(
-        _WithAbsentRows(source, places, names),
+        whole,
         np.insert(origins, places, absent),
         np.insert(earlier, places, absent),
         np.insert(stamps, places, old.stamps[absent]),

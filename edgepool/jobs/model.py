@@ -24,7 +24,9 @@ from edgepool.inputs.pipes import under_a_name
 from edgepool.inputs.source import Source
 from edgepool.inputs.spool import SpooledSource
 from edgepool.inputs.tables.features import Features
-from edgepool.inputs.texts import Texts, texts_in_files, texts_in_memory
+from edgepool.inputs.tables.opening import Tables
+from edgepool.inputs.tables.table import Table
+from edgepool.inputs.texts import Texts, texts_in_memory, texts_in_tables
 from edgepool.jobs.provenance import graph_provenance, provenance
 from edgepool.ops.compiler.tensor import TensorInfo
 from edgepool.ops.errors import InputError
@@ -34,6 +36,7 @@ from edgepool.ops.graph.real_values import with_real_values
 from edgepool.ops.rows.decode import Decode
 from edgepool.ops.rows.pipeline import RowPipeline
 from edgepool.options import JobOptions
+from edgepool.outputs.named import check_kept_names
 from edgepool.recipes.assembly import Assembly, assemble
 from edgepool.recipes.constants import with_constants
 from edgepool.recipes.intake import Intake, for_tensors
@@ -72,6 +75,12 @@ class JobModel:
         """Checks the model, the inputs and the options against one another."""
         if isinstance(inputs, Mapping):
             return self._in_memory(inputs)
+        if memory.is_table(inputs):
+            from edgepool.inputs.tables.frames import FrameTable
+
+            kind: Kind = "text" if self._takes("text") else "tables"
+            self._check_options(kind)
+            return self._in_tables(kind, [FrameTable(inputs)], [])
         if isinstance(inputs, str) and self._wants_texts() and not _may_be_path(inputs):
             raise InputError(f"There is no file {inputs!r:.80}. Put texts in a list, even one.")
         rows = memory.as_rows(inputs, takes_photos := self._takes("photos"))
@@ -91,10 +100,8 @@ class JobModel:
         self._check_options(kind := input_kind(paths, self._takes))
         if kind == "photos":
             return self._photos(list(map(under_a_name, paths)))
-        if kind == "tables":
-            return self._tables(paths)
-        if kind == "text":
-            return self._text(texts_in_files(paths, options), paths)
+        if kind in ("tables", "text"):
+            return self._in_tables(kind, paths, paths)
         arrays = arrays_in_files(paths, self._graph.inputs, options.id_column, options.limit)
         return self._arrays(arrays, paths)
 
@@ -144,9 +151,10 @@ class JobModel:
 
     def _in_memory(self, given: Mapping[str, Any]) -> Opened:
         options = self.options
-        if options.id_column or options.column:
+        if options.id_column or options.column or options.keep or options.drop:
             raise InputError(
-                "Rows in memory have no columns to choose. Leave out column and id_column."
+                "These rows have no columns to choose. Give a DataFrame, or leave out column, "
+                "id_column, keep and drop."
             )
         if given and all(map(memory.has_text, given.values())) and self._takes("text"):
             self._check_options("text")
@@ -175,11 +183,26 @@ class JobModel:
         arrays.convert_for([replace(p, schema=schemas.get(p.name)) for p in pipeline.graph.inputs])
         return Opened(pipeline, arrays, paths)
 
-    def _tables(self, paths: Sequence[Path]) -> Opened:
+    def _in_tables(
+        self, kind: Kind, given: Sequence[Path | Table], paths: Sequence[Path]
+    ) -> Opened:
+        tables, options = Tables(given, self.options), self.options
+        if kind == "text":
+            opened = self._text(texts_in_tables(tables, options), paths)
+        else:
+            opened = self._features(tables, paths)
+        if options.keep:
+            from edgepool.inputs.tables.keeping import kept_columns
+
+            opened.source.kept = kept = kept_columns(list(tables.counts.items()), options)
+            check_kept_names(kept.names if kept else (), opened.pipeline.form)
+        return opened
+
+    def _features(self, tables: Tables, paths: Sequence[Path]) -> Opened:
         reals = {port.name: np.dtype(np.float32) for port in self._graph.inputs}
         graph = with_real_values(self._graph, reals)
         features = Features(graph.inputs, self.options)
-        check_count(source := SpooledSource(features.parse(paths)), paths)
+        check_count(source := SpooledSource(features.parse(tables)), paths)
         row = {p.name: TensorInfo(np.dtype(p.dtype), features.feeds[p].shape) for p in graph.inputs}
         assembly = self._assembled(("tables", *row.values()), lambda: Intake(graph, row))
         return Opened(assembly.pipeline, source, paths)

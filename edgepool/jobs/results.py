@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -13,6 +13,9 @@ from edgepool.ops.rows.top_k import INDEX, SCORE
 from edgepool.outputs.npz import LABEL
 from edgepool.scheduler.errors import RowsFailed
 
+if TYPE_CHECKING:
+    from edgepool.inputs.kept import Kept
+
 
 class Results(dict[str, Array]):
     """Each output, with an entry for each record, in input order.
@@ -20,12 +23,20 @@ class Results(dict[str, Array]):
     `ids` has the id of each entry, and `failures` the reason for each row that failed, by its id.
     """
 
-    def __init__(self, form: ResultForm, batch: Batch, ids: Iterable[str | int] | None) -> None:
+    def __init__(
+        self,
+        form: ResultForm,
+        batch: Batch,
+        ids: Iterable[str | int] | None,
+        kept: "Kept | None" = None,
+    ) -> None:
         super().__init__(
             {x: as_array(batch.columns[x]) if len(batch) else np.empty(0) for x in form.names}
         )
         if form.labels and len(batch):
             self[LABEL] = form.label_array(self[INDEX])
+        self._kept = own = kept and kept.of(batch.rows)
+        self.update({x: own.column(x).to_numpy() for x in own.names} if own else {})
         self._form, self._failed = form, dict(sorted(batch.failures.items()))
         names = None if ids is None else list(ids)
         self.ids: list[str | int] = batch.rows.tolist()
@@ -40,6 +51,8 @@ class Results(dict[str, Array]):
         import pandas
 
         form, columns = self._form, dict[str, Any](id=self.ids)
+        if kept := self._kept:
+            columns |= {name: kept.column(name).to_pandas() for name in kept.names}
         columns |= {name: self[name] for name in form.keys}
         for rank in range(self[INDEX].shape[1] if form.top and self.ids else 0):
             labels = self[LABEL][:, rank] if LABEL in self else None
@@ -72,13 +85,13 @@ class MemorySink:
         self._batches.append(self._form.visible(batch))
         return len(batch) + len(batch.failures)
 
-    def results(self, ids: Iterable[str | int] | None) -> Results:
+    def results(self, ids: Iterable[str | int] | None, kept: "Kept | None" = None) -> Results:
         """A row that came twice counts once."""
         joined = Batch.join(self._batches)
         rows, first = np.unique(joined.rows, return_index=True)
         if not np.array_equal(rows, joined.rows):
             joined = replace(joined.only(first), failures=joined.failures)
-        return Results(self._form, self._form.flattened(joined), ids)
+        return Results(self._form, self._form.flattened(joined), ids, kept)
 
 
 def as_array(column: Column) -> Array:

@@ -85,7 +85,7 @@ def _carry_over(sink: FileSink, merge: Merge, recipe: str, keeps_failures: bool 
             if stale:
                 new.append_stale(stale.of(results))
         if merge.stamps is not None:
-            new.keep_stamps(merge.stamps, source.ids())
+            new.keep_stamps(merge.stamps, source.ids(), source.kept)
     return source
 
 

@@ -6,7 +6,7 @@ import itertools
 import time
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from typing import Any, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 from edgepool.inputs.memory import detached, row_bytes
 from edgepool.jobs.flow import Engine
@@ -17,6 +17,9 @@ from edgepool.outputs.entries import records
 from edgepool.outputs.named import Named
 from edgepool.scheduler.client.admission import JobRequest
 from edgepool.scheduler.options import RunOptions
+
+if TYPE_CHECKING:
+    from edgepool.inputs.kept import Kept
 
 Record: TypeAlias = dict[str, Any]
 _GATHERING_SECONDS = 0.05
@@ -34,17 +37,17 @@ def job_records(
     due = 0
     with contextlib.closing(engine.start(JobRequest(pipeline, source, options)).batches()) as run:
         for batch in run:
-            early.update(_by_row(pipeline.form, batch))
+            early.update(_by_row(pipeline.form, batch, source.kept))
             while due in early:
                 id = next(ids)
                 yield from (record | {"id": id} for record in early.pop(due))
                 due += 1
 
 
-def _by_row(form: ResultForm, batch: Batch) -> dict[int, list[Record]]:
+def _by_row(form: ResultForm, batch: Batch, kept: "Kept | None") -> dict[int, list[Record]]:
     found: dict[int, list[Record]] = {row: [] for row in batch.rows.tolist()}
     if len(flat := form.flattened(form.visible(batch))):
-        for record in records(form, Named(flat.rows.tolist(), flat)):
+        for record in records(form, Named(flat.rows.tolist(), flat, kept and kept.of(flat.rows))):
             found[record["id"]].append(record)
     return found | {row: [{"id": row, "error": why}] for row, why in batch.failures.items()}
 

@@ -30,7 +30,7 @@ def write(file: BinaryIO, form: ResultForm, pieces: Iterable[Named]) -> None:
 
 
 def _header(form: ResultForm, piece: Named) -> Iterator[str]:
-    yield from ("id", *form.keys)
+    yield from ("id", *(piece.kept.names if piece.kept else ()), *form.keys)
     for rank in range(1, len(piece.batch.columns[INDEX][0]) + 1) if form.top else ():
         yield from (f"{field}_{rank}" for field in ("index", "label", "score"))
     for name in form.plain_names:
@@ -43,6 +43,10 @@ def _header(form: ResultForm, piece: Named) -> Iterator[str]:
 def _columns(form: ResultForm, piece: Named) -> Iterator[Sequence[bytes]]:
     columns = {name: np.asarray(column) for name, column in piece.batch.columns.items()}
     yield [b"%d" % id if isinstance(id, int) else _text(id) for id in piece.ids]
+    if kept := piece.kept:
+        for name in kept.names:
+            texts = kept.texts(name)
+            yield [(x or "").encode() for x in texts] if kept.is_number(name) else _texts(texts)
     yield from (_numbers(columns[name]) for name in form.keys)
     if form.top:
         labels = form.labels_of(columns[INDEX].T)

@@ -16,11 +16,16 @@ _ROWS_AT_ONCE = 2048
 def records(form: ResultForm, piece: Named) -> Iterator[dict[str, Any]]:
     for start in range(0, len(piece.batch), _ROWS_AT_ONCE):
         stop = start + _ROWS_AT_ONCE
-        yield from _records(form, Named(piece.ids[start:stop], piece.batch.part(start, stop)))
+        kept = piece.kept and piece.kept.part(start, stop)
+        yield from _records(form, Named(piece.ids[start:stop], piece.batch.part(start, stop), kept))
 
 
 def _records(form: ResultForm, piece: Named) -> list[dict[str, Any]]:
     found: list[dict[str, Any]] = [{"id": id} for id in piece.ids]
+    if kept := piece.kept:
+        for name in kept.names:
+            for record, value in zip(found, kept.values(name), strict=True):
+                record[name] = value
     for name in form.keys:
         for record, key in zip(found, np.asarray(piece.batch.columns[name]).tolist(), strict=True):
             record[name] = key

@@ -1,7 +1,8 @@
 """The rows that a job has finished, kept beside its output until that is whole.
 
 The file is a header record, then one record for each batch in the order in which they finished.
-For a retry or an update it also has the rows' stamps and ids. Format 1 has no ids.
+For a retry or an update it also has the rows' stamps, ids and kept cells. Format 1 has
+only the stamps.
 """
 
 from __future__ import annotations
@@ -12,7 +13,7 @@ import os
 import time
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
-from typing import Any, BinaryIO
+from typing import TYPE_CHECKING, Any, BinaryIO
 
 import numpy as np
 
@@ -20,6 +21,9 @@ from edgepool.ops.compiler.tensor import Array
 from edgepool.ops.errors import InputError
 from edgepool.ops.rows.batch import Batch
 from edgepool.records import Records, batch_record, record_batch
+
+if TYPE_CHECKING:
+    from edgepool.inputs.kept import Kept
 
 FORMAT, VERSION = "edgepool results", 2
 MISSING, DONE, FAILED = 0, 1, 2
@@ -94,12 +98,17 @@ class Journal:
         if len(batch):
             self._note(self._records.append(batch_record(batch) | {"stale": True}), batch, True)
 
-    def keep_stamps(self, stamps: Array, ids: Iterable[str | int] | None) -> None:
+    def keep_stamps(
+        self, stamps: Array, ids: Iterable[str | int] | None, kept: Kept | None = None
+    ) -> None:
         """They let a later run tell which rows are as they were, have changed, or are absent."""
         rest = iter(ids or ())
         del self._id_offsets[:]
         while some := list(itertools.islice(rest, _PIECE_ROWS)):
             record = {"ids": some, "piece": len(self._id_offsets)}
+            if kept:
+                start = len(self._id_offsets) * _PIECE_ROWS
+                record["kept"] = kept.part(start, start + len(some)).to_bytes()
             self._id_offsets.append(self._records.append(record))
         self._records.append({"stamps": stamps})
         self.stamps = stamps
@@ -107,6 +116,16 @@ class Journal:
     def ids(self) -> Iterator[str | int] | None:
         records = (next(self._records.scan(offset))[2] for offset in self._id_offsets)
         return (id for record in records for id in record["ids"]) if self._id_offsets else None
+
+    def kept(self, rows: Array) -> Iterator[Kept]:
+        """The kept cells of some rows, which must be in order and have ids."""
+        from edgepool.inputs.kept import Kept
+
+        for piece in np.unique(rows // _PIECE_ROWS).tolist():
+            record = next(self._records.scan(self._id_offsets[piece]))[2]
+            yield Kept.from_bytes(record["kept"]).of(
+                rows[rows // _PIECE_ROWS == piece] % _PIECE_ROWS
+            )
 
     def mark_published(self, for_updates: bool) -> None:
         """From now on the rows serve only for a retry or an update."""

@@ -14,4 +14,4 @@ _OPTIONS = orjson.OPT_SERIALIZE_NUMPY | orjson.OPT_APPEND_NEWLINE
 
 def write(file: BinaryIO, form: ResultForm, pieces: Iterable[Named]) -> None:
     for piece in pieces:
-        file.writelines(orjson.dumps(record, option=_OPTIONS) for record in records(form, piece))
+        file.writelines(orjson.dumps(record, str, _OPTIONS) for record in records(form, piece))

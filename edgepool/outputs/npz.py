@@ -1,5 +1,6 @@
 """NumPy's .npz: one array for each output, and `_ids`. It loads without pickle."""
 
+import functools
 import zipfile
 from collections.abc import Callable, Iterable, Iterator
 from typing import BinaryIO
@@ -7,7 +8,7 @@ from typing import BinaryIO
 import numpy as np
 from numpy.lib import format as npy
 
-from edgepool.ops.compiler.tensor import Array
+from edgepool.ops.compiler.tensor import Array, DType
 from edgepool.ops.rows.pipeline import ResultForm
 from edgepool.ops.rows.top_k import INDEX
 from edgepool.outputs.named import Named
@@ -18,7 +19,11 @@ IDS, LABEL = "_ids", "top_label"
 def write(file: BinaryIO, form: ResultForm, pieces: Iterable[Named]) -> None:
     """A zip holds one array after another, so `pieces` is gone through once for each."""
     count, width = 0, 0
-    for ids, batch in pieces:
+    kept_types: dict[str, DType] = {}
+    for ids, batch, kept in pieces:
+        for name in kept.names if kept else ():
+            dtype = _kept(name, None, Named(ids, batch, kept)).dtype
+            kept_types[name] = np.result_type(dtype, kept_types.get(name, dtype))
         count += len(batch)
         if set(map(type, ids)) != {int}:
             width = max(width, 1, *(len(str(id)) for id in ids))
@@ -32,7 +37,14 @@ def write(file: BinaryIO, form: ResultForm, pieces: Iterable[Named]) -> None:
             add(name, lambda piece: np.asarray(piece.batch.columns[name]))  # noqa: B023
         if form.labels:
             add(LABEL, lambda piece: form.label_array(np.asarray(piece.batch.columns[INDEX])))
+        for name, dtype in kept_types.items():
+            add(name, functools.partial(_kept, name, dtype))
         add(IDS, lambda piece: np.array(piece.ids, id_type))
+
+
+def _kept(name: str, dtype: DType | None, piece: Named) -> Array:
+    assert piece.kept is not None
+    return np.asarray(piece.kept.array(name), dtype)
 
 
 def _write_array(archive: zipfile.ZipFile, name: str, count: int, parts: Iterator[Array]) -> None:

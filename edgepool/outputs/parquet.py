@@ -15,7 +15,7 @@ from edgepool.outputs.named import Named
 
 
 def write(file: BinaryIO, form: ResultForm, pieces: Iterable[Named]) -> None:
-    are_numbers = all(set(map(type, ids)) == {int} for ids, _ in pieces)
+    are_numbers = all(set(map(type, ids)) == {int} for ids, *_ in pieces)
     tables = (_table(form, piece, are_numbers) for piece in pieces)
     first = next(tables, pa.table({"id": pa.array([], pa.int64())}))
     with pq.ParquetWriter(file, first.schema, use_dictionary=["id"]) as writer:
@@ -27,6 +27,9 @@ def write(file: BinaryIO, form: ResultForm, pieces: Iterable[Named]) -> None:
 def _table(form: ResultForm, piece: Named, ids_are_numbers: bool) -> Any:
     ids = piece.ids if ids_are_numbers else [str(id) for id in piece.ids]
     names, columns = ["id"], [pa.array(ids, pa.int64() if ids_are_numbers else pa.string())]
+    if kept := piece.kept:
+        names += kept.names
+        columns += map(kept.column, kept.names)
     names += form.keys
     columns += [_flat(np.asarray(piece.batch.columns[name])) for name in form.keys]
     if form.top:

@@ -5,7 +5,7 @@ import fcntl
 import os
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import BinaryIO
+from typing import TYPE_CHECKING, BinaryIO
 
 from edgepool.ops.compiler.tensor import Array
 from edgepool.ops.errors import Error, InputError
@@ -13,6 +13,9 @@ from edgepool.ops.rows.batch import Batch
 from edgepool.ops.rows.pipeline import ResultForm
 from edgepool.outputs.journal import DONE, FAILED, MISSING, Journal
 from edgepool.outputs.target import Ids, Target
+
+if TYPE_CHECKING:
+    from edgepool.inputs.kept import Kept
 
 
 class FileSink:
@@ -55,7 +58,11 @@ class FileSink:
             return self.journal.append(batch)
 
     def publish(
-        self, ids: Ids, stamps: Callable[[], Array] | None = None, for_updates: bool = False
+        self,
+        ids: Ids,
+        stamps: Callable[[], Array] | None = None,
+        for_updates: bool = False,
+        kept: "Kept | None" = None,
     ) -> None:
         """With `stamps`, the journal stays if rows failed or it is `for_updates`."""
         journal = self.journal
@@ -65,8 +72,8 @@ class FileSink:
         if stamps and is_wanted and journal.stamps is None:
             found = stamps()
             with self.target.writing():
-                journal.keep_stamps(found, ids())
-        self.target.publish(journal, self._form, ids)
+                journal.keep_stamps(found, ids(), kept)
+        self.target.publish(journal, self._form, ids, kept)
         if is_wanted:
             with self.target.writing():
                 journal.mark_published(for_updates)

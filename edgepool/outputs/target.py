@@ -7,7 +7,7 @@ import os
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 import orjson
@@ -19,6 +19,9 @@ from edgepool.ops.rows.batch import Batch
 from edgepool.ops.rows.pipeline import ResultForm
 from edgepool.outputs.journal import FAILED, Journal
 from edgepool.outputs.named import Named
+
+if TYPE_CHECKING:
+    from edgepool.inputs.kept import Kept
 
 Ids: TypeAlias = Callable[[], Iterable[str | int] | None]
 _FORMATS = (".jsonl", ".npz", ".csv", ".parquet")
@@ -94,10 +97,10 @@ class Target:
                         "Write .jsonl or .parquet; for text, --embed gives one vector a row."
                     )
 
-    def publish(self, journal: Journal, form: ResultForm, ids: Ids) -> None:
+    def publish(self, journal: Journal, form: ResultForm, ids: Ids, kept: "Kept | None") -> None:
         """The output comes last, so whoever sees it also sees its list of errors."""
         with self.writing(), atomic_write(self.path, exclusive=True) as file:
-            self._writer.write(file, form, _Pieces(self, journal, form, ids))
+            self._writer.write(file, form, _Pieces(self, journal, form, ids, kept))
             file.flush()
             if os.path.lexists(self.path) and not self._replaces:
                 raise Error(
@@ -118,6 +121,7 @@ class _Pieces:
     journal: Journal
     form: ResultForm
     ids: Ids
+    kept: "Kept | None"
 
     def __iter__(self) -> Iterator[Named]:
         for batch, ids, _ in _with_ids(self.journal, self.ids):
@@ -125,7 +129,7 @@ class _Pieces:
                 self.target.admit(flat)
                 if flat is not batch:
                     ids = [ids[at] for at in np.searchsorted(batch.rows, flat.rows)]
-                yield Named(ids, flat)
+                yield Named(ids, flat, self.kept and self.kept.of(flat.rows))
 
 
 def _error_lines(journal: Journal, ids: Ids) -> Iterator[bytes]:

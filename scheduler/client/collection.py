@@ -8,6 +8,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from edgepool.ops import wire
+from edgepool.ops.compiler.tensor import Array
 from edgepool.ops.rows.batch import Batch
 from edgepool.ops.rows.pipeline import ResultForm
 from edgepool.ops.runtime.trace import tracing
@@ -21,14 +22,14 @@ from edgepool.scheduler.ledger.status import Status, read_fleet
 log = logging.getLogger("edgepool")
 
 
-def submitted_form(link: Link, job: str) -> tuple[ResultForm, list[str | int] | None]:
-    """The form of the job's results, and each row's id unless rows go by number."""
+def submitted_form(link: Link, job: str) -> tuple[ResultForm, list[str | int] | None, Array | None]:
+    """The form of the job's results, the ids unless rows go by number, and any kept columns."""
     download = Download(link, job, None, PATIENCE_SECONDS, consumes=False)
     _collectable(download)
-    form, ids = wire.unpack_pieces(download.blob(FORM_BLOB))
-    if ids is None:
-        return form, None
-    return form, [x.decode(errors="surrogateescape") if isinstance(x, bytes) else x for x in ids]
+    form, ids, *kept = wire.unpack_pieces(download.blob(FORM_BLOB))
+    if ids is not None:
+        ids = [x.decode(errors="surrogateescape") if isinstance(x, bytes) else x for x in ids]
+    return form, ids, kept[0] if kept else None
 
 
 def submitted_batches(

@@ -5,6 +5,8 @@ import secrets
 from collections.abc import Iterable
 from dataclasses import replace
 
+import numpy as np
+
 from edgepool.ops import wire
 from edgepool.ops.errors import Refused
 from edgepool.scheduler.broker.link import Link, patiently
@@ -25,13 +27,18 @@ _LOST = "The pool lost the job while it was on the way. Submit it again."
 _STREAM_INSTEAD = "Use `edgepool run` (`Pool.run` in Python), which streams the rows."
 
 
-def submit(link: Link, request: JobRequest, ids: Iterable[str | int] | None) -> str:
-    """Returns the job's id once the job is on the broker's disk. If it raises, nothing is kept."""
+def submit(
+    link: Link, request: JobRequest, ids: Iterable[str | int] | None, kept: memoryview | None = None
+) -> str:
+    """Returns the job's id once the job is on the broker's disk. If it raises, nothing is kept.
+
+    `ids` and the `kept` columns wait there for whoever collects the job. No worker reads them.
+    """
     plan = admitted_plan(link, request)
-    _check_room(link, request.source.count, plan)
+    _check_room(link, request.source.count, plan, len(kept or b""))
     job = secrets.token_hex(6)
     try:
-        _send(link, job, request, plan, ids)
+        _send(link, job, request, plan, ids, kept)
         wait_until_stored(link)
         if not patiently(lambda: read_status(link, job), 30).submitted:
             raise JobGone(_LOST)
@@ -46,9 +53,9 @@ def submit(link: Link, request: JobRequest, ids: Iterable[str | int] | None) -> 
     return job
 
 
-def _check_room(link: Link, rows: int, plan: JobPlan) -> None:
+def _check_room(link: Link, rows: int, plan: JobPlan, kept_bytes: int) -> None:
     weights = sum(need.weights for need in plan.needs.stages)
-    needed = weights + rows * (plan.sizing.resting_bytes + _ID_BYTES)
+    needed = weights + kept_bytes + rows * (plan.sizing.resting_bytes + _ID_BYTES)
     if needed > (free := _USABLE_SHARE * free_memory(link)):
         raise Refused(
             f"The job is too large to submit: it takes about {megabytes(needed)}, and the pool's "
@@ -62,12 +69,18 @@ def _packable(id: str | int) -> bytes | int:
 
 
 def _send(
-    link: Link, job: str, request: JobRequest, plan: JobPlan, ids: Iterable[str | int] | None
+    link: Link,
+    job: str,
+    request: JobRequest,
+    plan: JobPlan,
+    ids: Iterable[str | int] | None,
+    kept: memoryview | None,
 ) -> None:
     open_job(link, job, request, plan, streamed=False)
     form = replace(request.pipeline.form, count=request.source.count)
     names = None if ids is None else list(map(_packable, ids))
-    jobs.attach_form(link, job, wire.pack_pieces([form, names]))
+    cells = [] if kept is None else [np.frombuffer(kept, np.uint8)]
+    jobs.attach_form(link, job, wire.pack_pieces([form, names, *cells]))
     upload = Upload(request.source, plan, None)
     upload.slots = plan.slot_count(read_fleet(link).open)
     upload.top_up(link, job)

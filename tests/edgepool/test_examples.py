@@ -66,3 +66,14 @@ def test_workers_give_what_this_process_does(run, cases, lines):
     for name, array in np.load("here.npz").items():
         np.testing.assert_array_equal(np.load("pool.npz")[name], array)
     assert lines("pool.npz.errors.jsonl") == lines("here.npz.errors.jsonl")
+
+
+def test_classify_table(cases):
+    exports = cases / "exports"
+    arguments = exports / "people_forest.onnx", exports / "people.csv", "out.parquet"
+    example(EXAMPLES / "classify_table.sh", *arguments)
+    rows = pq.read_table("out.parquet").to_pylist()
+    with open(exports / "predicted.csv", newline="") as file:
+        classes = [row["people_forest"] for row in csv.DictReader(file)]
+    assert [row["top"][0]["label"] for row in rows] == classes
+    assert list(rows[0]) == ["id", "age", "fare (usd)", "sex", "port", "deck", "top"]

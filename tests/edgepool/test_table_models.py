@@ -5,6 +5,7 @@ import json
 from pathlib import Path
 
 import numpy as np
+import pandas
 import pyarrow.csv
 import pyarrow.parquet as pq
 import pytest
@@ -95,3 +96,11 @@ def test_workers_get_no_text():
     sent = wire.pack([pipeline.graph, pipeline.before, pipeline.after, *source.batches(500)])
     assert b"Cork" not in sent
     assert b"=high" not in sent
+
+
+@pytest.mark.parametrize("kind", [object, "category", "string"])
+def test_a_data_frame(kind):
+    frame = pandas.read_csv(EXPORTS / "people.csv").astype({"sex": kind, "port": kind})
+    results = edgepool.Pipeline(EXPORTS / "people_forest.onnx")(frame, out="out.jsonl")
+    assert results["output_label"].tolist() == predicted("people_forest")
+    assert results.to_pandas()["output_label"].tolist() == predicted("people_forest")

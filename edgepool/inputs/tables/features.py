@@ -2,7 +2,6 @@
 
 import functools
 from collections.abc import Iterator, Sequence
-from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
@@ -10,7 +9,7 @@ import numpy as np
 from edgepool.inputs.arrays import typed_batch
 from edgepool.inputs.spool import Parsed
 from edgepool.inputs.tables.numbers import Numbers, is_missing
-from edgepool.inputs.tables.opening import open_table
+from edgepool.inputs.tables.opening import Tables
 from edgepool.inputs.tables.roles import Feed, feeds, takes_one_value
 from edgepool.inputs.tables.table import Cells, ColumnCells, Table
 from edgepool.inputs.tables.totals import TOTALS, Sums
@@ -38,19 +37,16 @@ class Features:
         self._options = options
         self.feeds: dict[Port, Feed] = {}
 
-    def parse(self, paths: Sequence[Path]) -> Iterator[Parsed]:
+    def parse(self, tables: Tables) -> Iterator[Parsed]:
         options, ports, start = self._options, self._ports, 0
         columns = options.column or ([port.name for port in ports] if len(ports) > 1 else [])
-        wanted = [*columns, *filter(None, [options.id_column])]
         values = 1 if len(ports) == 1 and takes_one_value(ports[0]) else None
-        for path in paths:
-            if start == options.limit:
-                return
-            table = open_table(path, wanted, values, options.header)
+        for table in tables.opened(columns, values):
             self.feeds = self.feeds or feeds(table, ports, options)
             for parsed in self._rows(table, start) if self.feeds else ():
                 yield parsed
-                start += len(parsed.batch) + len(parsed.batch.failures)
+                tables.counts[table] += (count := len(parsed.batch) + len(parsed.batch.failures))
+                start += count
 
     @functools.cached_property
     def _columns(self) -> list[_Column]:

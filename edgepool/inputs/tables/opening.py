@@ -1,10 +1,11 @@
 """Picks a table's reader by the file's suffix."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from edgepool.inputs.tables.table import Table
 from edgepool.ops.errors import InputError
+from edgepool.options import JobOptions
 
 CSV_SUFFIXES = (".csv", ".tsv")
 JSON_SUFFIXES = (".jsonl", ".ndjson")
@@ -12,12 +13,43 @@ PARQUET_SUFFIXES = (".parquet", ".pq")
 TABLE_SUFFIXES = (*CSV_SUFFIXES, *JSON_SUFFIXES, *PARQUET_SUFFIXES)
 
 
-def open_table(path: Path, wanted: Sequence[str], values: int | None, header: bool | None) -> Table:
+class Tables:
+    """A job's tables, opened one after another. Whoever reads one adds its rows to `counts`."""
+
+    def __init__(self, given: Sequence[Path | Table], options: JobOptions) -> None:
+        self._given, self._options = given, options
+        self.counts: dict[Table, int] = {}
+
+    @property
+    def left(self) -> int | None:
+        """How many more rows `--limit` allows."""
+        return self._options.limit and self._options.limit - sum(self.counts.values())
+
+    def opened(self, columns: Sequence[str], values: int | None) -> Iterator[Table]:
+        options = self._options
+        kept = [name for name in options.keep if name != "all"]
+        wanted = [*columns, *filter(None, [options.id_column]), *kept, *options.drop]
+        for path in self._given:
+            if self.left == 0:
+                return
+            table = open_table(path, wanted, values, options.header)
+            dropped = table.named(options.drop)
+            if both := [x for x in table.named(options.column) if x in dropped]:
+                raise InputError(f"--column and --drop both name {table.names[both[0]]!r}.")
+            self.counts[table] = 0
+            yield table
+
+
+def open_table(
+    path: Path | Table, wanted: Sequence[str], values: int | None, header: bool | None
+) -> Table:
     """`wanted` are the columns that the user named, and `header` is the option.
 
     `values` is how many numbers the model takes: 0 for text, and None if that is open.
     The readers are imported here, since pyarrow is slow to load and most jobs have no table.
     """
+    if isinstance(path, Table):
+        return path
     suffix = path.suffix.lower()
     if suffix in PARQUET_SUFFIXES:
         from edgepool.inputs.tables.parquet import ParquetTable

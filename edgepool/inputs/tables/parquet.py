@@ -31,10 +31,13 @@ class ParquetTable(Table):
         self.index = [name for name in pandas.get("index_columns", ()) if isinstance(name, str)]
 
     def read(self, places: Sequence[int], reals: Collection[int] = ()) -> Iterator[Cells]:
+        return (Cells(list(map(as_cells, columns)), {}) for columns in self.stored(places))
+
+    def stored(self, places: Sequence[int]) -> Iterator[Sequence[Any]]:
         chosen = [self.names[place] for place in places]
         with _opened(self.path) as file:
             for batch in self._batches(file, list(set(chosen))):
-                yield Cells([_cells(batch.column(name)) for name in chosen], {})
+                yield [batch.column(name) for name in chosen]
 
     def _batches(self, file: Any, columns: list[str]) -> Iterator[Any]:
         """Each row group is measured before it is reached, and large rows make batches smaller."""
@@ -120,7 +123,7 @@ def _text_bytes(cells: Any) -> int:
     return int(pc.sum(pc.binary_length(cells.dictionary).take(cells.indices)).as_py() or 0)
 
 
-def _cells(column: Any) -> ColumnCells:
+def as_cells(column: Any) -> ColumnCells:
     """An array where the column holds numbers, or equally long lists of them, and no nulls."""
     if getattr(column.type, "unit", None) == "ns":  # Python's own times stop at microseconds.
         column = column.cast("string")

@@ -3,7 +3,7 @@
 import itertools
 import math
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -36,11 +36,21 @@ def is_index(name: str, table: Table) -> bool:
     return name in table.index or bool(_INDEX.fullmatch(name))
 
 
+def free_names(table: Table, options: JobOptions) -> list[str]:
+    """The columns that may feed the model although `--column` does not name them."""
+    taken = {*table.named(options.drop), options.id_column and table.place(options.id_column)}
+    return [x for i, x in enumerate(table.names) if i not in taken and not is_index(x, table)]
+
+
+def not_kept(table: Table, names: Iterable[str], options: JobOptions) -> list[str]:
+    kept = {table.names[at] for at in table.named(x for x in options.keep if x != "all")}
+    return [name for name in names if name not in kept]
+
+
 def feeds(table: Table, ports: Sequence[Port], options: JobOptions) -> dict[Port, Feed]:
     """Empty if the table has no rows to go by."""
     named = [part for name in options.column for part in split_name(name, table.names)]
-    key = options.id_column and table.place(options.id_column)
-    free = [x for i, x in enumerate(table.names) if i != key and not is_index(x, table)]
+    free = free_names(table, options)
     candidates = [table.names[table.place(name)] for name in named] or free
     if not (sample := _sample(table, candidates)):
         return {}
@@ -48,7 +58,11 @@ def feeds(table: Table, ports: Sequence[Port], options: JobOptions) -> dict[Port
     if len(ports) > 1:
         chosen = _by_name(table, ports, candidates)
     else:
-        chosen = {ports[0]: candidates if named else _likeliest(ports[0], widths)}
+        chosen = {
+            ports[0]: candidates
+            if named
+            else _likeliest(ports[0], widths, not_kept(table, free, options))
+        }
     found = {}
     for port, names in chosen.items():
         columns = [(name, 1 if port.is_text else widths[name] or 1) for name in names]
@@ -56,7 +70,7 @@ def feeds(table: Table, ports: Sequence[Port], options: JobOptions) -> dict[Port
         if (shape := _row_shape(port, count, bool(named) or len(names) == 1)) is None:
             raise InputError(
                 f"The input {port.name!r} is {port}, but a row of {table.path} has {count} "
-                f"values, in {listed(names)}. Choose columns with --column, and name a "
+                f"values, in {listed(names)}. Choose columns with --column or --drop, and name a "
                 "column of keys with --id-column."
             )
         is_empty = port.schema and not any(len(sample[name]) for name in names)
@@ -103,12 +117,16 @@ def _as_exported(name: str) -> str:
     return re.sub(r"^(?=\d)|[^\w+]", "_", name)
 
 
-def _likeliest(port: Port, widths: Mapping[str, int]) -> list[str]:
-    """The first choice that fits: all columns, those of the input's type, or that of its name."""
+def _likeliest(port: Port, widths: Mapping[str, int], unkept: Sequence[str]) -> list[str]:
+    """The first choice that fits: all columns, those of the input's type, or that of its name.
+
+    A column that is kept for the output feeds the model only if the others are too few.
+    """
     every = list(widths)
     numeric = [name for name in widths if bool(widths[name]) != port.is_text]
     own = [name for name in widths if same_name(name, port.name)]
-    for names in [every, numeric, own] if _has_fixed_row(port) else [own or numeric]:
+    fewer = [name for name in numeric if name in unkept] if len(unkept) < len(every) else []
+    for names in [fewer, every, numeric, own] if _has_fixed_row(port) else [own or numeric]:
         count = sum(widths[name] or 1 for name in names)
         if names and _row_shape(port, count, len(names) == 1) is not None:
             return names

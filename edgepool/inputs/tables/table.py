@@ -56,6 +56,15 @@ class Table(ABC):
         Those at the places `reals` are wanted only as floats, and have decimal points.
         """
 
+    def stored(self, places: Sequence[int]) -> Iterator[Sequence[Any]]:
+        """Chunks of some columns in the file's own types: Arrow arrays, or else lists."""
+        return (cells.columns for cells in self.read(places))
+
+    def named(self, given: Iterable[str]) -> list[int]:
+        """The places of the columns that an option names, each once."""
+        parts = (part for name in given for part in split_name(name, self.names))
+        return list(dict.fromkeys(map(self.place, parts)))
+
     def selected(
         self,
         places: Sequence[int],

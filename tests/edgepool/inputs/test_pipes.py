@@ -15,7 +15,8 @@ import pytest
 from PIL import Image
 
 from edgepool.inputs.kinds import checked_paths
-from edgepool.inputs.texts import texts_in_files
+from edgepool.inputs.tables.opening import Tables
+from edgepool.inputs.texts import texts_in_tables
 from edgepool.options import JobOptions
 
 ROWS = np.random.default_rng(0).integers(0, 1000, (20_000, 2)).astype(np.float32) / 4
@@ -62,7 +63,8 @@ def test_photos_from_a_pipe(run, identity, name):
 
 
 def test_lines_of_text_from_a_pipe():
-    (chunk,) = texts_in_files(checked_paths(pipe_of(b"red, blue\n{green}\n")), JobOptions())
+    tables = Tables(checked_paths(pipe_of(b"red, blue\n{green}\n")), JobOptions())
+    (chunk,) = texts_in_tables(tables, JobOptions())
     assert chunk.entries == ["red, blue", "{green}"]
 
 

@@ -9,6 +9,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
+import edgepool
 from edgepool.jobs.flow import run_to_memory
 from edgepool.jobs.local import LocalEngine
 from edgepool.jobs.model import JobModel
@@ -164,3 +165,20 @@ def test_rows_saved_by_the_first_release_are_kept_unless_they_were_wrong(run, ca
     np.testing.assert_allclose(
         *(np.load(f)["embedding"] for f in ("out.npz", "new.npz")), atol=1e-6
     )
+
+
+@pytest.mark.parametrize("choice", [("--column", "text"), ("--drop", "key"), ()])
+def test_a_kept_column_goes_with_its_text(run, lines, encoder, choice):
+    write("a.csv")
+    run(encoder, "a.csv", "-o", "out.jsonl", "--embed", "mean", "--keep", "key", *choice)
+    assert [line["key"] for line in lines("out.jsonl")] == [f"k{i}" for i in range(len(TEXTS))]
+    found = [line["outputs"]["embedding"] for line in lines("out.jsonl")]
+    np.testing.assert_allclose(found, MEANS, atol=1e-6)
+
+
+def test_texts_in_a_table_in_memory(encoder):
+    table = pa.table({"key": list("abcde"), "text": TEXTS, "stars": range(5)})
+    options = {"column": "text", "id_column": "key", "keep": "stars", "backends": "reference"}
+    results = edgepool.Pipeline(encoder, embed="mean", **options)(table)
+    assert (results.ids, results["stars"].tolist()) == (list("abcde"), [0, 1, 2, 3, 4])
+    np.testing.assert_allclose(results["embedding"], MEANS, atol=1e-6)

@@ -5,14 +5,16 @@ from pathlib import Path
 
 import pytest
 
+from edgepool.inputs.tables.opening import Tables
 from edgepool.inputs.text_files import MAX_LINE_CHARACTERS
-from edgepool.inputs.texts import texts_in_files
+from edgepool.inputs.texts import texts_in_tables
 from edgepool.ops.errors import InputError
 from edgepool.options import JobOptions
 
 
 def texts(name, **options):
-    chunks = texts_in_files([Path(name)], JobOptions.of(**options))
+    chosen = JobOptions.of(**options)
+    chunks = texts_in_tables(Tables([Path(name)], chosen), chosen)
     return [chunk.faults.get(i, x) for chunk in chunks for i, x in enumerate(chunk.entries)]
 
 
