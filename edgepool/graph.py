@@ -21,7 +21,7 @@ from edgepool.ops.layers import Activation, Layer
 from edgepool.ops.layers.base import Layout
 from edgepool.ops.layers.windows import Padding
 from edgepool.ops.wire import is_numeric
-from edgepool.scheduler.importers import load_model
+from edgepool.scheduler.importers.cached import cached_model
 
 Operand: TypeAlias = str | ArrayLike
 """A tensor's name or a constant. Python floats, alone or in lists, become float32."""
@@ -45,7 +45,7 @@ class Graph:
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> Graph:
         """The model's tensors keep their names. Its outputs hold until `output` is first called."""
-        loaded, self = load_model(model_file(path)), cls()
+        loaded, self = cached_model(model_file(path)), cls()
         self._builder.extend(loaded)
         self._loaded = loaded.outputs
         return self
@@ -204,7 +204,7 @@ def as_graph(model: str | os.PathLike[str] | Graph | frozen.FrozenGraph) -> froz
         return model
     if not isinstance(model, Graph | str | os.PathLike):
         raise ModelError(f"Give the model as a file's path or a Graph, not {type(model).__name__}.")
-    return model.build() if isinstance(model, Graph) else load_model(model_file(model))
+    return model.build() if isinstance(model, Graph) else cached_model(model_file(model))
 
 
 def _source(operand: Operand | None) -> Source:

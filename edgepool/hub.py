@@ -3,14 +3,13 @@
 import contextlib
 import os
 import re
-from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path, PurePosixPath
-from typing import Any
 
 from edgepool.extras import needs_extra
 from edgepool.ops.cache import cache_folder
 from edgepool.ops.errors import ModelError
+from edgepool.scheduler.importers.cached import external_locations
 
 _SCHEME = "hf:/"
 """One slash, since `Path` turns hf:// into hf:/."""
@@ -18,9 +17,6 @@ _SCHEME = "hf:/"
 _ADDRESS = re.compile(r"hf://?([^/@]+/[^/@]+)(?:@([^/]+))?/(.+)")
 _MODEL_FOLDERS = ("onnx", "tflite")
 """Publishers put exports in these, and keep the configs one level up."""
-
-_LOCATION_KEY = b"\x08location"
-"""Every ONNX model with external data has these bytes, so one without them need not be parsed."""
 
 _DOWNLOADS = 8
 
@@ -48,27 +44,8 @@ def model_file(model: str | os.PathLike[str]) -> Path:
 
 def external_files(model: Path) -> list[str]:
     """The files within its own folder where an ONNX model keeps weights, sorted by name."""
-    if _LOCATION_KEY not in (content := model.read_bytes()):
-        return []
-    import onnx
-    from google.protobuf.message import DecodeError
-    from onnx.external_data_helper import ExternalDataInfo, uses_external_data
-
-    def tensors(message: Any) -> Iterator[onnx.TensorProto]:
-        if isinstance(message, onnx.TensorProto):
-            yield message
-            return
-        for field, value in message.ListFields():
-            if field.message_type:
-                for part in value if isinstance(value, Sequence) else [value]:
-                    yield from tensors(part)
-
-    try:
-        external = filter(uses_external_data, tensors(onnx.load_model_from_string(content)))
-        names = {ExternalDataInfo(tensor).location for tensor in external}
-    except (DecodeError, ValueError):  # Loading the model will say what is wrong with it.
-        return []
-    return sorted(n for n in names if n and not os.path.isabs(n) and ".." not in Path(n).parts)
+    names = external_locations(model)
+    return [n for n in names if n and not os.path.isabs(n) and ".." not in Path(n).parts]
 
 
 def beside(model: str | os.PathLike[str] | None, name: str) -> Path | None:

@@ -89,7 +89,7 @@ class Pool:
 
         Inputs are a dict of arrays, or paths. Job options are keywords.
         """
-        from edgepool.scheduler.client.admission import JobRequest
+        from edgepool.scheduler.client.request import JobRequest
         from edgepool.scheduler.client.submission import submit
 
         loaded = _loaded(model, options)

@@ -4,6 +4,7 @@ import contextlib
 import os
 import threading
 from collections.abc import Iterable, Mapping
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -28,9 +29,12 @@ from edgepool.ops.rows.row_axis import (
     row_form,
 )
 from edgepool.ops.runtime.backend import Profiler
-from edgepool.ops.runtime.executor import Executor
+from edgepool.ops.runtime.executor import CACHED_SHAPES, Executor
+from edgepool.ops.runtime.program import Program
 from edgepool.ops.runtime.registry import Backends, checked_names
 from edgepool.ops.runtime.survey import Survey, survey, survey_assuming
+
+_Signature = tuple[object, ...]
 
 
 class Session:
@@ -52,6 +56,7 @@ class Session:
         self._row_forms: dict[
             tuple[tuple[np.dtype, int], ...], tuple[Enter, FrozenGraph, Leave]
         ] = {}
+        self._small: dict[_Signature, Program] = {}
         self._lock = threading.Lock()
         with contextlib.suppress(ShapeError):  # No usual size fits, so wait for a real one.
             self._partition(self._graph, survey_assuming(self._graph, {}))
@@ -73,6 +78,10 @@ class Session:
         self, inputs: Mapping[str, ArrayLike], profiler: Profiler | None = None
     ) -> dict[str, Array]:
         """The graph once, in its own shapes. `profiler` is called for each workload executed."""
+        key = _signature(inputs)
+        if profiler is None and (program := self._small.get(key)):
+            with self._lock:
+                return program.call(inputs)
         tensors = self._arrays(inputs)
         for port in self.inputs:
             check_shape(port, tensors[port.name].shape)
@@ -84,6 +93,8 @@ class Session:
             given = dict(tensors)
             for executor in self._executors[self._graph]:
                 tensors.update(executor.run(tensors, profiler))
+            if key and all(given.get(name) is x for name, x in inputs.items()):
+                self._remember(key, given)
         return {p.name: _own(p, tensors[p.name], p.name in given) for p in self.outputs}
 
     def map(
@@ -106,6 +117,16 @@ class Session:
                 columns.update(executor.map(columns, count, profiler))
         left = leave.apply(batch.with_columns(columns)).columns
         return {p.name: _own(p, as_array(left[p.name]), p.name in arrays) for p in self.outputs}
+
+    def _remember(self, key: _Signature, inputs: Mapping[str, Array]) -> None:
+        """Lets later inputs like these, which needed no conversion, skip the checks."""
+        first, *others = self._executors[self._graph]
+        has_words = any(p.schema and p.schema.vocabulary is not None for p in self.outputs)
+        program = None if others or has_words else first.small_program(inputs)
+        if program and list(program.plan.outputs) == [port.name for port in self.outputs]:
+            if len(self._small) >= CACHED_SHAPES:
+                self._small.clear()
+            self._small[key] = program
 
     def _arrays(self, inputs: Mapping[str, ArrayLike]) -> dict[str, Array]:
         if not isinstance(inputs, Mapping):
@@ -131,6 +152,16 @@ class Session:
     def _partition(self, graph: FrozenGraph, found: Survey) -> None:
         runners = open_stages(graph, found, self._allowed, "auto", self._backends)
         self._executors[graph] = [runner.executor for runner in runners]
+
+
+def _signature(inputs: Any) -> _Signature:
+    """Empty unless the inputs are a dict of arrays."""
+    signature: _Signature = ()
+    for name, x in inputs.items() if type(inputs) is dict else ():
+        if type(x) is not np.ndarray:
+            return ()
+        signature += name, x.dtype, x.shape
+    return signature
 
 
 def _own(port: Port, array: Array, is_input: bool) -> Array:

@@ -62,3 +62,13 @@ def backend(request):
 @pytest.fixture(params=["neon", "opencl"])
 def fast_backend(request):
     return request.param
+
+
+@pytest.fixture(autouse=True, scope="module")
+def only_listed_kernels():
+    """`edgepool warm` must have compiled whatever kernel any test comes to need."""
+    yield
+    if library := sys.modules.get("edgepool.ops.neon.jit.library"):
+        from edgepool.ops.neon.catalogue import all_kernels
+
+        assert not library._loaded.keys() - set(all_kernels(library.instruction_set()))

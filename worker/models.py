@@ -1,32 +1,26 @@
-"""A slot's models: fetched once by hash, kept on disk, and held in memory within a budget."""
+"""A slot's models: fetched once by hash, mapped from the cache, and held within a budget."""
 
-import contextlib
 import functools
 import gc
 import hashlib
 import logging
 import math
-import os
 import re
-import shutil
 from collections.abc import Iterable, Iterator
-from pathlib import Path
 from typing import NamedTuple
 
 from cachetools import LRUCache
 
-from edgepool.ops.cache import cache_folder
-from edgepool.ops.files import atomic_write
 from edgepool.ops.graph.frozen import FrozenGraph
+from edgepool.ops.graph.stored import store_graph, stored_graph
 from edgepool.ops.rows.stage import Stage, StageRunner
 from edgepool.ops.runtime.registry import Backends
-from edgepool.ops.wire import PIECE_BYTES, WireError
+from edgepool.ops.wire import WireError
 from edgepool.scheduler.broker.link import Link
-from edgepool.scheduler.ledger.store import StoredStage, graph_pieces, pack_graph, unpack_graph
+from edgepool.scheduler.ledger.store import StoredStage, graph_pieces, unpack_graph
 from edgepool.scheduler.units import megabytes
 
 log = logging.getLogger("edgepool")
-_DISK_BYTES = 2**31
 _MOST_HELD = 2048
 
 
@@ -39,8 +33,8 @@ class _Held(NamedTuple):
 class Models:
     """When the budget is spent, the stage that was used least recently goes."""
 
-    def __init__(self, link: Link, memory: int, keeps_files: bool) -> None:
-        self._link, self._memory, self._keeps_files = link, memory, keeps_files
+    def __init__(self, link: Link, memory: int) -> None:
+        self._link, self._memory = link, memory
         self._backends = functools.cache(Backends)
         self._held: LRUCache[tuple[object, ...], _Held] = LRUCache(math.inf, lambda h: h.memory)
 
@@ -68,18 +62,12 @@ class Models:
     def _graph(self, model: str) -> FrozenGraph:
         if not re.fullmatch(r"[0-9a-f]{64}", model):
             raise WireError(f"{model!r} is not the hash of a model")
-        path = cache_folder() / "models" / model
-        if self._keeps_files:
-            with contextlib.suppress(OSError, WireError), path.open("rb") as file:
-                graph = _verified(model, iter(lambda: file.read(PIECE_BYTES), b""))
-                os.utime(path)
-                return graph
+        key = f"stage {model}".encode()
+        if graph := stored_graph(key):
+            return graph
         graph = _verified(model, graph_pieces(self._link, model))
         log.info("fetched model %.12s", model)
-        if self._keeps_files:
-            with contextlib.suppress(OSError):  # A full or read-only disk only costs a fetch.
-                _save(graph, path)
-        return graph
+        return store_graph(key, graph)
 
 
 def _verified(model: str, pieces: Iterable[bytes]) -> FrozenGraph:
@@ -93,15 +81,3 @@ def _verified(model: str, pieces: Iterable[bytes]) -> FrozenGraph:
             raise WireError(f"the model {model[:12]} does not match its hash")
 
     return unpack_graph(hashed())
-
-
-def _save(graph: FrozenGraph, path: Path) -> None:
-    path.parent.mkdir(parents=True, exist_ok=True)
-    with atomic_write(path, durable=False) as file:  # Its hash is checked when it is read.
-        file.writelines(pack_graph(graph))
-    files = [(entry.stat(), entry) for entry in path.parent.iterdir() if entry.is_file()]
-    room = min(_DISK_BYTES, (shutil.disk_usage(path).free + sum(s.st_size for s, _ in files)) // 4)
-    for stat, entry in sorted(files, key=lambda file: -file[0].st_mtime):
-        room -= stat.st_size
-        if room < 0:
-            entry.unlink()

@@ -17,7 +17,7 @@ _LONGEST_TIMEOUT = 10**6
 
 @dataclass(frozen=True)
 class WorkerSettings:
-    """`backends` is None for all that are present. `keeps_models` stores them on disk.
+    """`backends` is None for all that are present.
 
     `share` is this worker's number, from 0, and how many workers the machine's cores are dealt to.
     """
@@ -28,7 +28,6 @@ class WorkerSettings:
     tags: tuple[str, ...] = ()
     threads: int | None = None
     task_timeout: float = 60
-    keeps_models: bool = True
     share: tuple[int, int] = (0, 1)
 
     def __post_init__(self) -> None:

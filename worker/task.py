@@ -35,7 +35,7 @@ class TaskRunner:
         self._slot = slot
         # Waiting for Redis must end well before the time limit, which would blame the rows.
         self._patience = settings.task_timeout / 3
-        self._models = Models(self._link, slot.memory, settings.keeps_models)
+        self._models = Models(self._link, slot.memory)
         # A resumed run opens a new job under its old id, so the time of opening is in the key.
         self._spec = functools.lru_cache(8)(lambda job, opened: read_spec(self._link, job))
 

@@ -37,7 +37,7 @@ def doctor(pool: PoolOption = None, as_json: JsonFlag = False) -> None:
 def warm(
     models: Annotated[list[str] | None, typer.Argument(metavar="[MODEL]...")] = None,
 ) -> None:
-    """Compile kernels ahead of the first job: for the usual layers, and for the given models."""
+    """Compile all the CPU's kernels ahead of the first job, and prepare the given models."""
     from edgepool.cli.warmup import warm_up
 
     warm_up(models or [])

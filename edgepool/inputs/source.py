@@ -39,6 +39,9 @@ class Source(ABC):
     kept: "Kept | None" = None
     """Each row's cells in the columns that `--keep` names."""
 
+    regroup: Callable[[Iterator[Batch]], Iterator[Batch]] = iter
+    """Joins chunks that are cheaper to run together. It has no part in the fingerprint."""
+
     @property
     @abstractmethod
     def fingerprint(self) -> str:
@@ -86,7 +89,7 @@ class Source(ABC):
         """Every row that `skip` does not mark, once. A `size` function is asked for each batch."""
         parts: list[Batch] = []
         room = held = 0
-        for whole in self.chunks(skip):
+        for whole in self.regroup(self.chunks(skip)):
             chunk, start = _without(whole, skip), 0
             if chunk.failures:
                 yield Batch(NO_ROWS, {}, chunk.failures)

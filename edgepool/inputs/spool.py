@@ -54,8 +54,11 @@ class SpooledSource(Source):
 
 def nameless_file(owner: object) -> BinaryIO:
     """A file that goes when its `owner` does. It is in the cache, since /tmp is often memory."""
-    cache_folder().mkdir(parents=True, exist_ok=True)
-    file = tempfile.TemporaryFile(dir=cache_folder(), buffering=0)  # noqa: SIM115
+    try:
+        cache_folder().mkdir(parents=True, exist_ok=True)
+        file = tempfile.TemporaryFile(dir=cache_folder(), buffering=0)  # noqa: SIM115
+    except OSError:  # The cache is on a read-only disk.
+        file = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115
     weakref.finalize(owner, file.close)
     return file
 

@@ -18,7 +18,7 @@ from edgepool.ops.rows.pipeline import ResultForm
 from edgepool.outputs.journal import DONE, FAILED, MISSING
 from edgepool.outputs.sink import file_sink
 from edgepool.outputs.target import Target
-from edgepool.scheduler.client.admission import JobRequest
+from edgepool.scheduler.client.request import JobRequest
 
 if TYPE_CHECKING:
     from edgepool.inputs.kept import Kept

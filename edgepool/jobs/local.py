@@ -20,7 +20,7 @@ from edgepool.ops.rows.stage import Stage, StageRunner
 from edgepool.ops.runtime.registry import Backends, checked_names, present
 from edgepool.ops.runtime.survey import Survey
 from edgepool.ops.runtime.trace import Recorder, TraceFile, tracing
-from edgepool.scheduler.client.admission import JobRequest
+from edgepool.scheduler.client.request import JobRequest
 from edgepool.scheduler.options import RunOptions, Split
 from edgepool.scheduler.planning.partition import Tag, partition, stage_ends, tag
 from edgepool.scheduler.planning.task_size import local_rows

@@ -216,7 +216,7 @@ class JobModel:
         assembly = self._assemblies.setdefault("text", tokens.assembly)
         notes: dict[str, int] = {}
         source = SpooledSource(tokens.parse(texts, notes))
-        source.notes = notes
+        source.notes, source.regroup = notes, tokens.regroup
         check_count(source, paths)
         return Opened(assembly.pipeline, source, paths)
 

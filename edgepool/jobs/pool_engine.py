@@ -13,7 +13,7 @@ from edgepool.worker.private.pool import PrivatePool, checked_count
 if TYPE_CHECKING:
     from edgepool.ops.compiler.tensor import Array
     from edgepool.scheduler.broker.link import Link
-    from edgepool.scheduler.client.admission import JobRequest
+    from edgepool.scheduler.client.request import JobRequest
     from edgepool.scheduler.client.run import PoolRun
 
 

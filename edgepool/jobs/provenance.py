@@ -16,6 +16,7 @@ from edgepool.hub import beside, external_files, model_file
 from edgepool.ops.compiler.tensor import Array
 from edgepool.ops.graph.frozen import FrozenGraph
 from edgepool.ops.rows.batch import RowStep
+from edgepool.ops.stamps import file_digest
 from edgepool.ops.wire import pack
 from edgepool.options import JobOptions
 from edgepool.recipes.configs import CONFIG_NAMES
@@ -45,8 +46,7 @@ def provenance(
     digest = hashlib.sha256(json.dumps(chosen, sort_keys=True, default=int).encode())
     external = (path.parent / name for name in external_files(path))
     for file in filter(os.path.isfile, [path, *filter(None, configs), *external]):
-        with open(file, "rb") as stream:
-            digest.update(hashlib.file_digest(stream, "sha256").digest())
+        digest.update(file_digest(file))
     return _with_arrays(digest.digest(), constants)
 
 

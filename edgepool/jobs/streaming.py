@@ -15,7 +15,7 @@ from edgepool.ops.rows.batch import Batch
 from edgepool.ops.rows.pipeline import ResultForm
 from edgepool.outputs.entries import records
 from edgepool.outputs.named import Named
-from edgepool.scheduler.client.admission import JobRequest
+from edgepool.scheduler.client.request import JobRequest
 from edgepool.scheduler.options import RunOptions
 
 if TYPE_CHECKING:

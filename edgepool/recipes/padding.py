@@ -1,17 +1,23 @@
 """Rows of tokens as a model's inputs, and how they may be padded without changing its results."""
 
-from collections.abc import Sequence
+import hashlib
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from pathlib import Path
 
 import numpy as np
 
+from edgepool.ops.cache import read_entry, write_entry
 from edgepool.ops.compiler.tensor import Array
 from edgepool.ops.errors import Error
 from edgepool.ops.graph.frozen import Port
+from edgepool.ops.graph.stored import graph_identity
+from edgepool.ops.mapped import release
 from edgepool.ops.rows.batch import Batch
 from edgepool.ops.rows.pipeline import RowPipeline
 from edgepool.ops.runtime.executor import Executor
 from edgepool.ops.runtime.registry import Backends
+from edgepool.ops.wire import pack
 from edgepool.recipes.assembly import Assembly
 from edgepool.recipes.text_config import TextConfig
 from edgepool.recipes.token_ports import ports_for, role
@@ -51,6 +57,31 @@ class Padding:
         positions = np.maximum(places, 0) + self.first_position
         arrays = {"ids": ids, "mask": mask, "types": types, "positions": positions}
         return {port.name: arrays[role(port)].astype(port.dtype or "int64") for port in self.ports}
+
+    def joined(self, chunks: Iterator[Batch], spare_tokens: int) -> Iterator[Batch]:
+        """Joins each chunk to the last, if the shorter one needs at most that much more padding."""
+        held = None
+        for chunk in chunks:
+            if held and chunk and not chunk.failures:
+                short, long = sorted((held, chunk), key=self._length_of)
+                length = self._length_of(long)
+                if 0 < len(short) * (length - self._length_of(short)) <= spare_tokens:
+                    held = Batch.join([long, self._lengthened(short, length)])
+                    continue
+            if held is not None:
+                yield held
+            held = chunk
+        if held is not None:
+            yield held
+
+    def _length_of(self, chunk: Batch) -> int:
+        return len(chunk.columns[self.ports[0].name][0])
+
+    def _lengthened(self, chunk: Batch, length: int) -> Batch:
+        columns = self.columns([Encoded([], [])] * len(chunk), length)
+        for name, column in columns.items():
+            column[:, : self._length_of(chunk)] = chunk.columns[name]
+        return chunk.with_columns(columns)
 
 
 def choose_padding(
@@ -94,16 +125,29 @@ def _agree(pipeline: RowPipeline, row: Encoded, trials: Sequence[tuple[Padding, 
     """Whether the model gives the same results for a row that is padded in two ways.
 
     A mask is no proof of that. A model may read its last place, or quantise by a whole row's range.
+    Running it takes longer than many jobs, so the answer is kept in the cache.
     """
+    given = [padding.columns([row], length) for padding, length in trials]
+    key = pack((graph_identity(pipeline.graph), pipeline.before, given, _ROUNDING))
+    entry = Path("padding-trials", hashlib.sha256(key).hexdigest()[:32])
+    if (answer := read_entry(entry)) is None:
+        write_entry(entry, answer := bytes([_results_agree(pipeline, given)]))
+    return bool(answer[0])
+
+
+def _results_agree(pipeline: RowPipeline, given: Sequence[dict[str, Array]]) -> bool:
     executor, results = Executor(pipeline.graph, ["reference"], Backends()), []
     try:
-        for padding, length in trials:
-            batch = Batch(np.arange(1), padding.columns([row], length))
+        for columns in given:
+            batch = Batch(np.arange(1), columns)
             for step in pipeline.before:
                 batch = step.apply(batch)
             results.append([np.array(x, float) for x in executor.map(batch.columns, 1).values()])
     except Error:
         return False
+    finally:
+        for weights in pipeline.graph.constants.values():
+            release(weights)
     return all(
         a.shape == b.shape and np.allclose(a, b, 0, _ROUNDING * np.abs(a).max(initial=1))
         for a, b in zip(*results, strict=True)

@@ -31,6 +31,11 @@ _SAMPLE_TOKENS, _CHECKED_TOKENS = 32, 1024
 _POOLED_WINDOW, _TOKEN_WINDOW = 8192, 256
 """How many rows are grouped at a time. Their results are later put back in order in memory."""
 
+_PLANNING_A_NODE = 2_000_000
+"""Planning one node for a new length takes about as long as this many multiplications."""
+
+_MOST_SPARE_TOKENS = 256
+
 
 def takes_text(ports: Sequence[Port], model: str | None, options: JobOptions) -> bool:
     if options.tokenizer or any(port.name == "input_ids" for port in ports):
@@ -101,6 +106,16 @@ class Tokens:
             yield Parsed(Batch(NO_ROWS, {}, failures), ids)
             start += len(entries)
         yield from self._emptied(groups, descending)
+
+    def regroup(self, chunks: Iterator[Batch]) -> Iterator[Batch]:
+        """Pads a few rows to their neighbours' length, where that is cheaper than another plan."""
+        if not self._padding.buckets:
+            return chunks
+        pipeline = self.assembly.pipeline
+        work = sum(node.multiplications for node in pipeline.survey.nodes)
+        sample = pipeline.survey.tensors[self._padding.ports[0].name].shape[-1]
+        plan = _PLANNING_A_NODE * len(pipeline.graph.nodes)
+        return self._padding.joined(chunks, min(plan * sample // max(work, 1), _MOST_SPARE_TOKENS))
 
     def _emptied(
         self, groups: dict[int, list[tuple[int, Encoded]]], descending: bool

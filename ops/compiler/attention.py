@@ -9,6 +9,8 @@ from edgepool.ops.compiler.plan import Plan
 from edgepool.ops.compiler.primitives import Op
 from edgepool.ops.compiler.tensor import FLOAT32, Tensor
 
+_PLAIN_PRODUCT = p.MatMul(())
+
 
 def fuse_attention(plan: Plan) -> Plan:
     return rewrite(plan, [_attention, _interleaved_heads])
@@ -16,13 +18,13 @@ def fuse_attention(plan: Plan) -> Plan:
 
 def _attention(op: Op, sole_producer: SoleProducer) -> Op | None:
     """Fuses `softmax(q @ k * scale + mask) @ v` into one op."""
-    if op.primitive != p.MatMul(()) or len(op.inputs) > 3 or op.output.dtype != FLOAT32:
+    if op.primitive != _PLAIN_PRODUCT or len(op.inputs) > 3 or op.output.dtype != FLOAT32:
         return None
     weights, v, bias = op.inputs
-    softmax = sole_producer(weights) if weights.is_dense and not bias.array.any() else None
-    if softmax is None or softmax.primitive != p.Softmax(log=False):
+    softmax = sole_producer(weights) if weights.is_dense else None
+    if softmax is None or not isinstance(softmax.primitive, p.Softmax) or softmax.primitive.log:
         return None
-    if softmax.output.shape[1:] != (weights.shape[-1], 1):
+    if softmax.output.shape[1:] != (weights.shape[-1], 1) or bias.array.any():
         return None
     scale, mask, first = 1.0, Tensor.of(0, FLOAT32), sole_producer(softmax.inputs[0])
     if first is not None and isinstance(first.primitive, p.Elementwise):

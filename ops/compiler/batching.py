@@ -4,26 +4,32 @@ Each primitive has a rule that keeps rows apart, so a row's result cannot depend
 whatever the graph does with its first axis. A model exported with batch 1 batches like any other.
 """
 
-from dataclasses import replace
-
 from edgepool.ops.compiler import primitives as p
 from edgepool.ops.compiler.plan import Plan
 from edgepool.ops.compiler.primitives import Op, RowRule
 from edgepool.ops.compiler.tensor import MAX_ELEMENTS, Storage, Tensor
 
 
-class _NoRule(Exception):
-    """An op cannot hold many rows, as when its weights come from the row."""
-
-
 def most_rows(plan: Plan) -> int:
     """The most rows that `batched` can take: 1 if the rows must run one at a time."""
-    try:
-        batched(plan, 2)
-    except _NoRule:
+    if not all(map(_holds_rows, plan.ops)):
         return 1
-    largest = max((x.size for op in plan.ops for x in _spread(op)), default=1)
+    largest = max([x.size for op in plan.ops for x in _spread(op)], default=1)
     return max(1, MAX_ELEMENTS // max([largest, *(x.size for x in plan.inputs.values())]))
+
+
+def _holds_rows(op: Op) -> bool:
+    """An op cannot hold many rows if its weights come from the row, or if its rows cannot merge."""
+    for x, rule in zip(op.inputs, _rules(op), strict=False):
+        if rule == "shared" and not x.is_constant:
+            return False
+        if rule == "merge" and x.shape[0] > 1 and x.shape[0] * x.strides[0] != _row_stride(x):
+            return False
+    return not (isinstance(op.primitive, p.Convolution) and op.inputs[0].is_constant)
+
+
+def _row_stride(x: Tensor) -> int:
+    return x.storage.size if x.storage.constant is None else 0
 
 
 def batched(plan: Plan, rows: int) -> Plan:
@@ -32,29 +38,21 @@ def batched(plan: Plan, rows: int) -> Plan:
 
     def widen(x: Tensor, rule: RowRule) -> Tensor:
         if rule == "shared":
-            if not x.is_constant:
-                raise _NoRule
             return x
-        if x.is_constant:
-            wide = Tensor(x.storage, (rows, *x.shape), (0, *x.strides), x.offset)
-        else:
-            storage = storages.setdefault(x.storage, Storage(x.dtype, rows * x.storage.size))
-            wide = Tensor(storage, (rows, *x.shape), (x.storage.size, *x.strides), x.offset)
-        merged = wide if rule == "stack" else wide.reshaped((rows * x.shape[0], *x.shape[1:]))
-        if merged is None:
-            raise _NoRule
-        return merged
+        storage, stride = x.storage, _row_stride(x)
+        if stride:
+            storage = storages.get(storage) or Storage(storage.dtype, rows * stride)
+            storages[x.storage] = storage
+        wide = Tensor(storage, (rows, *x.shape), (stride, *x.strides), x.offset)
+        return wide if rule == "stack" else wide.viewed((rows * x.shape[0], *x.shape[1:]))
 
     def widen_op(op: Op) -> Op:
         primitive = op.primitive
-        inputs = [widen(x, rule) for x, rule in zip(op.inputs, _rules(op), strict=True)]
-        output = widen(op.output, primitive.rows[0])
+        inputs = tuple(map(widen, op.inputs, _rules(op)))
         if isinstance(primitive, p.Copy):
             places = tuple(((op.output.size, *s), offset) for s, offset in primitive.places)
             primitive = p.Copy(places)
-        if isinstance(primitive, p.Convolution) and op.inputs[0].is_constant:
-            raise _NoRule
-        wide = Op(op.id, primitive, tuple(inputs), output)
+        wide = Op(op.id, primitive, inputs, widen(op.output, primitive.rows[0]))
         return _as_one_product(wide) if isinstance(primitive, p.MatMul) else wide
 
     return Plan(
@@ -64,13 +62,13 @@ def batched(plan: Plan, rows: int) -> Plan:
     )
 
 
-def _rules(op: Op) -> list[RowRule]:
+def _rules(op: Op) -> tuple[RowRule, ...]:
     rules = op.primitive.rows
-    return [rules[min(index, len(rules) - 1)] for index in range(len(op.inputs))]
+    return rules + rules[-1:] * len(op.inputs)
 
 
 def _spread(op: Op) -> list[Tensor]:
-    return [op.output, *(x for x in op.inputs if not x.is_constant)]
+    return [op.output, *[x for x in op.inputs if x.storage.constant is None]]
 
 
 def _as_one_product(op: Op) -> Op:
@@ -85,4 +83,4 @@ def _as_one_product(op: Op) -> Op:
     shape = tall.shape[0], width
     weights = Tensor(b.storage, b.shape[1:], b.strides[1:], b.offset)
     inputs = tall, weights, bias, *(x.viewed(shape) for x in residual)
-    return replace(op, inputs=inputs, output=op.output.viewed(shape))
+    return Op(op.id, op.primitive, inputs, op.output.viewed(shape))

@@ -15,7 +15,7 @@ from edgepool.ops.compiler.formulas import ACTIVATIONS
 from edgepool.ops.compiler.functions import apply
 from edgepool.ops.compiler.plan import Plan
 from edgepool.ops.compiler.primitives import Elementwise, Function, Instruction, Op
-from edgepool.ops.compiler.tensor import FLOAT32, Storage, Tensor
+from edgepool.ops.compiler.tensor import FLOAT32, Storage, Tensor, type_name
 
 SoleProducer: TypeAlias = Callable[[Tensor], Op | None]
 """The op that wrote a tensor's storage, if only the op in hand reads it."""
@@ -40,10 +40,13 @@ def rewrite(plan: Plan, rules: Sequence[Rule]) -> Plan:
                 release(ops.pop(storage))
 
     for op in plan.ops:
-        while fused := next(filter(None, (rule(op, sole_producer) for rule in rules)), None):
-            readers.update({tensor.storage for tensor in fused.inputs})
-            release(op)
-            op = fused
+        untried = list(rules)
+        while untried:
+            if fused := untried.pop(0)(op, sole_producer):
+                for storage in {tensor.storage for tensor in fused.inputs}:
+                    readers[storage] += 1
+                release(op)
+                op, untried = fused, list(rules)
         ops[op.output.storage] = op
     return plan.with_ops(ops.values())
 
@@ -98,6 +101,12 @@ def _per_index(tensor: Tensor, shape: Sequence[int]) -> Tensor | None:
 
 
 def _folded(function: str, a: Tensor, b: Tensor) -> Tensor:
+    if (
+        b.is_dense
+        and b.dtype == a.dtype
+        and a is Tensor.neutral(function == "Mul", a.dtype, a.size)
+    ):
+        return b
     return Tensor.of(apply(function, [a.array, b.array], 0, 0))
 
 
@@ -150,7 +159,7 @@ def _chain(op: Op, sole_producer: SoleProducer) -> Op | None:
             continue
         if any(other.storage is x.storage and not other.is_dense for other in op.inputs):
             continue
-        for shape in (op.output.shape, producer.output.shape):
+        for shape in dict.fromkeys((op.output.shape, producer.output.shape)):
             if joined := _joined(producer, op, shape):
                 return joined
     return None
@@ -164,34 +173,44 @@ def _absorb_cast(op: Op, sole_producer: SoleProducer) -> Op | None:
     types = [x.dtype for x in op.inputs] + [i.dtype for i in program]
     for index, (maker, cast) in enumerate(itertools.pairwise(program)):
         register = first + index
-        readers = [i for i in program if register in i.arguments]
-        if cast.function != "Cast" or cast.arguments != (register,) or len(readers) > 1:
+        if cast.function != "Cast" or cast.arguments != (register,):
             continue
-        if maker.dtype == types[maker.arguments[-1]] and maker.dtype.name in ("float32", "int32"):
+        if sum(register in i.arguments for i in program) > 1:
+            continue
+        if maker.dtype == types[maker.arguments[-1]] and type_name(maker.dtype) in (
+            "float32",
+            "int32",
+        ):
             later = [
-                replace(i, arguments=tuple(n - (n > register) for n in i.arguments))
+                i._replace(arguments=tuple(n - (n > register) for n in i.arguments))
                 for i in program[index + 2 :]
             ]
-            merged = (*program[:index], replace(maker, dtype=cast.dtype), *later)
+            merged = (*program[:index], maker._replace(dtype=cast.dtype), *later)
             return replace(op, primitive=Elementwise(merged))
     return None
 
 
 def _joined(first: Op, second: Op, shape: Sequence[int]) -> Op | None:
-    views = [[tensor.reshaped(shape) for tensor in op.inputs] for op in (first, second)]
-    operands = [view for view in (*views[0], *views[1]) if view is not None]
-    if len(operands) < len(first.inputs) + len(second.inputs):
-        return None
-    inputs = list(dict.fromkeys(x for x in operands if x.storage is not first.output.storage))
+    numbers: dict[Tensor, int] = {}
+    operands: list[int | None] = []  # None stands for the first op's result.
+    for tensor in (*first.inputs, *second.inputs):
+        if (view := tensor.reshaped(shape)) is None:
+            return None
+        is_result = view.storage is first.output.storage
+        operands.append(None if is_result else numbers.setdefault(view, len(numbers)))
     program: list[Instruction] = []
-    for op, own in zip((first, second), views, strict=True):
+    for op, own in (
+        (first, operands[: len(first.inputs)]),
+        (second, operands[len(first.inputs) :]),
+    ):
         assert isinstance(op.primitive, Elementwise)
-        result = len(inputs) + len(program) - 1
-        registers = [inputs.index(x) if x in inputs else result for x in own]
-        for instruction in op.primitive.program:
-            arguments = tuple(registers[register] for register in instruction.arguments)
-            registers.append(len(inputs) + len(program))
-            program.append(replace(instruction, arguments=arguments))
-    if len(inputs) not in Elementwise.operands or len(program) > MAX_INSTRUCTIONS:
+        start, instructions = len(numbers) + len(program), op.primitive.program
+        registers = [start - 1 if number is None else number for number in own]
+        registers += range(start, start + len(instructions))
+        program += [
+            Instruction(function, tuple([registers[n] for n in arguments]), dtype, a, b)
+            for function, arguments, dtype, a, b in instructions
+        ]
+    if len(numbers) not in Elementwise.operands or len(program) > MAX_INSTRUCTIONS:
         return None
-    return Op(second.id, Elementwise(tuple(program)), tuple(inputs), second.output.viewed(shape))
+    return Op(second.id, Elementwise(tuple(program)), tuple(numbers), second.output.viewed(shape))

@@ -7,6 +7,7 @@ their operands. So a network stays in NHWC between convolutions, whatever layout
 import itertools
 import math
 import operator
+import weakref
 from collections.abc import Callable, Sequence
 
 import numpy as np
@@ -15,10 +16,22 @@ from numpy.typing import DTypeLike
 from edgepool.ops.compiler.evaluation import evaluate
 from edgepool.ops.compiler.formulas import FORMULAS
 from edgepool.ops.compiler.primitives import Copy, Elementwise, Instruction, Op, Primitive
-from edgepool.ops.compiler.tensor import Array, Shape, Tensor, broadcast_shapes
+from edgepool.ops.compiler.tensor import (
+    Array,
+    DType,
+    Shape,
+    Storage,
+    Tensor,
+    broadcast_shapes,
+    dense_strides,
+    memoised,
+    memory_order,
+)
 from edgepool.ops.errors import RowError, ShapeError
 
 MAX_FOLDED_ELEMENTS = 2**28
+_MOST_INTEGERS = 2**16 - 1
+_derived: weakref.WeakKeyDictionary[Storage, dict[object, Tensor]] = weakref.WeakKeyDictionary()
 
 
 class DependsOnData(Exception):
@@ -35,7 +48,6 @@ class Lowering:
         self.ops: list[Op] = []
         self.id = ""
         self._copies: dict[Tensor, Tensor] = {}
-        self._derived: dict[tuple[object, Tensor], Tensor] = {}
 
     def values(self, tensor: Tensor) -> Array:
         """The values of one of the layer's own inputs. Ask before emitting anything."""
@@ -44,7 +56,7 @@ class Lowering:
         return tensor.array
 
     def integers(self, tensor: Tensor) -> list[int]:
-        if tensor.dtype.kind not in "iu" or tensor.size > np.iinfo(np.uint16).max:
+        if tensor.dtype.kind not in "iu" or tensor.size > _MOST_INTEGERS:
             raise ShapeError(f"expected a short list of integers, not {describe(tensor)}")
         integers: list[int] = self.values(tensor).reshape(-1).tolist()
         return integers
@@ -69,12 +81,13 @@ class Lowering:
     ) -> Tensor:
         """Adds an op, whose output has the first input's type unless `dtype` is given."""
         output = Tensor.new(inputs[0].dtype if dtype is None else dtype, shape)
-        if not output.size:
+        if not output.storage.size:
             return output
         op = Op(self.id, primitive, tuple(inputs), output)
-        if not all(tensor.is_constant for tensor in inputs):
-            self.ops.append(op)
-            return output
+        for tensor in inputs:
+            if tensor.storage.constant is None:
+                self.ops.append(op)
+                return output
         if op.multiplications > MAX_FOLDED_ELEMENTS * 16 or output.size > MAX_FOLDED_ELEMENTS:
             raise ShapeError(f"a constant of shape {list(shape)} is too large to compute")
         try:
@@ -82,22 +95,20 @@ class Lowering:
         except RowError as error:
             raise ShapeError(str(error)) from None
 
-    def once(self, derive: Callable[[Tensor], Tensor], constant: Tensor) -> Tensor:
-        """`derive(constant)`, computed once however many time steps or iterations ask for it."""
-        if (derive, constant) not in self._derived:
-            self._derived[derive, constant] = derive(constant)
-        return self._derived[derive, constant]
-
     def dense(self, tensor: Tensor) -> Tensor:
         if tensor.is_dense:
             return tensor
+        if tensor.is_constant and tensor.size == tensor.storage.size:
+            return derived(tensor, Copy, self._copy)
         if tensor not in self._copies:
-            place = Tensor.new(tensor.dtype, tensor.shape).strides, 0
-            self._copies[tensor] = self.emit(Copy((place,)), [tensor], tensor.shape)
+            self._copies[tensor] = self._copy(tensor)
         return self._copies[tensor]
 
+    def _copy(self, tensor: Tensor) -> Tensor:
+        return self.emit(Copy(((dense_strides(tensor.shape), 0),)), [tensor], tensor.shape)
+
     def reshape(self, tensor: Tensor, shape: Sequence[int]) -> Tensor:
-        if math.prod(shape) != tensor.size or any(side < 0 for side in shape):
+        if math.prod(shape) != tensor.size or min(shape, default=0) < 0:
             raise ShapeError(f"the shape {list(tensor.shape)} cannot become {list(shape)}")
         if view := tensor.reshaped(shape):
             return view
@@ -105,26 +116,26 @@ class Lowering:
         return self.dense(tensor.permuted(order)).unpermuted(order).viewed(shape)
 
     def apply(
-        self, function: str, *operands: Tensor | float, a: float = 0.0, b: float = 0.0
+        self, function: str, *operands: Tensor | float, a: float | None = None, b: float = 0.0
     ) -> Tensor:
-        """One of `FORMULAS`, with broadcasting. A number takes the type of the last tensor."""
-        formula = FORMULAS[function]
-        if len(operands) != formula.arity:
-            raise ShapeError(f"{function} takes {formula.arity} inputs, not {len(operands)}")
-        dtype = next(x.dtype for x in reversed(operands) if isinstance(x, Tensor))
-        inputs = [x if isinstance(x, Tensor) else Tensor.of(x, dtype) for x in operands]
-        types = [x.dtype for x in inputs]
-        expected = [np.dtype(bool), dtype, dtype] if function == "Where" else [dtype] * len(types)
-        if types != expected or dtype.kind not in formula.kinds:
-            raise ShapeError(f"{function} does not take {' and '.join(t.name for t in types)}")
-        result = np.dtype(bool) if formula.is_test else dtype
-        arguments = tuple(range(len(inputs)))
-        return self._elementwise(Instruction(function, arguments, result, a, b), inputs)
+        """One of `FORMULAS`, with broadcasting. A number takes the type of the last tensor.
+
+        `a` and `b` are the parameters of a formula that has any.
+        """
+        last = next(x for x in reversed(operands) if isinstance(x, Tensor)).storage.dtype
+        inputs = [x if isinstance(x, Tensor) else Tensor.of(x, last) for x in operands]
+        primitive = _single(function, last, *[x.storage.dtype for x in inputs])
+        if a is not None:
+            (plain,) = primitive.program
+            primitive = Elementwise((Instruction(function, plain.arguments, plain.dtype, a, b),))
+        return self._elementwise(primitive, inputs)
 
     def cast(self, tensor: Tensor, dtype: DTypeLike) -> Tensor:
         if tensor.dtype == dtype:
             return tensor
-        return self._elementwise(Instruction("Cast", (0,), np.dtype(dtype)), [tensor])
+        return self._elementwise(
+            Elementwise((Instruction("Cast", (0,), np.dtype(dtype)),)), [tensor]
+        )
 
     def assemble(self, shape: Shape, pieces: Sequence[tuple[Tensor, Shape]]) -> Tensor:
         """A tensor made of pieces that tile it, each given with the index of its first corner."""
@@ -138,7 +149,7 @@ class Lowering:
             return pieces[0][0]
         if len(pieces) not in Copy.operands:
             raise ShapeError(f"{len(pieces):,} pieces are too many to join")
-        order = _leading_order([piece for piece, _ in pieces])
+        order = _leading_order(*[_layout(piece) for piece, _ in pieces])
         whole = Tensor.new(dtype, [shape[axis] for axis in order])
         places = tuple(
             (whole.strides, sum(corner[i] * n for i, n in zip(order, whole.strides, strict=True)))
@@ -166,24 +177,71 @@ class Lowering:
         The result has the tensor's own axes again, with `axes` of size 1 if `work` reduced them.
         A single axis may take any new length.
         """
-        order = _leading_order([tensor])
-        lead = next((i for i in order if i in axes and tensor.shape[i] > 1), None)
-        split = len(order) if lead is None else order.index(lead)
-        outer = [i for i in order[:split] if i not in axes]
-        inner = [i for i in order[split:] if i not in axes]
-        order = (*outer, *axes, *inner)
-        sides = [math.prod(tensor.shape[i] for i in group) for group in (outer, axes, inner)]
+        order, sides = _around(_layout(tensor), tuple(axes))
         result = work(self.dense(tensor.permuted(order)).viewed(sides))
         reduced = result.shape[1] != sides[1]
         shape = [result.shape[1] if reduced and i in axes else tensor.shape[i] for i in order]
         return self.reshape(result, shape).unpermuted(order)
 
-    def _elementwise(self, instruction: Instruction, inputs: Sequence[Tensor]) -> Tensor:
-        shape = broadcast_shapes(*(tensor.shape for tensor in inputs))
-        order = _leading_order([x for x in inputs if x.shape == shape]) or range(len(shape))
-        views = [tensor.broadcast(shape).permuted(order) for tensor in inputs]
-        output = self.emit(Elementwise((instruction,)), views, views[0].shape, instruction.dtype)
-        return output.unpermuted(order)
+    def _elementwise(self, primitive: Elementwise, inputs: Sequence[Tensor]) -> Tensor:
+        shape, order, strides = _walk(*map(_layout, inputs))
+        views = [
+            Tensor(x.storage, shape, s, x.offset) for x, s in zip(inputs, strides, strict=True)
+        ]
+        return self.emit(primitive, views, shape, primitive.program[0].dtype).unpermuted(order)
+
+
+def derived(constant: Tensor, form: object, derive: Callable[[Tensor], Tensor]) -> Tensor:
+    """A new constant, made once for each `form` however many time steps and plans ask for it.
+
+    It lasts as long as the storage of `constant`, so it must not be a view of that.
+    """
+    known = _derived.setdefault(constant.storage, {})
+    key = form, constant.shape, constant.strides, constant.offset
+    if key not in known:
+        known[key] = derive(constant)
+    return known[key]
+
+
+@memoised
+def _single(function: str, dtype: DType, *types: DType) -> Elementwise:
+    formula = FORMULAS[function]
+    if len(types) != formula.arity:
+        raise ShapeError(f"{function} takes {formula.arity} inputs, not {len(types)}")
+    expected = (np.dtype(bool), dtype, dtype) if function == "Where" else (dtype,) * len(types)
+    if types != expected or dtype.kind not in formula.kinds:
+        raise ShapeError(f"{function} does not take {' and '.join(t.name for t in types)}")
+    result = np.dtype(bool) if formula.is_test else dtype
+    return Elementwise((Instruction(function, tuple(range(len(types))), result),))
+
+
+_Layout = tuple[Shape, Shape, bool, bool]
+_NOWHERE = Storage(np.dtype(bool), 0)
+
+
+def _layout(x: Tensor) -> _Layout:
+    return x.shape, x.strides, x.storage.constant is None, x.is_dense
+
+
+@memoised
+def _walk(*layouts: _Layout) -> tuple[Shape, Shape, list[Shape]]:
+    """How an elementwise op walks its inputs: the shape, the order of axes, and their strides."""
+    shape = broadcast_shapes(*[own for own, *_ in layouts])
+    order = _leading_order(*[x for x in layouts if x[0] == shape]) or tuple(range(len(shape)))
+    views = [Tensor(_NOWHERE, *x[:2]).broadcast(shape).permuted(order) for x in layouts]
+    return views[0].shape, order, [view.strides for view in views]
+
+
+@memoised
+def _around(layout: _Layout, axes: Shape) -> tuple[Shape, Shape]:
+    """The order nearest to a tensor's own that has `axes` together, and the three sizes in it."""
+    order, shape = _leading_order(layout), layout[0]
+    lead = next((i for i in order if i in axes and shape[i] > 1), None)
+    split = len(order) if lead is None else order.index(lead)
+    outer = [i for i in order[:split] if i not in axes]
+    inner = [i for i in order[split:] if i not in axes]
+    sides = tuple(math.prod(shape[i] for i in group) for group in (outer, axes, inner))
+    return (*outer, *axes, *inner), sides
 
 
 def describe(tensor: Tensor) -> str:
@@ -213,11 +271,14 @@ def _order_for_reshaping(tensor: Tensor, shape: Sequence[int]) -> list[int]:
     return [axis for run in sorted(runs, key=finest_stride, reverse=True) for axis in run]
 
 
-def _leading_order(tensors: Sequence[Tensor]) -> Shape:
+@memoised
+def _leading_order(*layouts: _Layout) -> Shape:
     """The memory order of the tensor that would cost most to read in another order."""
     spread = [
-        x for x in tensors if all(s or n == 1 for n, s in zip(x.shape, x.strides, strict=True))
+        ((is_variable, math.prod(shape), not is_dense), memory_order(shape, strides))
+        for shape, strides, is_variable, is_dense in layouts
+        if all(s or n == 1 for n, s in zip(shape, strides, strict=True))
     ]
     if not spread:
-        return tuple(range(tensors[0].rank)) if tensors else ()
-    return max(spread, key=lambda x: (not x.is_constant, x.size, not x.is_dense)).memory_order
+        return tuple(range(len(layouts[0][0]))) if layouts else ()
+    return max(spread, key=operator.itemgetter(0))[1]

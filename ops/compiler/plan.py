@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import functools
-from collections import Counter
+import itertools
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from edgepool.ops.compiler.primitives import Op
 from edgepool.ops.compiler.tensor import Storage, Tensor
@@ -20,7 +21,7 @@ class Plan:
     ops: tuple[Op, ...]
 
     def with_ops(self, ops: Iterable[Op]) -> Plan:
-        return replace(self, ops=tuple(ops))
+        return Plan(self.inputs, self.outputs, tuple(ops))
 
     def pruned(self) -> Plan:
         """Drops the ops whose output nothing reads."""
@@ -29,7 +30,7 @@ class Plan:
         for op in reversed(self.ops):
             if op.output.storage in needed:
                 kept.append(op)
-                needed.update(tensor.storage for tensor in op.inputs)
+                needed.update([tensor.storage for tensor in op.inputs])
         return self.with_ops(reversed(kept))
 
     def cut(self, count: int) -> tuple[Plan, Plan]:
@@ -43,12 +44,13 @@ class Plan:
         crossing = {str(i): Tensor(s, (s.size,), (1,)) for i, s in enumerate(storages)}
         return Plan(self.inputs, crossing, first), Plan(crossing, self.outputs, rest)
 
-    def readers(self) -> Counter[Storage]:
+    def readers(self) -> defaultdict[Storage, int]:
         """How many ops read each storage. Being an output counts as one more."""
-        counts = Counter({tensor.storage for tensor in self.outputs.values()})
-        for op in self.ops:
-            counts.update({tensor.storage for tensor in op.inputs})
-        return counts
+        read = [
+            {x.storage for x in xs}
+            for xs in (self.outputs.values(), *[op.inputs for op in self.ops])
+        ]
+        return defaultdict(int, Counter(itertools.chain.from_iterable(read)))
 
     @functools.cached_property
     def working_bytes(self) -> int:

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import ClassVar, Literal, TypeAlias
+from typing import ClassVar, Literal, NamedTuple, TypeAlias
 
 from edgepool.ops.compiler.tensor import DType, Shape, Tensor
 
@@ -28,12 +28,15 @@ class Primitive:
 
     def multiplications(self, op: Op) -> int:
         """A rough measure of the arithmetic in an op."""
-        return max(tensor.size for tensor in (op.inputs[0], op.output))
+        return max(op.inputs[0].size, op.output.size)
 
 
-@dataclass(frozen=True)
+@dataclass(unsafe_hash=True, slots=True)
 class Op:
-    """A primitive on its tensors. `id` is that of the node that it came from."""
+    """A primitive on its tensors. `id` is that of the node that it came from.
+
+    Like a `Tensor`, it is never changed, and is not frozen only because that is slower.
+    """
 
     id: str
     primitive: Primitive
@@ -49,8 +52,7 @@ class Op:
         return self.primitive.multiplications(self)
 
 
-@dataclass(frozen=True)
-class Instruction:
+class Instruction(NamedTuple):
     """One of `formulas.FORMULAS` on registers, with the result converted to `dtype`."""
 
     function: str

@@ -1,12 +1,18 @@
-"""Descriptions of tensors: strided views of storage that is not allocated yet."""
+"""Descriptions of tensors: strided views of storage that is not allocated yet.
+
+A plan makes thousands of these. So the classes are not frozen, which would make them three times
+as slow to build, though nothing may change them. And a model repeats a few shapes in all its
+layers, so the arithmetic on shapes is done by pure functions that remember their results.
+"""
 
 from __future__ import annotations
 
+import functools
 import itertools
 import math
 import operator
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -20,6 +26,9 @@ Shape: TypeAlias = tuple[int, ...]
 
 MAX_ELEMENTS = 2**31 - 1
 FLOAT32: DType = np.dtype(np.float32)
+
+memoised = functools.lru_cache(maxsize=1024)
+"""For a pure function of sizes, whose small result its callers do not change."""
 
 
 class TensorInfo(NamedTuple):
@@ -37,7 +46,7 @@ class TensorInfo(NamedTuple):
         return math.prod(self.shape) * self.dtype.itemsize
 
 
-@dataclass(frozen=True, eq=False, slots=True)
+@dataclass(eq=False, slots=True, weakref_slot=True)
 class Storage:
     """A flat run of elements, known by identity. `constant` holds them if they are known."""
 
@@ -50,7 +59,7 @@ class Storage:
         return self.size * self.dtype.itemsize
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(unsafe_hash=True, slots=True)
 class Tensor:
     """A view of a storage. Strides and offset count elements; strides may be zero or negative."""
 
@@ -62,16 +71,22 @@ class Tensor:
     @classmethod
     def new(cls, dtype: DTypeLike, shape: Sequence[int]) -> Tensor:
         """A dense tensor on a storage of its own. An empty one is a constant."""
-        size = checked_size(shape)
+        size, strides = _dense(shape := tuple(shape))
         storage = Storage(np.dtype(dtype), size, None if size else np.empty(0, dtype))
-        return cls(storage, tuple(shape), dense_strides(shape))
+        return cls(storage, shape, strides)
 
     @classmethod
     def of(cls, value: Array | float | Sequence[Any], dtype: DTypeLike | None = None) -> Tensor:
         """A constant. It shares the memory of an array that is already dense."""
         array = np.asarray(value, dtype, order="C")
         storage = Storage(array.dtype, array.size, array.reshape(-1))
-        return cls(storage, array.shape, dense_strides(array.shape))
+        return cls(storage, array.shape, _dense_strides(array.shape))
+
+    @staticmethod
+    @functools.lru_cache(maxsize=256)
+    def neutral(value: int, dtype: DType, length: int) -> Tensor:
+        """A vector of zeros or of ones. All plans share it, and so share its packed form."""
+        return Tensor.of(np.full(length, value, dtype))
 
     @property
     def dtype(self) -> DType:
@@ -96,18 +111,12 @@ class Tensor:
     @property
     def is_dense(self) -> bool:
         """Whether the view is the whole of its storage, in row-major order."""
-        expected = 1
-        for side, stride in zip(reversed(self.shape), reversed(self.strides), strict=True):
-            if side != 1 and stride != expected:
-                return False
-            expected *= side
-        return expected == self.storage.size and self.offset == 0
+        return not self.offset and _dense_size(self.shape, self.strides) == self.storage.size
 
     @property
     def scalar(self) -> float | None:
         """The value of a constant that repeats one element, else None."""
-        repeats = all(n == 1 or s == 0 for n, s in zip(self.shape, self.strides, strict=True))
-        if self.storage.constant is None or not repeats or not self.size:
+        if self.storage.constant is None or not _repeats(self.shape, self.strides):
             return None
         value: float = self.storage.constant[self.offset].item()
         return value
@@ -121,9 +130,7 @@ class Tensor:
     @property
     def memory_order(self) -> Shape:
         """The axes from the slowest in memory to the fastest."""
-        return tuple(
-            sorted(range(self.rank), key=lambda i: (-abs(self.strides[i]), -self.shape[i]))
-        )
+        return memory_order(self.shape, self.strides)
 
     def over(self, flat: Array) -> Array:
         """This view of the given elements."""
@@ -138,30 +145,22 @@ class Tensor:
         return checked_axis(axis, self.rank)
 
     def permuted(self, order: Sequence[int]) -> Tensor:
-        shape = tuple(self.shape[i] for i in order)
-        return Tensor(self.storage, shape, tuple(self.strides[i] for i in order), self.offset)
+        shape, strides = _permuted(self.shape, self.strides, tuple(order))
+        return Tensor(self.storage, shape, strides, self.offset)
 
     def unpermuted(self, order: Sequence[int]) -> Tensor:
         """Undoes `permuted(order)`."""
-        return self.permuted(sorted(range(self.rank), key=order.__getitem__))
+        return self.permuted(_inverse(tuple(order)))
 
     def moved(self, source: int, target: int) -> Tensor:
         """With the axis `source` in the place `target`."""
-        order = [i for i in range(self.rank) if i != self.axis(source)]
-        order.insert(self.axis(target), self.axis(source))
-        return self.permuted(order)
+        return self.permuted(_moving(len(self.shape), source, target))
 
     def broadcast(self, shape: Sequence[int]) -> Tensor:
-        extra = len(shape) - self.rank
-        if extra < 0 or any(
-            n not in (1, m) for n, m in zip(self.shape, shape[extra:], strict=True)
-        ):
-            raise ShapeError(f"the shape {list(self.shape)} does not broadcast to {list(shape)}")
-        if not checked_size(shape):
+        strides = _broadcast(self.shape, self.strides, shape := tuple(shape))
+        if 0 in shape:
             return Tensor.new(self.dtype, shape)
-        kept = zip(self.shape, shape[extra:], self.strides, strict=True)
-        strides = (0,) * extra + tuple(stride if n == m else 0 for n, m, stride in kept)
-        return Tensor(self.storage, tuple(shape), strides, self.offset)
+        return Tensor(self.storage, shape, strides, self.offset)
 
     def sliced(self, axis: int, indices: range) -> Tensor:
         """The given indices along one axis. The caller keeps them in bounds."""
@@ -175,22 +174,10 @@ class Tensor:
 
     def reshaped(self, shape: Sequence[int]) -> Tensor | None:
         """The same elements in another shape, or None if no strides can express it."""
-        if not self.size:
+        if 0 in self.shape:
             return Tensor.new(self.dtype, shape)
-        if self.is_dense:
-            return Tensor(self.storage, tuple(shape), dense_strides(shape))
-        sides, (steps,) = coalesce(self.shape, [self.strides])
-        runs = list(zip(sides, steps, strict=True))
-        strides: list[int] = []
-        left, step = runs.pop()
-        for side in reversed(shape):
-            if left == 1 and side > 1:
-                left, step = runs.pop()
-            if left % side:
-                return None
-            strides.append(step)
-            left, step = left // side, step * side
-        return replace(self, shape=tuple(shape), strides=tuple(reversed(strides)))
+        strides = _reshaped(self.shape, self.strides, shape := tuple(shape), self.is_dense)
+        return None if strides is None else Tensor(self.storage, shape, strides, self.offset)
 
     def viewed(self, shape: Sequence[int]) -> Tensor:
         """`reshaped`, where the caller knows that it needs no copy."""
@@ -213,9 +200,82 @@ def checked_axis(axis: int, rank: int) -> int:
 
 
 def dense_strides(shape: Sequence[int]) -> Shape:
+    return _dense_strides(tuple(shape))
+
+
+@memoised
+def _dense_strides(shape: Shape) -> Shape:
     return tuple(itertools.accumulate(shape[::-1], operator.mul, initial=1))[-2::-1]
 
 
+@memoised
+def _dense(shape: Shape) -> tuple[int, Shape]:
+    return checked_size(shape), _dense_strides(shape)
+
+
+@memoised
+def _dense_size(shape: Shape, strides: Shape) -> int | None:
+    """The size of a view in row-major order, and None for any other."""
+    axes = zip(shape, strides, _dense_strides(shape), strict=True)
+    return math.prod(shape) if all(n == 1 or own == dense for n, own, dense in axes) else None
+
+
+@memoised
+def _repeats(shape: Shape, strides: Shape) -> bool:
+    return 0 not in shape and all(n == 1 or not s for n, s in zip(shape, strides, strict=True))
+
+
+@memoised
+def memory_order(shape: Shape, strides: Shape) -> Shape:
+    return tuple(sorted(range(len(shape)), key=lambda i: (-abs(strides[i]), -shape[i])))
+
+
+@memoised
+def _permuted(shape: Shape, strides: Shape, order: Shape) -> tuple[Shape, Shape]:
+    return tuple([shape[i] for i in order]), tuple([strides[i] for i in order])
+
+
+@memoised
+def _inverse(order: Shape) -> Shape:
+    return tuple(sorted(range(len(order)), key=order.__getitem__))
+
+
+@memoised
+def _moving(rank: int, source: int, target: int) -> Shape:
+    order = list(range(rank))
+    order.insert(checked_axis(target, rank), order.pop(checked_axis(source, rank)))
+    return tuple(order)
+
+
+@memoised
+def _broadcast(shape: Shape, strides: Shape, wanted: Shape) -> Shape:
+    extra = len(wanted) - len(shape)
+    axes = list(zip(shape, wanted[extra:], strides, strict=False))
+    if extra < 0 or any(n not in (1, m) for n, m, _ in axes):
+        raise ShapeError(f"the shape {list(shape)} does not broadcast to {list(wanted)}")
+    checked_size(wanted)
+    return (0,) * extra + tuple([stride if n == m else 0 for n, m, stride in axes])
+
+
+@memoised
+def _reshaped(shape: Shape, strides: Shape, wanted: Shape, is_dense: bool) -> Shape | None:
+    if is_dense:
+        return _dense_strides(wanted)
+    sides, (steps,) = coalesce(shape, (strides,))
+    runs = list(zip(sides, steps, strict=True))
+    found: list[int] = []
+    left, step = runs.pop()
+    for side in reversed(wanted):
+        if left == 1 and side > 1:
+            left, step = runs.pop()
+        if left % side:
+            return None
+        found.append(step)
+        left, step = left // side, step * side
+    return tuple(reversed(found))
+
+
+@memoised
 def broadcast_shapes(*shapes: Shape) -> Shape:
     try:
         return np.broadcast_shapes(*shapes)
@@ -229,10 +289,10 @@ def coalesce(shape: Sequence[int], strides: Sequence[Sequence[int]]) -> tuple[Sh
     sides: list[int] = []
     steps: list[tuple[int, ...]] = []
     for axis, side in enumerate(shape):
-        step = tuple(view[axis] for view in strides)
+        step = tuple([view[axis] for view in strides])
         if side == 1:
             continue
-        if sides and steps[-1] == tuple(stride * side for stride in step):
+        if sides and steps[-1] == tuple([stride * side for stride in step]):
             side *= sides.pop()
             steps.pop()
         sides.append(side)
@@ -240,6 +300,12 @@ def coalesce(shape: Sequence[int], strides: Sequence[Sequence[int]]) -> tuple[Sh
     if not sides:
         return (1,), [(1,)] * len(strides)
     return tuple(sides), list(zip(*steps, strict=True))
+
+
+@memoised
+def type_name(dtype: DType) -> str:
+    """NumPy takes microseconds to work out a type's name."""
+    return dtype.name
 
 
 def limits(dtype: DType) -> tuple[float, float]:

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 
-from edgepool.ops.compiler.tensor import Array
+from edgepool.ops.compiler.tensor import Array, Tensor
 from edgepool.ops.graph.schema import Schema
 from edgepool.ops.layers import Layer, Quantisation, ShapeOf
 from edgepool.ops.wire import travels, travels_as
@@ -64,6 +65,16 @@ class FrozenGraph:
     outputs: tuple[Port, ...]
     nodes: tuple[Node, ...]
     constants: Mapping[str, Array]
+
+    @functools.cached_property
+    def tensors(self) -> Mapping[str, Tensor]:
+        """The constants. All plans share these, and so share what is derived from them."""
+        return {name: Tensor.of(value) for name, value in self.constants.items()}
+
+    @functools.cached_property
+    def makers(self) -> Mapping[str, str]:
+        """The id of the node that gives each tensor."""
+        return {name: node.id for node in self.nodes for name in node.outputs}
 
     @property
     def data_nodes(self) -> tuple[Node, ...]:

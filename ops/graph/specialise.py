@@ -1,11 +1,10 @@
 """Turns a graph with open sizes into a plan for given sizes, as a pure function."""
 
-import contextlib
 import functools
 import inspect
 import typing
 from collections import deque
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -17,8 +16,12 @@ from edgepool.ops.compiler.tensor import Array, Tensor, TensorInfo
 from edgepool.ops.errors import ShapeError
 from edgepool.ops.graph.control import Control
 from edgepool.ops.graph.frozen import FrozenGraph, Node
+from edgepool.ops.layers import Layer
 
 MAX_UNFOLDED_NODES = 100_000
+_SHAPE_ELEMENTS, _REMEMBERED_FOLDS = 16, 4096
+_folds: dict[tuple[object, ...], tuple[Tensor, ...]] = {}
+"""What layers made of tiny constants. All of a model's blocks do the same arithmetic on shapes."""
 
 
 @dataclass(frozen=True)
@@ -40,68 +43,111 @@ def specialise(graph: FrozenGraph, inputs: Mapping[str, TensorInfo | Array]) -> 
         name: Tensor.new(*value) if isinstance(value, TensorInfo) else Tensor.of(value)
         for name, value in inputs.items()
     }
-    tensors = {name: Tensor.of(value) for name, value in graph.constants.items()} | given
-    names, rest, steering = [port.name for port in graph.outputs], None, frozenset[str]()
-    lowering, pending = Lowering(), deque(graph.nodes)
-    try:
-        lower_all(lowering, pending, tensors)
-    except DependsOnData as needed:
-        rest = _rest(replace(graph, nodes=tuple(pending)), tensors)
+    tensors = {**graph.tensors, **given}
+    names, rest, steering = [port.name for port in graph.outputs], None, set[str]()
+    lowering, pending, blocked = Lowering(), deque(graph.nodes), list[Node]()
+    while pending:  # Nodes that need no data go ahead, so one run gives all the sizes that it can.
+        try:
+            lower_all(lowering, pending, tensors, blocked)
+        except DependsOnData as needed:
+            steering.update(n for n in pending[0].inputs if n and tensors[n] == needed.tensor)
+            blocked.append(pending.popleft())
+    if blocked:
+        rest = _rest(replace(graph, nodes=tuple(blocked)), tensors)
         names = [port.name for port in rest.inputs]
-        steering = frozenset(n for n in pending[0].inputs if n and tensors[n] == needed.tensor)
-    makers = {name: node.id for node in graph.nodes for name in node.outputs}
     outputs = {}
     for name in names:
-        lowering.id = makers.get(name, name)
+        lowering.id = graph.makers.get(name, name)
         outputs[name] = lowering.dense(tensors[name])
     variable = {name: tensor for name, tensor in given.items() if not tensor.is_constant}
-    return Segment(fuse(Plan(variable, outputs, tuple(lowering.ops))), rest, steering)
+    return Segment(fuse(Plan(variable, outputs, tuple(lowering.ops))), rest, frozenset(steering))
 
 
-def lower_all(lowering: Lowering, pending: deque[Node], tensors: dict[str, Tensor]) -> None:
-    """Lowers nodes in turn, adding outputs to `tensors`. A node that raises stays in `pending`."""
+def lower_all(
+    lowering: Lowering, pending: deque[Node], tensors: dict[str, Tensor], blocked: list[Node]
+) -> None:
+    """Lowers nodes in turn, adding outputs to `tensors`. A node that raises stays in `pending`.
+
+    One that reads the output of a `blocked` node joins those.
+    """
     unfolded = 0
-    while pending:
-        node = pending[0]
-        if not isinstance(node.layer, Control):
-            tensors.update(lower(lowering, node, tensors))
+    with np.errstate(all="ignore"):
+        while pending:
+            node, nodes = pending[0], []
+            if blocked and not all(name in tensors for name in node.inputs if name):
+                blocked.append(node)
+            elif isinstance(node.layer, Control):
+                try:
+                    nodes = node.layer.unfold(lowering, node, tensors)
+                    if (unfolded := unfolded + len(nodes)) > MAX_UNFOLDED_NODES:
+                        raise ShapeError(f"it unrolls to over {MAX_UNFOLDED_NODES:,} nodes")
+                except ShapeError as error:
+                    raise _blamed(node, error) from None
+            else:
+                tensors.update(zip(node.outputs, _lowered(lowering, node, tensors), strict=False))
+                tensors.pop("", None)
             pending.popleft()
-            continue
-        with _blaming(node):
-            nodes = node.layer.unfold(lowering, node, tensors)
-            if (unfolded := unfolded + len(nodes)) > MAX_UNFOLDED_NODES:
-                raise ShapeError(f"it unrolls to over {MAX_UNFOLDED_NODES:,} nodes")
-        pending.popleft()
-        pending.extendleft(reversed(nodes))
+            pending.extendleft(reversed(nodes))
 
 
 def lower(lowering: Lowering, node: Node, tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
     """Lowers one node, and gives its outputs by name."""
-    lowering.id = node.id
-    check_inputs(node)
-    with _blaming(node), np.errstate(all="ignore"):
-        result = node.layer.lower(lowering, *(tensors[n] if n else None for n in node.inputs))
-        outputs = (result,) if isinstance(result, Tensor) else result
-        if len(outputs) < len(node.outputs):
-            raise ShapeError(f"it has {len(outputs)} output(s), not {len(node.outputs)}")
+    with np.errstate(all="ignore"):
+        outputs = _lowered(lowering, node, tensors)
     return {name: tensor for name, tensor in zip(node.outputs, outputs, strict=False) if name}
 
 
 def check_inputs(node: Node) -> None:
     """Raises `ShapeError` if the node lacks an input of its layer, or has too many."""
-    with _blaming(node):
-        _check_inputs(type(node.layer), tuple(map(bool, node.inputs)))  # type: ignore[arg-type]
-
-
-@contextlib.contextmanager
-def _blaming(node: Node) -> Iterator[None]:
     try:
-        yield
+        _check_inputs(type(node.layer), tuple(map(bool, node.inputs)))  # type: ignore[arg-type]
     except ShapeError as error:
-        raise ShapeError(
-            f"{node.kind} {node.id!r} cannot run: {error}. "
-            "Check the shapes and types of the inputs against the model's."
-        ) from None
+        raise _blamed(node, error) from None
+
+
+def _lowered(lowering: Lowering, node: Node, tensors: Mapping[str, Tensor]) -> tuple[Tensor, ...]:
+    lowering.id, inputs = node.id, [tensors[name] if name else None for name in node.inputs]
+    key = _fold_key(node.layer, inputs)
+    if key is None or (outputs := _folds.get(key)) is None:
+        check_inputs(node)
+        try:
+            result = node.layer.lower(lowering, *inputs)
+        except ShapeError as error:
+            raise _blamed(node, error) from None
+        outputs = (result,) if isinstance(result, Tensor) else result
+        if key and all(map(_is_tiny, outputs)):
+            if len(_folds) >= _REMEMBERED_FOLDS:
+                _folds.clear()
+            _folds[key] = outputs = tuple(map(_detached, outputs))
+    if len(outputs) < len(node.outputs):
+        raise _blamed(node, ShapeError(f"it has {len(outputs)} output(s), not {len(node.outputs)}"))
+    return outputs
+
+
+def _is_tiny(x: Tensor) -> bool:
+    return x.storage.constant is not None and x.storage.size <= _SHAPE_ELEMENTS
+
+
+def _detached(x: Tensor) -> Tensor:
+    """With memory of its own, since a view may keep all of a model's weights alive."""
+    storage = Tensor.of(np.array(x.storage.constant)).storage
+    return Tensor(storage, x.shape, x.strides, x.offset)
+
+
+def _fold_key(layer: Layer, inputs: list[Tensor | None]) -> tuple[object, ...] | None:
+    key: list[object] = []
+    for x in inputs:
+        if x is None or (values := x.storage.constant) is None or values.size > _SHAPE_ELEMENTS:
+            return None
+        key += values.tobytes(), values.dtype, x.shape, x.strides, x.offset
+    return layer.signature, *key
+
+
+def _blamed(node: Node, error: ShapeError) -> ShapeError:
+    return ShapeError(
+        f"{node.kind} {node.id!r} cannot run: {error}. "
+        "Check the shapes and types of the inputs against the model's."
+    )
 
 
 @functools.cache

@@ -3,15 +3,15 @@
 import functools
 import typing
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import FrozenInstanceError, dataclass, fields
 from typing import Any, ClassVar, Literal, TypeVar, dataclass_transform
 
 import numpy as np
 
 from edgepool.ops.compiler.lowering import describe
-from edgepool.ops.compiler.tensor import Array, Tensor
+from edgepool.ops.compiler.tensor import Array, Tensor, TensorInfo
 from edgepool.ops.errors import ModelError, ShapeError
-from edgepool.ops.wire import travels
+from edgepool.ops.wire import pack, travels
 
 Layout = Literal["NCHW", "NHWC"]
 """Channels on axis 1 or on the last axis, whatever the number of axes between."""
@@ -35,6 +35,28 @@ class Layer:
     def kind(self) -> str:
         return type(self).__name__
 
+    @functools.cached_property
+    def signature(self) -> bytes:
+        """The same for two layers only if they compute the same, down to the sign of a zero."""
+        return pack(self)
+
+    def _parameters(self) -> dict[str, Any]:
+        return {f.name: getattr(self, f.name) for f in fields(self)}  # type: ignore[arg-type]
+
+    def __eq__(self, other: object) -> bool:
+        return type(other) is type(self) and other._parameters() == self._parameters()
+
+    def __hash__(self) -> int:
+        return hash(tuple(self._parameters().values()))
+
+    def __repr__(self) -> str:
+        return f"{self.kind}({', '.join(f'{k}={v!r}' for k, v in self._parameters().items())})"
+
+    def __setattr__(self, name: str, value: object) -> None:
+        if name in vars(self):
+            raise FrozenInstanceError(f"cannot assign to field {name!r}")
+        super().__setattr__(name, value)
+
     def __post_init__(self) -> None:
         for name, choices in (_choices(type(self)) | self.tables).items():  # type: ignore[arg-type]
             self.choose(name, choices)
@@ -49,8 +71,12 @@ class Layer:
 
 @dataclass_transform(frozen_default=True)
 def layer(descriptor: type[T]) -> type[T]:
-    """Makes a layer a frozen dataclass that travels."""
-    return travels(dataclass(frozen=True)(descriptor))
+    """Makes a layer a frozen dataclass that travels.
+
+    All its methods but `__init__` are `Layer`'s, since generating them for each of the many kinds
+    would take most of the time that importing edgepool takes.
+    """
+    return travels(dataclass(eq=False, repr=False)(descriptor))
 
 
 def channel_axis(x: Tensor, layout: Layout) -> int:
@@ -62,6 +88,11 @@ def positions(count: int) -> Array:
     if not 0 <= count <= MAX_TABLE_ENTRIES:
         raise ShapeError(f"it needs a table of {count:,} entries, over {MAX_TABLE_ENTRIES:,}")
     return np.arange(count, dtype=np.int64)
+
+
+def is_plain_vector(x: Tensor, wanted: TensorInfo) -> bool:
+    """Whether a primitive can take it as a bias or a scale, with no op of its own to fuse later."""
+    return x.is_constant and x.is_dense and x.info == wanted
 
 
 def require_floats(*tensors: Tensor) -> None:

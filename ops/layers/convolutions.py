@@ -4,14 +4,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
-import numpy as np
-
 from edgepool.ops.compiler import primitives
 from edgepool.ops.compiler.lowering import Lowering, describe
-from edgepool.ops.compiler.primitives import Window
-from edgepool.ops.compiler.tensor import Shape, Tensor
+from edgepool.ops.compiler.primitives import Function, Window
+from edgepool.ops.compiler.tensor import FLOAT32, Shape, Tensor
 from edgepool.ops.errors import ShapeError
-from edgepool.ops.layers.base import Layer, Layout, layer, require_floats
+from edgepool.ops.layers.base import Layer, Layout, is_plain_vector, layer, require_floats
 from edgepool.ops.layers.elementwise import Activation, activate
 from edgepool.ops.layers.movement import framed
 from edgepool.ops.layers.windows import (
@@ -49,11 +47,16 @@ class FloatSummation:
     def convolve(
         self, lowering: Lowering, x: Tensor, kernel: Tensor, window: Window, groups: int, to: Shape
     ) -> Tensor:
-        zeros = Tensor.of(np.zeros(to[-1], x.dtype))
+        zeros = Tensor.neutral(0, x.dtype, to[-1])
+        bias, last = self.bias or zeros, self.activation
+        if x.dtype == FLOAT32 and is_plain_vector(bias, zeros.info):
+            functions = (Function(last.function, last.a, last.b),) if last else ()
+            fused = primitives.Convolution(functions, window, groups)
+            return lowering.emit(fused, [x, kernel, bias], to)
         y = lowering.emit(primitives.Convolution((), window, groups), [x, kernel, zeros], to)
         if self.bias is not None:
             y = lowering.apply("Add", y, repeated(lowering, self.bias, groups, to[-1]))
-        return activate(lowering, y, self.activation)
+        return activate(lowering, y, last)
 
 
 def repeated(lowering: Lowering, vector: Tensor, groups: int, length: int) -> Tensor:
@@ -76,7 +79,8 @@ def convolve(
     """Takes channels last. Beyond two spatial axes, the first is folded into the channels."""
     shape = (x.shape[0], *(travel.stops for travel in travels), kernel.shape[0])
     if len(travels) <= 2:
-        x, kernel = (t.viewed((t.shape[0], *[1] * (4 - t.rank), *t.shape[1:])) for t in (x, kernel))
+        if x.rank < 4:
+            x, kernel = (t.viewed((t.shape[0], 1, *t.shape[1:])) for t in (x, kernel))
         window, sides = as_window(travels)
         to = (shape[0], *sides, shape[-1])
         return summation.convolve(lowering, lowering.dense(x), kernel, window, groups, to).viewed(
@@ -107,7 +111,7 @@ class Convolution(Layer):
     ) -> Tensor:
         require_floats(x, weights)
         self.check_per_channel(weights, bias)
-        zero = Tensor.of(0, x.dtype)
+        zero = Tensor.neutral(0, x.dtype, 1).viewed(())
         return self.summed(lowering, x, weights, FloatSummation(zero, zero, bias, self.activation))
 
     def summed(

@@ -2,14 +2,19 @@
 
 from typing import Literal
 
-import numpy as np
-
 from edgepool.ops.compiler import primitives
 from edgepool.ops.compiler.lowering import Lowering, describe
 from edgepool.ops.compiler.primitives import Pair, Pooling, Window
-from edgepool.ops.compiler.tensor import Tensor
+from edgepool.ops.compiler.tensor import Tensor, TensorInfo
 from edgepool.ops.errors import ModelError, ShapeError
-from edgepool.ops.layers.base import Layer, Layout, channel_axis, layer, require_floats
+from edgepool.ops.layers.base import (
+    Layer,
+    Layout,
+    channel_axis,
+    is_plain_vector,
+    layer,
+    require_floats,
+)
 from edgepool.ops.layers.reductions import collapse
 from edgepool.ops.layers.windows import channels_last, from_channels_last, pool
 
@@ -96,11 +101,16 @@ class LayerNormalization(Layer):
     ) -> Tensor:
         require_floats(x)
 
-        def standardise(x: Tensor) -> Tensor:
-            neutral = [Tensor.of(np.full(x.shape[1], value, x.dtype)) for value in (1, 0)]
-            return lowering.emit(primitives.Standardise(self.eps), [x, *neutral], x.shape)
+        axes, given = range(x.axis(self.axis), x.rank), []
+        wanted = TensorInfo(x.dtype, x.shape[-1:])
+        if len(axes) == 1 and all(v and is_plain_vector(v, wanted) for v in (scale, shift)):
+            given, scale, shift = [v for v in (scale, shift) if v], None, None
 
-        y = lowering.along(x, range(x.axis(self.axis), x.rank), standardise)
+        def standardise(x: Tensor) -> Tensor:
+            vectors = given or [Tensor.neutral(value, x.dtype, x.shape[1]) for value in (1, 0)]
+            return lowering.emit(primitives.Standardise(self.eps), [x, *vectors], x.shape)
+
+        y = lowering.along(x, axes, standardise)
         y = y if scale is None else lowering.apply("Mul", y, scale)
         return y if shift is None else lowering.apply("Add", y, shift)
 

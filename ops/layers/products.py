@@ -2,8 +2,6 @@
 
 import math
 
-import numpy as np
-
 from edgepool.ops.compiler import primitives
 from edgepool.ops.compiler.lowering import Lowering, describe
 from edgepool.ops.compiler.tensor import Tensor, broadcast_shapes
@@ -24,7 +22,7 @@ def multiply(lowering: Lowering, a: Tensor, b: Tensor) -> Tensor:
         a, b = lowering.reshape(a, (math.prod(a.shape[:-1]), k)), b.viewed((k, n))
     else:
         a, b = a.broadcast((*batch, m, k)), b.broadcast((*batch, k, n))
-    bias = Tensor.of(np.zeros(n, a.dtype))
+    bias = Tensor.neutral(0, a.dtype, n)
     product = lowering.emit(primitives.MatMul(()), [a, b, bias], (*a.shape[:-1], n))
     return product.viewed((*batch, m, n))
 

@@ -9,7 +9,15 @@ import numpy as np
 from edgepool.ops.compiler import primitives
 from edgepool.ops.compiler.lowering import Lowering, describe
 from edgepool.ops.compiler.primitives import Pair, Pooling, Window
-from edgepool.ops.compiler.tensor import Array, Shape, Tensor, checked_size, dense_strides, limits
+from edgepool.ops.compiler.tensor import (
+    Array,
+    Shape,
+    Tensor,
+    checked_size,
+    dense_strides,
+    limits,
+    memoised,
+)
 from edgepool.ops.errors import ShapeError
 from edgepool.ops.layers.base import Layer, Layout, layer, positions, require_floats
 from edgepool.ops.layers.movement import framed
@@ -66,6 +74,16 @@ def slide(
     padding: Padding,
     ceiling: bool = False,
 ) -> list[Travel]:
+    pads = padding if isinstance(padding, str) else tuple([(a, b) for a, b in padding])
+    return list(
+        _slide(tuple(sides), tuple(kernel), tuple(strides), tuple(dilations), pads, ceiling)
+    )
+
+
+@memoised
+def _slide(
+    sides: Shape, kernel: Shape, strides: Shape, dilations: Shape, padding: Padding, ceiling: bool
+) -> list[Travel]:
     count = len(sides)
     strides, dilations = strides or (1,) * count, dilations or (1,) * count
     pads = ((0, 0),) * count if isinstance(padding, str) or not padding else padding
@@ -97,6 +115,11 @@ def slide(
 
 def as_window(travels: Sequence[Travel]) -> tuple[Window, Pair]:
     """The window, and the output's height and width. One spatial axis counts as the width."""
+    return _as_window(*travels)
+
+
+@memoised
+def _as_window(*travels: Travel) -> tuple[Window, Pair]:
     *window, output = zip(*[Travel()] * (2 - len(travels)), *travels, strict=True)
     return Window(*window), output
 

@@ -11,8 +11,10 @@ from edgepool.ops.compiler.plan import Plan
 from edgepool.ops.compiler.primitives import Op
 from edgepool.ops.compiler.tensor import Array
 from edgepool.ops.errors import RowError
+from edgepool.ops.mapped import address_of
 from edgepool.ops.neon.jit.arguments import Dispatch
-from edgepool.ops.neon.jit.calls import Call
+from edgepool.ops.neon.jit.calls import Call, Words
+from edgepool.ops.neon.jit.library import allow_compilers
 from edgepool.ops.neon.machine import supported
 from edgepool.ops.neon.support import refusal
 from edgepool.ops.neon.team import Schedule, Team
@@ -34,7 +36,7 @@ from edgepool.ops.neon.workloads.layout import aligned
 from edgepool.ops.neon.workloads.stem import gather_strides
 from edgepool.ops.runtime.backend import Backend, Buffer, Workload
 from edgepool.ops.runtime.cores import default_threads
-from edgepool.ops.runtime.host import HostBackend, address_of
+from edgepool.ops.runtime.host import HostBackend
 
 _CALLS: dict[type[p.Primitive], Callable[[WorkloadBuilder, Any], list[Call]]] = {
     p.Elementwise: elementwise.elementwise,
@@ -65,6 +67,7 @@ class NeonBackend(HostBackend):
     def __init__(self, threads: int | None = None) -> None:
         super().__init__(threads)
         self.team = Team(threads or default_threads())
+        allow_compilers(self.team.threads)
 
     @classmethod
     def is_present(cls) -> bool:
@@ -99,7 +102,7 @@ class NeonBackend(HostBackend):
     def sequence(self, workloads: Sequence[Workload]) -> Callable[[], None]:
         own = [workload for workload in workloads if isinstance(workload, _NeonWorkload)]
         schedule = Schedule(
-            [dispatch for workload in own for dispatch in workload.dispatches], self.team.threads
+            [dispatch for workload in own for dispatch in workload.dispatches()], self.team.threads
         )
         return lambda: self.team.run(schedule, own[0].scratch_address) if own else None
 
@@ -113,37 +116,43 @@ class _NeonWorkload(Workload):
     def __init__(self, backend: NeonBackend, op: Op) -> None:
         super().__init__(backend, op)
         self._team = team = backend.team
-        builder = WorkloadBuilder(backend, op, team.threads, lambda call: _run_alone(team, call))
+        builder = WorkloadBuilder(backend, op, team.threads, team.run_call)
         self._calls = _CALLS[type(op.primitive)](builder, op.primitive)
-        own = aligned(max(call.scratch_bytes for call in self._calls))
-        self.scratch_bytes = builder.shared_bytes + own * team.threads
-        self.dispatches = [_dispatch(call, builder.shared_bytes, own) for call in self._calls]
+        self._own_bytes = aligned(max([call.scratch_bytes for call in self._calls]))
+        self.scratch_bytes = builder.shared_bytes + self._own_bytes * team.threads
         self.scratch_address = 0
-        self.can_fail = builder.error is not None
+        self.can_fail = bool(builder.faults)
         self._builder = builder
-        self._schedule = Schedule(self.dispatches, team.threads)
+        self._words: list[Words] = []
+        self._schedule: Schedule | None = None
+
+    def dispatches(self) -> list[Dispatch]:
+        first, stride = self._builder.shared_bytes, self._own_bytes
+        return [
+            Dispatch(call.code, words.address, call.parts, first, stride)
+            for call, words in zip(self._calls, self._arguments(), strict=True)
+        ]
 
     def attach(
         self, inputs: Sequence[Buffer | None], output: Buffer, scratch: Buffer | None
     ) -> None:
-        addresses = [
-            address_of(b.memory) + b.offset if b else 0 for b in (*inputs, output, scratch)
-        ]
-        for call in self._calls:
-            call.arguments.attach(addresses)
+        addresses = [b.address if b else 0 for b in (*inputs, output, scratch)]
+        for words in self._arguments():
+            words.attach(addresses)
         self.scratch_address = addresses[-1]
 
     def launch(self) -> None:
+        self._schedule = self._schedule or Schedule(self.dispatches(), self._team.threads)
         self._team.run(self._schedule, self.scratch_address)
 
     def fault(self) -> RowError | None:
-        raised, self._builder.flag[0] = self._builder.flag[0], 0
-        return self._builder.error if raised else None
+        raised = None
+        for flag, error in self._builder.faults:
+            if flag[0]:
+                raised, flag[0] = error, 0
+        return raised
 
-
-def _dispatch(call: Call, first: int = 0, stride: int = 0) -> Dispatch:
-    return Dispatch(call.code, call.arguments.address, call.parts, first, stride)
-
-
-def _run_alone(team: Team, call: Call) -> None:
-    team.run(Schedule([_dispatch(call)], team.threads), 0)
+    def _arguments(self) -> list[Words]:
+        """Laid out on first use, so that a whole plan's kernels are known before any compiles."""
+        self._words = self._words or [Words([call.arguments]) for call in self._calls]
+        return self._words

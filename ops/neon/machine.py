@@ -59,13 +59,12 @@ def supported() -> tuple[str, ...]:
         return ("neon", "neon-dot") if dot_product else ("neon",)
     if platform.machine() != "x86_64":
         return ()
-    from llvmlite.binding import get_host_cpu_features
-
-    features = get_host_cpu_features()
+    with open("/proc/cpuinfo") as lines:
+        flags = set(next(line for line in lines if line.startswith("flags")).split())
     avx2 = ("avx2", "fma", "f16c", "bmi2")
     avx512 = (*avx2, "avx512f", "avx512bw", "avx512dq", "avx512vl")
-    needs = {"avx2": avx2, "avx512": avx512, "avx512-vnni": (*avx512, "avx512vnni")}
-    return tuple(name for name, needed in needs.items() if all(map(features.get, needed)))
+    needs = {"avx2": avx2, "avx512": avx512, "avx512-vnni": (*avx512, "avx512_vnni")}
+    return tuple(name for name, needed in needs.items() if flags.issuperset(needed))
 
 
 @functools.cache

@@ -2,9 +2,10 @@
 
 from edgepool.ops.compiler import primitives as p
 from edgepool.ops.compiler.primitives import Op
+from edgepool.ops.compiler.tensor import FLOAT32, type_name
 
 _FLOAT = ("float32",)
-_NUMBERS = (*_FLOAT, *(f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)))
+NUMBERS = (*_FLOAT, *(f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)))
 _FLOAT_ONLY = (
     p.Product,
     p.Softmax,
@@ -25,16 +26,18 @@ def _types(primitive: p.Primitive) -> tuple[str, ...] | None:
         case p.Pooling() | p.Reduce(function="Mean"):
             return _FLOAT
         case p.Reduce() | p.ArgReduce() | p.Accumulate() | p.TopK():
-            return _NUMBERS
+            return NUMBERS
         case p.Scatter(function=function) if function != "Replace":
-            return _NUMBERS
+            return NUMBERS
     return _FLOAT if isinstance(primitive, _FLOAT_ONLY) else None
 
 
 def refusal(op: Op) -> str | None:
     primitive = op.primitive
+    if isinstance(primitive, _FLOAT_ONLY) and op.inputs[0].dtype == FLOAT32:
+        return None
     if isinstance(primitive, p.Elementwise):
-        types = [dtype.name for dtype in primitive.register_types(op.inputs)]
+        types = [type_name(dtype) for dtype in primitive.register_types(op.inputs)]
         for i in primitive.program:
             arguments = {types[register] for register in i.arguments}
             if "float64" in arguments and i.function != "Cast":
@@ -42,7 +45,7 @@ def refusal(op: Op) -> str | None:
             if {"float16", "float64"} <= {*arguments, i.dtype.name}:
                 return "it does not convert between float16 and float64"
         return None
-    allowed, dtype = _types(primitive), op.inputs[0].dtype.name
+    allowed, dtype = _types(primitive), type_name(op.inputs[0].dtype)
     if allowed is not None and dtype not in allowed:
         return f"its {op.kind} takes {', '.join(allowed)}, not {dtype}"
     return None

@@ -53,7 +53,7 @@ def randomised(op: p.Op, random: np.random.Generator) -> tuple[p.Op, list[Array]
     )
     primitive = op.primitive
     if isinstance(primitive, p.Elementwise):
-        primitive = p.Elementwise(tuple(replace(i, a=1.3, b=-0.7) for i in primitive.program))
+        primitive = p.Elementwise(tuple(i._replace(a=1.3, b=-0.7) for i in primitive.program))
     elif isinstance(primitive, p.Product):
         tame = tuple(replace(f, a=1.3, b=-0.7) for f in primitive.activations)
         primitive = replace(primitive, activations=tame)

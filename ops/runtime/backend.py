@@ -7,7 +7,7 @@ import time
 import weakref
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any, ClassVar, Generic, NamedTuple, TypeAlias, TypeVar
 
 import numpy as np
@@ -16,6 +16,7 @@ from edgepool.ops.compiler.plan import Plan
 from edgepool.ops.compiler.primitives import Op
 from edgepool.ops.compiler.tensor import Array, DType, Storage, Tensor
 from edgepool.ops.errors import BindingError, RowError, Unsupported
+from edgepool.ops.mapped import address_of, release
 
 T = TypeVar("T")
 BYTE: DType = np.dtype(np.uint8)
@@ -36,9 +37,12 @@ class Event(NamedTuple):
 Profiler: TypeAlias = Callable[[Event], None]
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False, slots=True)
 class Buffer:
-    """`size` elements at `offset` bytes into an allocation that belongs to one backend."""
+    """`size` elements at `offset` bytes into an allocation that belongs to one backend.
+
+    `address` is where they start, if they are in this process's memory.
+    """
 
     backend: Backend
     memory: Any
@@ -46,6 +50,7 @@ class Buffer:
     size: int
     offset: int = 0
     writable: bool = True
+    address: int = 0
 
     @property
     def nbytes(self) -> int:
@@ -53,7 +58,8 @@ class Buffer:
 
     def part(self, offset: int, dtype: DType, size: int) -> Buffer:
         assert offset + size * dtype.itemsize <= self.nbytes
-        return replace(self, dtype=dtype, size=size, offset=self.offset + offset)
+        start, address = self.offset + offset, self.address + offset
+        return Buffer(self.backend, self.memory, dtype, size, start, self.writable, address)
 
 
 class Workload(ABC):
@@ -91,6 +97,10 @@ class Workload(ABC):
             raise BindingError(f"the output of {self.id} is read-only or overlaps an input")
         if self.scratch_bytes:
             self._check("the scratch memory", Storage(BYTE, self.scratch_bytes), scratch)
+        self.lend(inputs, output, scratch)
+
+    def lend(self, inputs: Sequence[Buffer | None], output: Buffer, scratch: Buffer | None) -> None:
+        """`bind`, for buffers that are known to fit."""
         self.attach(inputs, output, scratch)
         self.inputs, self.output, self.scratch = tuple(inputs), output, scratch
 
@@ -221,13 +231,14 @@ class Backend(ABC):
 
     def packed(self, tensor: Tensor, form: Hashable, pack: Callable[[Array], T]) -> Packed[T]:
         """`pack` of a constant's values, made once for each `form` however many plans use it."""
-        source = tensor.array
-        start = source.__array_interface__["data"][0]
-        key = start, source.dtype, source.shape, source.strides, form
+        source = tensor.storage.constant
+        assert source is not None
+        key = address_of(source), source.dtype, tensor.offset, tensor.shape, tensor.strides, form
         with self._packing:
             packed = self._packed.get(key)
             if packed is None:
-                packed = self._packed[key] = Packed(pack(source), source)
+                packed = self._packed[key] = Packed(pack(tensor.array), source)
+                release(source)
         return packed
 
     def overlap(self, a: Buffer, b: Buffer) -> bool:

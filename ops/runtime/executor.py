@@ -13,12 +13,14 @@ from cachetools import LRUCache
 from edgepool.ops.compiler.plan import Plan
 from edgepool.ops.compiler.tensor import Array, TensorInfo
 from edgepool.ops.errors import DeviceError, Unsupported
+from edgepool.ops.graph.duplicates import without_duplicates
 from edgepool.ops.graph.frozen import FrozenGraph
 from edgepool.ops.graph.specialise import specialise
 from edgepool.ops.runtime.arena import Arena
 from edgepool.ops.runtime.backend import Profiler
 from edgepool.ops.runtime.chunks import Chunked
 from edgepool.ops.runtime.columns import Column, joined_rows, take
+from edgepool.ops.runtime.program import Program
 from edgepool.ops.runtime.registry import Backends, backend_class
 
 CACHED_SHAPES = 32
@@ -53,6 +55,7 @@ class Executor:
         arenas: dict[str, Arena] | None = None,
     ) -> None:
         self.graph = graph
+        self._lean = None if arenas is None else graph
         self.used: set[str] = set()
         self._names = names
         self._backends = backends
@@ -105,6 +108,11 @@ class Executor:
             found = self._specialised[key] = self._specialise(row)
         return found
 
+    def small_program(self, inputs: Mapping[str, Array]) -> Program | None:
+        """The program that is all of a run at these shapes, if there is one and it is small."""
+        chunked, rest = self.specialised({p.name: inputs[p.name] for p in self.graph.inputs})
+        return chunked.program(1) if rest is None and chunked.program(1).is_small else None
+
     def _key(self, row: Mapping[str, Array]) -> Hashable:
         steering = tuple(x.tobytes() for name, x in row.items() if name in self._steering)
         return tuple((x.dtype, x.shape) for x in row.values()), steering
@@ -136,8 +144,9 @@ class Executor:
         return outputs, rest
 
     def _specialise(self, row: Mapping[str, Array]) -> Specialised:
+        self._lean = self._lean or without_duplicates(self.graph)
         segment = specialise(
-            self.graph,
+            self._lean,
             {n: x.copy() if n in self._steering else TensorInfo.of(x) for n, x in row.items()},
         )
         name = self._capable(segment.plan)

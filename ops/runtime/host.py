@@ -3,6 +3,7 @@
 import numpy as np
 
 from edgepool.ops.compiler.tensor import Array
+from edgepool.ops.mapped import address_of
 from edgepool.ops.runtime.backend import ALIGNMENT, BYTE, Backend, Buffer
 
 
@@ -10,11 +11,6 @@ def aligned_bytes(nbytes: int) -> Array:
     raw = np.empty(nbytes + 2 * ALIGNMENT, np.uint8)  # Kernels may read a word past the end.
     start = -address_of(raw) % ALIGNMENT
     return raw[start : start + nbytes]
-
-
-def address_of(array: Array) -> int:
-    address: int = array.__array_interface__["data"][0]
-    return address
 
 
 def elements(buffer: Buffer) -> Array:
@@ -26,13 +22,16 @@ class HostBackend(Backend):
     """A buffer's memory is a flat array of bytes."""
 
     def allocate(self, nbytes: int) -> Buffer:
-        return Buffer(self, aligned_bytes(nbytes), BYTE, nbytes)
+        memory = aligned_bytes(nbytes)
+        return Buffer(self, memory, BYTE, nbytes, address=address_of(memory))
 
     def wrap(self, array: Array) -> Buffer | None:
         if not (array.flags.c_contiguous and array.flags.aligned):
             return None
         memory = array.reshape(-1).view(np.uint8)
-        return Buffer(self, memory, array.dtype, array.size, writable=array.flags.writeable)
+        return Buffer(
+            self, memory, array.dtype, array.size, 0, array.flags.writeable, address_of(array)
+        )
 
     def overlap(self, a: Buffer, b: Buffer) -> bool:
         if a.memory is b.memory:

@@ -1,16 +1,21 @@
 """A plan's workloads, created on a backend and bound to an arena."""
 
+import functools
 from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
 
 from edgepool.ops.compiler.plan import Plan
-from edgepool.ops.compiler.tensor import Array, Storage
+from edgepool.ops.compiler.tensor import Array, Storage, Tensor
 from edgepool.ops.runtime.arena import Arena, lay_out
 from edgepool.ops.runtime.backend import BYTE, Buffer, Profiler, Workload
+from edgepool.ops.runtime.host import HostBackend, elements
 
 BORROWED_BYTES = 2**18
 """From this size, rebinding to the caller's array costs less than copying it."""
+
+_Views = list[tuple[str, Array]]
 
 
 class Program:
@@ -23,18 +28,31 @@ class Program:
         self._scratch_bytes = max((w.scratch_bytes for w in self.workloads), default=0)
         self._launch = self.backend.sequence(self.workloads)
         self._fallible = [workload for workload in self.workloads if workload.can_fail]
-        self._users: dict[Storage, list[Workload]] = {
-            x.storage: [] for x in (*plan.inputs.values(), *plan.outputs.values())
-        }
-        for workload in self.workloads:
-            for storage in {x.storage for x in (*workload.op.inputs, workload.op.output)}:
-                self._users.get(storage, []).append(workload)
         self._memory: Buffer | None = None
+        self._views: tuple[_Views, _Views] | None = None
         self.buffers: dict[Storage, Buffer] = {}
 
     @property
     def nbytes(self) -> int:
         return self._tensor_bytes + self._scratch_bytes
+
+    @functools.cached_property
+    def _users(self) -> dict[Storage, list[Workload]]:
+        """The workloads that touch each input and output."""
+        ports = *self.plan.inputs.values(), *self.plan.outputs.values()
+        users: dict[Storage, list[Workload]] = {x.storage: [] for x in ports}
+        for workload in self.workloads:
+            for x in (*workload.op.inputs, workload.op.output):
+                if x.storage in users:
+                    users[x.storage].append(workload)
+        return users
+
+    @property
+    def is_small(self) -> bool:
+        """Whether `call` suits it."""
+        ports = *self.plan.inputs.values(), *self.plan.outputs.values()
+        is_here = isinstance(self.backend, HostBackend)
+        return is_here and all(x.storage.nbytes < BORROWED_BYTES for x in ports)
 
     def bind(self) -> None:
         """Makes sure that the workloads use the arena's present memory."""
@@ -45,11 +63,24 @@ class Program:
         self._scratch = memory.part(self._tensor_bytes, BYTE, self._scratch_bytes)
         for workload in self.workloads:
             self._lend(workload, self.buffers)
-        self._memory = memory
+        self._views, self._memory = None, memory
 
     def launch(self) -> None:
         """Starts every workload on what is in the buffers."""
         self._launch()
+
+    def call(self, inputs: Mapping[str, Any]) -> dict[str, Array]:
+        """`run` in the fewest steps, for a program that `is_small`."""
+        if self._views is None or self._memory is not self._arena.buffer:
+            self.bind()
+            self._views = self._viewed(self.plan.inputs), self._viewed(self.plan.outputs)
+        given, results = self._views
+        for name, view in given:
+            view[...] = inputs[name]
+        self._launch()
+        if self._fallible:
+            self._check()
+        return {name: view.copy() for name, view in results}
 
     def run(
         self,
@@ -93,6 +124,12 @@ class Program:
                 self._lend(workload, self.buffers)
         self._check()
 
+    def _viewed(self, ports: Mapping[str, Tensor]) -> _Views:
+        return [
+            (name, x.array if x.is_constant else x.over(elements(self.buffers[x.storage])))
+            for name, x in ports.items()
+        ]
+
     def _execute(self, profiler: Profiler | None) -> None:
         if profiler is None:
             self._launch()
@@ -119,4 +156,4 @@ class Program:
     def _lend(self, workload: Workload, buffers: Mapping[Storage, Buffer]) -> None:
         op = workload.op
         inputs = [buffers.get(tensor.storage) for tensor in op.inputs]
-        workload.bind(inputs, buffers[op.output.storage], self._scratch)
+        workload.lend(inputs, buffers[op.output.storage], self._scratch)

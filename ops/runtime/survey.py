@@ -48,7 +48,7 @@ class Survey:
 
 def survey(graph: FrozenGraph, inputs: Mapping[str, TensorInfo]) -> Survey:
     lowering = Lowering()
-    tensors = {name: Tensor.of(value) for name, value in graph.constants.items()}
+    tensors = dict(graph.tensors)
     tensors.update((name, Tensor.new(*info)) for name, info in inputs.items())
     ops: dict[str, tuple[Op, ...]] = {}
     guessed = False
@@ -59,7 +59,7 @@ def survey(graph: FrozenGraph, inputs: Mapping[str, TensorInfo]) -> Survey:
         pending = deque([node])
         while pending:
             try:
-                lower_all(lowering, pending, seen)
+                lower_all(lowering, pending, seen, [])
             except DependsOnData as needed:
                 guess = _guess(pending[0], needed.tensor)
                 seen = {name: guess if x == needed.tensor else x for name, x in seen.items()}

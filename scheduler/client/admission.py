@@ -2,23 +2,18 @@
 
 import contextlib
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Protocol
 
 from edgepool.ops import wire
-from edgepool.ops.compiler.tensor import Array
-from edgepool.ops.rows.batch import Batch
-from edgepool.ops.rows.pipeline import RowPipeline
 from edgepool.ops.runtime.registry import NAMES, checked_names
 from edgepool.scheduler.broker.link import Link
-from edgepool.scheduler.client.warm import WarmJobs
+from edgepool.scheduler.client.request import JobRequest
 from edgepool.scheduler.errors import NoWorker
 from edgepool.scheduler.ledger import jobs
 from edgepool.scheduler.ledger.jobs import reroute
 from edgepool.scheduler.ledger.status import read_fleet
 from edgepool.scheduler.ledger.store import JobSpec, StoredStage, is_persistent, put_graph
-from edgepool.scheduler.options import RunOptions
 from edgepool.scheduler.planning.fleet import Abilities, Needs, Slot
 from edgepool.scheduler.planning.placement import Placed, place
 from edgepool.scheduler.planning.routing import capable, unmet
@@ -26,26 +21,6 @@ from edgepool.scheduler.planning.task_size import Sizing, sizing
 from edgepool.scheduler.planning.vocabulary import needed_by
 
 _SILENT_SECONDS = 3
-
-
-class BatchSource(Protocol):
-    """What an engine needs of a job's source."""
-
-    count: int
-    row_bytes: int
-    notes: Mapping[str, int]
-
-    def batches(self, size: Callable[[], int], skip: Array | None) -> Iterator[Batch]: ...
-
-
-@dataclass(frozen=True)
-class JobRequest:
-    """What an engine is asked to do: to put a source's rows through a pipeline."""
-
-    pipeline: RowPipeline
-    source: BatchSource
-    options: RunOptions
-    warm: WarmJobs | None = None
 
 
 @dataclass(frozen=True)

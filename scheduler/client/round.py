@@ -5,8 +5,9 @@ import time
 from collections.abc import Iterator
 
 from edgepool.ops.rows.batch import Batch
-from edgepool.scheduler.client.admission import JobRequest, plan_job
+from edgepool.scheduler.client.admission import plan_job
 from edgepool.scheduler.client.download import LOOK_SECONDS, Download
+from edgepool.scheduler.client.request import JobRequest
 from edgepool.scheduler.client.upload import Upload
 from edgepool.scheduler.errors import JobFailed, JobGone, PoolFull
 from edgepool.scheduler.ledger import jobs

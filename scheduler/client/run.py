@@ -19,8 +19,9 @@ from edgepool.ops.compiler.tensor import Array
 from edgepool.ops.rows.batch import Batch
 from edgepool.ops.runtime.trace import TraceFile, tracing
 from edgepool.scheduler.broker.link import Link, patiently
-from edgepool.scheduler.client.admission import JobRequest, admitted_plan, open_job, plan_job
+from edgepool.scheduler.client.admission import admitted_plan, open_job, plan_job
 from edgepool.scheduler.client.download import PATIENCE_SECONDS, Download, mark_new
+from edgepool.scheduler.client.request import JobRequest
 from edgepool.scheduler.client.round import Round
 from edgepool.scheduler.client.upload import Upload
 from edgepool.scheduler.errors import Denied, JobFailed, JobGone, RedisFault, Unavailable

@@ -10,7 +10,8 @@ import numpy as np
 from edgepool.ops import wire
 from edgepool.ops.errors import Refused
 from edgepool.scheduler.broker.link import Link, patiently
-from edgepool.scheduler.client.admission import JobPlan, JobRequest, admitted_plan, open_job
+from edgepool.scheduler.client.admission import JobPlan, admitted_plan, open_job
+from edgepool.scheduler.client.request import JobRequest
 from edgepool.scheduler.client.upload import Upload
 from edgepool.scheduler.errors import Denied, JobFailed, JobGone, PoolFull, RedisFault, Unavailable
 from edgepool.scheduler.ledger import jobs

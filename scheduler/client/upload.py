@@ -5,8 +5,9 @@ import numpy as np
 from edgepool.ops.compiler.tensor import Array
 from edgepool.ops.rows.batch import Batch
 from edgepool.scheduler.broker.link import Link
-from edgepool.scheduler.client.admission import BatchSource, JobPlan
+from edgepool.scheduler.client.admission import JobPlan
 from edgepool.scheduler.client.download import row_numbers
+from edgepool.scheduler.client.request import BatchSource
 from edgepool.scheduler.ledger import jobs
 from edgepool.scheduler.ledger.store import pack_batch
 from edgepool.scheduler.planning.task_size import TASKS_PER_SLOT

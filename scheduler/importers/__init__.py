@@ -12,7 +12,7 @@ from edgepool.ops.graph.passes.float16 import erase_float16
 from edgepool.ops.runtime.survey import check_declared_shapes
 from edgepool.scheduler.importers.context import UnsupportedForm
 
-_MAX_FILE_BYTES = 2**31 - 1
+MAX_FILE_BYTES = 2**31 - 1
 """The limit of protobuf and of flatbuffers. A larger ONNX model has external data."""
 
 _DAMAGE = (ValueError, TypeError, LookupError, ArithmeticError, RecursionError, struct.error)
@@ -73,7 +73,7 @@ def _parsed(parse: Callable[[], FrozenGraph]) -> FrozenGraph:
 
 def _read(file: Path) -> bytes:
     try:
-        if file.stat().st_size > _MAX_FILE_BYTES:
+        if file.stat().st_size > MAX_FILE_BYTES:
             raise ModelError(f"{file} is over 2 GiB, which no ONNX or TFLite file is.")
         with file.open("rb") as stream:
             return stream.read(file.stat().st_size)

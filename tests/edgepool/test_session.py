@@ -220,3 +220,20 @@ def test_parameters_may_be_numpy_integers_and_lists():
 def test_what_is_no_model_is_refused():
     with pytest.raises(edgepool.Error, match="path or a Graph, not bytes"):
         edgepool.Session(b"model")
+
+
+@pytest.mark.parametrize("backend", ["reference", "neon"])
+def test_repeated_small_runs_keep_their_results_and_their_checks(backend):
+    graph, table = edgepool.Graph(), np.arange(12, dtype=np.float32).reshape(4, 3)
+    graph.output("rows", graph.gather(table, graph.input("i", ["n"], "int32")))
+    graph.output("i")
+    session = edgepool.Session(graph, backend)
+    picks = [np.array(p, np.int32) for p in ([0, 1], [3, 2], [1] * 9999, [2, 2])]
+    picks += [np.array([3, 0, 1, 0], np.int32)[::2], np.array([1, 3])]
+    for given, result in [(given, session.run({"i": given})) for given in picks]:
+        np.testing.assert_array_equal(result["rows"], table[given])
+        np.testing.assert_array_equal(result["i"], given)
+    for wrong in (np.array([0, 4], np.int32), np.array([0, 2**32])):
+        with pytest.raises(edgepool.Error):
+            session.run({"i": wrong})
+    np.testing.assert_array_equal(session.run({"i": picks[1]})["rows"], table[picks[1]])

@@ -14,7 +14,7 @@ from edgepool.ops.graph.frozen import Node
 from edgepool.ops.rows.decode import Decode
 from edgepool.ops.rows.framing import Framing
 from edgepool.options import JobOptions
-from edgepool.scheduler.client.admission import JobRequest
+from edgepool.scheduler.client.request import JobRequest
 from edgepool.scheduler.client.submission import submit
 from edgepool.scheduler.errors import NoWorker
 from edgepool.scheduler.planning import vocabulary

@@ -49,7 +49,6 @@ def _supervise(order: dict[str, Any], server: subprocess.Popen[bytes]) -> None:
             backends=backends and checked_names(backends),
             tags=tuple(order["tags"]),
             threads=order["threads"],
-            keeps_models=False,
             share=(number - 1, count),
         )
         for number, backends in enumerate(order["workers"], 1)

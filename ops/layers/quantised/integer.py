@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from edgepool.ops.compiler import primitives
-from edgepool.ops.compiler.lowering import Lowering, describe
+from edgepool.ops.compiler.lowering import Lowering, derived, describe
 from edgepool.ops.compiler.primitives import Pair, Window
 from edgepool.ops.compiler.tensor import FLOAT32, Shape, Tensor
 from edgepool.ops.errors import ShapeError
@@ -62,7 +62,7 @@ class IntegerSummation:
             total = self._in_floats(lowering, x, kernel, zeros, window, groups, to)
             return self._finished(lowering, total, groups)
         shift = 128 * (kernel.dtype == np.uint8)
-        kernel = lowering.once(_signed, kernel) if shift else kernel
+        kernel = derived(kernel, "signed", _signed) if shift else kernel
         offsets = zeros.array.astype(np.int32) - shift
         known = self.input_zero.scalar
         plain = primitives.IntegerConvolution(window, groups, int(known or 0), int(offsets[0]))
@@ -192,7 +192,9 @@ def _window_sums(
 ) -> Tensor:
     """The sum of the centred weights that lie over the input, at each output."""
     window = primitive.window
-    by_tap = lowering.once(_depth_sums, kernel).array - offsets[:, None, None] * kernel.shape[3]
+    by_tap = (
+        derived(kernel, "depth sums", _depth_sums).array - offsets[:, None, None] * kernel.shape[3]
+    )
     if not any(window.before + window.after):
         return Tensor.of(by_tap.sum((1, 2)), np.int32)
     inside = []

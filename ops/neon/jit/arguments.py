@@ -229,6 +229,9 @@ class Depthwise(NamedTuple):
     height: int
     out_width: int
     left: int
+    kernel_height: int
+    kernel_width: int
+    stride: int
     dilation: int
     channels: int
     weights: Floats
@@ -246,8 +249,6 @@ class Depthwises(NamedTuple):
 
     code: Code
     first: Depthwise
-    kernel_height: int
-    taps: int
     image_bytes: int
     lines_per_part: int
     finish: Finish

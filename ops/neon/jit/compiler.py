@@ -11,6 +11,7 @@ from typing import Any
 from llvmlite import binding
 from numba import types
 
+from edgepool.ops.neon.jit.linking import link
 from edgepool.ops.neon.jit.simd import jit, numba_type
 from edgepool.ops.neon.jit.value import DISGUISE, ISA
 
@@ -54,7 +55,7 @@ def build(name: str, variant: Sequence[Any], symbol: str, form: str) -> bytes:
     built: bytes = (
         machine.emit_assembly(module).encode()
         if form == "assembly"
-        else machine.emit_object(module)
+        else link(machine.emit_object(module), symbol)
     )
     return built
 

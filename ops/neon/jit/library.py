@@ -1,6 +1,6 @@
 """Loads kernels as machine code from a cache on disk, and has the missing ones compiled.
 
-Numba runs in a child process. So a warm start never imports it, a worker never carries its memory,
+Numba runs in child processes. So a warm start never imports it, a worker never carries its memory,
 and its settings cannot disturb a program that uses Numba itself.
 """
 
@@ -11,28 +11,34 @@ import hashlib
 import json
 import logging
 import os
+import select
 import subprocess
 import sys
 import tempfile
 import threading
+from collections.abc import Iterable
 from pathlib import Path
-
-from llvmlite import binding
+from typing import NamedTuple
 
 from edgepool.ops.cache import read_entry, write_entry
 from edgepool.ops.errors import Error
+from edgepool.ops.neon.jit.linking import load
 from edgepool.ops.neon.jit.memory import Code
 from edgepool.ops.neon.jit.sources import source_digest
 from edgepool.ops.neon.machine import InstructionSet, instruction_set
 
 Variant = tuple[int | float | str, ...]
 _IDLE_SECONDS = 15
+_COMPILER_BYTES = 300 * 2**20
+_KERNELS_A_COMPILER = 3
+"""A compiler takes about as long to start as to compile this many."""
+
 _log = logging.getLogger("edgepool")
 _lock = threading.RLock()
 
 
 class Compiler:
-    """The compiler's child process. It starts when first needed, and is ended when idle."""
+    """A child process that compiles. It starts when first needed, and is ended when idle."""
 
     def __init__(self, isa: InstructionSet) -> None:
         self._isa = isa
@@ -41,29 +47,43 @@ class Compiler:
         self._owner = os.getpid()
         atexit.register(self.close)
 
-    def build(self, name: str, variant: Variant, symbol: str, form: str = "object") -> bytes:
-        """The kernel as an object file, or as `assembly`."""
+    @property
+    def is_running(self) -> bool:
+        """It may be a parent's, or have been ended while idle, as by Ctrl-C at a prompt."""
+        return bool(self._process and self._owner == os.getpid() and self._process.poll() is None)
+
+    def build(self, name: str, variant: Variant, symbol: str, form: str = "image") -> bytes:
+        """The kernel as an image to load, or as `assembly`."""
         with _lock:
-            process = self._started()
-            assert process.stdin is not None
-            assert process.stdout is not None
             try:
-                with contextlib.suppress(BrokenPipeError):
-                    process.stdin.write(json.dumps([name, variant, symbol, form]).encode() + b"\n")
-                    process.stdin.flush()
-                answer = process.stdout.readline().decode()
-                if not answer.endswith("\n"):
-                    process.wait()
-                    self._errors.seek(0)
-                    said = self._errors.read().decode(errors="replace")[-4000:]
-                    raise Error(f"Compiling the kernel {name}{list(variant)} failed.\n{said}")
+                self.ask(name, variant, symbol, form)
+                return self.answer()
             except BaseException:
                 self.close()  # An answer left unread would be taken for the next kernel's.
                 raise
-            self._idle = threading.Timer(_IDLE_SECONDS, self.close)
-            self._idle.daemon = True
-            self._idle.start()
-            return bytes.fromhex(answer)
+
+    def ask(self, name: str, variant: Variant, symbol: str, form: str = "image") -> int:
+        """Gives the descriptor that the answer will come from."""
+        process, self._asked = self._started(), f"{name}{list(variant)}"
+        assert process.stdin is not None
+        assert process.stdout is not None
+        with contextlib.suppress(BrokenPipeError):
+            process.stdin.write(json.dumps([name, variant, symbol, form]).encode() + b"\n")
+            process.stdin.flush()
+        return process.stdout.fileno()
+
+    def answer(self) -> bytes:
+        assert self._process is not None
+        assert self._process.stdout is not None
+        if not (line := self._process.stdout.readline().decode()).endswith("\n"):
+            self._process.wait()
+            self._errors.seek(0)
+            said = self._errors.read().decode(errors="replace")[-4000:]
+            raise Error(f"Compiling the kernel {self._asked} failed.\n{said}")
+        self._idle = threading.Timer(_IDLE_SECONDS, self.close)
+        self._idle.daemon = True
+        self._idle.start()
+        return bytes.fromhex(line)
 
     def close(self) -> None:
         with _lock:
@@ -75,12 +95,8 @@ class Compiler:
     def _started(self) -> subprocess.Popen[bytes]:
         if self._idle is not None:
             self._idle.cancel()
-        if self._process is not None and (
-            self._owner != os.getpid() or self._process.poll() is not None
-        ):
-            self.close()  # It is a parent's, or was ended while idle, as by Ctrl-C at a prompt.
-        if self._process is None:
-            _log.warning("Compiling kernels for this CPU. They are cached for the next time.")
+        if self._process is None or not self.is_running:
+            self.close()
             self._owner, self._errors = os.getpid(), tempfile.TemporaryFile()  # noqa: SIM115
             self._process = subprocess.Popen(
                 [sys.executable, "-P", "-m", "edgepool.ops.neon.jit.compiler"],
@@ -105,35 +121,85 @@ def _environment(isa: InstructionSet) -> dict[str, str]:
     }
 
 
-@functools.cache
-def _runtime() -> tuple[binding.ExecutionEngine, Compiler]:
-    binding.initialize_native_target()
-    binding.initialize_native_asmprinter()
-    machine = binding.Target.from_default_triple().create_target_machine()
-    engine = binding.create_mcjit_compiler(binding.parse_assembly(""), machine)
-    return engine, Compiler(instruction_set())
+class _Kernel(NamedTuple):
+    name: str
+    variant: Variant
+
+    @property
+    def entry(self) -> Path:
+        isa, sources = instruction_set(), source_digest(self.name.partition(".")[0])
+        digest = hashlib.sha256(sources + repr((isa, self.variant)).encode()).hexdigest()
+        return Path("neon", isa.name, f"{self.name.replace('.', '_')}_{digest[:24]}")
 
 
 _loaded: dict[tuple[str, Variant], Code] = {}
+_images: dict[_Kernel, bytes] = {}
+_wanted: list[_Kernel] = []
+_compilers: list[Compiler] = []
 
 
 def kernel(name: str, *variant: int | float | str) -> Code:
+    if (code := _loaded.get((name, variant))) is None:
+        _wanted.append(wanted := _Kernel(name, variant))
+        code = _loaded.setdefault((name, variant), Code(functools.partial(_address, wanted)))
+    return code
+
+
+def allow_compilers(count: int) -> None:
+    """Lets this many compile side by side, where there is memory for them."""
     with _lock:
-        if (name, variant) not in _loaded:
-            _loaded[name, variant] = _load(name, variant)
-        return _loaded[name, variant]
+        _compilers.extend(Compiler(instruction_set()) for _ in range(count - len(_compilers)))
 
 
-def _load(name: str, variant: Variant) -> Code:
-    engine, compiler = _runtime()
-    isa, sources = instruction_set(), source_digest(name.partition(".")[0])
-    digest = hashlib.sha256(sources + repr((isa, variant)).encode()).hexdigest()
-    symbol = f"{name.replace('.', '_')}_{digest[:24]}"
-    entry = Path("neon", isa.name, symbol)
-    code = read_entry(entry)
-    if code is None:
-        code = compiler.build(name, variant, symbol)
-        write_entry(entry, code)
-    engine.add_object_file(binding.ObjectFileRef.from_data(code))
-    engine.finalize_object()
-    return Code(engine.get_function_address(symbol))
+def compile_missing(kernels: Iterable[tuple[str, Variant]]) -> None:
+    with _lock:
+        _fetch([_Kernel(*named) for named in kernels])
+
+
+def _address(needed: _Kernel) -> int:
+    with _lock:
+        if needed not in _images:
+            _fetch([needed, *(_wanted.pop() for _ in range(len(_wanted)))])
+        return load(_images[needed])
+
+
+def _is_at_hand(wanted: _Kernel) -> bool:
+    if wanted not in _images and (image := read_entry(wanted.entry)):
+        _images[wanted] = image
+    return wanted in _images
+
+
+def _fetch(kernels: list[_Kernel]) -> None:
+    if not (missing := [k for k in dict.fromkeys(kernels) if not _is_at_hand(k)]):
+        return
+    idle, answers = _affordable(len(missing)), select.poll()
+    busy: dict[int, tuple[Compiler, _Kernel]] = {}
+    chosen = list(idle)
+    try:
+        while missing or busy:
+            if missing and idle:
+                if not _is_at_hand(wanted := missing.pop(0)):  # Another process may have made it.
+                    compiler = idle.pop()
+                    answers.register(pipe := compiler.ask(*wanted, "kernel"), select.POLLIN)
+                    busy[pipe] = compiler, wanted
+                continue
+            for pipe, _ in answers.poll():
+                compiler, wanted = busy.pop(pipe)
+                answers.unregister(pipe)
+                _images[wanted] = compiler.answer()
+                write_entry(wanted.entry, _images[wanted])
+                idle.append(compiler)
+    except BaseException:
+        for compiler in chosen:
+            compiler.close()  # An answer left unread would be taken for the next kernel's.
+        raise
+
+
+def _affordable(kernels: int) -> list[Compiler]:
+    import psutil
+
+    allow_compilers(1)
+    if not (running := sum(compiler.is_running for compiler in _compilers)):
+        _log.warning("Compiling kernels for this CPU. They are cached for the next time.")
+    room = psutil.virtual_memory().available // _COMPILER_BYTES
+    return _compilers[: max(running + min(kernels // _KERNELS_A_COMPILER, room), 1)]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, ClassVar, Self, get_args, get_origin, get_type_hints
 
@@ -12,7 +13,7 @@ OUTPUT, SCRATCH = -2, -1
 """The indices of a workload's output and scratch, in the list of its buffers."""
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False)
 class HostPointer:
     """`offset` bytes into `base`: an array, the index of a bound buffer, or None for address 0."""
 
@@ -50,11 +51,23 @@ class Longs(HostPointer):
     element = "int64"
 
 
-@dataclass(frozen=True)
 class Code:
-    """A loaded kernel, which other kernels can call."""
+    """A kernel, which other kernels can call. It is false if it stands for none.
 
-    address: int = 0
+    It is loaded when its address is first needed, so all that are missing by then compile together.
+    """
+
+    def __init__(self, load: Callable[[], int] | None = None) -> None:
+        self._load, self._address = load, 0
+
+    def __bool__(self) -> bool:
+        return self._load is not None
+
+    @property
+    def address(self) -> int:
+        if not self._address and self._load is not None:
+            self._address = self._load()
+        return self._address
 
 
 @functools.cache

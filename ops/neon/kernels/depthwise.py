@@ -26,6 +26,7 @@ from edgepool.ops.neon.kernels.tiling import ceil_div
 _WEIGHTS_KEPT = 9
 """A window with up to this many taps keeps its weights in registers."""
 
+_PIXELS_AT_ONCE = 4
 _Variant = tuple[int, int, int, str, str]
 
 
@@ -52,11 +53,16 @@ class _Slider:
             return load(first)
         return shuffle(load(first), load(first + apart), range(2 * LANES))
 
-    def _weight(self, tap: int) -> Value:
+    def _weight(self, tap: Value | int) -> Value:
         taps = self.height * self.width
         return self._joined(self.d.weights + (self.at * taps + tap * LANES), taps * LANES)
 
-    def line(self, y: Value, phase: Value) -> None:
+    def all_lines(self) -> None:
+        for y in loop(0, self.d.height):
+            for phase in loop(0, operate("minimum", self.d.dilation, self.d.out_width)):
+                self._line(y, phase)
+
+    def _line(self, y: Value, phase: Value) -> None:
         """Each turn starts the sum of one output pixel, and stores the oldest pending sum."""
         d, stride = self.d, self.stride
         offsets = [d.lines[y * self.height + i] for i in range(self.height)]
@@ -80,14 +86,17 @@ class _Slider:
         self, sources: list[Value], column: Value, sums: list[Cell], first: int
     ) -> None:
         for i, source in enumerate(sources):
-            pixel = pointer_to(source + column * self.d.pixel_bytes, self.element)
-            x = load(pixel + self.at, self.count, self.vectors * LANES)
-            if self.element != "float32":
-                x = convert(convert(x, types.int32) - self.d.input_zero, types.float32)
+            x = self._pixel(source + column * self.d.pixel_bytes)
             for total, j in zip(sums, range(first, self.width, self.stride), strict=False):
                 tap = i * self.width + j
                 weight = self.kept[tap] if self.kept else self._weight(tap)
                 total.value = fma(x, weight, total.value)
+
+    def _pixel(self, start: Value) -> Value:
+        x = load(pointer_to(start, self.element) + self.at, self.count, self.vectors * LANES)
+        if self.element == "float32":
+            return x
+        return convert(convert(x, types.int32) - self.d.input_zero, types.float32)
 
     def _store(self, offset: Value, total: Value) -> None:
         d, target = self.d, self.d.target
@@ -105,23 +114,43 @@ class _Slider:
         store(pointer_to(target.out + offset, self.result) + self.at, total, self.count)
 
 
+class _AnyWindow(_Slider):
+    """Takes the window's size as an argument. A few output pixels share each load of a weight."""
+
+    def all_lines(self) -> None:
+        d, self.height, self.width = self.d, self.d.kernel_height, self.d.kernel_width
+        for y in loop(0, d.height):
+            for first in loop(0, d.out_width, _PIXELS_AT_ONCE):
+                sums = [Cell(self.start) for _ in range(_PIXELS_AT_ONCE)]
+                for i in loop(0, self.height):
+                    line = d.lines[y * self.height + i]
+                    for j in loop(0, self.width):
+                        weight = self._weight(i * self.width + j)
+                        for x, total in enumerate(sums):
+                            column = (first + x) * d.stride + j * d.dilation - d.left
+                            inside = (line >= 0) & (column >= 0) & (column < d.width)
+                            pixel = d.x + (line + column * d.pixel_bytes)
+                            seen = self._pixel(operate("where", inside, pixel, d.padding))
+                            total.value = fma(seen, weight, total.value)
+                for x, total in enumerate(sums):
+                    with when(first + x < d.out_width, likely=True):
+                        self._store((y * d.out_width + first + x) * d.target.stride, total.value)
+
+
 def lines(height: int, width: int, stride: int, element: str, result: str) -> Callable[..., None]:
+    """A `height` of 0 stands for any window."""
+    slider = _Slider if height else _AnyWindow
     variant = height, width, stride, element, result
     # Two vectors at once halve the loop's overhead, where the registers hold both.
     vectors = 2 if height * width <= _WEIGHTS_KEPT and ISA.name != "avx2" else 1
-
-    def all_lines(slider: _Slider) -> None:
-        for y in loop(0, slider.d.height):
-            for phase in loop(0, operate("minimum", slider.d.dilation, slider.d.out_width)):
-                slider.line(y, phase)
 
     @intrinsic
     def slide(d: Depthwise) -> None:
         whole = d.channels & -(vectors * LANES)
         for at in loop(0, whole, vectors * LANES):
-            all_lines(_Slider(d, variant, at, None, vectors))
+            slider(d, variant, at, None, vectors).all_lines()
         for at in loop(whole, d.channels, LANES):
-            all_lines(_Slider(d, variant, at, d.channels - at, 1))
+            slider(d, variant, at, d.channels - at, 1).all_lines()
 
     def kernel(d: Depthwise, part: int, scratch: Bytes) -> None:
         slide(d)
@@ -148,13 +177,16 @@ def some_lines(
         x,
         d.pixel_bytes,
         d.width,
-        d.lines + first * plan.kernel_height,
+        d.lines + first * d.kernel_height,
         height,
         d.out_width,
         d.left,
+        d.kernel_height,
+        d.kernel_width,
+        d.stride,
         d.dilation,
         channels,
-        d.weights + channel * plan.taps,
+        d.weights + channel * d.kernel_height * d.kernel_width,
         d.bias + 8 * channel,
         d.padding,
         d.input_zero,

@@ -1,6 +1,6 @@
 """Fuses a depthwise convolution with the pointwise ones around it."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from edgepool.ops.compiler.fusion import SoleProducer
 from edgepool.ops.compiler.primitives import Convolution, Op, Primitive
@@ -12,9 +12,9 @@ from edgepool.ops.neon.machine import TABLE_PADDING
 from edgepool.ops.neon.workloads import depthwise
 from edgepool.ops.neon.workloads.builder import WorkloadBuilder
 from edgepool.ops.neon.workloads.elementwise import finish
-from edgepool.ops.neon.workloads.gemm import by_group, is_pointwise, packed_weights
+from edgepool.ops.neon.workloads.gemm import by_group, is_pointwise, packed_bias, packed_weights
 from edgepool.ops.neon.workloads.layout import aligned, ceil_div, evened, geometry
-from edgepool.ops.neon.workloads.packing import Form, padded_vector
+from edgepool.ops.neon.workloads.packing import Form
 
 _PIXELS_PER_BAND = 96
 
@@ -68,7 +68,7 @@ def fuse_bottleneck(op: Op, sole_producer: SoleProducer) -> Op | None:
     if first is not None and not (_is_pointwise(first) and len(first.inputs) == 3):
         first = None
     inputs = (first or middle).inputs[0], *op.inputs[3:]
-    return replace(op, primitive=Bottleneck(first, middle, op), inputs=inputs)
+    return Op(op.id, Bottleneck(first, middle, op), inputs, op.output)
 
 
 def _pointwise(builder: WorkloadBuilder, op: Op) -> tuple[Panels, Bytes, Bytes]:
@@ -76,7 +76,7 @@ def _pointwise(builder: WorkloadBuilder, op: Op) -> tuple[Panels, Bytes, Bytes]:
     weights, bias = op.inputs[1:3]
     form = Form(1, weights.shape[3], weights.shape[0])
     packed, _ = packed_weights(builder, 1, form, by_group(weights, 1))
-    return form.panels(finish(op.primitive.activations)), packed, Bytes(padded_vector(bias.array))
+    return form.panels(finish(op.primitive.activations)), packed, Bytes(packed_bias(builder, bias))
 
 
 def bottleneck(builder: WorkloadBuilder, primitive: Bottleneck) -> list[Call]:

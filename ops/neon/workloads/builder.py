@@ -1,20 +1,20 @@
 """What the function for each primitive uses to turn an op into kernel calls."""
 
 from collections.abc import Callable, Hashable
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
+from edgepool.ops import mapped
 from edgepool.ops.compiler.primitives import Op
 from edgepool.ops.compiler.tensor import Array, Tensor
 from edgepool.ops.errors import RowError
 from edgepool.ops.neon.jit.arguments import Destination
 from edgepool.ops.neon.jit.calls import Call
 from edgepool.ops.neon.jit.memory import OUTPUT, SCRATCH, Bytes, Longs
+from edgepool.ops.neon.machine import instruction_set
 from edgepool.ops.neon.workloads.layout import aligned, ceil_div
 from edgepool.ops.runtime.backend import Backend, Packed
-
-T = TypeVar("T")
 
 _UNCACHED_BYTES = 2**24
 _PARTS_PER_THREAD = 4
@@ -32,8 +32,7 @@ class WorkloadBuilder:
         self.run_now = run
         self.shared_bytes = 0
         self.held: list[Packed[Any]] = []
-        self.flag = np.zeros(1, np.int64)
-        self.error: RowError | None = None
+        self.faults: list[tuple[Array, RowError]] = []
         self._backend = backend
 
     @property
@@ -62,15 +61,22 @@ class WorkloadBuilder:
         start, self.shared_bytes = self.shared_bytes, self.shared_bytes + aligned(nbytes)
         return Bytes(SCRATCH, start)
 
-    def packed(self, tensor: Tensor, form: Hashable, pack: Callable[[Array], T]) -> T:
-        self.held.append(self._backend.packed(tensor, form, pack))
-        value: T = self.held[-1].value
-        return value
+    def packed(self, tensor: Tensor, form: Hashable, pack: Callable[[Array], Array]) -> Array:
+        """The bytes of `pack` of a constant. For a cached model they are kept on disk, and mapped.
+
+        Besides the constant and the instruction set, `pack` may depend only on `repr(form)`.
+        """
+
+        def stored(values: Array) -> Array:
+            return mapped.derived(values, f"{instruction_set().name} {form!r}", pack)
+
+        self.held.append(packed := self._backend.packed(tensor, form, stored))
+        return packed.value
 
     def fault(self, error: RowError) -> Longs:
         """A flag that a kernel sets to have this error raised."""
-        self.error = error
-        return Longs(self.flag)
+        self.faults.append((flag := np.zeros(1, np.int64), error))
+        return Longs(flag)
 
     def per_part(self, items: int, elements_each: int) -> int:
         """How many items make a part, so that threads have several each."""

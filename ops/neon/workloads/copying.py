@@ -1,10 +1,9 @@
 """Copies between strided views."""
 
 import math
-from collections.abc import Sequence
 
 from edgepool.ops.compiler import primitives
-from edgepool.ops.compiler.tensor import Shape, coalesce
+from edgepool.ops.compiler.tensor import Shape, coalesce, memoised
 from edgepool.ops.neon.jit.arguments import Copying, TiledView, TileGrid
 from edgepool.ops.neon.jit.calls import Call
 from edgepool.ops.neon.jit.library import kernel
@@ -32,7 +31,8 @@ def mover(
     return kernel("copying.move", itemsize, method, parameter)
 
 
-def rectangles(shape: Shape, strides: Sequence[Shape]) -> tuple[Shape, list[Shape], bool]:
+@memoised
+def rectangles(shape: Shape, *strides: Shape) -> tuple[Shape, list[Shape], bool]:
     """Orders axes so that the last two make a good rectangle, and says if a view is transposed."""
     sides, merged = coalesce(shape, strides)
     if len(sides) == 1:
@@ -54,12 +54,14 @@ def tiling(builder: WorkloadBuilder, sides: Shape, is_turned: bool, elements: in
         tile_rows -= tile_rows % lanes
     tiles = math.prod(outer) * ceil_div(rows, tile_rows) * ceil_div(columns, tile_columns)
     each = builder.per_part(tiles, tile_rows * tile_columns)
-    return TileGrid(longs(outer), len(outer), rows, columns, tile_rows, tile_columns, tiles, each)
+    return TileGrid(
+        longs(tuple(outer)), len(outer), rows, columns, tile_rows, tile_columns, tiles, each
+    )
 
 
 def view(start: Bytes, strides: Shape, itemsize: int, move: Code) -> TiledView:
-    *outer, row, column = (stride * itemsize for stride in strides)
-    return TiledView(start, longs(outer), row, column, itemsize, move)
+    steps = tuple([stride * itemsize for stride in strides])
+    return TiledView(start, longs(steps[:-2]), steps[-2], steps[-1], itemsize, move)
 
 
 def copy_call(
@@ -76,7 +78,7 @@ def copy_call(
     if is_word and not any(n % run for own in strides for n in own[:-1]):
         shape, itemsize = shape[:-1], run * itemsize  # A short run moves as one wide element.
         strides = [tuple(n // run for n in own[:-1]) for own in strides]
-    sides, (reads, writes), is_turned = rectangles(shape, strides)
+    sides, (reads, writes), is_turned = rectangles(shape, *strides)
     tiles = tiling(builder, sides, is_turned, _TILE_ELEMENTS)
     move = mover(
         itemsize,

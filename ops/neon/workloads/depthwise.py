@@ -2,23 +2,31 @@
 
 import numpy as np
 
-from edgepool.ops.compiler.primitives import Convolution, IntegerConvolution, Op
-from edgepool.ops.compiler.tensor import Array
+from edgepool.ops.compiler.primitives import Convolution, IntegerConvolution, Op, Window
+from edgepool.ops.compiler.tensor import Array, Shape, memoised, type_name
 from edgepool.ops.neon.jit.arguments import Depthwise, Depthwises, Destination
 from edgepool.ops.neon.jit.calls import Call
 from edgepool.ops.neon.jit.library import kernel
-from edgepool.ops.neon.jit.memory import Bytes, Floats
+from edgepool.ops.neon.jit.memory import Bytes, Floats, Longs
 from edgepool.ops.neon.machine import instruction_set
 from edgepool.ops.neon.workloads.builder import WorkloadBuilder
 from edgepool.ops.neon.workloads.copying import copy_call
 from edgepool.ops.neon.workloads.elementwise import finish
 from edgepool.ops.neon.workloads.gemm import integer_finish
-from edgepool.ops.neon.workloads.layout import ceil_div, evened, filled, longs
-from edgepool.ops.neon.workloads.packing import Form, bias_and_scale
+from edgepool.ops.neon.workloads.layout import ceil_div, evened, padding
+from edgepool.ops.neon.workloads.packing import Form, padded_vector
 from edgepool.ops.runtime.cores import cache_bytes
 
 MOST_TAPS = 256
 """Up to here, a sum of products of bytes is exact in float32."""
+
+_SQUARES = [(side, side, stride) for side in (3, 5, 7) for stride in (1, 2)]
+_LONG_SIDES = (3, 5, 7, 9, 11, 15, 31)
+INTEGER_WINDOWS: tuple[Shape, ...] = (*_SQUARES[:4], (1, 3, 1), (3, 1, 1))
+FLOAT_WINDOWS = (*_SQUARES, *((1, n, 1) for n in _LONG_SIDES), *((n, 1, 1) for n in _LONG_SIDES))
+"""The heights, widths and strides that have kernels of their own."""
+
+ANY_WINDOW = (0, 0, 0)
 
 
 def is_depthwise(op: Op) -> bool:
@@ -47,10 +55,12 @@ def plan(
     window, (_, height, width, _), channels = primitive.window, x.shape, y.shape[3]
     if isinstance(primitive, IntegerConvolution):
         zeros = primitive.input_zero, primitive.weight_zero
-        ending, scale = integer_finish(primitive), op.inputs[3].array
+        ending, windows = integer_finish(primitive), INTEGER_WINDOWS
+        biases = _by_vector(bias.array, op.inputs[3].array)
     else:
-        zeros, ending, scale = (0, 0), finish(primitive.activations), bias.array
-    lanes, taps = instruction_set().lanes, weights.size // channels
+        zeros, ending, windows = (0, 0), finish(primitive.activations), FLOAT_WINDOWS
+        biases = builder.packed(bias, "depthwise", lambda values: _by_vector(values, values))
+    taps = weights.size // channels
     form = Form(taps, 1, channels, most_vectors=1)
 
     def pack(values: Array) -> Array:
@@ -58,30 +68,45 @@ def plan(
             values.reshape(1, channels, taps).swapaxes(1, 2).astype(np.float32) - zeros[1]
         )
 
-    tops = np.arange(y.shape[1])[:, None] * window.strides[0] - window.before[0]
-    lines = tops + np.arange(window.kernel[0]) * window.dilations[0]
-    starts = lines % ring_lines * width * pixel_bytes
     first = Depthwise(
         source,
         pixel_bytes,
         width,
-        longs(np.where((lines >= 0) & (lines < height), starts, -1)),
+        _lines(window, height, y.shape[1], ring_lines, width * pixel_bytes),
         y.shape[1],
         y.shape[2],
         window.before[1],
+        window.kernel[0],
+        window.kernel[1],
+        window.strides[1],
         window.dilations[1],
         channels,
         Floats(builder.packed(weights, (form, zeros[1]), pack)),
-        Bytes(bias_and_scale(bias.array, scale, [lanes] * ceil_div(channels, lanes))),
-        Bytes(filled(width * pixel_bytes // x.dtype.itemsize, zeros[0], x.dtype)),
+        Bytes(biases),
+        Bytes(padding(width * pixel_bytes, zeros[0])),
         zeros[0],
         target,
-        *ending[:3],
+        ending.low,
+        ending.high,
+        ending.zero,
     )
-    code = kernel("depthwise.lines", *window.kernel, window.strides[1], x.dtype.name, y.dtype.name)
-    return Depthwises(
-        code, first, window.kernel[0], taps, height * width * pixel_bytes, y.shape[1], ending
-    )
+    own = *window.kernel, window.strides[1]
+    types = type_name(x.dtype), type_name(y.dtype)
+    code = kernel("depthwise.lines", *(own if own in windows else ANY_WINDOW), *types)
+    return Depthwises(code, first, height * width * pixel_bytes, y.shape[1], ending)
+
+
+def _by_vector(bias: Array, scale: Array) -> Array:
+    lanes = instruction_set().lanes
+    both = [padded_vector(x).view(np.int32).reshape(-1, lanes) for x in (bias, scale)]
+    return np.concatenate(both, axis=1)
+
+
+@memoised
+def _lines(window: Window, height: int, out_height: int, ring_lines: int, pitch: int) -> Longs:
+    tops = np.arange(out_height)[:, None] * window.strides[0] - window.before[0]
+    lines = tops + np.arange(window.kernel[0]) * window.dilations[0]
+    return Longs(np.where((lines >= 0) & (lines < height), lines % ring_lines * pitch, -1))
 
 
 def depthwise(builder: WorkloadBuilder) -> list[Call]:

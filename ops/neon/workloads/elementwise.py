@@ -3,9 +3,12 @@
 import math
 from collections.abc import Sequence
 
+import numpy as np
+
 from edgepool.ops.compiler import primitives
-from edgepool.ops.compiler.primitives import Function
-from edgepool.ops.compiler.tensor import Shape, Tensor
+from edgepool.ops.compiler.formulas import FORMULAS
+from edgepool.ops.compiler.primitives import Function, Instruction
+from edgepool.ops.compiler.tensor import Shape, Tensor, type_name
 from edgepool.ops.neon.jit.arguments import Finish, Formulas, Operation, TiledView, TileGrid
 from edgepool.ops.neon.jit.calls import Call
 from edgepool.ops.neon.jit.library import kernel
@@ -16,15 +19,23 @@ from edgepool.ops.neon.workloads.layout import aligned, ceil_div, filled
 
 _BLOCK_ELEMENTS = 1024
 _TABLE_BYTES = 512
+_NO_FINISH = Finish(-math.inf, math.inf, 0, [], 0)
+CONVERTING = {
+    "RoundedProduct": "float32",
+    "RoundedQuotient": "float32",
+    "ShiftRight": "int32",
+    "Clamp": "int32",
+}
+"""The formulas that quantised layers end in, whose kernels for this type can also give bytes."""
 
 
 def elementwise(builder: WorkloadBuilder, primitive: primitives.Elementwise) -> list[Call]:
     tensors = (*builder.op.inputs, builder.op.output)
-    sides, strides, is_turned = rectangles(tensors[0].shape, [x.strides for x in tensors])
+    sides, strides, is_turned = rectangles(tensors[0].shape, *[x.strides for x in tensors])
     tiles = tiling(builder, sides, is_turned, _BLOCK_ELEMENTS)
     views = [_view(builder, index, tiles, own) for index, own in enumerate(strides)]
     operations = _operations(builder.op.inputs, primitive)
-    if builder.outgrows_caches and not views[-1].move.address:
+    if builder.outgrows_caches and not views[-1].move:
         operations[-1] = operations[-1]._replace(past_cache=True)
     blocks = max(len(views), *(operation.out + 1 for operation in operations))
     widest = max(dtype.itemsize for dtype in primitive.register_types(builder.op.inputs))
@@ -56,9 +67,31 @@ def _view(builder: WorkloadBuilder, index: int, tiles: TileGrid, strides: Shape)
     )
 
 
+def _with_casts_apart(
+    inputs: Sequence[Tensor], primitive: primitives.Elementwise
+) -> tuple[list[Instruction], list[str]]:
+    """The program and its registers' types. A formula for each pair of types would be too many."""
+    registers, dtypes = list(range(len(inputs))), [type_name(x.dtype) for x in inputs]
+    program: list[Instruction] = []
+    for i in primitive.program:
+        arguments, result = tuple([registers[r] for r in i.arguments]), type_name(i.dtype)
+        own = "bool" if FORMULAS[i.function].is_test else dtypes[arguments[-1]]
+        converts = CONVERTING.get(i.function) == own and result in ("int8", "uint8")
+        if own != result and i.function != "Cast" and not converts:
+            program.append(Instruction(i.function, arguments, np.dtype(own), i.a, i.b))
+            dtypes.append(own)
+            i = Instruction("Cast", (len(dtypes) - 1,), i.dtype)
+        elif arguments != i.arguments:
+            i = Instruction(i.function, arguments, i.dtype, i.a, i.b)
+        program.append(i)
+        registers.append(len(dtypes))
+        dtypes.append(result)
+    return program, dtypes
+
+
 def _operations(inputs: Sequence[Tensor], primitive: primitives.Elementwise) -> list[Operation]:
     """Allocates a block to each register, reusing dead ones so that few are in the cache."""
-    program, dtypes = primitive.program, [t.name for t in primitive.register_types(inputs)]
+    program, dtypes = _with_casts_apart(inputs, primitive)
     last_use = {register: at for at, i in enumerate(program) for register in i.arguments}
     output, blocks = len(inputs), list(range(len(inputs)))
     operations = []
@@ -66,9 +99,8 @@ def _operations(inputs: Sequence[Tensor], primitive: primitives.Elementwise) -> 
         alive = {block for register, block in enumerate(blocks) if last_use.get(register, -1) >= at}
         spare = next(block for block in range(output + 1, len(dtypes) + 2) if block not in alive)
         blocks.append(output if at == len(program) - 1 else spare)
-        code = kernel(
-            "elementwise.formula", i.function, i.dtype.name, *(dtypes[r] for r in i.arguments)
-        )
+        types = [dtypes[register] for register in (len(inputs) + at, *i.arguments)]
+        code = kernel("elementwise.formula", i.function, *types)
         x, y, z = [*(blocks[register] for register in i.arguments), 0, 0][:3]
         operations.append(Operation(code, blocks[-1], x, y, z, i.a, i.b))
     return operations
@@ -76,6 +108,8 @@ def _operations(inputs: Sequence[Tensor], primitive: primitives.Elementwise) -> 
 
 def finish(functions: Sequence[Function]) -> Finish:
     """The epilogue for some activations. Leading clamps merge into one, applied in registers."""
+    if not functions:
+        return _NO_FINISH
     low, high, rest = -math.inf, math.inf, list(functions)
     while rest and rest[0].name in ("ReLu", "BoundedReLu"):
         first = rest.pop(0)

@@ -1,13 +1,13 @@
 """GEMM and indirect convolution, on floats and on bytes."""
 
 import math
-from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
 from edgepool.ops.compiler import primitives
 from edgepool.ops.compiler.primitives import Window
-from edgepool.ops.compiler.tensor import Array, Tensor
+from edgepool.ops.compiler.tensor import Array, Tensor, memoised, type_name
 from edgepool.ops.neon.jit.arguments import Finish, Geometry, IndirectConvolution, Panels
 from edgepool.ops.neon.jit.calls import Call
 from edgepool.ops.neon.jit.library import kernel
@@ -21,9 +21,9 @@ from edgepool.ops.neon.workloads.layout import (
     byte_strides,
     ceil_div,
     evened,
-    filled,
     geometry,
     offsets,
+    padding,
 )
 from edgepool.ops.neon.workloads.packing import ROW_MULTIPLE, Form, bias_and_scale, padded_vector
 from edgepool.ops.runtime.cores import cache_bytes
@@ -32,24 +32,26 @@ _MOST_ROWS, _FEWEST_ROWS = 768, 96
 _MULTIPLICATIONS_PER_ELEMENT = 16
 """About this many multiplications take as long as moving one element."""
 
+_ONE_GROUP = Longs(np.zeros((1, 4), np.int64))
 
-@dataclass(frozen=True)
-class _Rows:
+
+class _Rows(NamedTuple):
     """The left matrix of the GEMM: a row for each of the `height` windows of an image."""
 
     geometry: Geometry
     span: int
     pixel_bytes: int
     height: int
-    padding: float = 0
+    padding: int = 0
 
-    @classmethod
-    def of_matrix(cls, height: int, stride: int) -> "_Rows":
-        return cls(geometry((1, 1, height, 0), (1, 1, height), Window((1, 1))), 1, stride, height)
+    @staticmethod
+    @memoised
+    def of_matrix(height: int, stride: int) -> "_Rows":
+        return _Rows(geometry((1, 1, height, 0), (1, 1, height), Window((1, 1))), 1, stride, height)
 
     @classmethod
     def of_image(
-        cls, x: Tensor, y: Tensor, window: Window, groups: int, padding: float = 0
+        cls, x: Tensor, y: Tensor, window: Window, groups: int, padding: int = 0
     ) -> "_Rows":
         height, pixel_bytes = math.prod(y.shape[:3]), x.shape[3] * x.dtype.itemsize
         if is_pointwise(x, y, window):
@@ -78,7 +80,7 @@ def _call(
     groups: Longs,
 ) -> Call:
     """Cuts the rows into blocks, each of which stays in the cache while it meets every panel."""
-    dtype, row_bytes = builder.op.inputs[0].dtype, 4 * form.taps * form.depth
+    row_bytes = 4 * form.taps * form.depth
     count = len(groups.base) if isinstance(groups.base, np.ndarray) else 1
     most = min(max(cache_bytes(2) // (2 * row_bytes), _FEWEST_ROWS), _MOST_ROWS)
     work = form.column_bytes * form.columns // (4 * _MULTIPLICATIONS_PER_ELEMENT)
@@ -94,7 +96,7 @@ def _call(
         rows.span,
         rows.pixel_bytes,
         builder.input(0),
-        Bytes(filled(4 * form.depth // dtype.itemsize, rows.padding, dtype)),
+        Bytes(padding(4 * form.depth, rows.padding)),
         panels,
         weights,
         Bytes(bias),
@@ -119,13 +121,17 @@ def packed_weights(
     A constant is packed now. Anything else is packed at each run, by the calls that are returned.
     """
     groups = view.size // (form.taps * form.depth * form.columns)
-    split = next(i for i in range(view.rank) if math.prod(view.shape[:i]) == groups)
+
+    def group_axes() -> int:
+        return next(i for i in range(view.rank) if math.prod(view.shape[:i]) == groups)
+
     if view.is_constant:
 
         def pack(weights: Array) -> Array:
-            return form.pack(weights.reshape(groups, *view.shape[split:]))
+            return form.pack(weights.reshape(groups, *view.shape[group_axes() :]))
 
         return Bytes(builder.packed(view, form, pack)), []
+    split = group_axes()
     target, calls = builder.shared(groups * form.nbytes), []
     for column, width, padded in form.strips:
         piece = view.sliced(view.rank - 1, range(column, column + width))
@@ -137,23 +143,29 @@ def packed_weights(
     return target, calls
 
 
+def packed_bias(builder: WorkloadBuilder, bias: Tensor, groups: int = 1) -> Array:
+    return builder.packed(bias, ("bias", groups), lambda values: padded_vector(values, groups))
+
+
 def matmul(builder: WorkloadBuilder, primitive: primitives.MatMul) -> list[Call]:
     (a, b, bias), y = builder.op.inputs[:3], builder.op.output
     form = Form(1, b.shape[-2], b.shape[-1])
     for axis in range(b.rank - 2):  # Weights that several products share are packed once.
         b = b if b.strides[axis] else b.sliced(axis, range(1))
     weights, calls = packed_weights(builder, 1, form, b)
-    spread = Tensor.new("uint8", b.shape[:-2]).broadcast(a.shape[:-2]).strides
-    groups = offsets(
-        a.shape[:-2],
-        byte_strides(a)[:-2],
-        tuple(stride * form.nbytes for stride in spread),
-        (0,) * len(spread),
-        byte_strides(y)[:-2],
-    )
+    groups = _ONE_GROUP
+    if a.rank > 2:
+        spread = Tensor.new("uint8", b.shape[:-2]).broadcast(a.shape[:-2]).strides
+        groups = offsets(
+            a.shape[:-2],
+            byte_strides(a)[:-2],
+            tuple(stride * form.nbytes for stride in spread),
+            (0,) * len(spread),
+            byte_strides(y)[:-2],
+        )
     rows = _Rows.of_matrix(a.shape[-2], 4 * a.strides[-2])
     panels = form.panels(finish(primitive.activations))
-    return [*calls, _call(builder, rows, form, panels, weights, padded_vector(bias.array), groups)]
+    return [*calls, _call(builder, rows, form, panels, weights, packed_bias(builder, bias), groups)]
 
 
 def by_group(weights: Tensor, groups: int) -> Tensor:
@@ -164,11 +176,12 @@ def by_group(weights: Tensor, groups: int) -> Tensor:
 def _grouped_call(
     builder: WorkloadBuilder, rows: _Rows, form: Form, panels: Panels, packed: Bytes, biases: Array
 ) -> Call:
-    """One GEMM for each group of a convolution. `biases` has a row for each group."""
+    """One GEMM for each group of a convolution. `biases` has an equal part for each group."""
     (x, weights), y = builder.op.inputs[:2], builder.op.output
     inputs, outputs = weights.shape[3] * x.dtype.itemsize, form.columns * y.dtype.itemsize
-    sizes = inputs, form.nbytes, biases[0].nbytes, outputs
-    groups = offsets((len(biases),), *((size,) for size in sizes))
+    count = y.shape[3] // form.columns
+    sizes = (inputs,), (form.nbytes,), (biases.nbytes // count,), (outputs,)
+    groups = offsets((count,), *sizes) if count > 1 else _ONE_GROUP
     return _call(builder, rows, form, panels, packed, biases, groups)
 
 
@@ -177,7 +190,7 @@ def float_convolution(builder: WorkloadBuilder, primitive: primitives.Convolutio
     rows = _Rows.of_image(x, y, primitive.window, groups)
     form = Form(rows.taps, rows.span * weights.shape[3], y.shape[3] // groups)
     packed, calls = packed_weights(builder, 1, form, by_group(weights, groups))
-    panels, biases = form.panels(finish(primitive.activations)), padded_vector(bias.array, groups)
+    panels, biases = form.panels(finish(primitive.activations)), packed_bias(builder, bias, groups)
     return [*calls, _grouped_call(builder, rows, form, panels, packed, biases)]
 
 
@@ -195,29 +208,25 @@ def integer_convolution(
     method = "widening" if isa.is_arm else "pairs"
     if isa.dot_product and not primitive.weight_zero:
         method = "dots"
-        zero += {"uint8": -128 * isa.is_arm, "int8": 128 * (not isa.is_arm)}[x.dtype.name]
+        zero += {"uint8": -128 * isa.is_arm, "int8": 128 * (not isa.is_arm)}[type_name(x.dtype)]
     rows = _Rows.of_image(x, y, primitive.window, groups, primitive.input_zero)
     form = Form(rows.taps, ceil_div(rows.span * weights.shape[3], 4), y.shape[3] // groups, method)
-    packed, sums = builder.packed(
-        by_group(weights, groups),
-        (form, primitive.weight_zero),
-        lambda w: _pack_bytes(form, w, primitive),
-    )
+    grouped, shift = by_group(weights, groups), primitive.weight_zero
+    packed = builder.packed(grouped, (form, shift), lambda w: _pack_bytes(form, w, shift))
+    totals = builder.packed(weights, "sums", lambda w: w.sum((1, 2, 3), dtype=np.int64))
+    sums = totals.view(np.int64) - shift * (weights.size // weights.shape[0])
     adjusted = (bias.array - zero * sums).astype(np.int32)
     biases = bias_and_scale(adjusted, scale.array, [strip.padded for strip in form.strips], groups)
-    panels = form.panels(integer_finish(primitive), x.dtype.name, y.dtype.name)
+    panels = form.panels(integer_finish(primitive), type_name(x.dtype), type_name(y.dtype))
     return [_grouped_call(builder, rows, form, panels, Bytes(packed), biases)]
 
 
-def _pack_bytes(
-    form: Form, weights: Array, primitive: primitives.IntegerConvolution
-) -> tuple[Array, Array]:
-    """The packed weights, and their sum for each output."""
+def _pack_bytes(form: Form, weights: Array, zero: int) -> Array:
     runs = weights.reshape(len(weights), form.taps, -1, form.columns)
-    runs = runs if form.method == "dots" else runs.astype(np.int16) - primitive.weight_zero
+    runs = runs if form.method == "dots" else runs.astype(np.int16) - zero
     padded = np.pad(runs, [(0, 0), (0, 0), (0, 4 * form.depth - runs.shape[2]), (0, 0)])
     if form.method == "dots":
         padded = padded.reshape(len(weights), -1, 4, form.columns).swapaxes(2, 3)
     elif form.method == "pairs":
         padded = np.moveaxis(padded.reshape(len(weights), -1, 2, 2, form.columns), 2, -1)
-    return form.pack(padded), runs.sum((1, 2), dtype=np.int64).reshape(-1)
+    return form.pack(padded)

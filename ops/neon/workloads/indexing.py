@@ -4,6 +4,7 @@ import numpy as np
 
 from edgepool.ops.compiler import primitives as p
 from edgepool.ops.compiler.evaluation import index_error
+from edgepool.ops.compiler.tensor import type_name
 from edgepool.ops.neon.jit.arguments import Picking, Ranking, Resampling
 from edgepool.ops.neon.jit.calls import Call
 from edgepool.ops.neon.jit.library import kernel
@@ -41,15 +42,17 @@ def gather(builder: WorkloadBuilder, primitive: p.Gather) -> list[Call]:
     batch, outer, picks, inner = y.shape
     across = min(builder.per_part(batch * outer * picks, inner), picks)
     down = builder.per_part(batch * outer, picks * inner)
-    code = kernel("indexing.gather", y.dtype.itemsize, indices.dtype.name, int(inner == 1))
+    code = kernel("indexing.gather", y.dtype.itemsize, type_name(indices.dtype), int(inner == 1))
     parts = ceil_div(batch * outer, down) * ceil_div(picks, across)
     return [Call(code, _picking(builder, outer, across, down), parts)]
 
 
 def scatter(builder: WorkloadBuilder, primitive: p.Scatter) -> list[Call]:
     y, indices = builder.op.output, builder.op.inputs[1]
-    element = f"uint{8 * y.dtype.itemsize}" if primitive.function == "Replace" else y.dtype.name
-    code = kernel("indexing.scatter", primitive.function, element, indices.dtype.name)
+    element = (
+        f"uint{8 * y.dtype.itemsize}" if primitive.function == "Replace" else type_name(y.dtype)
+    )
+    code = kernel("indexing.scatter", primitive.function, element, type_name(indices.dtype))
     return [Call(code, _picking(builder, 1, 0, 0), y.shape[0])]
 
 
@@ -59,7 +62,7 @@ def resample(builder: WorkloadBuilder, primitive: p.Resample) -> list[Call]:
     each = builder.per_part(outer * entries, inner)
     tables = Ints(np.ascontiguousarray(places.array)), Floats(np.ascontiguousarray(weights.array))
     sizes = places.shape[1], x.shape[1], entries, inner, outer * entries, each
-    code = kernel("indexing.resample", y.dtype.name, int(inner == 1))
+    code = kernel("indexing.resample", type_name(y.dtype), int(inner == 1))
     arguments = Resampling(builder.input(0), builder.output(), *tables, *sizes)
     return [Call(code, arguments, ceil_div(outer * entries, each))]
 
@@ -69,7 +72,7 @@ def top_k(builder: WorkloadBuilder, primitive: p.TopK) -> list[Call]:
     arguments = Ranking(
         builder.input(0), 0, Floats(), 0, Ints.of(builder.output()), 1, x.shape[1], k, 0, 0
     )
-    code = kernel("ranking.top_k", x.dtype.name.replace("bool", "uint8"), int(primitive.largest))
+    code = kernel("ranking.top_k", type_name(x.dtype), int(primitive.largest))
     return [Call(code, arguments, lines, 4 * x.shape[1])]
 
 

@@ -2,18 +2,17 @@
 
 import functools
 import itertools
-from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 
-from edgepool.ops.compiler.tensor import Array
+from edgepool.ops.compiler.tensor import Array, memoised
 from edgepool.ops.neon.jit.arguments import Finish, Panels, PanelSlice
 from edgepool.ops.neon.jit.calls import RecordList
 from edgepool.ops.neon.jit.library import kernel
 from edgepool.ops.neon.jit.memory import Bytes
 from edgepool.ops.neon.machine import instruction_set
-from edgepool.ops.neon.workloads.layout import ceil_div, evened, filled
+from edgepool.ops.neon.workloads.layout import ceil_div, evened, filled, padding
 from edgepool.ops.runtime.cores import cache_bytes
 
 ROW_MULTIPLE = 24
@@ -31,8 +30,7 @@ class Strip(NamedTuple):
     padded: int
 
 
-@dataclass(frozen=True)
-class Form:
+class Form(NamedTuple):
     """The packed form of a matrix [taps, depth, columns]. `depth` counts four-byte input words."""
 
     taps: int
@@ -42,6 +40,7 @@ class Form:
     most_vectors: int = 0
 
     @property
+    @memoised
     def strips(self) -> list[Strip]:
         """As few panels as can be, and equally wide, since a narrow tile is slower."""
         isa = instruction_set()
@@ -59,11 +58,12 @@ class Form:
         return self.taps * self.depth * _WORD_BYTES[self.method]
 
     @property
+    @memoised
     def nbytes(self) -> int:
         return self.padded_columns * self.column_bytes
 
     def panels(self, finish: Finish, element: str = "float32", result: str = "float32") -> Panels:
-        return _panels(self, element, result)._replace(finish=finish)
+        return Panels(*_panels(self, element, result)[:-1], finish)
 
     def pack(self, weights: Array) -> Array:
         """Packs [groups, ..., columns], which has one more axis if several values share a lane."""
@@ -111,7 +111,7 @@ def _panels(form: Form, element: str, result: str) -> Panels:
                 PanelSlice(code, column, width, tap, taps, 4 * word, depth, at, nbytes, bias)
             )
             at += nbytes
-    zeros, unfinished = Bytes(filled(form.padded_columns)), Finish(0, 0, 0, [], 0)
+    zeros, unfinished = Bytes(padding(4 * form.padded_columns)), Finish(0, 0, 0, [], 0)
     return Panels(
         RecordList(slices), len(strips), len(cuts), np.dtype(result).itemsize, zeros, unfinished
     )

@@ -1,10 +1,12 @@
 """Pooling and local response normalisation."""
 
+import itertools
+
 import numpy as np
 
 from edgepool.ops.compiler import primitives
 from edgepool.ops.compiler.primitives import Window
-from edgepool.ops.compiler.tensor import Array, Shape
+from edgepool.ops.compiler.tensor import Array, Shape, type_name
 from edgepool.ops.neon.jit.arguments import Geometry, PoolingArguments
 from edgepool.ops.neon.jit.calls import Call
 from edgepool.ops.neon.jit.library import kernel
@@ -15,8 +17,23 @@ from edgepool.ops.runtime.backend import ALIGNMENT
 
 _BLOCK_BYTES = 4096
 _WIDE_PIXEL = 64
-_LONGEST_UNROLLED = 5
 _ROOTED_BETAS = (0.5, 0.75, 1.0)
+_ANY, _SMALL, _BYTES = (0, 0), [(2, 2), (3, 3)], ["int8", "uint8"]
+VARIANTS = frozenset(
+    (function, element, *sides, stride, beta, uneven)
+    for choices in [
+        (["Max"], ["float32", *_BYTES], [_ANY, *_SMALL], [1, 2], [0.0], [0]),
+        (["Max"], ["float32"], [(5, 5), (1, 2), (1, 3)], [1], [0.0], [0]),
+        (["Average", "L2"], ["float32"], [_ANY, *_SMALL], [1, 2], [0.0], [0]),
+        (["Average"], ["float32"], [(3, 3)], [1, 2], [0.0], [1]),
+        (["Response"], ["float32"], [(1, 5), (5, 1), (3, 3), (5, 5)], [1], [0.75], [0]),
+        (["Response"], ["float32"], [_ANY], [1], [0.0, *_ROOTED_BETAS], [0]),
+        (["Max"], ["float32", *_BYTES], [_ANY], [0, 1], [0.0], [1]),
+        (["Average", "L2"], ["float32"], [_ANY], [0, 1], [0.0], [1]),
+    ]
+    for function, element, sides, stride, beta, uneven in itertools.product(*choices)
+)
+"""The kernels that exist. The last two lines take any window, and the others are faster."""
 
 
 def _shares(
@@ -65,6 +82,11 @@ def pooling(builder: WorkloadBuilder, primitive: primitives.Pooling) -> list[Cal
         uneven = not (line_shares.all() and column_shares.all())
     else:
         uneven = primitive.function != "Response" and bool(np.ptp(column_shares))
+    stride = 1 if by_pixel else g.stride_x
+    beta = float(primitive.beta) if primitive.beta in _ROOTED_BETAS else 0.0
+    choices = itertools.product((window.kernel, _ANY), (stride, 0), (int(uneven), 1))
+    kind = primitive.function, type_name(x.dtype)
+    variant = next(v for s, n, u in choices if (v := (*kind, *s, n, beta, u)) in VARIANTS)
     arguments = PoolingArguments(
         g,
         builder.input(0),
@@ -78,15 +100,10 @@ def pooling(builder: WorkloadBuilder, primitive: primitives.Pooling) -> list[Cal
         by_pixel,
         float(column_shares[0]),
         Floats(line_shares),
-        Floats(np.repeat(column_shares, g.channels * uneven)),
+        Floats(np.repeat(column_shares, g.channels * variant[-1])),
         primitive.k,
         primitive.alpha,
         primitive.beta,
     )
-    sides = (side if side <= _LONGEST_UNROLLED else 0 for side in window.kernel)
-    stride = 1 if by_pixel else g.stride_x if g.stride_x <= 2 else 0
-    beta = float(primitive.beta) if primitive.beta in _ROOTED_BETAS else 0.0
-    code = kernel(
-        "pooling.pool", primitive.function, x.dtype.name, *sides, stride, beta, int(uneven)
-    )
+    code = kernel("pooling.pool", *variant)
     return [Call(code, arguments, ceil_div(blocks, each), together * pitch)]

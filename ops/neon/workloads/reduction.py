@@ -3,6 +3,7 @@
 import numpy as np
 
 from edgepool.ops.compiler import primitives as p
+from edgepool.ops.compiler.tensor import type_name
 from edgepool.ops.neon.jit.arguments import Lines
 from edgepool.ops.neon.jit.calls import Call
 from edgepool.ops.neon.jit.library import kernel
@@ -53,7 +54,13 @@ def along_axis(builder: WorkloadBuilder, primitive: p.AlongAxis) -> list[Call]:
         eps,
         builder.outgrows_caches and inner > 1,
     )
-    code = kernel("reduction.run", _function(primitive), x.dtype.name, y.dtype.name, int(inner > 1))
+    code = kernel(
+        "reduction.run",
+        _function(primitive),
+        type_name(x.dtype),
+        type_name(y.dtype),
+        int(inner > 1),
+    )
     return [Call(code, lines, ceil_div(strips, each), _SCRATCH_ROWS * _STATISTIC_BYTES * strip)]
 
 
@@ -63,5 +70,5 @@ def accumulate(builder: WorkloadBuilder, primitive: p.Accumulate) -> list[Call]:
     lines = Lines(
         builder.input(0), builder.output(), Floats(), Floats(), length, inner, inner, outer, each
     )
-    code = kernel("reduction.accumulate", primitive.function, builder.op.output.dtype.name)
+    code = kernel("reduction.accumulate", primitive.function, type_name(builder.op.output.dtype))
     return [Call(code, lines, ceil_div(outer, each))]

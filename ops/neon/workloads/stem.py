@@ -7,6 +7,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from edgepool.ops.compiler.lowering import derived
 from edgepool.ops.compiler.plan import Plan
 from edgepool.ops.compiler.primitives import Convolution, Copy, Op, Window
 from edgepool.ops.compiler.tensor import Tensor
@@ -21,7 +22,7 @@ def gather_strides(plan: Plan) -> Plan:
     ops = []
     for op in plan.ops:
         ops += _gathered(op, producers.get(op.inputs[0].storage)) or [op]
-    return plan.with_ops(ops).pruned()
+    return plan.with_ops(ops).pruned() if len(ops) > len(plan.ops) else plan
 
 
 def _gathered(op: Op, producer: Op | None) -> list[Op]:
@@ -46,10 +47,12 @@ def _gathered(op: Op, producer: Op | None) -> list[Op]:
         (n, k * stride - n - side) for n, k, side in zip(leads, kernel, window.kernel, strict=True)
     ]
     order = (2, 4, 5) if x.strides[3] == 1 else (5, 2, 4)  # Keeps neighbours in memory together.
-    padded = np.pad(weights.array, [(0, 0), *margins, (0, 0)])
-    blocks = padded.reshape(-1, kernel[0], stride, kernel[1], stride, channels).transpose(
-        0, 1, 3, *order
-    )
+
+    def regrouped(weights: Tensor) -> Tensor:
+        padded = np.pad(weights.array, [(0, 0), *margins, (0, 0)])
+        blocks = padded.reshape(-1, kernel[0], stride, kernel[1], stride, channels)
+        return Tensor.of(blocks.transpose(0, 1, 3, *order).reshape(len(padded), *kernel, -1))
+
     source = x.viewed(
         (images, height // stride, stride, width // stride, stride, channels)
     ).permuted((0, 1, 3, *order))
@@ -57,7 +60,7 @@ def _gathered(op: Op, producer: Op | None) -> list[Op]:
     before = ceil_div(window.before[0], stride), ceil_div(window.before[1], stride)
     inputs = (
         copied.viewed((*source.shape[:3], stride**2 * channels)),
-        Tensor.of(blocks.reshape(*blocks.shape[:3], -1)),
+        derived(weights, ("stem", stride, *leads, *order), regrouped),
     )
     plain_window = Window((kernel[0], kernel[1]), before=before)
     gathered = replace(

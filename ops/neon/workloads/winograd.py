@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from edgepool.ops.compiler.primitives import Convolution, Op, Window
-from edgepool.ops.compiler.tensor import Array
+from edgepool.ops.compiler.tensor import Array, Shape, memoised
 from edgepool.ops.compiler.winograd import Method
 from edgepool.ops.neon.jit import arguments
 from edgepool.ops.neon.jit.arguments import (
@@ -25,7 +25,14 @@ from edgepool.ops.neon.jit.memory import Bytes, Floats
 from edgepool.ops.neon.machine import TABLE_PADDING, instruction_set
 from edgepool.ops.neon.workloads.builder import WorkloadBuilder
 from edgepool.ops.neon.workloads.elementwise import finish
-from edgepool.ops.neon.workloads.layout import aligned, ceil_div, evened, filled, geometry, round_up
+from edgepool.ops.neon.workloads.layout import (
+    aligned,
+    ceil_div,
+    evened,
+    geometry,
+    padding,
+    round_up,
+)
 from edgepool.ops.neon.workloads.packing import ROW_MULTIPLE, Form
 from edgepool.ops.runtime.cores import cache_bytes
 from edgepool.ops.runtime.host import aligned_bytes
@@ -91,21 +98,35 @@ def _product_cost(form: Form, rows: int) -> float:
 
 
 def direct_cost(op: Op) -> float:
-    weights, outputs = op.inputs[1], op.output.shape[3]
-    form = Form(1, weights.size // outputs, outputs)
-    return _product_cost(form, op.output.size // outputs)
+    return _direct_cost(op.inputs[1].shape, op.output.shape)
+
+
+def _direct_cost(weights: Shape, output: Shape) -> float:
+    return _product_cost(Form(1, math.prod(weights[1:]), weights[0]), math.prod(output[:3]))
+
+
+@memoised
+def methods(taps: int, stride: int) -> list[Method]:
+    found = [Method(points - ceil_div(taps, stride) + 1, taps, stride) for points in _POINTS]
+    return [m for m in found if m.outputs > 1 and m.inputs**2 <= _MOST_PLANES]
 
 
 def best_tiles(op: Op) -> Tiles | None:
     """The cheapest tiles, or None if indirect convolution is expected to be about as quick."""
     primitive, weights = op.primitive, op.inputs[1]
     assert isinstance(primitive, Convolution)
-    (images, height, width, outputs), window = op.output.shape, primitive.window
+    window = primitive.window
     taps, stride = window.kernel[0], window.strides[0]
     square = window.kernel[1] == taps and window.strides[1] == stride and window.dilations == (1, 1)
     if not (square and weights.is_constant and primitive.groups == 1 and stride < min(taps, 3)):
         return None
-    form = Form(1, weights.shape[3], outputs)
+    return _best_tiles(weights.shape, op.output.shape, stride)
+
+
+@memoised
+def _best_tiles(weights: Shape, output: Shape, stride: int) -> Tiles | None:
+    images, height, width, outputs = output
+    form = Form(1, weights[3], outputs)
 
     def cheapest(methods: Iterable[Method], images: int) -> list[Tiles]:
         tiles = (
@@ -114,12 +135,12 @@ def best_tiles(op: Op) -> Tiles | None:
         )
         return sorted(tiles, key=lambda tiles: tiles.cost)[:1]
 
-    methods = [Method(points - ceil_div(taps, stride) + 1, taps, stride) for points in _POINTS]
-    most_planes = min(_MOST_PLANES, _MOST_WEIGHT_BYTES // form.nbytes)
-    methods = [m for m in methods if m.outputs > 1 and m.inputs**2 <= most_planes]
+    most_planes = _MOST_WEIGHT_BYTES // form.nbytes
+    fitting = [m for m in methods(weights[1], stride) if m.inputs**2 <= most_planes]
     # Each method needs weights of its own, so all batch sizes make do with two of them.
-    finalists = [tiles.method for count in (1, _MANY_IMAGES) for tiles in cheapest(methods, count)]
-    return next((t for t in cheapest(finalists, images) if t.cost < 0.9 * direct_cost(op)), None)
+    finalists = [tiles.method for count in (1, _MANY_IMAGES) for tiles in cheapest(fitting, count)]
+    direct = _direct_cost(weights, output)
+    return next((t for t in cheapest(finalists, images) if t.cost < 0.9 * direct), None)
 
 
 def _transformed(builder: WorkloadBuilder, tiles: Tiles, weights: Array) -> Array:
@@ -139,8 +160,8 @@ def _transform(
 ) -> Transform:
     pitch = round_up(shape.channels, instruction_set().lanes)
     plane = round_up(held * pitch, 32) + 16  # An odd number of cache lines avoids set conflicts.
-    padding, bias = filled(shape.channels), np.ascontiguousarray(builder.op.inputs[2].array)
-    pointers = Floats.of(image), Floats(padding)
+    zeros, bias = padding(4 * shape.channels), np.ascontiguousarray(builder.op.inputs[2].array)
+    pointers = Floats.of(image), Floats(zeros)
     return Transform(shape, *pointers, plane, pitch, Floats(bias), builder.target(3), ending)
 
 

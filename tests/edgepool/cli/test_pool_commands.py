@@ -51,10 +51,9 @@ def test_a_mali_without_its_opencl_driver_is_recognised(tmp_path):
 
 
 @pytest.mark.slow
-def test_warm_leaves_a_first_job_little_to_compile(tmp_path, benchmark_model):
+@pytest.mark.timeout(1800)
+def test_after_warm_no_model_compiles_anything(tmp_path, data):
     env = {"EDGEPOOL_CACHE": str(tmp_path)}
-    command("warm", env=env)
-    usual = len(list(tmp_path.rglob("*")))
-    command("warm", benchmark_model("resnet18"), benchmark_model("mobilenet_v2"), env=env)
-    assert len(list(tmp_path.rglob("*"))) - usual <= usual / 4
-    assert "Compiling" not in command("warm", benchmark_model("resnet18"), env=env).stderr
+    assert "Compiling" in command("warm", env=env).stderr
+    models = sorted((data / "corpus" / "models").iterdir())
+    assert "Compiling" not in command("warm", *models, env=env).stderr

@@ -4,7 +4,11 @@ import numpy as np
 import pytest
 
 from edgepool.jobs.model import JobModel
+from edgepool.ops.graph.frozen import Port
+from edgepool.ops.rows.batch import Batch
 from edgepool.options import JobOptions
+from edgepool.recipes.padding import Padding
+from edgepool.recipes.tokenizer import Encoded
 from tests.support.text import LAST_PLACE, MASKED_SUM, VECTORS, padding, tokens, unit, write_json
 
 TEXTS = ["red", "green red blue", "blue green", "red " * 6 + "café"]
@@ -68,3 +72,23 @@ def test_a_fixed_length_is_filled_with_the_models_own_token(text_model, results,
     write_json(name, config)
     path = text_model(MEAN, ["input_ids"], dims=[1, 8])
     close(results(path, ["red"]), [(VECTORS[2] + 7 * VECTORS[7]) / 8])
+
+
+def test_rare_lengths_join_their_neighbours_and_common_ones_do_not():
+    ports = [Port(name, "int64") for name in ("input_ids", "attention_mask", "position_ids")]
+    padding = Padding(ports, first_position=2, id=1, buckets=True)
+    texts = {12: [11], 10: [9, 10], 8: [8] * 5, 6: [5], 4: [3] * 9}
+    rows, chunks = [], []
+    for length, counts in texts.items():
+        own = [Encoded(list(range(5, 5 + count)), [0] * count) for count in counts]
+        chunks.append(Batch(len(rows) + np.arange(len(own)), padding.columns(own, length)))
+        rows += own
+    failed = Batch(np.arange(0), {}, {99: "no tokens"})
+    *joined, last = padding.joined(iter([*chunks, failed]), spare_tokens=4)
+    assert last is failed
+    assert [chunk.columns["input_ids"].shape for chunk in joined] == [(3, 12), (6, 8), (9, 4)]
+    assert sorted(Batch.join(joined).rows) == list(range(len(rows)))
+    for chunk in joined:
+        length = chunk.columns["input_ids"].shape[1]
+        wanted = padding.columns([rows[row] for row in chunk.rows], length)
+        np.testing.assert_equal(dict(chunk.columns), wanted)

@@ -17,7 +17,7 @@ rows, depth = map(int, sys.argv[1:])
 x, weights = rng.random((rows, depth), np.float32), rng.random((depth, 4), np.float32)
 graph.output("y", graph.fully_connected(graph.input("x", x.shape), weights))
 np.testing.assert_allclose(edgepool.Session(graph, "neon").run({"x": x})["y"], x @ weights, 1e-5)
-assert "numba" not in sys.modules
+assert not {"numba", "llvmlite"} & set(sys.modules)
 """
 
 
@@ -73,6 +73,20 @@ def test_another_instruction_set_has_entries_of_its_own(cache):
     before = entries(cache)
     assert compiles(start(cache, EDGEPOOL_ISA=supported()[0]))
     assert len(entries(cache)) == 2 * len(before)
+
+
+def test_missing_kernels_compile_side_by_side(tmp_path):
+    program = """
+import psutil
+from edgepool.ops.neon.jit import library
+library.allow_compilers(2)
+codes = [library.kernel("copying.move", size, "row", n) for size in (1, 4) for n in (0, 1, 2)]
+assert not psutil.Process().children()
+assert codes[0].address and len(psutil.Process().children()) == 2
+"""
+    environment = {**os.environ, "EDGEPOOL_CACHE": str(tmp_path)}
+    subprocess.run([sys.executable, "-c", program], env=environment, check=True)
+    assert len(entries(tmp_path)) == 6
 
 
 def test_a_compiler_that_was_ended_while_idle_starts_again():

@@ -85,12 +85,26 @@ def test_the_least_recently_used_model_goes_and_each_is_fetched_once(cluster, tm
     assert len(fetched) == 3
     assert hashes("evicted") == [fetched[1], fetched[0]]
 
-    (cached,) = (tmp_path / "cache" / "models").glob(f"{fetched[0]}*")
-    content = bytearray(cached.read_bytes())
-    content[-100] ^= 0x40
-    cached.write_bytes(content)
+    for cached in (tmp_path / "cache").glob("mapped-models/*/graph"):
+        with cached.open("r+b") as file:
+            file.write(b"damage")
     check(cluster, a)
     assert hashes("fetched") == [*fetched, fetched[0]]
+
+
+def test_workers_of_one_board_map_the_same_packed_weights(cluster, tmp_path):
+    model, mapped = residual_model(tmp_path / "model.onnx", layers=3), []
+    for name in "ab":
+        cache = {"EDGEPOOL_CACHE": str(tmp_path / "cache")}
+        worker = cluster.worker(name, "--tag", name, backends="neon", env=cache)
+        cluster.pool.run(model, {"h0": np.ones((2, WIDTH), np.float32)}, require=name)
+        (process,) = kernel_processes(worker)
+        files = [m for m in process.memory_maps() if "mapped-models" in m.path]
+        assert sum(m.rss for m in files) < 1.5 * 3 * 2**20
+        mapped.append({m.path for m in files})
+    assert mapped[0] == mapped[1]
+    assert len(mapped[0]) == 1 + 3
+    assert "fetched" not in cluster.log("b")
 
 
 def test_packed_weights_keep_to_the_budget(cluster):

@@ -1,0 +1,87 @@
+"""Every kernel that a workload can ask for. The set is finite, so `edgepool warm` compiles it."""
+
+import itertools
+from collections.abc import Iterable, Iterator
+from typing import Any, get_args, get_type_hints
+
+import numpy as np
+
+from edgepool.ops.compiler.formulas import FORMULAS
+from edgepool.ops.compiler.primitives import Trees
+from edgepool.ops.neon.jit.library import Variant
+from edgepool.ops.neon.machine import InstructionSet
+from edgepool.ops.neon.support import NUMBERS
+from edgepool.ops.neon.workloads import depthwise, elementwise, pooling, trees, winograd
+
+_FLOAT, _BYTES, _INDICES, _BOTH = ["float32"], ["int8", "uint8"], ["int32", "int64"], [0, 1]
+_SIZES = [1, 2, 4, 8]
+_TYPES = [*NUMBERS, "bool", "float16"]
+_LONGEST_WINOGRAD_WINDOW = 11
+_TREE_FUNCTIONS = get_args(get_type_hints(Trees)["function"])
+_WITHOUT_VARIANTS = (
+    "team.run",
+    "copying.copy",
+    "elementwise.interpret",
+    "indirect_convolution.convolve",
+    "depthwise.convolve",
+    "bottleneck.run",
+    "winograd.convolve",
+    "winograd.mix",
+    "ranking.suppress",
+)
+
+
+def all_kernels(isa: InstructionSet) -> list[tuple[str, Variant]]:
+    """The slowest to compile come first, so that the compilers end together."""
+    kernels: list[tuple[str, Variant]] = [(name, ()) for name in _WITHOUT_VARIANTS]
+    for name, *choices in (*_products(isa), *_others(), *_formulas()):
+        kernels += [(name, _flat(chosen)) for chosen in itertools.product(*choices)]
+    return kernels
+
+
+def _flat(chosen: Iterable[Any]) -> Variant:
+    return tuple(x for part in chosen for x in (part if isinstance(part, tuple) else [part]))
+
+
+def _products(isa: InstructionSet) -> Iterator[tuple[Any, ...]]:
+    """A kernel's name, and the choices for each part of its variant."""
+    vectors, results = range(1, len(isa.tile_rows) + 1), [*_BYTES, "int32"]
+    methods = ["widening" if isa.is_arm else "pairs", *["dots"] * isa.dot_product]
+    yield "microkernel.gemm", vectors, ["floats"], _FLOAT, _FLOAT
+    yield "microkernel.gemm", vectors, methods, _BYTES, results
+    yield "depthwise.lines", [*depthwise.FLOAT_WINDOWS, depthwise.ANY_WINDOW], _FLOAT, _FLOAT
+    yield "depthwise.lines", [*depthwise.INTEGER_WINDOWS, depthwise.ANY_WINDOW], _BYTES, results
+    for stride in (1, 2):
+        for taps in range(stride + 1, _LONGEST_WINOGRAD_WINDOW):
+            yield "winograd.into", winograd.methods(taps, stride)
+            yield "winograd.out_of", winograd.methods(taps, stride)
+    yield "attention.attend", [0, 1, -1]
+
+
+def _others() -> Iterator[tuple[Any, ...]]:
+    yield "pooling.pool", sorted(pooling.VARIANTS)
+    for function in ("Mean", "Softmax", "LogSoftmax", "UnitLength", "Standardise"):
+        yield "reduction.run", [function], _FLOAT, _FLOAT, _BOTH
+    yield "reduction.run", ["Sum", "Product", "Max", "Min"], [(t, t) for t in NUMBERS], _BOTH
+    yield "reduction.run", ["ArgMax", "ArgMin"], NUMBERS, _INDICES, _BOTH
+    yield "reduction.accumulate", ["Sum", "Product"], NUMBERS
+    yield "indexing.gather", _SIZES, [*_INDICES, *_BYTES], _BOTH
+    yield "indexing.scatter", ["Replace"], [f"uint{8 * size}" for size in _SIZES], _INDICES
+    yield "indexing.scatter", ["Add", "Mul", "Maximum", "Minimum"], NUMBERS, _INDICES
+    yield "indexing.resample", [*_FLOAT, *_BYTES], _BOTH
+    yield "trees.trees", _TREE_FUNCTIONS, range(trees.UNROLLED_WIDTH + 1), [trees.ROWS_AT_ONCE]
+    yield "ranking.top_k", NUMBERS, _BOTH
+    yield "copying.move", _SIZES, ["element", "turn"], _BOTH
+    yield "copying.move", _SIZES, ["row"], [0, 1, 2]
+    yield "copying.move", _SIZES, ["weave"], [2, 3, 4]
+
+
+def _formulas() -> Iterator[tuple[Any, ...]]:
+    for (name, formula), dtype in itertools.product(FORMULAS.items(), _TYPES):
+        if np.dtype(dtype).kind in formula.kinds and name != "Cast":
+            results = ["bool" if formula.is_test else dtype]
+            results += _BYTES if elementwise.CONVERTING.get(name) == dtype else []
+            arguments = ("bool", dtype, dtype) if name == "Where" else (dtype,) * formula.arity
+            yield "elementwise.formula", [name], results, [arguments]
+    casts = itertools.permutations([*_TYPES, "float64"], 2)
+    yield "elementwise.formula", ["Cast"], [p for p in casts if set(p) != {"float16", "float64"}]

@@ -1,0 +1,33 @@
+"""What an engine is asked to do. It is apart from the pool's code, which is slow to import."""
+
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Protocol
+
+from edgepool.ops.compiler.tensor import Array
+from edgepool.ops.rows.batch import Batch
+from edgepool.ops.rows.pipeline import RowPipeline
+from edgepool.scheduler.options import RunOptions
+
+if TYPE_CHECKING:
+    from edgepool.scheduler.client.warm import WarmJobs
+
+
+class BatchSource(Protocol):
+    """What an engine needs of a job's source."""
+
+    count: int
+    row_bytes: int
+    notes: Mapping[str, int]
+
+    def batches(self, size: Callable[[], int], skip: Array | None) -> Iterator[Batch]: ...
+
+
+@dataclass(frozen=True)
+class JobRequest:
+    """What an engine is asked to do: to put a source's rows through a pipeline."""
+
+    pipeline: RowPipeline
+    source: BatchSource
+    options: RunOptions
+    warm: "WarmJobs | None" = None
