@@ -66,16 +66,16 @@ class Body:
             return False
         own = {place: x for place, x in own.items() if place in self._numbers}
         names = list(own.values())
-        if _counts_up(names):
+        are_bare = all(row[place].strip().isdecimal() for place in own)  # 1.0 is a measurement.
+        if are_bare and _counts_up(names):
             has_index = names[0] in (0, 1) and not row[0]  # pandas and R give it no name.
             is_usual = (names[0] == 0 and len(names) > 2) or names[0] in _YEARS
-            if has_index or self.has_words(row) or (is_usual and self._is_unlike(own)):
+            if has_index or self.has_words(row):
                 return True
-            if is_usual and not all(
-                map(_counts_up, zip(*map(self._numbers.__getitem__, own), strict=False))
-            ):
-                return None
-        return None if self.has_words(row) or self._stands_out(own) else False
+            below = zip(*map(self._numbers.__getitem__, own), strict=False)
+            if is_usual and not all(map(_counts_up, below)):
+                return self._is_unlike(own) or None
+        return None if self.has_words(row) or self._stands_out(own, are_bare) else False
 
     def _is_unlike(self, own: Mapping[int, float]) -> bool:
         """Whether the rows have fractions, or are many and have none of the numbers in `own`."""
@@ -83,13 +83,14 @@ class Body:
         is_apart = len(self.rows) >= _MANY_ROWS and below.isdisjoint(own.values())
         return is_apart or any(x % 1 for x in below)
 
-    def _stands_out(self, own: Mapping[int, float]) -> bool:
+    def _stands_out(self, own: Mapping[int, float], is_whole: bool) -> bool:
         """Whether the numbers differ from one another as names do, and from those below them."""
         if not own or len(set(own.values())) < len(own):
             return False
         below = [x for place in own for x in self._numbers[place]]
         has_fractions = sum(x % 1 != 0 for x in below) > len(below) / 2
-        is_whole = not any(x % 1 for x in own.values())
+        if not is_whole and sorted(names := list(own.values())) not in (names, names[::-1]):
+            return False  # Fractions that name columns, such as wavelengths, are in order.
         if len(self.rows) < _FEW_ROWS:
             return is_whole and has_fractions and len(own) > 1
         spans = (

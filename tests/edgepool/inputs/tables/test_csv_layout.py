@@ -80,3 +80,13 @@ def test_a_header_that_comes_again_does_not_run(read):
 def test_a_short_header_is_not_guessed_at(refusal, identity):
     Path("table.csv").write_text(f"a,b\n{BODY}")
     assert "has 2 names" in refusal(identity(2), "table.csv")
+
+
+@pytest.mark.parametrize("first", ["0.000,1.000,2.000", "1.0,2.0,3.0", "300.5,100.25,500.5"])
+def test_a_first_row_of_measurements_is_no_header(read, first):
+    assert list(read(f"{first}\n{BODY}").values()) == [list(map(float, first.split(","))), *ROWS]
+
+
+def test_a_long_table_that_counts_keeps_its_first_row(read):
+    rows = [[n, n + 1, n + 2] for n in range(0, 90, 3)]
+    assert list(read("".join("{},{},{}\n".format(*row) for row in rows)).values()) == rows
