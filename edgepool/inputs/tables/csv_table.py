@@ -15,7 +15,7 @@ from edgepool.inputs.tables.csv_syntax import (
     with_sound_quotes,
 )
 from edgepool.inputs.tables.table import Cells, Table
-from edgepool.inputs.tables.totals import TOTALS, total_label
+from edgepool.inputs.tables.totals import TOTALS, total_lines
 from edgepool.inputs.text_files import MAX_LINE_CHARACTERS, open_text
 from edgepool.ops.errors import InputError
 
@@ -45,14 +45,14 @@ class CsvTable(Table):
             text = self._block(file, before)
             while text:
                 following = self._block(file, after := before + text.count("\n"))
-                total = None if following.strip() else total_label(text, layout.delimiter)
+                totals = [] if following.strip() else total_lines(text, layout.delimiter)
                 has_header = layout.header_line and layout.header_line in text
                 cells = None
-                if not (total or has_header or before < layout.units_line):
+                if not (totals or has_header or before < layout.units_line):
                     cells = even_block(
                         text, layout.delimiter, len(self.names), places, reals, self.optional
                     )
-                if (cells := cells or self._uneven(text, places, before, total)).length:
+                if (cells := cells or self._uneven(text, places, before, totals)).length:
                     yield cells
                 text, before = following, after
 
@@ -78,8 +78,8 @@ class CsvTable(Table):
                 "closed, so its later rows cannot be told apart. Close or double the mark."
             ) from None
 
-    def _uneven(self, text: str, places: Sequence[int], before: int, total: int | None) -> Cells:
-        """Goes row by row. `total` is the line in the block that is labelled as totals."""
+    def _uneven(self, text: str, places: Sequence[int], before: int, totals: list[int]) -> Cells:
+        """Goes row by row. `totals` are the lines in the block that are labelled so."""
         layout, width = self._layout, len(self.names)
         rows: list[list[str]] = []
         faults = {}
@@ -98,7 +98,7 @@ class CsvTable(Table):
                 faults[len(rows)] = f"{line} repeats the header."
             elif before + start + 1 == layout.units_line:
                 faults[len(rows)] = f"{line} holds units, and no text."
-            elif start + 1 == total and not (self._is_text and row[places[0]].strip()):
+            elif start + 1 in totals and not (self._is_text and row[places[0]].strip()):
                 faults[len(rows)] = TOTALS
             rows.append(row)
         return Cells([[row[place] for row in rows] for place in places], faults)

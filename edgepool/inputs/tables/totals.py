@@ -7,21 +7,22 @@ import numpy as np
 from edgepool.ops.compiler.tensor import Array
 
 TOTALS = "The row holds the totals of the rows above it. If it is data, move it further up."
-_LABELS = r"(?:grand |sub)?totals?|totale?|sum|summe|gesamt|somme|average|mean"
+_LABELS = r"(?:grand |sub)?total[es]?(?: \(.*?\))?|sum|summe|gesamt|somme|average|avg|mean|overall"
 _LAST_LINES = 5
 _TELLING_ROWS = 3
 
 
-def total_label(text: str, delimiter: str) -> int | None:
-    """The line, from 1, near the end of CSV text that starts with a label such as "Total".
+def total_lines(text: str, delimiter: str) -> list[int]:
+    """The lines, from 1, near the end of CSV text that start with a label such as "Total".
 
-    A label that comes more than once is a category.
+    Labels that also come further up, or more than once, are categories.
     """
     mark = re.escape(delimiter)
-    label = re.compile(rf'[{mark}" ]*(?:{_LABELS}):?[" ]*{mark}', re.IGNORECASE)
+    label = re.compile(rf'[{mark}" ]*({_LABELS}):?[" ]*{mark}', re.IGNORECASE)
     lines = text.rstrip(f"{delimiter} \n").split("\n")
-    found = [number for number, line in enumerate(lines, 1) if label.match(line)]
-    return found[0] if len(found) == 1 and found[0] > max(len(lines) - _LAST_LINES, 1) else None
+    found = {n: match[1] for n, line in enumerate(lines[1:], 2) if (match := label.match(line))}
+    is_last = min(found, default=0) > len(lines) - _LAST_LINES
+    return list(found) if is_last and len(set(found.values())) == len(found) else []
 
 
 class Sums:
@@ -37,9 +38,11 @@ class Sums:
         with np.errstate(all="ignore"):
             above = self._sums + np.einsum("ij->j", values[:-1], dtype=np.float64)
             self._sums = above + last
-            is_sum = np.allclose(last, above, rtol=1e-6, atol=0)
         # A few small numbers add up to the next one by chance.
         needed = _TELLING_ROWS if np.count_nonzero(last) > 1 else _TELLING_ROWS**2
         if self._terms < _TELLING_ROWS**2:
             self._terms += int(values[:-1].any(axis=1).sum())
+        # Spreadsheets round what they show, but only many rows and columns tell that from chance.
+        is_telling = self._terms >= _TELLING_ROWS**2 and np.count_nonzero(last) > 1
+        is_sum = np.allclose(last, above, rtol=5e-3 if is_telling else 1e-6, atol=0)
         return bool(is_sum and self._terms >= needed and np.abs(last).max() > 2)

@@ -90,3 +90,11 @@ def test_a_first_row_of_measurements_is_no_header(read, first):
 def test_a_long_table_that_counts_keeps_its_first_row(read):
     rows = [[n, n + 1, n + 2] for n in range(0, 90, 3)]
     assert list(read("".join("{},{},{}\n".format(*row) for row in rows)).values()) == rows
+
+
+@pytest.mark.parametrize(
+    "end", [",18,24.7,21.8\n", "Total,18,24.75,21.75\nAvg,1.2,1.65,1.45\n", "Total (15),1,2,3\n"]
+)
+def test_totals_may_be_rounded_or_several(read, end):
+    keyed = "".join(f"k,{line}" for line in BODY.splitlines(True) * 3)
+    assert list(read(f"name,a,b,c\n{keyed}{end}", expect=3).values()) == ROWS * 3
