@@ -75,6 +75,8 @@ class Body:
             below = zip(*map(self._numbers.__getitem__, own), strict=False)
             if is_usual and not all(map(_counts_up, below)):
                 return self._is_unlike(own) or None
+            if is_usual and len(_steps([names[0], *self._numbers[min(own)]])) > 1:
+                return self._is_unlike(own)
         return None if self.has_words(row) or self._stands_out(own, are_bare) else False
 
     def _is_unlike(self, own: Mapping[int, float]) -> bool:
@@ -101,5 +103,8 @@ class Body:
 
 
 def _counts_up(values: Sequence[float]) -> bool:
-    steps = {b - a for a, b in itertools.pairwise(values)}
-    return steps == {1} and not values[0] % 1
+    return _steps(values) == {1} and not values[0] % 1
+
+
+def _steps(values: Sequence[float]) -> set[float]:
+    return {b - a for a, b in itertools.pairwise(values)}

@@ -18,7 +18,7 @@ from edgepool.options import JobOptions
 _INDEX = re.compile(r"|Unnamed: 0(\.\d+)*|__index_level_\d+__|__null_dask_index__|\.\.\.1")
 _KEY = re.compile(
     r"(?i:(.*[ _.])?id|u?uid|idx|index|key|level_0|row[ _.]?(id|no|num|number|names?)?)"
-    r"|.*[a-z]I[Dd]"
+    r"|.*[a-z]I[Dd]|(?i:id[ _.].*|#|n[or]\.?|serial|(user|customer|patient|sample|item|order)id)"
 )
 _SAMPLED_ROWS, _SAMPLED_CELLS = 100, 100_000
 _TELLING_ROWS = 10
@@ -138,11 +138,14 @@ def _check_choice(
 ) -> None:
     """Refuses columns that the user did not name, if they may hold ids or be out of order.
 
-    A column that counts up is taken for a feature only if the model needs every column there is.
+    If the model needs every column there is, a column may count up. It may also be named like ids
+    then, if most values repeat or the model takes whole numbers, as with codes of categories.
     """
     may_count = (is_all and _has_fixed_row(port)) or len(sample) == 1
     for name, cells in sample.items():
         is_key = _KEY.fullmatch(name) or (not may_count and _counts_rows(cells))
+        if is_key and is_all and _has_fixed_row(port):
+            is_key = "int" not in (port.dtype or "") and len(set(map(str, cells))) > len(cells) / 2
         if is_key and not any(same_name(x, port.name) for x in (name, _as_exported(name))):
             raise InputError(
                 f"The column {name!r} of {table.path} looks like ids, but would be fed to the "

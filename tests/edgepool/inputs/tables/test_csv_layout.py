@@ -98,3 +98,9 @@ def test_a_long_table_that_counts_keeps_its_first_row(read):
 def test_totals_may_be_rounded_or_several(read, end):
     keyed = "".join(f"k,{line}" for line in BODY.splitlines(True) * 3)
     assert list(read(f"name,a,b,c\n{keyed}{end}", expect=3).values()) == ROWS * 3
+
+
+def test_pandas_names_stay_a_header_above_rows_that_count(read):
+    rows = [[n, n + 1, n + 2] for n in range(100, 190, 3)]
+    text = "".join("{},{},{}\n".format(*row) for row in [range(3), *rows])
+    assert list(read(text).values()) == rows

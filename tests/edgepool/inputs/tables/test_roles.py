@@ -8,7 +8,7 @@ import pyarrow.parquet as pq
 import pytest
 
 
-@pytest.mark.parametrize("name", ["id", "ID", "user_id", "PassengerId", "index"])
+@pytest.mark.parametrize("name", ["id", "ID", "user_id", "PassengerId", "index", "No.", "id_user"])
 @pytest.mark.parametrize("width", [3, "n"])
 def test_a_column_named_as_ids_is_refused(read, refusal, identity, name, width):
     Path("table.csv").write_text(f"{name},a,b\n17,1.5,2\n4,3,4.5\n")
@@ -39,3 +39,9 @@ def test_the_index_in_parquet_is_no_feature(read):
     pq.write_table(table.replace_schema_metadata(marked), "t.parquet")
     assert read(None, name="t.parquet", row=("n",)) == {0: [1.5]}
     assert read(None, "--id-column=sample", name="t.parquet", row=("n",)) == {17: [1.5]}
+
+
+def test_codes_that_the_model_needs_are_features(read):
+    pairs = read("user_id,item_id\n7,3\n8,1\n", row=(2,), dtype="int64")
+    assert pairs == {0: [7, 3], 1: [8, 1]}
+    assert read("store_id,sales\n" + "1,2.5\n2,3.5\n" * 3, row=(2,))[5] == [2, 3.5]
