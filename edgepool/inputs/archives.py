@@ -27,6 +27,10 @@ DAMAGE = (
 _PIECE_BYTES = 2**20
 _UTF8_FLAG = 0x800
 _DEFLATE64 = 9
+_TAR_METADATA = b"LKxgX"
+"""The types of the tar members that hold a long name, a long link or pax attributes."""
+
+_MAX_METADATA_BYTES = 2**25
 _PACKED_PIECE_BYTES = 2**8
 """So few bytes of Deflate64 or LZMA cannot unpack to more than ten megabytes."""
 
@@ -130,8 +134,17 @@ def _zip_name(info: zipfile.ZipInfo) -> str:
     return info.filename
 
 
+class _BoundedHeader(tarfile.TarInfo):
+    """`tarfile` reads a long name or a pax header whole, at whatever size it claims."""
+
+    def _proc_member(self, tar: tarfile.TarFile) -> object:
+        if self.type in _TAR_METADATA and self.size > _MAX_METADATA_BYTES:
+            raise tarfile.ReadError(f"a header claims {self.size:,} bytes")
+        return super()._proc_member(tar)  # type: ignore[misc]
+
+
 def _tar_members(path: Path) -> Iterator[Member]:
-    with tarfile.open(path) as tar:
+    with tarfile.open(path, tarinfo=_BoundedHeader) as tar:
         while (info := tar.next()) is not None:
             vars(tar)["members"].clear()  # `tarfile` would keep every member in memory.
             if info.isfile() and not info.issparse():

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from edgepool.inputs import archives
-from edgepool.inputs.text_files import open_text
+from edgepool.inputs.text_files import short_lines
 from edgepool.inputs.walking import is_litter, split_pattern, walk
 from edgepool.ops.errors import InputError
 
@@ -119,10 +119,9 @@ def _archived(path: Path) -> Iterator[Found]:
 
 
 def _names(path: Path) -> Iterator[str]:
-    with open_text(path) as lines:
-        for line in lines:
-            if (name := line.strip().strip('"')) and not name.startswith("# "):
-                yield name
+    for line in short_lines(path):
+        if (name := line.strip().strip('"')) and not name.startswith("# "):
+            yield name
 
 
 def _is_list(path: Path) -> bool:

@@ -10,6 +10,10 @@ from edgepool.inputs.source import unreadable
 from edgepool.ops.errors import InputError
 
 MAX_LINE_CHARACTERS = 2**24
+_MAX_WHOLE_BYTES = 2**27
+"""For a file that is read whole. The largest tokenizers have a quarter of this."""
+
+_MAX_NAME_CHARACTERS = 2**16
 NOT_UTF8 = "is not UTF-8 text. Save the file as UTF-8 (in a spreadsheet, as 'CSV UTF-8')."
 
 
@@ -44,8 +48,25 @@ def printable(text: str) -> str:
         return text.encode(errors="backslashreplace").decode()
 
 
+def short_lines(path: Path) -> Iterator[str]:
+    """The lines of a list of names."""
+    with open_text(path) as file:
+        while line := file.readline(_MAX_NAME_CHARACTERS + 1):
+            if len(line) > _MAX_NAME_CHARACTERS:
+                raise InputError(
+                    f"{path} has a line of more than {_MAX_NAME_CHARACTERS:,} characters, which "
+                    "is the limit. Put one name on each line."
+                )
+            yield line
+
+
 def read_text(path: Path) -> str:
     with open_text(path) as file:
+        if (size := path.stat().st_size) > _MAX_WHOLE_BYTES:
+            raise InputError(
+                f"{path} has {size >> 20:,} MiB, and the limit for labels, a config or a "
+                f"tokenizer is {_MAX_WHOLE_BYTES >> 20} MiB. Check the path."
+            )
         text = file.read()
     if not is_utf8(text):
         raise InputError(f"{path} {NOT_UTF8}")
@@ -55,5 +76,5 @@ def read_text(path: Path) -> str:
 def read_json(path: Path) -> Any:
     try:
         return json.loads(read_text(path))
-    except json.JSONDecodeError as error:
+    except (ValueError, RecursionError) as error:
         raise InputError(f"{path} is not JSON: {error}. Mend it, or fetch it again.") from None

@@ -31,15 +31,21 @@ def records(text: str, delimiter: str) -> Iterator[Record]:
     """For the first lines, and for blocks whose faults pyarrow would not place. No row is blank."""
     csv.field_size_limit(max(csv.field_size_limit(), 4 * MAX_LINE_CHARACTERS))
     lines = io.StringIO(text, "\n").readlines()
+    for line in lines if len(text) > MAX_COLUMNS and '"' not in text else ():
+        _check_width(line.count(delimiter) + 1)  # Millions of cells would take 500 MB to parse.
     reader, start = csv.reader(lines, delimiter=delimiter), 0
     for row in reader:
-        if len(row) > MAX_COLUMNS:
-            raise InputError(
-                f"A row has {len(row):,} cells, and the limit is {MAX_COLUMNS:,}. Save it as .npy."
-            )
+        _check_width(len(row))
         if "".join(row).strip() or row == [""]:  # A lone column's empty cell is written "".
             yield Record(start, reader.line_num, row)
         start = reader.line_num
+
+
+def _check_width(cells: int) -> None:
+    if cells > MAX_COLUMNS:
+        raise InputError(
+            f"A row has {cells:,} cells, and the limit is {MAX_COLUMNS:,}. Save it as .npy."
+        )
 
 
 def extent(row: Row) -> int:

@@ -14,6 +14,8 @@ _SAMPLED_LINES = 200
 _CHUNK_CHARACTERS = 2**25
 _PIECE_CHARACTERS = 2**20
 _PASSED_CHARACTERS = 2**28
+_MAX_LISTS = 2**21
+"""Two characters of JSON can become a list or an object of 70 bytes."""
 
 
 class _Line(NamedTuple):
@@ -102,6 +104,8 @@ def _objects(path: Path) -> Iterator[_Line]:
         for number, (text, size, fault) in enumerate(_lines(path, file), 1):
             if fault:
                 yield _Line({}, 0, f"Line {number} is too long. {fault}")
+            elif size > _MAX_LISTS and text.count("[") + text.count("{") > _MAX_LISTS:
+                yield _Line({}, 0, f"Line {number} has more than {_MAX_LISTS:,} brackets.")
             elif text and not text.isspace():
                 try:
                     value = json.loads(text + "\n")

@@ -6,6 +6,7 @@ import os
 import struct
 import subprocess
 import sys
+import tarfile
 import tracemalloc
 import zipfile
 from pathlib import Path
@@ -19,6 +20,7 @@ from edgepool.inputs import listing
 from edgepool.inputs.photos import PhotoSource
 from edgepool.inputs.source import stamp
 from edgepool.jobs.provenance import provenance
+from edgepool.ops.errors import InputError
 from edgepool.ops.rows.batch import Batch
 from edgepool.options import JobOptions
 from edgepool.outputs.journal import FORMAT
@@ -220,3 +222,14 @@ def test_format_1_resumes_unless_the_config_is_read_anew(
     else:
         run(*job)
         assert kept(lines) == expected
+
+
+def test_a_list_or_a_tar_with_a_name_of_a_gigabyte_is_refused():
+    header = tarfile.TarInfo("name")
+    header.type, header.size = tarfile.GNUTYPE_LONGNAME, 2**30
+    Path("a.tar").write_bytes(header.tobuf(tarfile.GNU_FORMAT))
+    Path("a.txt").write_text("a.png\n" + "x" * 100)
+    for name, cause in ("a.tar", "a header claims"), ("a.txt", "has a line of more than"):
+        os.truncate(name, 2**30 + 4096)
+        with pytest.raises(InputError, match=cause):
+            source(name)

@@ -86,3 +86,14 @@ def test_too_many_cells_are_refused():
     Path("a.csv").write_text("a" + ",b" * 2**20)
     with pytest.raises(InputError, match="cells, and the limit"):
         texts("a.csv", column="a")
+
+
+def test_a_line_of_millions_of_lists_is_one_error_row():
+    Path("a.jsonl").write_text('{"t": "red"}\n{"t": [' + "[]," * 2**21 + "1]}\n")
+    assert texts("a.jsonl") == ["red", "Line 2 has more than 2,097,152 brackets."]
+
+
+def test_a_huge_file_of_labels_is_refused_unread(refusal, identity):
+    with_long_line("labels.txt", b"cat\n", 2**30)
+    Path("a.csv").write_text("1,2\n")
+    assert "128 MiB" in refusal(identity(2), "a.csv", "--top-k=1", "--labels=labels.txt")
