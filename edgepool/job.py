@@ -71,7 +71,10 @@ class Job:
 
     def stream(self, timeout: float | None = None) -> Iterator[Batch]:
         """Batches as they finish, in any order: `rows` numbers the entries of their `columns`."""
-        yield from (self.form.flattened(self.form.visible(x)) for x in self.batches(timeout))
+        from edgepool.jobs.results import for_users
+
+        form = self.form
+        yield from (for_users(form, form.flattened(form.visible(x))) for x in self.batches(timeout))
         self.release()
 
     @property
@@ -94,10 +97,12 @@ class Job:
 
     def batches(self, timeout: float | None = None) -> Iterator[Batch]:
         """Reads the results and leaves them in the pool."""
+        from edgepool.outputs.pictures import saving_pictures
         from edgepool.scheduler.client.collection import submitted_batches
 
         failures: dict[int, str] = {}
-        for batch in submitted_batches(self._link, self.id, self.form.count, self.trace, timeout):
+        batches = submitted_batches(self._link, self.id, self.form.count, self.trace, timeout)
+        for batch in saving_pictures(self.form, self.ids, batches):
             failures.update(batch.failures)
             yield batch
         self._failures = dict(sorted(failures.items()))

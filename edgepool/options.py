@@ -3,10 +3,10 @@
 import functools
 import math
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from numbers import Real
-from typing import Any, Literal, TypedDict
+from numbers import Integral, Real
+from typing import Any, Literal, Protocol, TypedDict
 
 from edgepool.ops.errors import InputError
 from edgepool.scheduler.options import (
@@ -28,6 +28,13 @@ Resize = Literal["stretch", "crop", "letterbox"]
 Decimal = Literal[".", ","]
 Names = str | Sequence[str]
 File = str | os.PathLike[str]
+
+
+class HasJobModel(Protocol):
+    """A `Pipeline`, as the second model of another job."""
+
+    @property
+    def job_model(self) -> object: ...
 
 
 def _numbers(kind: type, separator: str, counts: Sequence[int], example: str) -> Parser:
@@ -62,6 +69,27 @@ def _one_name(value: Any) -> str:
     if len(given := names(value)) != 1:
         raise ValueError("names one column (--keep copies others to the output)")
     return given[0]
+
+
+def _class_names(value: Any) -> tuple[str, ...]:
+    given = [value] if isinstance(value, str) or not isinstance(value, Iterable) else value
+    if not (found := names([str(x) if isinstance(x, Integral) else x for x in given])):
+        raise ValueError("must name a class")
+    return found
+
+
+def _folder(value: Any) -> str:
+    if not (folder := path(value)):
+        raise ValueError("must name a folder")
+    return os.path.normpath(os.path.expanduser(folder))
+
+
+def _second_model(value: Any) -> Any:
+    if hasattr(value, "job_model"):
+        return value
+    if not isinstance(value, str | os.PathLike):
+        raise ValueError('is "MODEL [OPTIONS]", or a Pipeline')
+    return os.fspath(value)
 
 
 _size = _numbers(int, "x", (1, 2), "224 or 480x640 (height x width)")
@@ -188,6 +216,24 @@ class JobOptions(RunOptions):
                 "--update needs a file to merge into: `run -o OUT`, or a call's `out`."
             )
 
+    # What is found in photos. The digest has that of the second model.
+    detect: bool = _for_photos(False, switch, None, "Give the objects in each photo.", bool)
+    iou: float | None = _for_photos(
+        None, _score, "SHARE", "Of a class's boxes that overlap more, keep the best (0.45).", float
+    )
+    classes: tuple[str, ...] = _for_photos(
+        (), _class_names, "LIST", "Keep only these classes, such as bird,cat.", list[str]
+    )
+    then: Any = _for_photos(
+        None, _second_model, "'MODEL [OPTIONS]'", "Run this on each object.", in_digest=False
+    )
+    masks: str | None = _for_photos(
+        None, _folder, "DIR", "Save a segmentation's classes there, as PNG."
+    )
+    draw: str | None = _for_photos(
+        None, _folder, "DIR", "Save the photos there, with boxes or masks drawn on."
+    )
+
 
 class JobKeywords(TypedDict, total=False):
     """The options as Python callers may write them, for editors and type checkers."""
@@ -226,3 +272,9 @@ class JobKeywords(TypedDict, total=False):
     top_k: int | None
     min_score: float | None
     labels: File | None
+    detect: bool
+    iou: float | None
+    classes: str | int | Sequence[str | int]
+    then: File | HasJobModel | None
+    masks: File | None
+    draw: File | None

@@ -34,7 +34,7 @@ class Pipeline:
         self, model: Model, pool: "Pool | File | None" = None, **options: Unpack[JobKeywords]
     ) -> None:
         chosen = JobOptions.of(**options)
-        self._model = JobModel(model, chosen, reads_texts=True)
+        self.job_model = JobModel(model, chosen, reads_texts=True)
         self._engine = _engine(pool, chosen)
 
     def __enter__(self) -> Self:
@@ -44,8 +44,10 @@ class Pipeline:
         self.close()
 
     def __repr__(self) -> str:
-        options = "".join(f" {name}={x!r:.40}" for name, x in self._model.options.given().items())
-        return f"<edgepool.Pipeline {self._model.address or 'of a graph'}{options}>"
+        options = "".join(
+            f" {name}={x!r:.40}" for name, x in self.job_model.options.given().items()
+        )
+        return f"<edgepool.Pipeline {self.job_model.address or 'of a graph'}{options}>"
 
     def close(self) -> None:
         """Frees the model, here or in the pool. A `Pool` that it was given stays open."""
@@ -67,12 +69,12 @@ class Pipeline:
         With `out` it also writes that file, and the same call resumes after an interruption.
         """
         if out is None and not (overwrite or retry_failed or update):
-            return run_to_memory(self._engine, self._model, inputs, progress).checked(partial)
+            return run_to_memory(self._engine, self.job_model, inputs, progress).checked(partial)
         if not isinstance(out, str | os.PathLike):
             raise InputError(f"out must be the path of a file, not {out!r:.80}.")
-        how = Resumption(overwrite, retry_failed, update or self._model.options.update)
+        how = Resumption(overwrite, retry_failed, update or self.job_model.options.update)
         target, found = Target(Path(out), replaces=any(how)), list[Results]()
-        run_to_file(self._engine, self._model, inputs, target, how, progress, found.append)
+        run_to_file(self._engine, self.job_model, inputs, target, how, progress, found.append)
         return found[0].checked(partial)
 
     def stream(self, inputs: Inputs) -> Iterator[Record]:
@@ -80,10 +82,10 @@ class Pipeline:
 
         A row that failed gives `{"id": ..., "error": ...}`.
         """
-        options = self._model.options
+        options = self.job_model.options
 
         def run(rows: Any, first: int = 0) -> Iterator[Record]:
-            return job_records(self._engine, self._model.open(rows), options, first)
+            return job_records(self._engine, self.job_model.open(rows), options, first)
 
         if is_whole(inputs):
             return run(inputs)

@@ -105,8 +105,9 @@ class TaskRunner:
             runner.stage,
             keeps=stored.keeps,
             splitter=spec.splitter if index == 0 else None,
-            before=spec.before if index == 0 else (),
-            after=spec.after if index == len(spec.stages) - 1 else (),
+            before=spec.before if index == 0 else stored.before,
+            after=spec.after if index == len(spec.stages) - 1 else stored.after,
+            within=stored.within,
         )
         return runner
 

@@ -22,7 +22,10 @@ InputArguments = Annotated[
     ),
 ]
 OutOption = Annotated[
-    Path, typer.Option("--out", "-o", metavar="OUT", help="A .jsonl, .npz, .csv or .parquet file.")
+    Path,
+    typer.Option(
+        "--out", "-o", metavar="OUT", help="A .jsonl, .npz, .csv, .parquet or .coco.json file."
+    ),
 ]
 OverwriteFlag = Annotated[bool, typer.Option("--overwrite", help="Replace OUT if it exists.")]
 

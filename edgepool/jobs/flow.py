@@ -16,6 +16,7 @@ from edgepool.ops.compiler.tensor import Array
 from edgepool.ops.rows.batch import Batch
 from edgepool.ops.rows.pipeline import ResultForm
 from edgepool.outputs.journal import DONE, FAILED, MISSING
+from edgepool.outputs.pictures import saving_pictures
 from edgepool.outputs.sink import file_sink
 from edgepool.outputs.target import Target
 from edgepool.scheduler.client.request import JobRequest
@@ -59,7 +60,8 @@ def run_to_memory(
     pipeline, source, _ = model.open(inputs)
     run, sink = engine.start(JobRequest(pipeline, source, model.options)), MemorySink(pipeline.form)
     with contextlib.closing(run.batches()) as batches:
-        _pour(batches, sink, source.count if progress else None)
+        pictured = saving_pictures(pipeline.form, source.ids(), batches)
+        _pour(pictured, sink, source.count if progress else None)
     return sink.results(source.ids(), source.kept)
 
 
@@ -82,6 +84,7 @@ def run_to_file(
         if how.update and not (how.overwrite or read_back) and (summary := _as_it_is(target)):
             return summary
         raise
+    target.check_holds(pipeline.form)
     target.check_apart([*model.files(), *paths], model.options.trace)
     recipe = model.digest(pipeline)
     first_skipped = list(itertools.islice(source.skipped(), _NAMED_FILES))
@@ -97,7 +100,8 @@ def run_to_file(
             (os.path.abspath(target.path), digest),
         )
         with contextlib.closing(run.batches()) as batches:
-            _pour(batches, sink, source.count if progress else None, saved)
+            pictured = saving_pictures(pipeline.form, source.ids(), batches)
+            _pour(pictured, sink, source.count if progress else None, saved)
         sink.publish(source.ids, source.stamps, for_updates, source.kept)
         if read_back:
             read_back(collect(pipeline.form, source.ids(), journal.in_order(), source.kept))
@@ -137,6 +141,7 @@ def save(
     kept: "Kept | None" = None,
 ) -> None:
     """Writes a submitted job's results. The pool still has them, so no journal is left behind."""
+    target.check_holds(form)
     with file_sink(target, form) as sink:
         sink.restart(form.count, overwrite, "this job would replace them")
         _pour(batches, sink, form.count)

@@ -26,6 +26,7 @@ from edgepool.scheduler.planning.partition import Tag, partition, stage_ends, ta
 from edgepool.scheduler.planning.task_size import local_rows
 
 _WORKER = "this process"
+_NO_POOL = "--require chooses among a pool's workers. Give --pool, or omit it."
 _OUT_OF_MEMORY = "This machine ran out of memory for the row. Retry it where there is more."
 
 
@@ -79,7 +80,7 @@ class LocalEngine:
 
     def __init__(self, options: RunOptions) -> None:
         if options.require:
-            raise InputError("--require chooses among a pool's workers. Give --pool, or omit it.")
+            raise InputError(_NO_POOL)
         self._options, self._backends = options, Backends(options.threads)
         self._opened: weakref.WeakKeyDictionary[RowPipeline, _OpenPipeline]
         self._opened = weakref.WeakKeyDictionary()
@@ -91,18 +92,29 @@ class LocalEngine:
         pipeline, options = request.pipeline, self._options
         with self._lock:
             if pipeline not in self._opened:
-                runners = open_stages(
-                    pipeline.graph, pipeline.survey, options.backends, options.split, self._backends
-                )
+                runners = self._runners(pipeline, options.backends)
                 runners[0].stage = replace(
                     runners[0].stage, before=pipeline.before, splitter=pipeline.splitter
                 )
-                runners[-1].stage = replace(runners[-1].stage, after=pipeline.after)
+                runners[-1].stage = replace(runners[-1].stage, after=pipeline.last_steps)
                 self._opened[pipeline] = _OpenPipeline(runners, self._lock, options.batch_size or 1)
             return LocalRun(self._opened[pipeline], request, skip)
 
     def close(self) -> None:
         self._opened.clear()
+
+    def _runners(self, pipeline: RowPipeline, named: Sequence[str] | None) -> list[StageRunner]:
+        split = self._options.split
+        own = open_stages(pipeline.graph, pipeline.survey, named, split, self._backends)
+        if not (then := pipeline.then):
+            return own
+        if then.tags:
+            raise InputError(_NO_POOL)
+        second = self._runners(then.pipeline, then.backends or named)
+        stages = pipeline.joined([x.stage for x in own], [x.stage for x in second])
+        for runner, stage in zip(own + second, stages, strict=True):
+            runner.stage = stage
+        return own + second
 
 
 class LocalRun:

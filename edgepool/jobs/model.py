@@ -28,6 +28,7 @@ from edgepool.inputs.tables.opening import Tables
 from edgepool.inputs.tables.table import Table
 from edgepool.inputs.texts import Texts, texts_in_memory, texts_in_tables
 from edgepool.jobs.provenance import graph_provenance, provenance
+from edgepool.jobs.second_model import check_own, parsed
 from edgepool.ops.compiler.tensor import TensorInfo
 from edgepool.ops.errors import InputError
 from edgepool.ops.graph.aliases import by_port_name, with_aliased_outputs
@@ -37,8 +38,11 @@ from edgepool.ops.rows.decode import Decode
 from edgepool.ops.rows.pipeline import RowPipeline
 from edgepool.options import JobOptions
 from edgepool.outputs.named import check_kept_names
+from edgepool.outputs.pictures import check_folders
 from edgepool.recipes.assembly import Assembly, assemble
 from edgepool.recipes.constants import with_constants
+from edgepool.recipes.detectors import without_pixel_mask
+from edgepool.recipes.finding import check_options, followed_by
 from edgepool.recipes.intake import Intake, for_tensors
 from edgepool.recipes.photos import PHOTO, for_photos, takes_photos
 from edgepool.recipes.text import Tokens, takes_text
@@ -64,15 +68,24 @@ class JobModel:
             kind = type(model).__name__
             raise InputError(f"A model is a path, an hf:// address or a Graph, not {kind}.")
         self.options, self._reads_texts = options, reads_texts
+        check_options(options)
         self.address = os.fspath(model) if isinstance(model, str | os.PathLike) else None
         graph = as_graph(model if self.address is None else model_file(self.address))
         self._fixed = by_port_name(graph.inputs, options.constant)
         self._graph = with_constants(_with_outputs(graph, options.outputs), self._fixed)
+        if options.detect:
+            self._graph = without_pixel_mask(self._graph)
+        self._then = _second(options.then) if options.then else None
         self._assemblies: dict[Hashable, Assembly] = {}
         self._lock = threading.RLock()
 
     def open(self, inputs: Inputs) -> Opened:
         """Checks the model, the inputs and the options against one another."""
+        opened = self._opened(inputs)
+        check_folders(opened.pipeline.form, opened.paths)
+        return opened
+
+    def _opened(self, inputs: Inputs) -> Opened:
         if isinstance(inputs, Mapping):
             return self._in_memory(inputs)
         if memory.is_table(inputs):
@@ -116,18 +129,24 @@ class JobModel:
                 self.address, self.options, constants, key == "photos", assembly.revisions
             )
         # The model's own names are put in when the output is written, and change no saved row.
-        labels = pipeline.form.labels if self.options.labels else None
-        return hashlib.sha256(json.dumps([origin, labels]).encode()).hexdigest()
+        labels = pipeline.form.labels if self.options.labels or self.options.classes else None
+        second = [self._then.digest(self._then._photo_pipeline())] if self._then else []
+        return hashlib.sha256(json.dumps([origin, labels, *second]).encode()).hexdigest()
 
     def files(self) -> list[str]:
         """The paths that the user gave, besides the inputs."""
         given = self.address, *self.options.given().values(), *self.options.constant.values()
-        return [value for value in given if isinstance(value, str) and value != self.options.trace]
+        own = [value for value in given if isinstance(value, str) and value != self.options.trace]
+        return own + (self._then.files() if self._then else [])
 
     def _assembled(self, key: Hashable, intake: Callable[[], Intake]) -> Assembly:
         with self._lock:
             if key not in self._assemblies:
-                self._assemblies[key] = assemble(intake(), self.address, self.options)
+                assembly = assemble(intake(), self.address, self.options)
+                if then := self._then:
+                    both = followed_by(assembly.pipeline, then._photo_pipeline(), then.options)
+                    assembly = assembly._replace(pipeline=both)
+                self._assemblies[key] = assembly
             return self._assemblies[key]
 
     def _takes(self, kind: Kind) -> bool:
@@ -219,6 +238,12 @@ class JobModel:
         source.notes, source.regroup = notes, tokens.regroup
         check_count(source, paths)
         return Opened(assembly.pipeline, source, paths)
+
+
+def _second(then: Any) -> JobModel:
+    second: JobModel = JobModel(*parsed(then)) if isinstance(then, str) else then.job_model
+    check_own(second.options)
+    return second
 
 
 def _with_outputs(graph: FrozenGraph, wanted: Iterable[str]) -> FrozenGraph:

@@ -10,6 +10,8 @@ from edgepool.ops.compiler.tensor import Array
 from edgepool.ops.rows.batch import Batch, Column
 from edgepool.ops.rows.pipeline import ResultForm
 from edgepool.ops.rows.top_k import INDEX, SCORE
+from edgepool.outputs.entries import found_in
+from edgepool.outputs.findings import findings
 from edgepool.outputs.npz import LABEL
 from edgepool.scheduler.errors import RowsFailed
 
@@ -30,10 +32,13 @@ class Results(dict[str, Array]):
         ids: Iterable[str | int] | None,
         kept: "Kept | None" = None,
     ) -> None:
-        super().__init__(
-            {x: as_array(batch.columns[x]) if len(batch) else np.empty(0) for x in form.names}
+        shown, columns = (
+            (*form.keys, form.finds) if form.finds else form.names,
+            for_users(form, batch).columns,
         )
-        if form.labels and len(batch):
+        super().__init__({x: as_array(columns[x]) if len(batch) else np.empty(0) for x in shown})
+        self._found = findings(form, batch) if form.finds else None
+        if form.labels and form.top and len(batch):
             self[LABEL] = form.label_array(self[INDEX])
         self._kept = own = kept and kept.of(batch.rows)
         self.update({x: own.column(x).to_numpy() for x in own.names} if own else {})
@@ -47,13 +52,24 @@ class Results(dict[str, Array]):
             self.ids = [names[row] for row in batch.rows]
 
     def to_pandas(self) -> Any:
-        """A DataFrame with a row for each record. The best classes are columns, as in a .csv."""
+        """A DataFrame with a row for each record. The best classes are columns, as in a .csv.
+
+        As there, objects or a segmentation's classes have a row each.
+        """
         import pandas
 
         form, columns = self._form, dict[str, Any](id=self.ids)
         if kept := self._kept:
             columns |= {name: kept.column(name).to_pandas() for name in kept.names}
         columns |= {name: self[name] for name in form.keys}
+        if found := self._found:
+            owners = pandas.DataFrame(columns).iloc[np.repeat(range(len(self.ids)), found.counts)]
+            own = found.columns() | {"label": found.lists()["label"]}
+            frame = owners.reset_index(drop=True).assign(**own)
+            if not (form.then and found.then):
+                return frame
+            second = Results(form.then, found.then.batch, None).to_pandas().drop(columns="id")
+            return frame.join(second.rename(columns={name: f"output_{name}" for name in frame}))
         for rank in range(self[INDEX].shape[1] if form.top and self.ids else 0):
             labels = self[LABEL][:, rank] if LABEL in self else None
             top = {"index": self[INDEX][:, rank], "label": labels, "score": self[SCORE][:, rank]}
@@ -92,6 +108,14 @@ class MemorySink:
         if not np.array_equal(rows, joined.rows):
             joined = replace(joined.only(first), failures=joined.failures)
         return Results(self._form, self._form.flattened(joined), ids, kept)
+
+
+def for_users(form: ResultForm, records: Batch) -> Batch:
+    """With each record's objects or classes as a list of dicts, as in a .jsonl."""
+    if not (form.finds and len(records)):
+        return records
+    lists = np.fromiter(found_in(form, records), object, len(records))
+    return records.with_columns({**{x: records.columns[x] for x in form.keys}, form.finds: lists})
 
 
 def as_array(column: Column) -> Array:

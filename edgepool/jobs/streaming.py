@@ -15,6 +15,7 @@ from edgepool.ops.rows.batch import Batch
 from edgepool.ops.rows.pipeline import ResultForm
 from edgepool.outputs.entries import records
 from edgepool.outputs.named import Named
+from edgepool.outputs.pictures import saving_pictures
 from edgepool.scheduler.client.request import JobRequest
 from edgepool.scheduler.options import RunOptions
 
@@ -36,7 +37,7 @@ def job_records(
     early: dict[int, list[Record]] = {}
     due = 0
     with contextlib.closing(engine.start(JobRequest(pipeline, source, options)).batches()) as run:
-        for batch in run:
+        for batch in saving_pictures(pipeline.form, source.ids(), run, first):
             early.update(_by_row(pipeline.form, batch, source.kept))
             while due in early:
                 id = next(ids)

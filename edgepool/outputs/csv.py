@@ -1,5 +1,6 @@
 """CSV for spreadsheets, with a column for each value."""
 
+import itertools
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from typing import BinaryIO
@@ -8,8 +9,10 @@ import numpy as np
 import orjson
 
 from edgepool.ops.compiler.tensor import Array
+from edgepool.ops.rows.batch import Batch
 from edgepool.ops.rows.pipeline import ResultForm
 from edgepool.ops.rows.top_k import DROPPED, INDEX, SCORE
+from edgepool.outputs.findings import findings
 from edgepool.outputs.named import Named
 
 _FORMULA = re.compile(r"\s*[-=+@\uff0d\uff1d\uff0b\uff20]|[\t\r\n]")
@@ -18,6 +21,9 @@ _NEEDS_QUOTES = re.compile(r'[",;\t\r\n]')
 
 
 def write(file: BinaryIO, form: ResultForm, pieces: Iterable[Named]) -> None:
+    if form.finds:
+        _write_findings(file, form, pieces)
+        return
     has_header = False
     for piece in pieces:
         if not has_header:
@@ -27,6 +33,30 @@ def write(file: BinaryIO, form: ResultForm, pieces: Iterable[Named]) -> None:
         file.writelines(b",".join(row) + b"\r\n" for row in rows)
     if not has_header:
         file.write(b"id\r\n")
+
+
+def _write_findings(file: BinaryIO, form: ResultForm, pieces: Iterable[Named]) -> None:
+    """A line for each object or class, so a record without any has none."""
+    header = ["id", *form.keys, *findings(form, Batch(np.empty(0), {})).columns()]
+    has_header = False
+    for ids, batch, _ in pieces:
+        found = findings(form, batch)
+        if not len(owners := np.repeat(np.arange(len(batch)), found.counts)):
+            continue
+        cells = [_ids([ids[owner] for owner in owners.tolist()])]
+        cells += (_numbers(np.asarray(batch.columns[name])[owners]) for name in form.keys)
+        cells += map(_numbers, found.columns().values())
+        names: list[str] = []
+        if form.then and found.then:
+            _, *names = _header(form.then, found.then)
+            cells += map(list, itertools.islice(_columns(form.then, found.then), 1, None))
+        if not has_header:
+            header += [f"output_{name}" if name in header else name for name in names]
+            file.write(b",".join(map(_text, header)) + b"\r\n")
+            has_header = True
+        file.writelines(b",".join(row) + b"\r\n" for row in zip(*cells, strict=True))
+    if not has_header:
+        file.write(b",".join(map(_text, header)) + b"\r\n")
 
 
 def _header(form: ResultForm, piece: Named) -> Iterator[str]:
@@ -42,7 +72,7 @@ def _header(form: ResultForm, piece: Named) -> Iterator[str]:
 
 def _columns(form: ResultForm, piece: Named) -> Iterator[Sequence[bytes]]:
     columns = {name: np.asarray(column) for name, column in piece.batch.columns.items()}
-    yield [b"%d" % id if isinstance(id, int) else _text(id) for id in piece.ids]
+    yield _ids(piece.ids)
     if kept := piece.kept:
         for name in kept.names:
             texts = kept.texts(name)
@@ -56,6 +86,10 @@ def _columns(form: ResultForm, piece: Named) -> Iterator[Sequence[bytes]]:
                 cells[0][place] = cells[2][place] = b""
             yield from cells
     yield from (_numbers(columns[name]) for name in form.plain_names if columns[name].size)
+
+
+def _ids(ids: Iterable[str | int]) -> list[bytes]:
+    return [b"%d" % id if isinstance(id, int) else _text(id) for id in ids]
 
 
 def _texts(texts: Sequence[str | None]) -> list[bytes]:

@@ -1,13 +1,15 @@
 """Results as records: the dicts that are the lines of a .jsonl file, and that a stream gives."""
 
+import itertools
 from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
-from edgepool.ops.rows.batch import Column
+from edgepool.ops.rows.batch import Batch, Column
 from edgepool.ops.rows.pipeline import ResultForm
 from edgepool.ops.rows.top_k import DROPPED, INDEX, SCORE
+from edgepool.outputs.findings import findings
 from edgepool.outputs.named import Named
 
 _ROWS_AT_ONCE = 2048
@@ -29,6 +31,9 @@ def _records(form: ResultForm, piece: Named) -> list[dict[str, Any]]:
     for name in form.keys:
         for record, key in zip(found, np.asarray(piece.batch.columns[name]).tolist(), strict=True):
             record[name] = key
+    if form.finds:
+        for record, own in zip(found, found_in(form, piece.batch), strict=True):
+            record[form.finds] = own
     if form.top:
         for record, top in zip(found, _tops(form, piece), strict=True):
             record["top"] = top
@@ -36,6 +41,17 @@ def _records(form: ResultForm, piece: Named) -> list[dict[str, Any]]:
         for record, value in zip(found, _values(piece.batch.columns[name]), strict=True):
             record.setdefault("outputs", {})[name] = value
     return found
+
+
+def found_in(form: ResultForm, batch: Batch) -> Iterator[list[dict[str, Any]]]:
+    """Each record's objects or classes."""
+    found = findings(form, batch)
+    fields = found.lists()
+    entries = [dict(zip(fields, x, strict=True)) for x in zip(*fields.values(), strict=True)]
+    for second in records(form.then, found.then) if form.then and found.then else ():
+        entries[second.pop("id")].update(second)
+    bounds = [0, *itertools.accumulate(found.counts.tolist())]
+    return (entries[start:stop] for start, stop in itertools.pairwise(bounds))
 
 
 def _tops(form: ResultForm, piece: Named) -> Iterator[list[dict[str, Any]]]:

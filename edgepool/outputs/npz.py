@@ -9,8 +9,10 @@ import numpy as np
 from numpy.lib import format as npy
 
 from edgepool.ops.compiler.tensor import Array, DType
+from edgepool.ops.rows.batch import Batch
 from edgepool.ops.rows.pipeline import ResultForm
 from edgepool.ops.rows.top_k import INDEX
+from edgepool.outputs.findings import Findings, findings
 from edgepool.outputs.named import Named
 
 IDS, LABEL = "_ids", "top_label"
@@ -33,13 +35,44 @@ def write(file: BinaryIO, form: ResultForm, pieces: Iterable[Named]) -> None:
         def add(name: str, rows: Callable[[Named], Array]) -> None:
             _write_array(archive, name, count, map(rows, pieces))
 
-        for name in form.names:
-            add(name, lambda piece: np.asarray(piece.batch.columns[name]))  # noqa: B023
-        if form.labels:
-            add(LABEL, lambda piece: form.label_array(np.asarray(piece.batch.columns[INDEX])))
+        for name in _names(form):
+            add(name, functools.partial(_column, form, name))
+        if form.finds:
+            _write_findings(archive, form, pieces, count)
         for name, dtype in kept_types.items():
             add(name, functools.partial(_kept, name, dtype))
         add(IDS, lambda piece: np.array(piece.ids, id_type))
+
+
+def _names(form: ResultForm) -> tuple[str, ...]:
+    return form.keys if form.finds else (*form.names, *[LABEL] * bool(form.labels))
+
+
+def _column(form: ResultForm, name: str, piece: Named) -> Array:
+    if name == LABEL and form.labels:
+        return form.label_array(np.asarray(piece.batch.columns[INDEX]))
+    return np.asarray(piece.batch.columns[name])
+
+
+def _write_findings(
+    archive: zipfile.ZipFile, form: ResultForm, pieces: Iterable[Named], count: int
+) -> None:
+    """The findings of all records are in one run, and `count` says how many each record has."""
+    prefix = "object_" if form.finds == "objects" else "class_"
+
+    def each() -> Iterator[Findings]:
+        return (findings(form, piece.batch) for piece in pieces)
+
+    total = sum(int(found.counts.sum()) for found in each())
+    _write_array(archive, f"{prefix}count", count, (found.counts for found in each()))
+    own = findings(form, Batch(np.empty(0), {})).fields
+    for name in own:
+        _write_array(archive, prefix + name, total, (found.fields[name] for found in each()))
+    if second := form.then:
+        for name in _names(second):
+            parts = (_column(second, name, found.then) for found in each() if found.then)
+            stored = f"output_{name}" if name in (*own, "count") else name
+            _write_array(archive, prefix + stored, total, parts)
 
 
 def _kept(name: str, dtype: DType | None, piece: Named) -> Array:

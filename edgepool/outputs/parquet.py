@@ -9,14 +9,21 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from edgepool.ops.rows.batch import Column
+from edgepool.ops.rows.findings import FOUND
 from edgepool.ops.rows.pipeline import ResultForm
 from edgepool.ops.rows.top_k import DROPPED, INDEX, SCORE
+from edgepool.outputs.findings import Findings, findings
 from edgepool.outputs.named import Named
 
 
 def write(file: BinaryIO, form: ResultForm, pieces: Iterable[Named]) -> None:
     are_numbers = all(set(map(type, ids)) == {int} for ids, *_ in pieces)
     tables = (_table(form, piece, are_numbers) for piece in pieces)
+    if form.then:  # Only a piece with objects shows the types of the second model's results.
+        having = (x for x in pieces if any(map(len, x.batch.columns[FOUND])))
+        if (sample := next(having, None)) is not None:
+            schema = _table(form, sample, are_numbers).schema
+            tables = (table.cast(schema) for table in tables)
     first = next(tables, pa.table({"id": pa.array([], pa.int64())}))
     with pq.ParquetWriter(file, first.schema, use_dictionary=["id"]) as writer:
         writer.write_table(first)
@@ -32,6 +39,9 @@ def _table(form: ResultForm, piece: Named, ids_are_numbers: bool) -> Any:
         columns += map(kept.column, kept.names)
     names += form.keys
     columns += [_flat(np.asarray(piece.batch.columns[name])) for name in form.keys]
+    if form.finds:
+        names.append(form.finds)
+        columns.append(_found(form, findings(form, piece.batch)))
     if form.top:
         index, scores = (np.asarray(piece.batch.columns[name]) for name in (INDEX, SCORE))
         labels = pa.array(form.labels_of(index), pa.list_(pa.string())).flatten()
@@ -44,6 +54,19 @@ def _table(form: ResultForm, piece: Named, ids_are_numbers: bool) -> Any:
         names.append(f"output_{name}" if name in names else name)
         columns.append(_nested(piece.batch.columns[name]))
     return pa.table(columns, names)
+
+
+def _found(form: ResultForm, found: Findings) -> Any:
+    fields = {name: _nested(column) for name, column in found.fields.items()}
+    fields["label"] = pa.array(found.lists()["label"], pa.string())
+    if form.then and found.then:
+        second = _table(form.then, found.then, ids_are_numbers=True).columns[1:]
+        arrays = [column.combine_chunks() for column in second]
+        if form.then.top:
+            fields["top"] = arrays.pop(0)
+        if arrays:
+            fields["outputs"] = pa.StructArray.from_arrays(arrays, form.then.plain_names)
+    return _lists(pa.StructArray.from_arrays(fields.values(), list(fields)), found.counts)
 
 
 def _flat(array: Any) -> Any:

@@ -16,6 +16,7 @@ from edgepool.ops.compiler.tensor import Shape
 from edgepool.ops.errors import Error, InputError
 from edgepool.ops.files import atomic_write
 from edgepool.ops.rows.batch import Batch
+from edgepool.ops.rows.findings import FOUND, THEN
 from edgepool.ops.rows.pipeline import ResultForm
 from edgepool.outputs.journal import FAILED, Journal
 from edgepool.outputs.named import Named
@@ -24,8 +25,9 @@ if TYPE_CHECKING:
     from edgepool.inputs.kept import Kept
 
 Ids: TypeAlias = Callable[[], Iterable[str | int] | None]
-_FORMATS = (".jsonl", ".npz", ".csv", ".parquet")
-_ANY_SHAPE = (".jsonl", ".parquet")
+_COCO = ".coco.json"
+_FORMATS = (".jsonl", ".npz", ".csv", ".parquet", _COCO)
+_ANY_SHAPE = (".jsonl", ".parquet", _COCO)
 
 
 class UnevenRows(Error):
@@ -36,9 +38,13 @@ class Target:
     def __init__(self, path: Path, replaces: bool) -> None:
         """Refuses a path that cannot be written, or that exists unless it `replaces` that."""
         self.path, self._suffix = path, path.suffix.lower()
+        if path.name.lower().endswith(_COCO):
+            self._suffix = _COCO
         if self._suffix not in _FORMATS:
             raise InputError(f"The output's name must end in one of {', '.join(_FORMATS)}: {path}")
-        self._writer = importlib.import_module(f"edgepool.outputs{self._suffix}")
+        self._writer = importlib.import_module(
+            f"edgepool.outputs{self._suffix.removesuffix('.json')}"
+        )
         if path.is_dir():
             raise InputError(f"The output {path} is a folder. Give a file's name.")
         if not path.parent.is_dir():
@@ -54,6 +60,10 @@ class Target:
             raise InputError(
                 f"{self.path} exists. Give --overwrite to replace it, or another name."
             )
+
+    def check_holds(self, form: ResultForm) -> None:
+        if self._suffix == _COCO and form.finds != "objects":
+            raise InputError(f"A {_COCO} file holds objects. Add --detect, or write .jsonl.")
 
     def check_apart(self, read: Iterable[str | Path], trace: str | None) -> None:
         """Refuses a job that would write over a file that it reads, or twice to one file."""
@@ -88,7 +98,11 @@ class Target:
 
     def admit(self, batch: Batch) -> None:
         """Raises at the first row that the format cannot hold, not when all work is done."""
-        for name, column in {} if self._suffix in _ANY_SHAPE else batch.columns.items():
+        if self._suffix in _ANY_SHAPE:
+            return
+        for columns in batch.columns.get(THEN, ()):
+            self.admit(Batch(batch.rows, columns))
+        for name, column in batch.without(FOUND, THEN).items():
             for row in column[:1] if isinstance(column, np.ndarray) else column:
                 if (usual := self._shapes.setdefault(name, np.shape(row))) != np.shape(row):
                     raise UnevenRows(

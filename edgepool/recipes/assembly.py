@@ -18,6 +18,7 @@ from edgepool.options import JobOptions
 from edgepool.recipes import classifiers, heads
 from edgepool.recipes.description import Description
 from edgepool.recipes.embedding import with_embedding
+from edgepool.recipes.finding import finding
 from edgepool.recipes.intake import Intake
 
 _TOP_ENTRY_BYTES = 12
@@ -38,6 +39,8 @@ class Assembly(NamedTuple):
 def assemble(
     intake: Intake, model: str | None, options: JobOptions, has_prefix: bool = False
 ) -> Assembly:
+    if options.detect or options.masks:
+        return Assembly(finding(intake, model, options), True, intake.revisions)
     graph, pools_tokens, revisions = intake.graph, False, intake.revisions
     if options.embed:
         tensors = row_form(graph, intake.row)[1].tensors
@@ -74,7 +77,7 @@ def assemble(
     elif options.labels:
         raise InputError("--labels names the classes that --top-k picks. Add --top-k.")
     elif options.min_score is not None:
-        raise InputError("--min-score drops some of the classes that --top-k picks. Add --top-k.")
+        raise InputError("--min-score drops weak classes or objects. Add --top-k or --detect.")
     form = replace(form, vocabularies=vocabularies)
     name, before = Path(model or "graph").name, (*intake.steps, enter)
     pipeline = RowPipeline(name, graph, survey, before, after, form, result_bytes)

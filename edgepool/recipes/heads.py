@@ -64,15 +64,9 @@ def class_names(
     options: JobOptions, classes: int, own: tuple[str, ...] | None
 ) -> tuple[str, ...] | None:
     """Those of `--labels`, or else the model's own."""
-    return read_labels(Path(options.labels), classes) if options.labels else own
-
-
-def read_labels(path: Path, classes: int) -> tuple[str, ...]:
-    """One name a line, a JSON list, or a JSON object by index such as a config's `id2label`."""
-    if path.suffix.lower() == ".json":
-        labels = _json_labels(path)
-    else:
-        labels = [line.strip() for line in read_text(path).rstrip().split("\n")]
+    if not options.labels:
+        return own
+    labels = given_labels(options)
     if len(labels) != classes:
         mend = "Use the model's own list."
         if len(labels) == classes + 1:
@@ -80,18 +74,23 @@ def read_labels(path: Path, classes: int) -> tuple[str, ...]:
         elif "" in labels:
             mend = f"Line {labels.index('') + 1} is blank."
         raise InputError(
-            f"{path} has {len(labels)} labels, but the model gives {classes} scores, "
+            f"{options.labels} has {len(labels)} labels, but the model gives {classes} scores, "
             f"so names would not match their classes. {mend}"
         )
-    return tuple(labels)
+    return labels
 
 
-def _json_labels(path: Path) -> list[str]:
+def given_labels(options: JobOptions) -> tuple[str, ...]:
+    """One name a line, a JSON list, or a JSON object by index such as a config's `id2label`."""
+    if not options.labels:
+        return ()
+    if (path := Path(options.labels)).suffix.lower() != ".json":
+        return tuple(line.strip() for line in read_text(path).rstrip().split("\n"))
     given = read_json(path)
     labels = listed_names(given.get("id2label", given) if isinstance(given, dict) else given)
     if labels is None:
         raise InputError(f"{path} holds no list of names, and no names by index from 0.")
-    return list(labels)
+    return labels
 
 
 def own_outputs(graph: FrozenGraph) -> list[Port]:

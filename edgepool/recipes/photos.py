@@ -14,7 +14,9 @@ from edgepool.ops.graph.frozen import FrozenGraph, Port
 from edgepool.ops.graph.real_values import with_real_values
 from edgepool.ops.rows.decode import GEOMETRY, Decode
 from edgepool.ops.rows.framing import MAX_SIDE, Framing
+from edgepool.ops.runtime.survey import survey
 from edgepool.options import JobOptions
+from edgepool.recipes import detectors
 from edgepool.recipes.configs import NAMED, chosen_recipe
 from edgepool.recipes.description import Description
 from edgepool.recipes.intake import Intake
@@ -44,7 +46,12 @@ def for_photos(graph: FrozenGraph, model: str | None, options: JobOptions) -> In
     description, chosen = Description(model), chosen_recipe(options.preprocess, model)
     if chosen is None and (options.mean or options.std):
         chosen = NAMED["unit"]
-    recipe = _with_options(chosen or _own_recipe(port, description), options)
+    family = _family_recipe(graph, dims, description, options) if options.detect else None
+    recipe = chosen or _own_recipe(port, description, family)
+    if (options.detect or options.masks) and recipe.in_format_1 is None:
+        # Only a config may crop what is searched.
+        recipe = replace(recipe, framing=(family or NAMED["raw"]).framing)
+    recipe = _with_options(recipe, options)
     if not (isinstance(dims["H"], int) or recipe.framing.height) and (size := description.size):
         recipe = replace(recipe, framing=replace(recipe.framing, height=size[0], width=size[1]))
     framing = _framing(dims["H"], dims["W"], recipe, options)
@@ -90,11 +97,27 @@ def _layout_of_three(dims: Sequence[object]) -> Layout | None:
     return "CHW" if (first, middle, last) == (3, 0, 0) else None
 
 
-def _own_recipe(port: Port, description: Description) -> Recipe:
+def _family_recipe(
+    graph: FrozenGraph, dims: Mapping[str, object], description: Description, options: JobOptions
+) -> Recipe | None:
+    """How every detector with such outputs takes photos, if they agree."""
+    if description.ultralytics:
+        return detectors.ultralytics_recipe(description)
+    port = graph.inputs[0]
+    usual = {"N": 1, "C": 3, **dict(zip("HW", (options.size or _SAMPLE_PHOTO) * 2, strict=False))}
+    sizes = {axis: n if isinstance(n, int) else usual[axis] for axis, n in dims.items()}
+    given = TensorInfo(np.dtype(port.dtype or "float32"), tuple(sizes.values()))
+    tensors, frame = survey(graph, {port.name: given}).tensors, (sizes["W"], sizes["H"])
+    return detectors.recognised(graph, tensors, frame, description, options).recipe
+
+
+def _own_recipe(port: Port, description: Description, family: Recipe | None) -> Recipe:
     """By the model's metadata. As in TFLite's task library, a uint8 model takes plain pixels."""
     if port.dtype == "uint8" or (port.dtype == "int8" and _is_offset(port, description)):
-        return NAMED["raw"]
+        return Recipe(bgr=bool(family and family.bgr))
     if not description.scaling:
+        if family:
+            return family
         raise InputError(
             f"The model takes {port}, and does not say how pixels are scaled. A guess would give "
             "wrong answers, so give --preprocess imagenet, unit (0 to 1), signed (-1 to 1) or raw "

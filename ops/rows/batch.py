@@ -14,6 +14,9 @@ from edgepool.ops.runtime.columns import Column as Column
 from edgepool.ops.runtime.columns import joined_rows, take
 from edgepool.ops.wire import travels
 
+PASSING = "_passing."
+"""Starts the name of a column that passes by every graph, until a later step takes it."""
+
 _PARTS_A_THREAD = 4
 
 
@@ -44,6 +47,10 @@ class Batch:
 
     def with_columns(self, columns: Mapping[str, Column]) -> Batch:
         return replace(self, columns=columns)
+
+    def without(self, *names: str) -> dict[str, Column]:
+        """The other columns."""
+        return {name: column for name, column in self.columns.items() if name not in names}
 
     def only(self, positions: Sequence[int] | Array) -> Batch:
         """The entries at some positions, without the failures."""
@@ -94,4 +101,6 @@ def _column_bytes(column: Any) -> int:
     """Also takes a column's entries, since those of parents are columns themselves."""
     if isinstance(column, np.ndarray | np.generic):
         return column.nbytes
+    if isinstance(column, dict):
+        column = column.values()
     return len(column) if isinstance(column, bytes | str) else sum(map(_column_bytes, column))

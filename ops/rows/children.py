@@ -58,6 +58,22 @@ def map_children(
     return parents.with_columns(columns).failing(reasons)
 
 
+def map_within(batch: Batch, name: str, process: Callable[[Batch], Batch]) -> Batch:
+    """Processes the children in one column, each of whose entries has their columns by name.
+
+    The other columns stay as they are. So a photo's objects go through a second model, even if the
+    photo is itself a frame of a video.
+    """
+    own = Batch(np.arange(len(batch)), {name: batch.columns[name]})
+    done = map_children(own, lambda parent: filter(None, [parent[name]]), process)
+    entries = [
+        {key: column[position] for key, column in done.without(CHILDREN).items() if count}
+        for position, count in enumerate(done.columns[CHILDREN])
+    ]
+    kept = batch.failing(done.failures)
+    return kept.with_columns({**kept.columns, name: entries})
+
+
 def flattened(parents: Batch, names: Sequence[str]) -> Batch:
     """The children as entries, each under the number of its parent."""
     if not len(parents):

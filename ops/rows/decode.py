@@ -6,13 +6,16 @@ from typing import ClassVar, Literal
 import numpy as np
 
 from edgepool.ops.errors import RowError
-from edgepool.ops.rows.batch import Batch, Column
+from edgepool.ops.rows.batch import PASSING, Batch, Column
 from edgepool.ops.rows.framing import Framing
 from edgepool.ops.wire import travels
 
 GEOMETRY = "_geometry"
 """The upright photo's width and height, then the scale and the offset, each for x and for y, that
 take a point in the model's pixels to the photo's."""
+
+PLACE, ORIGINAL = PASSING + "place", PASSING + "original"
+"""The geometry as pairs, then the width and height of the model's input; the photo as it came."""
 
 
 @travels
@@ -29,24 +32,21 @@ class Decode:
     channels: Literal["RGB", "BGR", "L"] = "RGB"
     geometry: bool = False
     to_srgb: bool = False
+    keeps_place: bool = False
+    keeps_original: bool = False
     is_slow: ClassVar[bool] = True
 
     def apply(self, batch: Batch) -> Batch:
-        from PIL import Image  # Only photo jobs pay for Pillow.
+        from edgepool.ops.rows.pixels import framed  # Only photo jobs pay for Pillow.
+        from edgepool.ops.rows.upright import read_upright
 
-        from edgepool.ops.rows.pixels import framed
-        from edgepool.ops.rows.upright import Upright, read_upright
-
-        framing, geometry = self.framing, np.empty((len(batch), 6), np.float32)
+        framing, places = self.framing, np.empty((len(batch), 4, 2), np.float32)
         frame = (0, 0) if framing.is_open else (framing.height, framing.width)
         stack = np.empty((len(batch), *frame, len(self.channels)), np.uint8)
         rows, reasons = list(stack), {}
         for position, content in enumerate(batch.columns[self.name]):
             try:
-                if isinstance(content, np.ndarray):
-                    photo = Upright.of(Image.fromarray(content))
-                else:
-                    photo = read_upright(content, framing)
+                photo = read_upright(content, framing)
                 photo = photo if self.to_srgb else photo._replace(profile=None)
                 out = None if framing.is_open else rows[position]
                 rows[position] = framed(photo, framing, self.channels, out)
@@ -54,8 +54,13 @@ class Decode:
                 reasons[position] = str(error)
                 continue
             placement = framing.place(*photo.size)
-            geometry[position] = *photo.size, *placement.scale, *placement.offset
+            sides = framing.frame(*photo.size)
+            places[position] = photo.size, placement.scale, placement.offset, sides
         columns: dict[str, Column] = {self.name: rows if framing.is_open else stack}
         if self.geometry:
-            columns[GEOMETRY] = geometry
+            columns[GEOMETRY] = places[:, :3].reshape(-1, 6).copy()
+        if self.keeps_place:
+            columns[PLACE] = places
+        if self.keeps_original:
+            columns[ORIGINAL] = batch.columns[self.name]
         return batch.with_columns(columns).failing(reasons)

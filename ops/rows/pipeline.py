@@ -1,6 +1,10 @@
 """What a job does to each row, and the form of its results."""
 
-from dataclasses import dataclass
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -9,6 +13,8 @@ from edgepool.ops.graph.frozen import FrozenGraph
 from edgepool.ops.graph.schema import decode
 from edgepool.ops.rows.batch import Batch, RowStep
 from edgepool.ops.rows.children import Splitter, flattened
+from edgepool.ops.rows.findings import FOUND, SIZE, THEN, Finds
+from edgepool.ops.rows.stage import Stage
 from edgepool.ops.rows.top_k import INDEX, SCORE
 from edgepool.ops.runtime.survey import Survey
 from edgepool.ops.wire import travels
@@ -30,10 +36,16 @@ class ResultForm:
     keys: tuple[str, ...] = ()
     vocabularies: tuple[tuple[str, tuple[str, ...]], ...] = ()
     """The columns that hold codes, with the text of each code."""
+    finds: Finds | None = None
+    then: ResultForm | None = None
+    """The form of a second model's results for each object."""
+    pictures: tuple[tuple[str, str], ...] = ()
+    """The columns that hold pictures, with the folder that each is saved in."""
 
     @property
     def plain_names(self) -> tuple[str, ...]:
         special = (*self.keys, *((INDEX, SCORE) if self.top else ()))
+        special += (FOUND, SIZE, THEN) if self.finds else ()
         return tuple(name for name in self.names if name not in special)
 
     def visible(self, batch: Batch) -> Batch:
@@ -66,7 +78,8 @@ class ResultForm:
 class RowPipeline:
     """A model with a job's options resolved. It knows no rows, so it serves any number of jobs.
 
-    `splitter` and `before` belong to the first stage, and `after` to the last. `survey` is of one
+    `splitter` and `before` belong to the first stage, and `after` to the last of this
+    model. `survey` is of one
     row. `result_bytes` is the size of a row's result, where `after` changes it.
     """
 
@@ -78,3 +91,31 @@ class RowPipeline:
     form: ResultForm
     result_bytes: int | None = None
     splitter: Splitter | None = None
+    then: Then | None = None
+
+    @property
+    def last_steps(self) -> tuple[RowStep, ...]:
+        return (self.then.pipeline if self.then else self).after
+
+    def joined(self, own: Sequence[Stage], second: Sequence[Stage]) -> list[Stage]:
+        """The stages of both models, with the steps that come between the two."""
+        if not self.then:
+            return list(own)
+        first, *rest = (replace(stage, within=THEN) for stage in second)
+        meeting = (
+            replace(own[-1], after=self.after),
+            replace(first, before=self.then.pipeline.before),
+        )
+        return [*own[:-1], *meeting, *rest]
+
+
+class Then(NamedTuple):
+    """A second model, which runs on each object. `row_bytes` of a row come to it from the first.
+
+    It may have `backends` and `tags` of its own.
+    """
+
+    pipeline: RowPipeline
+    row_bytes: int
+    backends: tuple[str, ...] | None
+    tags: tuple[str, ...]

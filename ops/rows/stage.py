@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 from edgepool.ops.errors import RowError, ShapeError
 from edgepool.ops.graph.frozen import FrozenGraph
-from edgepool.ops.rows.batch import Batch, RowStep, apply_step
-from edgepool.ops.rows.children import CHILDREN, Splitter, map_children, nested_children
+from edgepool.ops.rows.batch import PASSING, Batch, RowStep, apply_step
+from edgepool.ops.rows.children import CHILDREN, Splitter, map_children, map_within, nested_children
 from edgepool.ops.runtime.backend import Profiler
 from edgepool.ops.runtime.cores import default_threads
 from edgepool.ops.runtime.executor import Executor
@@ -20,7 +20,8 @@ class Stage:
     """A section of a model, between row steps.
 
     `backends` are those that take all of it, best first. `keeps` names the columns that later
-    stages or the result need, whether the graph gives them or they only pass by.
+    stages or the result need, whether the graph gives them or they only pass by. A second
+    model's stage works on the children `within` a column.
     """
 
     graph: FrozenGraph
@@ -29,6 +30,7 @@ class Stage:
     before: tuple[RowStep, ...] = ()
     after: tuple[RowStep, ...] = ()
     splitter: Splitter | None = None
+    within: str = ""
 
     @property
     def node_ids(self) -> list[str]:
@@ -52,9 +54,14 @@ class StageRunner:
         return self._run(batch, profiler)
 
     def _run(self, batch: Batch, profiler: Profiler | None) -> Batch:
+        if self.stage.within and len(batch):
+            return map_within(batch, self.stage.within, lambda x: self._run_rows(x, profiler))
+        return self._run_rows(batch, profiler)
+
+    def _run_rows(self, batch: Batch, profiler: Profiler | None) -> Batch:
         batch = apply_steps(self.stage.before, batch, self._threads)
         batch = self._compute(batch, profiler) if len(batch) else batch
-        return apply_steps(self.stage.after, batch)
+        return apply_steps(self.stage.after, batch, self._threads)
 
     def _compute(self, batch: Batch, profiler: Profiler | None) -> Batch:
         try:
@@ -66,7 +73,8 @@ class StageRunner:
             halves = positions[: len(batch) // 2], positions[len(batch) // 2 :]
             parts = [self._compute(batch.only(half), profiler) for half in halves]
             return Batch.join([*parts, Batch(batch.rows[:0], {}, batch.failures)])
-        return batch.with_columns({name: columns[name] for name in self.stage.keeps})
+        passing = (name for name in columns if name.startswith(PASSING))
+        return batch.with_columns({name: columns[name] for name in (*self.stage.keeps, *passing)})
 
 
 def apply_steps(steps: Sequence[RowStep], batch: Batch, threads: int = 1) -> Batch:

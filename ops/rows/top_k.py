@@ -28,13 +28,12 @@ class BestClasses:
     def apply(self, batch: Batch) -> Batch:
         scores = np.asarray(batch.columns[self.name]).reshape(len(batch), -1)
         index = _best(scores.astype(np.float64), self.k)
-        others = {name: column for name, column in batch.columns.items() if name != self.name}
         top = {INDEX: index, SCORE: np.take_along_axis(scores, index, axis=1)}
         if self.min_score is not None:
             is_kept = top[SCORE] >= self.min_score
             top[INDEX] = np.where(is_kept, index, DROPPED)
             top[SCORE] = np.where(is_kept, top[SCORE], np.float32("nan"))
-        return batch.with_columns({**top, **others})
+        return batch.with_columns({**top, **batch.without(self.name)})
 
 
 def _best(scores: Array, k: int) -> Array:

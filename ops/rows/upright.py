@@ -10,6 +10,7 @@ from typing import BinaryIO, NamedTuple
 import numpy as np
 from PIL import ExifTags, Image, UnidentifiedImageError
 
+from edgepool.ops.compiler.tensor import Array
 from edgepool.ops.errors import RowError
 from edgepool.ops.rows import repairs, tiff
 from edgepool.ops.rows.colours import eight_bit, rgb_profile
@@ -66,8 +67,10 @@ class Upright(NamedTuple):
         return x0, y0, x1, y1
 
 
-def read_upright(content: bytes, framing: Framing | None = None) -> Upright:
-    """With a `framing`, a JPEG is decoded no larger than that needs."""
+def read_upright(content: bytes | Array, framing: Framing | None = None) -> Upright:
+    """From a file or a frame. With a `framing`, a JPEG is decoded no larger than that needs."""
+    if isinstance(content, np.ndarray):
+        return Upright.of(Image.fromarray(content))
     try:
         try:
             return _upright(content, framing)

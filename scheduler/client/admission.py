@@ -15,7 +15,7 @@ from edgepool.scheduler.ledger.jobs import reroute
 from edgepool.scheduler.ledger.status import read_fleet
 from edgepool.scheduler.ledger.store import JobSpec, StoredStage, is_persistent, put_graph
 from edgepool.scheduler.planning.fleet import Abilities, Needs, Slot
-from edgepool.scheduler.planning.placement import Placed, place
+from edgepool.scheduler.planning.placement import Placed, place_models
 from edgepool.scheduler.planning.routing import capable, unmet
 from edgepool.scheduler.planning.task_size import Sizing, sizing
 from edgepool.scheduler.planning.vocabulary import needed_by
@@ -44,7 +44,7 @@ def plan_job(request: JobRequest, slots: Sequence[Slot]) -> JobPlan:
 
     def placed_on(slots: Sequence[Slot]) -> Sequence[Placed]:
         def placing() -> Sequence[Placed]:
-            return place(pipeline.graph, pipeline.survey, allowed, options.split, slots)[1]
+            return place_models(pipeline, allowed, options.split, slots)
 
         key = pipeline, *(slot.id for slot in slots)
         return request.warm.placed(key, placing) if request.warm else placing()
@@ -117,7 +117,7 @@ def _spec(
     return JobSpec(
         tuple(map(_stored, placed, models)),
         pipeline.before,
-        pipeline.after,
+        pipeline.last_steps,
         options.threads,
         bool(options.trace),
         streamed,
@@ -128,4 +128,5 @@ def _spec(
 
 def _stored(placed: Placed, model: str) -> StoredStage:
     stage, need = placed.stage, placed.need
-    return StoredStage(model, stage.backends, stage.keeps, need.memory, need.spare)
+    steps = stage.before, stage.after, stage.within
+    return StoredStage(model, stage.backends, stage.keeps, need.memory, need.spare, *steps)

@@ -56,7 +56,7 @@ def _stages(status: Status, fleet: Fleet) -> list[dict[str, Any]]:
                 "backends": [name for name in need.backends if name in live] or need.backends[:1],
                 "capability": "|".join(need.backends)
                 + "".join(f" +{module}" for module in sorted(status.needs.abilities.modules))
-                + "".join(f" +{t}" for t in status.needs.tags),
+                + "".join(f" +{t}" for t in (*status.needs.tags, *need.tags)),
                 "workloads": need.nodes,
                 "queued": status.ready.get(index, 0),
             }

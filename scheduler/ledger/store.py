@@ -23,13 +23,19 @@ _STORING_SECONDS = 60
 @wire.travels
 @dataclass(frozen=True)
 class StoredStage:
-    """A stage whose graph is stored apart, under the hash `model`. Sizes are as in `Need`."""
+    """A stage whose graph is stored apart, under the hash `model`. Sizes are as in `Need`.
+
+    Only the stages where two models meet have steps of their own.
+    """
 
     model: str
     backends: tuple[str, ...]
     keeps: tuple[str, ...]
     memory: int
     spare: int
+    before: tuple[RowStep, ...] = ()
+    after: tuple[RowStep, ...] = ()
+    within: str = ""
 
 
 @wire.travels_as("JobSpec", volatile="fleeting")

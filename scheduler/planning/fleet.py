@@ -84,12 +84,16 @@ class Need:
     work: float = 0
     nodes: int = 0
     spare: int = 0
+    tags: Sequence[str] = ()
+    """Those that the stage requires besides the job's."""
 
     @property
     def memory(self) -> int:
         return self.weights + self.tensors
 
     def backend_on(self, slot: Slot) -> str | None:
+        if not all(tag in slot.tags for tag in self.tags):
+            return None
         return next((name for name in self.backends if name in slot.speeds), None)
 
     def speed_on(self, slot: Slot) -> float:
@@ -111,6 +115,9 @@ class Needs:
 
     def to_json(self) -> str:
         stored = _stored(self)
+        # 0.1.0 passes over a key of the job that it does not know, but not one of a stage.
+        if any(tags := [stage.pop("tags") for stage in stored["stages"]]):
+            stored["stage_tags"] = tags
         for stage in stored["stages"]:
             stage["workloads"] = stage.pop("nodes")
         return json.dumps(stored)
@@ -118,6 +125,8 @@ class Needs:
     @classmethod
     def from_json(cls, text: str) -> Self:
         found = _loaded(text)
+        for stage, tags in zip(found["stages"], found.get("stage_tags", ()), strict=False):
+            stage["tags"] = tuple(tags)
         stages = [Need(nodes=stage.pop("workloads"), **stage) for stage in found["stages"]]
         return cls(stages, found["tags"], found["barred"], found["abilities"])
 

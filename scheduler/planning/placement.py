@@ -8,7 +8,9 @@ from dataclasses import dataclass, replace
 
 from edgepool.ops.compiler.primitives import Convolution
 from edgepool.ops.graph.frozen import FrozenGraph
+from edgepool.ops.rows.pipeline import RowPipeline
 from edgepool.ops.rows.stage import Stage
+from edgepool.ops.runtime.registry import checked_names
 from edgepool.ops.runtime.survey import Survey, SurveyedNode
 from edgepool.scheduler.options import Split
 from edgepool.scheduler.planning.fleet import Need, Slot
@@ -42,6 +44,21 @@ def place(
     needs = [chain.need(*span) for span in itertools.pairwise([0, *ends])] or [Need(allowed)]
     stages = zip(partition(graph, tags, allowed, ends), needs, strict=True)
     return tags, [Placed(stage, need, _bytes(survey, stage.keeps)) for stage, need in stages]
+
+
+def place_models(
+    pipeline: RowPipeline, allowed: Sequence[str], split: Split, slots: Sequence[Slot]
+) -> list[Placed]:
+    """A second model is cut and routed by its own needs."""
+    _, own = place(pipeline.graph, pipeline.survey, allowed, split, slots)
+    if not (then := pipeline.then):
+        return own
+    tagged = [slot for slot in slots if set(then.tags) <= set(slot.tags)]
+    second = place_models(then.pipeline, checked_names(then.backends or allowed), split, tagged)
+    stages = pipeline.joined([x.stage for x in own], [x.stage for x in second])
+    own[-1] = replace(own[-1], bytes_out=then.row_bytes)
+    own += [replace(x, need=replace(x.need, tags=then.tags)) for x in second]
+    return [replace(placed, stage=stage) for placed, stage in zip(own, stages, strict=True)]
 
 
 def pool_speed(need: Need, slots: Sequence[Slot]) -> float:

@@ -38,10 +38,11 @@ def unmet(needs: Needs, slots: Sequence[Slot]) -> str | None:
     """Why the slots cannot run the job and how to mend that, or None if they can."""
     if not slots:
         return "The pool has no live worker. Start one with `edgepool worker --pool URL`"
+    for tags in (needs.tags, *((*needs.tags, *need.tags) for need in needs.stages if need.tags)):
+        if not any(map(Needs((), tags).admits, slots)):
+            flags = " ".join(f"--tag {tag}" for tag in tags)
+            return f"No live worker has the tag {' and '.join(tags)}. Start one with {flags}"
     candidates = [slot for slot in slots if Needs((), needs.tags).admits(slot)]
-    if not candidates:
-        flags = " ".join(f"--tag {tag}" for tag in needs.tags)
-        return f"No live worker has the tag {' and '.join(needs.tags)}. Start one with {flags}"
     tagged = f" tagged {', '.join(needs.tags)}" if needs.tags else ""
     if not any(slot.abilities.covers(needs.abilities) for slot in candidates):
         nearest = min(
