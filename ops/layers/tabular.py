@@ -12,6 +12,9 @@ from edgepool.ops.layers.base import Layer, layer, positions, require_floats
 from edgepool.ops.layers.indexing import take
 from edgepool.ops.layers.reductions import ArgMinMax, Reduce
 
+_MAX_TREE_ENTRIES = 2**26
+"""Kernels hold the offsets of nodes and of features in 32 bits."""
+
 _MAX_KEY_SPAN = 2**20
 _COUPLING_SWEEPS = 8
 
@@ -47,6 +50,8 @@ class Trees(Layer):
             raise ShapeError(f"it takes rows of features and constant trees, not {describe(x)}")
         require_floats(x, thresholds, values)
         count, leaves, features = thresholds.size, targets.size, x.shape[1]
+        if max(count + leaves, features) > _MAX_TREE_ENTRIES:
+            raise ShapeError(f"it has over {_MAX_TREE_ENTRIES:,} nodes or features")
         if not (
             (branches.shape, values.shape[:-1]) == ((count, 3), (leaves,))
             and (roots.size and values.size)

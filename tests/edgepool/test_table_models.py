@@ -1,10 +1,10 @@
 """Real exports of scikit-learn, XGBoost and LightGBM, against their own predictions."""
 
 import csv
-import json
 from pathlib import Path
 
 import numpy as np
+import onnx
 import pandas
 import pyarrow.csv
 import pyarrow.parquet as pq
@@ -14,6 +14,7 @@ import edgepool
 from edgepool.jobs.model import JobModel
 from edgepool.ops import wire
 from edgepool.options import JobOptions
+from tests.support.table_models import ml, model_of
 
 EXPORTS = Path(__file__).parent / "cases" / "exports"
 PEOPLE = "age,fare (usd),sex,port,deck\n"
@@ -24,16 +25,12 @@ def table(path):
         return list(csv.DictReader(file))
 
 
-def lines(path):
-    return [json.loads(line) for line in Path(path).read_text().splitlines()]
-
-
 def predicted(name):
     return [row[name] for row in table(EXPORTS / "predicted.csv")]
 
 
 @pytest.mark.parametrize("name", sorted(path.stem for path in EXPORTS.glob("*.onnx")))
-def test_the_classes_are_the_librarys_own(run, name):
+def test_the_classes_are_the_librarys_own(run, lines, name):
     job = EXPORTS / f"{name}.onnx", EXPORTS / f"{name.split('_')[0]}.csv"
     run(*job, "-o", "all.jsonl", backends="neon")
     labels = [next(iter(line["outputs"].values())) for line in lines("all.jsonl")]
@@ -55,7 +52,7 @@ def test_text_classes_in_each_format_and_from_parquet(run):
     ]
 
 
-def test_only_the_gaps_and_categories_that_the_model_handles_pass(run):
+def test_only_the_gaps_and_categories_that_the_model_handles_pass(run, lines):
     rows = {
         ",1,f,,1": None,
         "NA,1,f,NA,1": None,
@@ -104,3 +101,12 @@ def test_a_data_frame(kind):
     results = edgepool.Pipeline(EXPORTS / "people_forest.onnx")(frame, out="out.jsonl")
     assert results["output_label"].tolist() == predicted("people_forest")
     assert results.to_pandas()["output_label"].tolist() == predicted("people_forest")
+
+
+@pytest.mark.parametrize("header", ["", "colour,size\n"])
+def test_the_categories_tell_a_header_from_a_row_of_text(run, header):
+    node = ml("LabelEncoder", keys_strings=["red", "big"], values_int64s=[1, 2])
+    onnx.save(model_of([node], {"x": np.array([["", ""]], object)}), "model.onnx")
+    Path("in.csv").write_text(header + "red,small\nblue,big\n")
+    run("model.onnx", "in.csv", "-o", "out.npz")
+    assert np.load("out.npz")["y"].tolist() == [[1, -1], [-1, 2]]

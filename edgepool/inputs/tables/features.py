@@ -41,7 +41,9 @@ class Features:
         options, ports, start = self._options, self._ports, 0
         columns = options.column or ([port.name for port in ports] if len(ports) > 1 else [])
         values = 1 if len(ports) == 1 and takes_one_value(ports[0]) else None
-        for table in tables.opened(columns, values):
+        schema = ports[0].schema if len(ports) == 1 else None
+        categories = set(schema.vocabulary or ()) - {""} if schema else ()
+        for table in tables.opened(columns, values, categories):
             self.feeds = self.feeds or feeds(table, ports, options)
             for parsed in self._rows(table, start) if self.feeds else ():
                 yield parsed

@@ -1,6 +1,6 @@
 """Picks a table's reader by the file's suffix."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
 
 from edgepool.inputs.tables.table import Table
@@ -25,19 +25,30 @@ class Tables:
         """How many more rows `--limit` allows."""
         return self._options.limit and self._options.limit - sum(self.counts.values())
 
-    def opened(self, columns: Sequence[str], values: int | None) -> Iterator[Table]:
+    def opened(
+        self, columns: Sequence[str], values: int | None, categories: Collection[str] = ()
+    ) -> Iterator[Table]:
+        """For a model of text alone, a first row that has none of its `categories` is a header."""
         options = self._options
         kept = [name for name in options.keep if name != "all"]
         wanted = [*columns, *filter(None, [options.id_column]), *kept, *options.drop]
         for path in self._given:
             if self.left == 0:
                 return
-            table = open_table(path, wanted, values, options.header)
+            header = options.header
+            if categories and header is None and not wanted:
+                header = not _starts_with(open_table(path, (), values, False), categories)
+            table = open_table(path, wanted, values, header)
             dropped = table.named(options.drop)
             if both := [x for x in table.named(options.column) if x in dropped]:
                 raise InputError(f"--column and --drop both name {table.names[both[0]]!r}.")
             self.counts[table] = 0
             yield table
+
+
+def _starts_with(table: Table, categories: Collection[str]) -> bool:
+    first = next(table.read(range(len(table.names))), None) if table.delimiter else None
+    return first is not None and any(cells[0] in categories for cells in first.columns)
 
 
 def open_table(

@@ -53,17 +53,22 @@ def _linear_classifier(ctx: OnnxContext) -> Results:
     return best_label(ctx, scores), post_transformed(ctx, scores)
 
 
-def _kernel(ctx: OnnxContext, count: int) -> str:
+def _decisions(ctx: OnnxContext, weights: Array, bias: Array) -> str:
+    """`weights` has a column for each support vector. A linear kernel folds into one product."""
+    vectors = _matrix(ctx, "support_vectors", weights.shape[1])
+    if (kind := ctx.attribute("kernel_type", "LINEAR")) == "LINEAR":
+        folded = weights.astype(np.float64) @ vectors
+        return _affine(ctx, rows(ctx), folded.astype(np.float32), bias)
+    return _affine(ctx, _kernel(ctx, kind, rows(ctx), vectors), weights, bias)
+
+
+def _kernel(ctx: OnnxContext, kind: str, x: str, vectors: Array) -> str:
     """[rows, support vectors]."""
-    x, vectors = rows(ctx), _matrix(ctx, "support_vectors", count)
     gamma, offset, degree = ctx.attribute("kernel_params", (0.0, 0.0, 0.0))
-    if (kind := ctx.attribute("kernel_type", "LINEAR")) == "RBF":
+    if kind == "RBF":
         distances = _squared_distances(ctx, x, vectors, gamma)
         return ctx.unary("Exp", ctx.activation("Linear", distances, -gamma))
-    products = _affine(ctx, x, vectors, np.empty(0))
-    if kind == "LINEAR":
-        return products
-    products = ctx.activation("Linear", products, gamma, offset)
+    products = ctx.activation("Linear", _affine(ctx, x, vectors, np.empty(0)), gamma, offset)
     if kind == "POLY":
         return ctx.binary("Power", products, np.array(degree, np.float32))
     if kind == "SIGMOID":
@@ -84,9 +89,9 @@ def _squared_distances(ctx: OnnxContext, x: str, vectors: Array, gamma: float) -
 
 @ml_operator("SVMRegressor")
 def _svm_regressor(ctx: OnnxContext) -> str:
-    count = ctx.attribute("n_supports", 0)
-    x = _kernel(ctx, count) if count else rows(ctx)
-    y = _affine(ctx, x, _matrix(ctx, "coefficients", 1), numbers(ctx, "rho")[:1])
+    terms = _matrix(ctx, "coefficients", 1), numbers(ctx, "rho")[:1]
+    has_vectors = ctx.attribute("n_supports", 0) > 0
+    y = _decisions(ctx, *terms) if has_vectors else _affine(ctx, rows(ctx), *terms)
     if ctx.attribute("one_class", 0):
         is_inside = ctx.binary("Greater", y, ctx.number(0, y))
         y = ctx.add(layers.Where(), is_inside, ctx.number(1, y), ctx.number(-1, y))
@@ -107,7 +112,7 @@ def _svm_classifier(ctx: OnnxContext) -> Results:
     owners, weights = np.repeat(np.arange(classes), counts), []
     for i, j in itertools.combinations(range(classes), 2):
         weights.append(dual[j - 1] * (owners == i) + dual[i] * (owners == j))
-    scores = _affine(ctx, _kernel(ctx, len(owners)), np.array(weights), rho)
+    scores = _decisions(ctx, np.array(weights), rho)
     first, second = (np.eye(classes, dtype=np.float32)[:, x] for x in np.triu_indices(classes, 1))
     wins = ctx.cast(ctx.binary("Greater", scores, ctx.number(0, scores)), "float32")
     label = best_label(ctx, _affine(ctx, wins, first - second, second.sum(axis=1)))
