@@ -139,7 +139,7 @@ class _BoundedHeader(tarfile.TarInfo):
 
     def _proc_member(self, tar: tarfile.TarFile) -> object:
         if self.type in _TAR_METADATA and self.size > _MAX_METADATA_BYTES:
-            raise tarfile.ReadError(f"a header claims {self.size:,} bytes")
+            raise tarfile.TarError(f"a header claims {self.size:,} bytes")
         return super()._proc_member(tar)  # type: ignore[misc]
 
 
