@@ -15,7 +15,7 @@ _SCHEME = "hf:/"
 """One slash, since `Path` turns hf:// into hf:/."""
 
 _ADDRESS = re.compile(r"hf://?([^/@]+/[^/@]+)(?:@([^/]+))?/(.+)")
-_MODEL_FOLDERS = ("onnx", "tflite")
+_MODEL_FOLDERS = ("onnx", "tflite", "0_Transformer")
 """Publishers put exports in these, and keep the configs one level up."""
 
 _DOWNLOADS = 8
@@ -55,7 +55,10 @@ def beside(model: str | os.PathLike[str] | None, name: str) -> Path | None:
     address = os.fspath(model)
     is_remote = address.startswith(_SCHEME)
     own = PurePosixPath(_parts(address)[2] if is_remote else os.path.abspath(address)).parent
-    for folder in [own, own.parent] if own.name in _MODEL_FOLDERS else [own]:
+    folders = [own]
+    while folders[-1].name in _MODEL_FOLDERS:
+        folders.append(folders[-1].parent)
+    for folder in folders:
         with contextlib.suppress(_Absent):  # A job that needs the file says that it is missing.
             path = _fetch(address, str(folder / name)) if is_remote else Path(folder / name)
             if path.is_file():

@@ -131,3 +131,11 @@ def test_modules_are_in_the_digest_if_they_change_results(encoder):
         write_dense(*dense)
         digests.add(digest())
     assert len(digests) == 5
+
+
+@pytest.mark.parametrize("folder", ["0_Transformer", "0_Transformer/onnx"])
+def test_a_model_in_its_modules_folder(encoder, results, folder):
+    write_modules({"pooling_mode": "lasttoken"})
+    Path(folder).mkdir(parents=True)
+    moved = Path(encoder).rename(f"{folder}/model.onnx")
+    close(results(str(moved), TEXTS, embed="auto"), [row[-1] for row in ROWS])
