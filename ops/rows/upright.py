@@ -13,7 +13,7 @@ from PIL import ExifTags, Image, UnidentifiedImageError
 from edgepool.ops.compiler.tensor import Array
 from edgepool.ops.errors import RowError
 from edgepool.ops.rows import repairs, tiff
-from edgepool.ops.rows.colours import eight_bit, rgb_profile
+from edgepool.ops.rows.colours import eight_bit, nclx_profile, rgb_profile
 from edgepool.ops.rows.framing import Box, Framing, Size
 
 MAX_JPEG_PIXELS = 260_000_000
@@ -125,6 +125,8 @@ def _opened(content: bytes) -> Image.Image:
         if not content.startswith(tiff.SIGNATURES):
             raise
         return tiff.read_bands(content)
+    if image.format in ("AVIF", "HEIF") and not image.info.get("icc_profile"):
+        image.info["icc_profile"] = nclx_profile(content)
     return tiff.read_bands(content) if tiff.needs_bands(image) else image
 
 

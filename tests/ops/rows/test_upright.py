@@ -13,6 +13,7 @@ from PIL import Image, PngImagePlugin
 
 from edgepool.ops.errors import RowError
 from edgepool.ops.rows.batch import Batch
+from edgepool.ops.rows.colours import in_srgb
 from edgepool.ops.rows.decode import Decode
 from edgepool.ops.rows.framing import Framing
 from edgepool.ops.rows.upright import read_upright
@@ -158,3 +159,24 @@ def test_a_lack_of_memory_is_not_damage(format, options, megabytes):
     command = [sys.executable, "-c", SHORT_OF_MEMORY, str(megabytes)]
     last_line = subprocess.run(command, input=content, capture_output=True).stderr.splitlines()[-1]
     assert b"MemoryError" in last_line
+
+
+def avif_with_codes(colour, primaries, transfer):
+    file = io.BytesIO()
+    Image.new("RGB", (8, 8), colour).save(file, "AVIF", quality=100, subsampling="4:4:4")
+    start, box, rest = file.getvalue().partition(b"colrnclx")
+    return start + box + bytes([0, primaries, 0, transfer]) + rest[4:]
+
+
+@pytest.mark.parametrize(
+    ("primaries", "stored"), [(1, (200, 100, 50)), (12, (187, 105, 62)), (9, (171, 111, 64))]
+)
+def test_wide_colour_that_is_named_by_codes_becomes_srgb(primaries, stored):
+    photo = read_upright(avif_with_codes(stored, primaries, 13))
+    shown = in_srgb(photo.image, photo.profile).getpixel((4, 4))
+    np.testing.assert_allclose(shown, (200, 100, 50), atol=3)
+
+
+def test_hdr_with_the_pq_curve_is_an_error_row():
+    with pytest.raises(RowError, match="PQ"):
+        read_upright(avif_with_codes((9, 9, 9), 9, 16))
