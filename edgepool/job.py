@@ -10,7 +10,8 @@ from edgepool.jobs.pool_engine import PoolEngine
 from edgepool.scheduler.broker.link import patiently
 from edgepool.scheduler.client.reports import job_report
 from edgepool.scheduler.ledger import jobs
-from edgepool.scheduler.ledger.status import read_fleet, read_status
+from edgepool.scheduler.ledger.overview import read_overview
+from edgepool.scheduler.ledger.status import read_status
 
 if TYPE_CHECKING:
     from edgepool.inputs.kept import Kept
@@ -39,7 +40,7 @@ class Job:
     def status(self) -> dict[str, Any]:
         """What `edgepool status --json` prints."""
         link = self._link
-        return self._last_report or job_report(read_status(link, self.id), read_fleet(link))
+        return self._last_report or job_report(read_status(link, self.id), read_overview(link))
 
     def cancel(self) -> None:
         """Stops the job, and deletes its rows and results from the pool."""

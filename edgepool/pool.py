@@ -12,9 +12,10 @@ from edgepool.ops.errors import InputError
 from edgepool.ops.runtime.registry import checked_names
 from edgepool.options import JobKeywords, JobOptions
 from edgepool.scheduler.broker.link import Link
-from edgepool.scheduler.client.reports import job_report, worker_reports
+from edgepool.scheduler.client.reports import absence_reports, job_report, worker_reports
 from edgepool.scheduler.ledger.jobs import drain_worker
-from edgepool.scheduler.ledger.status import read_fleet, read_status, read_statuses
+from edgepool.scheduler.ledger.overview import read_overview
+from edgepool.scheduler.ledger.status import read_status, read_statuses
 from edgepool.scheduler.units import parse_size
 
 if TYPE_CHECKING:
@@ -113,16 +114,17 @@ class Pool:
 
     def status(self, id: str) -> dict[str, Any]:
         """What `edgepool status --json` prints."""
-        return job_report(read_status(self.link, id), read_fleet(self.link))
+        return job_report(read_status(self.link, id), read_overview(self.link))
 
     def jobs(self) -> list[dict[str, Any]]:
         """What `edgepool jobs --json` prints."""
-        fleet = read_fleet(self.link)
-        return [job_report(status, fleet) for status in read_statuses(self.link)]
+        overview = read_overview(self.link)
+        return [job_report(status, overview) for status in read_statuses(self.link)]
 
-    def workers(self) -> list[dict[str, Any]]:
-        """What `edgepool workers --json` prints."""
-        return worker_reports(read_fleet(self.link))
+    def workers(self, absent: bool = False) -> list[dict[str, Any]]:
+        """What `edgepool workers --json` prints. `absent` adds what was lost or taken out."""
+        overview = read_overview(self.link)
+        return worker_reports(overview) + (absence_reports(overview) if absent else [])
 
     def drain(self, name: str) -> None:
         """Tells a worker to finish its tasks and leave."""

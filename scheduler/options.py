@@ -8,6 +8,7 @@ from typing import Any, Literal, Self, get_args
 
 from edgepool.ops.errors import InputError
 
+LABEL_RULE = "1 to 100 printable characters"
 Split = Literal["auto", "workload"]
 Parser = Callable[[Any], Any]
 """Takes a value as people write it. Its `ValueError` follows the option's name."""
@@ -86,6 +87,17 @@ def names(value: Any) -> tuple[str, ...]:
     return given
 
 
+def is_label(text: str) -> bool:
+    """Whether a worker may have this name or tag."""
+    return bool(text.strip()) and text.isprintable() and len(text) <= 100
+
+
+def _tags(value: Any) -> tuple[str, ...]:
+    if not all(map(is_label, names(value))):
+        raise ValueError(f"takes tags of {LABEL_RULE}")
+    return names(value)
+
+
 def _backends(value: Any) -> tuple[str, ...]:
     return tuple(part.strip() for name in names(value) for part in name.split(","))
 
@@ -105,7 +117,7 @@ class RunOptions:
         "auto", one_of(Split), "auto|workload", "Cut the model where it pays, or at every workload."
     )
     require: tuple[str, ...] = _unchanging(
-        (), names, "TAG", "Use only workers with this tag. May repeat.", list[str]
+        (), _tags, "TAG", "Use only workers with this tag. May repeat.", list[str]
     )
     priority: int = _unchanging(0, whole_number, "N", "Jobs with a higher number go first.", int)
     wait: bool = _unchanging(

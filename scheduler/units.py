@@ -20,5 +20,10 @@ def megabytes(count: float) -> str:
     return f"{count / 2**20:,.1f} MB"
 
 
+def per_second(rate: float) -> str:
+    """A slow rate keeps two digits, so that it does not read 0."""
+    return f"{rate:.2g}" if rate < 1 else f"{rate:,.1f}"
+
+
 def duration(seconds: float | None) -> str:
     return "-" if seconds is None else str(datetime.timedelta(seconds=round(seconds)))

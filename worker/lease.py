@@ -30,6 +30,7 @@ from edgepool.worker.settings import SlotPlan
 
 log = logging.getLogger("edgepool")
 _TIMEOUT_SECONDS = 2
+_MOST_DOUBTS = 3
 _POOL_FAULTS = Unavailable, Denied, RedisFault
 
 
@@ -43,6 +44,7 @@ class Lease:
         self._link = Link(address, _TIMEOUT_SECONDS)
         self._slot, self._plan = slot, plan
         self._is_away, self._away_at = False, -math.inf
+        self._last_crash: str | None = None
 
     def beat(self, working: bool) -> None:
         try:
@@ -62,6 +64,8 @@ class Lease:
     def leave(self) -> None:
         with contextlib.suppress(*_POOL_FAULTS):  # Then the lease lapses by itself.
             slots.leave(self._link, self._slot.id)
+            if self.fault:
+                slots.report_taken_out(self._link, self._slot.worker, self._slot.kind, self.fault)
 
     def task_failed(self, ticket: str, error: BaseException) -> None:
         """Reports the failure. If Redis is away, a later beat gives the task back unblamed."""
@@ -92,6 +96,11 @@ class Lease:
             standing = renew()
         self.draining |= standing.state in ("draining", "drained")
         self.is_over |= self.draining and standing.state in ("drained", "unknown")
+        if standing.doubts >= _MOST_DOUBTS and self._last_crash:
+            self._end(
+                f"it failed {standing.doubts} tasks that other boards then ran, and finished none. "
+                f"The last time, {self._last_crash}"
+            )
         if standing.stale_jobs:
             fleet = read_fleet(self._link)
             for job in standing.stale_jobs:
@@ -104,6 +113,8 @@ class Lease:
         is_suspect = is_mine or (is_fatal and self._plan.device is not None)
         if not (is_suspect and self._pass_on(ticket, reason, must=is_mine)):
             lacked_memory = isinstance(error, OutOfMemory) or _was_killed(error)
+            # A board that is only too small for one job stays, for the others.
+            self._last_crash = None if isinstance(error, OutOfMemory) else reason
             slots.blame(self._link, self._slot.id, ticket, reason, lacked_memory)
         elif is_fatal:
             self._end(reason)

@@ -6,7 +6,7 @@ import hashlib
 import logging
 import math
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 
 from cachetools import LRUCache
@@ -16,8 +16,7 @@ from edgepool.ops.graph.stored import store_graph, stored_graph
 from edgepool.ops.rows.stage import Stage, StageRunner
 from edgepool.ops.runtime.registry import Backends
 from edgepool.ops.wire import WireError
-from edgepool.scheduler.broker.link import Link
-from edgepool.scheduler.ledger.store import StoredStage, graph_pieces, unpack_graph
+from edgepool.scheduler.ledger.store import StoredStage, unpack_graph
 from edgepool.scheduler.units import megabytes
 
 log = logging.getLogger("edgepool")
@@ -33,8 +32,8 @@ class _Held(NamedTuple):
 class Models:
     """When the budget is spent, the stage that was used least recently goes."""
 
-    def __init__(self, link: Link, memory: int) -> None:
-        self._link, self._memory = link, memory
+    def __init__(self, fetch: Callable[[str], Iterable[bytes]], memory: int) -> None:
+        self._fetch, self._memory = fetch, memory
         self._backends = functools.cache(Backends)
         self._held: LRUCache[tuple[object, ...], _Held] = LRUCache(math.inf, lambda h: h.memory)
 
@@ -65,7 +64,7 @@ class Models:
         key = f"stage {model}".encode()
         if graph := stored_graph(key):
             return graph
-        graph = _verified(model, graph_pieces(self._link, model))
+        graph = _verified(model, self._fetch(model))
         log.info("fetched model %.12s", model)
         return store_graph(key, graph)
 

@@ -9,6 +9,7 @@ import psutil
 
 from edgepool.ops.errors import InputError
 from edgepool.ops.limits import machine_memory
+from edgepool.scheduler.options import LABEL_RULE, is_label
 
 _SHARE_OF_FREE_MEMORY = 0.4
 """The rest is for the unpacked weights that a new shape needs, and for the processes themselves."""
@@ -36,8 +37,8 @@ class WorkerSettings:
                 f"--task-timeout is 1 to {_LONGEST_TIMEOUT:,} seconds, not {self.task_timeout}."
             )
         for text in (self.name, *self.tags):
-            if not (text.strip() and text.isprintable() and len(text) <= 100):
-                raise InputError(f"A name or tag is 1 to 100 printable characters, not {text!r}.")
+            if not is_label(text):
+                raise InputError(f"A name or tag is {LABEL_RULE}, not {text!r}.")
 
 
 @dataclass(frozen=True)

@@ -14,6 +14,7 @@ from edgepool.ops.errors import Error, Unsupported
 from edgepool.ops.runtime.cores import fast_cores
 from edgepool.scheduler.broker.address import Address
 from edgepool.scheduler.broker.link import Link, patiently
+from edgepool.scheduler.ledger.slots import report_taken_out
 from edgepool.scheduler.planning.fleet import Slot
 from edgepool.scheduler.processes import die_with_parent, end_descendants
 from edgepool.worker.app import celery_app, serve
@@ -43,6 +44,8 @@ def run_slot(address: Address, plan: SlotPlan, report: Connection) -> None:
     try:
         slot = _probed(address, plan)
     except Error as error:
+        with contextlib.suppress(Error), contextlib.closing(Link(address)) as link:
+            report_taken_out(link, plan.worker.name, plan.kind, str(error))
         report.send(str(error))
         _exit(TAKEN_OUT)
     lease = Lease(address, slot, plan)

@@ -23,6 +23,7 @@ from edgepool.scheduler.ledger.store import (
     unpack_batch,
 )
 from edgepool.scheduler.planning.fleet import Slot
+from edgepool.worker.fetching import FetchPaused, ModelFetcher
 from edgepool.worker.models import Models
 from edgepool.worker.settings import WorkerSettings
 
@@ -33,17 +34,21 @@ class TaskRunner:
     def __init__(self, address: Address, slot: Slot, settings: WorkerSettings) -> None:
         self._link = Link(address)
         self._slot = slot
-        # Waiting for Redis must end well before the time limit, which would blame the rows.
+        # Waiting for Redis or a model must end well before the time limit, which blames the rows.
         self._patience = settings.task_timeout / 3
-        self._models = Models(self._link, slot.memory)
+        self._fetcher = ModelFetcher(self._link, slot)
+        self._models = Models(self._fetcher.pieces, slot.memory)
         # A resumed run opens a new job under its old id, so the time of opening is in the key.
         self._spec = functools.lru_cache(8)(lambda job, opened: read_spec(self._link, job))
 
     def run(self, ticket: str) -> None:
         if (claim := self._claim(ticket)) is None:
             return
+        self._fetcher.pause_at = time.monotonic() + self._patience
         try:
             self._run(ticket, claim)
+        except FetchPaused:  # The next beat finds the task unfinished, and it is handed out again.
+            log.info("job %s stage %d: its model is still on the way", claim.job, claim.stage)
         except (JobGone, wire.WireError) as error:
             if self._claim(ticket):  # The data of a task that nobody wants is deleted on purpose.
                 slots.lose_job(self._link, claim.job, f"Redis lost or damaged its data: {error}.")
@@ -60,29 +65,32 @@ class TaskRunner:
         with recorder.span("task", name, job=claim.job, task=claim.id, rows=claim.count):
             with recorder.span("transfer", "fetch rows"):
                 rows = self._rows(claim)
-            batch, backends = self._compute(rows, claim, spec, recorder)
-            is_bounded = spec.streamed or claim.stage > 0 or batch.nbytes <= rows.nbytes
+            batch, backends, computing = self._compute(rows, claim, spec, recorder)
+            outcome = slots.Outcome(len(batch), batch.failures, backends, computing, spec.traced)
+            room = max(rows.nbytes, claim.room * claim.count)
+            is_bounded = spec.streamed or claim.stage > 0 or batch.nbytes <= room
             with recorder.span("transfer", "send rows"):
-                counted = self._commit(ticket, batch, backends, spec, is_bounded)
+                counted = self._commit(ticket, batch, outcome, spec, is_bounded)
         if counted and spec.traced:
             trace = claim.job, self._slot, recorder.spans
             patiently(lambda: slots.add_trace(self._link, *trace), self._patience)
-        outcome = "done" if counted else "ignored, as it is no longer this slot's"
+        fate = "done" if counted else "ignored, as it is no longer this slot's"
         seconds = time.perf_counter() - start
-        log.info("job %s %s: %d rows in %.3f s, %s", claim.job, name, claim.count, seconds, outcome)
+        log.info("job %s %s: %d rows in %.3f s, %s", claim.job, name, claim.count, seconds, fate)
 
     def _compute(
         self, rows: Batch, claim: Claim, spec: JobSpec, recorder: Recorder
-    ) -> tuple[Batch, str]:
-        """The result, and the backends that made it."""
+    ) -> tuple[Batch, str, float]:
+        """The result, the backends that made it, and the seconds that they took."""
         if claim.verdict:
-            return rows.failing({0: claim.verdict}), ""
+            return rows.failing({0: claim.verdict}), "", 0
         if not len(rows):
-            return rows, ""
+            return rows, "", 0
         with recorder.span("transfer", "fetch model"):
             runner = self._runner(spec, claim.stage)
+        start = time.perf_counter()
         batch = runner.run(rows, recorder.workload if spec.traced else None)
-        return batch, ",".join(sorted(runner.executor.used))
+        return batch, ",".join(sorted(runner.executor.used)), time.perf_counter() - start
 
     def _rows(self, claim: Claim) -> Batch:
         if not (pieces := blob_pieces(self._link, claim.job, claim.blob)):
@@ -112,14 +120,12 @@ class TaskRunner:
         return runner
 
     def _commit(
-        self, ticket: str, batch: Batch, backends: str, spec: JobSpec, is_bounded: bool
+        self, ticket: str, batch: Batch, outcome: slots.Outcome, spec: JobSpec, is_bounded: bool
     ) -> bool:
         """A result that `is_bounded` cannot pile up, so it goes in even when Redis is full.
 
         Otherwise the inputs that fill Redis could never be freed.
         """
-        row_error = next(iter(batch.failures.values()), "")
-        outcome = slots.Outcome(len(batch), len(batch.failures), backends, row_error, spec.traced)
         arguments = self._link, self._slot.id, ticket, outcome, pack_batch(batch), spec.volatile
 
         def commit() -> bool:

@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from edgepool.cli.console import ExitCode, JsonFlag, print_json
-from edgepool.cli.pool_option import PoolOption, connected
+from edgepool.cli.pool_option import PoolOption
 
 commands = typer.Typer()
 
@@ -50,6 +50,6 @@ def dashboard(
 ) -> None:
     """Serve a pool's status page and Prometheus metrics on loopback, and print their URL."""
     from edgepool.dashboard.app import serve
+    from edgepool.scheduler.broker.address import Address
 
-    with connected(pool) as client:
-        serve(client.link, port, lambda url: print(url, flush=True))
+    serve(Address.of(pool), port, lambda url: print(url, flush=True))

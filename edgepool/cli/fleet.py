@@ -108,17 +108,26 @@ def worker(
 
 
 @commands.command()
-def workers(pool: PoolOption = None, as_json: JsonFlag = False) -> None:
-    """List a pool's live workers."""
-    from edgepool.cli.tables import print_workers
+def workers(
+    pool: PoolOption = None,
+    absent: Annotated[
+        bool, typer.Option("--absent", help="With --json, list the absent after the live.")
+    ] = False,
+    as_json: JsonFlag = False,
+) -> None:
+    """List a pool's live workers, and those that were lost or taken out."""
+    from edgepool.cli.tables import absence_line, print_workers
     from edgepool.scheduler.ledger.status import read_fleet
 
     with connected(pool) as client:
-        found, refused = client.workers(), read_fleet(client.link).refused
+        found, refused = client.workers(absent=True), read_fleet(client.link).refused
+    live = [worker for worker in found if "since" not in worker]
     if as_json:
-        print_json(found)
+        print_json(found if absent else live)
     else:
-        print_workers(found)
+        print_workers(live)
+    for absence in found[len(live) :]:
+        (say if as_json else print)(absence_line(absence))
     for name, version in refused.items():
         say(f"The worker {name!r} was refused: it speaks wire version {version}.")
 
@@ -129,7 +138,7 @@ def drain(
     pool: PoolOption = None,
     as_json: JsonFlag = False,
 ) -> None:
-    """Let one worker finish its tasks and leave."""
+    """Let one worker finish its tasks and leave, or forget one that is absent."""
     with connected(pool) as client:
         client.drain(name)
     say(f"{name} takes no more tasks, and leaves when its last is done.")

@@ -52,9 +52,14 @@ def submit(
 def jobs(pool: PoolOption = None, as_json: JsonFlag = False) -> None:
     """List a pool's jobs."""
     from edgepool.cli.tables import print_jobs
+    from edgepool.scheduler.client.reports import at_work_first
 
     with connected(pool) as client:
-        (print_json if as_json else print_jobs)(client.jobs())
+        found = client.jobs()
+    if as_json:
+        print_json(found)
+    else:
+        print_jobs(at_work_first(found))
 
 
 @commands.command()
@@ -123,17 +128,18 @@ def _watched(client: "Pool", job: str) -> dict[str, Any]:
     from rich.live import Live
     from rich.text import Text
 
-    from edgepool.cli.tables import printable
+    from edgepool.cli.tables import fetching_lines, printable
     from edgepool.scheduler.broker.link import patiently
-    from edgepool.scheduler.units import duration
+    from edgepool.scheduler.units import duration, per_second
 
     console, said = Console(stderr=True), ""
     with Live(console=console, transient=True) as live:
         while (report := patiently(lambda: client.status(job), 120))["state"] == "running":
             line = report["waiting"] or (
                 f"{report['rows']:,} of {report['total']:,} rows, {report['failed']:,} failed, "
-                f"{report['rate']:,.1f} a second, {duration(report['seconds_left'])} left"
+                f"{per_second(report['rate'])} a second, {duration(report['seconds_left'])} left"
             )
+            line = ". ".join([line, *fetching_lines(report)])
             if console.is_terminal:
                 live.update(Text(printable(line)))
             elif line != said:

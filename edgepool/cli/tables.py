@@ -1,6 +1,7 @@
 """Workers and jobs as tables for a terminal."""
 
 import sys
+import time
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
@@ -8,7 +9,7 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from edgepool.scheduler.units import duration, megabytes
+from edgepool.scheduler.units import duration, megabytes, per_second
 
 _UNLIMITED_WIDTH = 10_000
 
@@ -40,6 +41,7 @@ def print_workers(workers: Sequence[Mapping[str, Any]]) -> None:
             "CPU",
             "TAGS",
             "ROWS/S",
+            "COMPUTE/TRANSFER/WAIT",
             "MEMORY",
             "TEMP",
             "THROTTLED",
@@ -52,7 +54,8 @@ def print_workers(workers: Sequence[Mapping[str, Any]]) -> None:
                 ",".join(worker["decoders"]) or "-",
                 f"{worker['cores']} x {worker['instruction_set'] or worker['machine']}",
                 ",".join(worker["tags"]) or "-",
-                f"{worker['rate']:,.1f}",
+                per_second(worker["rate"]),
+                "/".join(f"{share:.0%}" for share in (worker["shares"] or {}).values()) or "-",
                 megabytes(worker["memory"]),
                 "-" if worker["temperature"] is None else f"{worker['temperature']:.0f} C",
                 {None: "-", True: "YES", False: "no"}[worker["throttled"]],
@@ -60,6 +63,21 @@ def print_workers(workers: Sequence[Mapping[str, Any]]) -> None:
             for worker in workers
         ),
     )
+
+
+def absence_line(absence: Mapping[str, Any]) -> str:
+    when = time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(absence["since"]))
+    return printable(
+        f"{absence['name']}/{absence['slot']} was {absence['state']} at {when}, "
+        f"{duration(absence['seconds'])} ago: {absence['reason'].rstrip('.')}."
+    )
+
+
+def fetching_lines(job: Mapping[str, Any]) -> list[str]:
+    return [
+        f"{name} is fetching the model: {megabytes(fetched)} of about {megabytes(job['weights'])}."
+        for name, fetched in job["fetching"].items()
+    ]
 
 
 def print_jobs(jobs: Sequence[Mapping[str, Any]]) -> None:
@@ -71,12 +89,12 @@ def print_jobs(jobs: Sequence[Mapping[str, Any]]) -> None:
         (
             [
                 job["job"],
-                "waiting" if job["waiting"] else job["state"],
+                job["phase"],
                 job["model"],
                 job["priority"],
-                f"{job['rows']:,}/{job['total']:,}",
+                f"{job['rows'] + job['resumed']:,}/{job['total']:,}",
                 f"{job['failed']:,}",
-                f"{job['rate']:,.1f}",
+                per_second(job["rate"]),
                 duration(job["seconds_left"]),
             ]
             for job in jobs
@@ -95,7 +113,9 @@ def print_job(job: Mapping[str, Any]) -> None:
     if job["truncated"]:
         limit = f"{job['max_tokens']:,}" if "max_tokens" in job else "the model's limit of"
         lines.append(f"Rows truncated to {limit} tokens: {job['truncated']:,}.")
-    if job["row_error"]:
+    lines += fetching_lines(job)
+    lines += (f"Failed: {failure['id']}: {failure['reason']}" for failure in job["failures"])
+    if job["row_error"] and not job["failures"]:
         lines.append(f"A failed row: {job['row_error']}")
     if job["error"] or job["waiting"]:
         lines.append(job["error"] or f"{job['waiting']}.")

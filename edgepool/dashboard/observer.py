@@ -2,61 +2,70 @@
 
 import collections
 import contextlib
-import itertools
 import threading
+import time
 from dataclasses import dataclass
 from typing import Any
 
+from edgepool.ops.runtime.registry import NAMES
 from edgepool.scheduler.broker.link import Link
-from edgepool.scheduler.client.reports import job_report, worker_reports
-from edgepool.scheduler.errors import Denied, Unavailable
-from edgepool.scheduler.ledger.status import read_fleet, read_statuses
+from edgepool.scheduler.client import reports
+from edgepool.scheduler.errors import Denied, RedisFault, Unavailable
+from edgepool.scheduler.ledger.overview import read_overview
+from edgepool.scheduler.ledger.status import read_statuses
 
 HISTORY_SECONDS = 600
+POOL_FAULTS = Unavailable, Denied, RedisFault
 _SAMPLE_SECONDS = 2
 
 
 @dataclass(frozen=True)
 class Snapshot:
-    """`queues` has the tasks that wait for each capability."""
+    """`queues` has the tasks that wait for each capability, and `rate` the rows a second."""
 
     workers: list[dict[str, Any]]
+    absences: list[dict[str, Any]]
     jobs: list[dict[str, Any]]
     queues: dict[str, int]
     refused: dict[str, str]
     rows_done: int
+    rate: float
 
 
 def snapshot(link: Link) -> Snapshot:
-    fleet = read_fleet(link)
-    jobs = [job_report(status, fleet) for status in read_statuses(link)]
-    queues: collections.Counter[str] = collections.Counter()
-    for stage in (stage for job in jobs if job["state"] == "running" for stage in job["stages"]):
+    overview = read_overview(link)
+    jobs = [reports.job_report(status, overview) for status in read_statuses(link)]
+    queues = collections.Counter({"|".join(NAMES): 0})
+    for stage in (stage for job in jobs for stage in job["stages"]):
         queues[stage["capability"]] += stage["queued"]
-    return Snapshot(worker_reports(fleet), jobs, dict(queues), dict(fleet.refused), fleet.rows_done)
+    return Snapshot(
+        reports.worker_reports(overview),
+        reports.absence_reports(overview),
+        reports.at_work_first(jobs),
+        dict(queues),
+        dict(overview.fleet.refused),
+        overview.fleet.rows_done,
+        reports.pool_rate(overview),
+    )
 
 
 class History:
-    """Samples the pool's count of finished rows, on Redis's clock."""
+    """Samples the pool's rate."""
 
     def __init__(self, link: Link) -> None:
         self._link = link
-        self._samples: collections.deque[tuple[float, int]]
-        self._samples = collections.deque(maxlen=HISTORY_SECONDS // _SAMPLE_SECONDS + 1)
+        self._samples: collections.deque[tuple[float, float]]
+        self._samples = collections.deque(maxlen=HISTORY_SECONDS // _SAMPLE_SECONDS)
 
     def sample_until(self, stop: threading.Event) -> None:
         while True:
-            with contextlib.suppress(Unavailable, Denied):  # The page itself says what is wrong.
-                fleet = read_fleet(self._link)
-                self._samples.append((fleet.now, fleet.rows_done))
+            with contextlib.suppress(*POOL_FAULTS):  # The page itself says what is wrong.
+                rate = reports.pool_rate(read_overview(self._link))
+                self._samples.append((time.monotonic(), rate))
             if stop.wait(_SAMPLE_SECONDS):
                 return
 
     def rates(self) -> list[tuple[float, float]]:
         """How many seconds ago, and the rows a second then. Oldest first."""
-        samples = self._samples.copy()
-        return [
-            (samples[-1][0] - end, max(after - before, 0) / (end - start))
-            for (start, before), (end, after) in itertools.pairwise(samples)
-            if start < end and 0 <= samples[-1][0] - end <= HISTORY_SECONDS
-        ]
+        samples, now = self._samples.copy(), time.monotonic()
+        return [(now - then, rate) for then, rate in samples if now - then <= HISTORY_SECONDS]

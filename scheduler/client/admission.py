@@ -83,12 +83,13 @@ def admitted_plan(link: Link, request: JobRequest, can_wait: bool = True) -> Job
     return plan
 
 
-def open_job(link: Link, job: str, request: JobRequest, plan: JobPlan, streamed: bool) -> JobSpec:
-    """Replaces any job of this id. It is then ready for rows."""
+def open_job(
+    link: Link, job: str, request: JobRequest, plan: JobPlan, streamed: bool, resumed: int = 0
+) -> JobSpec:
+    """Replaces any job of this id. It is then ready for its rows, less the `resumed` ones."""
     pipeline, source, options = request.pipeline, request.source, request.options
-    jobs.open_job(
-        link, job, pipeline.name, int(source.count), options.priority, plan.needs, source.notes
-    )
+    notes = {**source.notes, "resumed": resumed}
+    jobs.open_job(link, job, pipeline.name, int(source.count), options.priority, plan.needs, notes)
     if request.warm:
         jobs.keep_warm(link, job)
     with request.warm.lock if request.warm else contextlib.nullcontext():

@@ -14,7 +14,7 @@ from edgepool.ops.rows.pipeline import ResultForm
 from edgepool.ops.runtime.trace import tracing
 from edgepool.scheduler.broker.link import Link
 from edgepool.scheduler.client.download import LOOK_SECONDS, PATIENCE_SECONDS, Download, mark_new
-from edgepool.scheduler.client.reports import job_report
+from edgepool.scheduler.client.reports import why_it_waits
 from edgepool.scheduler.errors import JobFailed, JobGone, JobTimeout
 from edgepool.scheduler.ledger.jobs import FORM_BLOB
 from edgepool.scheduler.ledger.status import Status, read_fleet
@@ -59,7 +59,7 @@ def _to_end(download: Download, deadline: float) -> Iterator[Batch]:
         if time.monotonic() > deadline:
             raise JobTimeout(f"The job {status.job} has {status.done} of {status.count} rows done.")
         if status.done == done:
-            waiting = job_report(status, download.patiently(read_fleet, download.link))["waiting"]
+            waiting = why_it_waits(status, download.patiently(read_fleet, download.link))
             if waiting and waiting != said:
                 log.warning("The job is waiting. %s.", waiting)
             said = waiting

@@ -22,6 +22,8 @@ class BatchSource(Protocol):
 
     def batches(self, size: Callable[[], int], skip: Array | None) -> Iterator[Batch]: ...
 
+    def ids(self) -> Iterator[str | int] | None: ...
+
 
 @dataclass(frozen=True)
 class JobRequest:

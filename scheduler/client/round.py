@@ -1,5 +1,6 @@
 """One round of a run: rows go in under a budget, and results come out."""
 
+import itertools
 import logging
 import time
 from collections.abc import Iterator
@@ -31,6 +32,7 @@ class Round:
         self._look_at = 0.0
         self._moved_at = time.monotonic()
         self._problem: str | None = None
+        self._failed = 0
 
     def batches(self) -> Iterator[Batch]:
         """Ends when the pool has nothing more of the job, or the job should be planned anew."""
@@ -95,6 +97,7 @@ class Round:
     def _receive(self, wait: float) -> Iterator[Batch]:
         try:
             for batch in self._download.batches(wait):
+                self._name_failures(batch)
                 yield batch
                 self._moved_at = time.monotonic()
                 if self._upload:
@@ -102,6 +105,15 @@ class Round:
         except JobGone:
             self._patiently(self._look)  # If the job has stopped, this raises its reason.
             raise
+
+    def _name_failures(self, batch: Batch) -> None:
+        """Tells the ledger the ids of the failed rows that `status` shows."""
+        rows = jobs.first_failed(batch.failures)[: max(jobs.KEPT_FAILURES - self._failed, 0)]
+        self._failed += len(rows)
+        if rows and (ids := self._request.source.ids()):
+            for row, id in enumerate(itertools.islice(ids, rows[-1] + 1)):
+                if row in rows:
+                    self._patiently(jobs.name_failure, self._link, self._job, row, id)
 
     def _check_room(self, error: PoolFull) -> None:
         if time.monotonic() - self._moved_at > _FULL_SECONDS:

@@ -102,7 +102,8 @@ class PoolRun:
                 self._plan_anew()
 
     def _open(self) -> Upload:
-        spec = open_job(self._link, self.job, self._request, self._plan, streamed=True)
+        resumed = int(np.count_nonzero(self._done))
+        spec = open_job(self._link, self.job, self._request, self._plan, True, resumed)
         return Upload(self._request.source, self._plan, self._done.copy(), spec.volatile)
 
     def _play(

@@ -1,16 +1,19 @@
 """The ledger's operations on a job, as a client calls them. `lua/jobs.lua` says what each does."""
 
+import heapq
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 from edgepool.ops import wire
 from edgepool.scheduler.broker.link import Link
-from edgepool.scheduler.ledger.script import call
+from edgepool.scheduler.ledger.script import call, storable
 from edgepool.scheduler.planning.fleet import Fleet, Needs
 from edgepool.scheduler.planning.routing import route
 
 FORM_BLOB = "form"
 """Holds the form of a submitted job's results, and its ids."""
+KEPT_FAILURES = 10
+_IDS_A_PIECE = 256
 
 
 def open_job(
@@ -39,6 +42,27 @@ def describe(link: Link, job: str, spec: bytes) -> None:
 
 def attach_form(link: Link, job: str, pieces: Sequence[wire.Piece]) -> None:
     call(link, "attach", job, FORM_BLOB, upload=pieces)
+
+
+def attach_ids(link: Link, job: str, ids: Sequence[str | int]) -> None:
+    """Lets the ledger name the first rows that fail."""
+    runs = (ids[start : start + _IDS_A_PIECE] for start in range(0, len(ids), _IDS_A_PIECE))
+    pieces = [json.dumps([storable(str(id)) for id in run]).encode() for run in runs]
+    call(link, "attach", job, "ids", upload=pieces)
+
+
+def first_failed(rows: Iterable[int]) -> list[int]:
+    """Of a batch's failed rows, those that the ledger may keep."""
+    return heapq.nsmallest(KEPT_FAILURES, rows)
+
+
+def name_failure(link: Link, job: str, row: int, id: str | int) -> None:
+    call(link, "name_failure", job, row, storable(str(id)))
+
+
+def reserve(link: Link, job: str, row_bytes: int, sent_bytes: int) -> int:
+    """Sets room aside for an open job's rows. Returns the bytes that other jobs may yet take."""
+    return int(call(link, "reserve", job, row_bytes, max(row_bytes - sent_bytes, 0)))
 
 
 def add_batch(
@@ -76,7 +100,7 @@ def reap(link: Link) -> None:
 
 
 def drain_worker(link: Link, name: str) -> bool:
-    """False if no live worker has the name."""
+    """A worker that is absent is forgotten. False if none has the name."""
     return bool(call(link, "drain", name))
 
 

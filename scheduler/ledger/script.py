@@ -12,13 +12,19 @@ from edgepool.scheduler.broker.link import Argument, Link
 
 _SCRIPT = "\n".join(
     (resources.files(__package__) / "lua" / f"{part}.lua").read_text(encoding="utf-8")
-    for part in ("state", "clock", "tasks", "jobs", "slots", "main")
+    for part in ("state", "clock", "tasks", "jobs", "absences", "slots", "main")
 )
 _SCRIPT_HASH = hashlib.sha1(_SCRIPT.encode(), usedforsecurity=False).hexdigest()
+_LONGEST_TEXT = 500
 
 
 def key(link: Link, *parts: str) -> str:
     return link.address.prefix + ":".join(parts)
+
+
+def storable(text: str) -> str:
+    """Text that is kept to be shown: short, and valid Unicode, as a file's name need not be."""
+    return text[:_LONGEST_TEXT].encode(errors="backslashreplace").decode()
 
 
 def call(

@@ -10,7 +10,8 @@ from typing import Any, Literal, NamedTuple
 
 from edgepool.ops import wire
 from edgepool.scheduler.broker.link import Link
-from edgepool.scheduler.ledger.script import call
+from edgepool.scheduler.ledger.jobs import first_failed
+from edgepool.scheduler.ledger.script import call, storable
 from edgepool.scheduler.planning.fleet import Needs, Slot
 
 TASK_NAME = "edgepool.stage"
@@ -18,15 +19,22 @@ TASK_NAME = "edgepool.stage"
 
 
 class Standing(NamedTuple):
-    """How the ledger sees a slot, and the jobs whose routes are older than the fleet."""
+    """How the ledger sees a slot, and the jobs whose routes are older than the fleet.
+
+    `doubts` counts the tasks that failed here and then passed elsewhere, since one passed here.
+    """
 
     state: Literal["unknown", "known", "draining", "drained"]
+    doubts: int
     stale_jobs: list[str]
 
 
 @dataclass(frozen=True)
 class Claim:
-    """A task as the ledger hands it out. With a `verdict`, its row is to fail for that reason."""
+    """A task as the ledger hands it out. With a `verdict`, its row is to fail for that reason.
+
+    `room` is the bytes that its job has set aside in Redis for each row.
+    """
 
     job: str
     opened: str
@@ -36,16 +44,17 @@ class Claim:
     first: int
     count: int
     now: str
+    room: int
     verdict: str | None = None
 
 
 class Outcome(NamedTuple):
-    """What the ledger counts of a task's result. `row_error` is one failed row's reason."""
+    """What the ledger counts of a task's result. `computing` is in seconds."""
 
     rows: int
-    failed: int
+    failures: Mapping[int, str]
     backends: str
-    row_error: str
+    computing: float
     traced: bool
 
 
@@ -68,12 +77,16 @@ def beat(
     link: Link, slot: str, working: bool, draining: bool, vitals: Mapping[str, Any]
 ) -> Standing:
     reply = call(link, "beat", slot, int(working), int(draining), json.dumps(vitals))
-    state, *stale_jobs = (word.decode() for word in reply)
-    return Standing(state, stale_jobs)
+    state, doubts, *stale_jobs = (word.decode() for word in reply)
+    return Standing(state, int(doubts), stale_jobs)
 
 
 def leave(link: Link, slot: str) -> None:
     call(link, "leave", slot)
+
+
+def report_taken_out(link: Link, worker: str, kind: str, fault: str) -> None:
+    call(link, "take_out", worker, kind, storable(fault))
 
 
 def claim(link: Link, slot: str, ticket: str) -> Claim | None:
@@ -92,12 +105,10 @@ def commit(
     urgent: bool = False,
 ) -> bool:
     """Whether the result counts."""
-    row_error = outcome.row_error[:500].encode(errors="replace")
-    words = slot, ticket, outcome.rows, outcome.failed, outcome.backends, row_error
-    traced = int(outcome.traced)
-    return bool(
-        call(link, "commit", *words, traced, upload=pieces, volatile=volatile, urgent=urgent)
-    )
+    first = [(int(row), storable(outcome.failures[row])) for row in first_failed(outcome.failures)]
+    counts = outcome.rows, len(outcome.failures), outcome.backends
+    words = slot, ticket, *counts, json.dumps(first), outcome.computing, int(outcome.traced)
+    return bool(call(link, "commit", *words, upload=pieces, volatile=volatile, urgent=urgent))
 
 
 def add_trace(link: Link, job: str, slot: Slot, spans: object) -> None:
@@ -106,6 +117,11 @@ def add_trace(link: Link, job: str, slot: Slot, spans: object) -> None:
 
 def blame(link: Link, slot: str, ticket: str, reason: str, lacked_memory: bool) -> None:
     call(link, "blame", slot, ticket, reason, int(lacked_memory))
+
+
+def report_fetched(link: Link, slot: str, nbytes: int) -> None:
+    """How much of its task's model has come. 0 says that the transfer is over."""
+    call(link, "fetched", slot, nbytes)
 
 
 def report_full(link: Link, slot: str, ticket: str) -> None:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -18,7 +18,8 @@ from edgepool.scheduler.planning.fleet import Fleet, Needs
 class Status:
     """A job at one moment. `done` counts finished rows, the failed ones among them.
 
-    `pace` is the seconds a row that tasks have taken, leaving out each slot's first.
+    `pace` is the seconds a row that tasks have taken, leaving out each slot's first. `failures`
+    has the `row`, the `reason` and any `id` of the first rows that failed.
     """
 
     job: str
@@ -37,6 +38,7 @@ class Status:
     collected: bool
     error: str | None
     row_error: str | None
+    failures: Sequence[Mapping[str, Any]]
     pace: float | None
     unfinished: int
     is_full: bool
@@ -77,6 +79,7 @@ def read_status(link: Link, job: str) -> Status:
         collected="collected" in found,
         error=found.get("error"),
         row_error=found.get("row_error"),
+        failures=json.loads(found.get("failures", "[]")),
         pace=float(found["busy"]) / int(found["timed"]) if "timed" in found else None,
         unfinished=found["unfinished"],
         is_full="full" in found,

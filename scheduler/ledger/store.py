@@ -108,10 +108,10 @@ def read_spec(link: Link, job: str) -> JobSpec:
     return spec
 
 
-def graph_pieces(link: Link, model: str) -> Iterator[bytes]:
-    start = 0
+def graph_pieces(link: Link, model: str, start: int) -> Iterator[list[bytes]]:
+    """A few at a time, from the piece with the number `start`."""
     while some := link.command("LRANGE", key(link, "model", model), start, start + 1):
-        yield from some
+        yield some
         start += len(some)
 
 

@@ -184,7 +184,7 @@ class Cluster:
 
     def leftovers(self):
         """Keys other than those of live slots and of jobs' summaries."""
-        kept = {"pool", "leases", "idle", "jobs", "slot", "queue", "refused"}
+        kept = {"pool", "leases", "idle", "jobs", "slot", "queue", "refused", "absent"}
         names = [key.decode().split(":")[1:] for key in self.redis.scan_iter()]
         return [
             name

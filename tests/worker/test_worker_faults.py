@@ -79,12 +79,27 @@ def test_a_stage_that_fails_on_every_row_fails_the_job(cluster):
     assert cluster.leftovers() == []
 
 
-def test_a_broken_board_fails_no_row_that_another_can_run(cluster):
-    cluster.worker("broken", env={"ALWAYS": str(RAISE)})
+@pytest.mark.parametrize(("fault", "batch_size"), [(CRASH, 1), (CRASH, 4), (RAISE, 4)])
+def test_broken_boards_fail_no_good_row_and_are_taken_out(cluster, fault, batch_size):
+    for name in ("a", "b"):
+        cluster.worker(name, env={"ALWAYS": str(fault)}, wait=False)
     cluster.worker("sound")
-    rows = script(60, seconds=0.01)
-    np.testing.assert_array_equal(cluster.submit(rows, batch_size=4).result()["y"], 2 * rows + 1)
-    assert cluster.ran("broken")
+    wait_for(lambda: len(cluster.names()) == 3)
+    rows = script(120, seconds=0.03, faults={50: fault})
+    job = cluster.submit(rows, batch_size=batch_size)
+    assert list(job.failures) == [50]
+    np.testing.assert_array_equal(job.result(partial=True)["y"], 2 * np.delete(rows, 50, 0) + 1)
+    if fault == RAISE:  # They lack memory, and so stay for smaller jobs.
+        assert cluster.names() == ["a", "b", "sound"]
+        return
+    wait_for(
+        lambda: len(absent := cluster.pool.workers(absent=True)[1:]) == 2 and "since" in absent[0]
+    )
+    listed = cluster.command("workers").stdout
+    assert "a/cpu was taken out" in listed
+    assert "b/cpu was taken out" in listed
+    assert "SIGSEGV" in listed
+    assert cluster.names() == ["sound"]
 
 
 def test_a_row_that_runs_out_of_memory_is_tried_on_a_larger_board(cluster):

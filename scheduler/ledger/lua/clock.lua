@@ -40,6 +40,10 @@ local function move_times(step)
   for _, slot in ipairs(call('ZRANGE', key('leases'), 0, -1)) do
     call('ZINCRBY', key('leases'), step, slot)
     move_fields(key('slot', slot), {'since', 'last'}, step)
+    call('DEL', key('slot', slot, 'recent'))
+  end
+  for _, entry in ipairs(call('ZRANGE', key('absent'), 0, -1)) do
+    call('ZINCRBY', key('absent'), step, entry)
   end
   move_fields(key('pool'), {'tick', 'patient'}, step)
 end

@@ -1,6 +1,7 @@
 -- A job's life: open, add rows, seal, finish, collect or expire.
 
 local WARM = 600  -- How long a collected job of a `Pipeline` holds its models for the next one.
+local KEPT_FAILURES, IDS_A_PIECE = 10, 256  -- As in jobs.py.
 
 local function release_models(job)
   for _, model in ipairs(call('SMEMBERS', key('job', job, 'models'))) do
@@ -98,6 +99,41 @@ function operations.attach(job, name)
   if is_active(job) then keep_upload(job, name) end
 end
 
+-- Sets room aside for each of a submitted job's rows, of which `growth` is not yet taken when the
+-- row has been added. Returns the bytes that other jobs have set aside and not yet taken.
+function operations.reserve(job, room, growth)
+  if is_active(job) then call('HSET', key('job', job), 'room', room, 'growth', growth) end
+  local bytes = 0
+  for _, other in ipairs(call('ZRANGE', key('active'), 0, -1)) do
+    local count, done, sealed, whole, rest =
+      unpack(call('HMGET', key('job', other), 'count', 'done', 'sealed', 'room', 'growth'))
+    if whole and other ~= job then bytes = bytes + (count - (done or 0)) * (sealed and rest or whole) end
+  end
+  return bytes
+end
+
+-- Keeps the first of a job's failed rows, with their ids if the job has attached those.
+local function note_failures(job, failures)
+  local kept = cjson.decode(call('HGET', key('job', job), 'failures') or '[]')
+  for i = 1, math.min(#failures, KEPT_FAILURES - #kept) do
+    local row, reason = unpack(failures[i])
+    local ids = call('LINDEX', key('job', job, 'blob', 'ids'), math.floor(row / IDS_A_PIECE))
+    kept[#kept + 1] = {row = row, reason = reason, id = ids and cjson.decode(ids)[row % IDS_A_PIECE + 1] or nil}
+    call('HSET', key('job', job), 'failures', cjson.encode(kept), 'row_error', kept[1].reason)
+  end
+end
+
+-- The client of a run attaches no ids, and names the failed rows as they come back.
+function operations.name_failure(job, row, id)
+  local kept = cjson.decode(call('HGET', key('job', job), 'failures') or '[]')
+  for _, failure in ipairs(kept) do
+    if failure.row == tonumber(row) then
+      failure.id = id
+      call('HSET', key('job', job), 'failures', cjson.encode(kept))
+    end
+  end
+end
+
 function operations.route(job, epoch, ...)
   if not is_active(job) then return end
   if tonumber(epoch) < tonumber(call('HGET', key('job', job), 'epoch') or 0) then return end
@@ -180,7 +216,8 @@ function queries.status(job)
   if not expires or (expires ~= 'inf' and tonumber(expires) < now) then return end
   local status = {now = now, expires = expires, tally = fields(key('job', job, 'tally')), ready = {}}
   for _, name in ipairs({'state', 'name', 'count', 'priority', 'opened', 'started', 'ended', 'keep',
-      'collected', 'error', 'row_error', 'done', 'failed', 'busy', 'timed', 'traces', 'full', 'needs', 'notes'}) do
+      'collected', 'error', 'row_error', 'done', 'failed', 'busy', 'timed', 'traces', 'full', 'needs', 'notes',
+      'failures'}) do
     status[name] = call('HGET', key('job', job), name) or nil
   end
   for _, stage in ipairs(call('ZRANGE', key('job', job, 'waiting'), 0, -1)) do

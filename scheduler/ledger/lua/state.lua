@@ -8,12 +8,16 @@
 --   refused             hash    worker -> the wire version for which it was turned away
 --   leases              zset    slot -> when it counts as dead
 --   idle                zset    slot -> its speed
---   slot:S              hash    record, vitals, totals; while busy: ticket, job, task, since, claimed
+--   absent              zset    a slot that was lost or taken out -> since when
+--   slot:S              hash    record, vitals, totals, sound and doubts (blame in slots.lua);
+--                               while busy: ticket, job, task, rows, since, claimed, fetched
+--   slot:S:recent       list    its last tasks: job, start, end, rows, seconds of computing
 --   queue:S             list    the slot's Celery queue
 --   jobs                zset    job -> when it expires
 --   active              zset    unfinished job -> seconds of service, for fairness
---   job:J               hash    state, counts, spec, needs
---   job:J:tasks         hash    unfinished task -> stage, blob, first, count, strikes, verdict
+--   job:J               hash    state, counts, spec, needs, the first failures, reserved room
+--   job:J:tasks         hash    unfinished task -> stage, blob, first, count, strikes, verdict,
+--                               and as suspect the slots that it crashed
 --   job:J:ready:N       list    tasks of stage N that wait for a slot
 --   job:J:waiting       zset    the stages that have such tasks
 --   job:J:running       hash    slot -> task
@@ -22,7 +26,7 @@
 --   job:J:outgrew       hash    task -> the most memory, and the largest budget, that it ran out of
 --   job:J:tally         hash    'worker backends' -> tasks
 --   job:J:blobs         hash    blob -> how many tasks or results refer to it
---   job:J:blob:B        list    a batch, in pieces of msgpack
+--   job:J:blob:B        list    a batch, in pieces of msgpack; or the form, or the rows' ids
 --   job:J:results       stream  the blobs of finished batches, and traces
 --   job:J:models        set     the hashes of its stages' graphs
 --   model:H             list    a graph and its weights, in pieces of msgpack

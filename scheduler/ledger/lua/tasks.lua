@@ -46,7 +46,7 @@ end
 local function release(slot)
   local job, id = unpack(call('HMGET', key('slot', slot), 'job', 'task'))
   if not job then return end
-  call('HDEL', key('slot', slot), 'ticket', 'job', 'task', 'since', 'claimed')
+  call('HDEL', key('slot', slot), 'ticket', 'job', 'task', 'rows', 'since', 'claimed', 'fetched')
   call('HDEL', key('job', job, 'running'), slot)
   make_idle(slot)
   return job, id, read_task(job, id)
@@ -67,7 +67,8 @@ local function publish(slot, job, id, task)
   local pace = call('HGET', key('job', job, 'pace'), task.stage .. ' ' .. slot)
   -- A process's first task of a stage also fetches the weights and compiles kernels.
   limit = pace and limit + 10 * pace * task.count or 5 * limit
-  call('HSET', key('slot', slot), 'ticket', ticket, 'job', job, 'task', id, 'since', now)
+  call('HSET', key('slot', slot), 'ticket', ticket, 'job', job, 'task', id, 'since', now,
+    'rows', task.count / call('HGET', key('job', job), 'stages'))
   call('HSET', key('job', job, 'running'), slot, id)
   call('ZREM', key('idle'), slot)
   call('LPUSH', key(queue), cjson.encode({
@@ -124,14 +125,25 @@ local function larger_slots(job, id, task)
   return larger
 end
 
--- A row that crashed one slot gets its second try on another, since the board may be at fault.
+local function has_crashed(task, slot)
+  return string.find(task.suspect or '', slot, 1, true) ~= nil
+end
+
+local function has_untried_slot(job, task)
+  for _, slot in ipairs(live_slots_for(job, task)) do
+    if not has_crashed(task, slot) then return true end
+  end
+  return false
+end
+
+-- A task that crashed a slot gets its next try on another, since the board may be at fault.
 -- One that ran out of memory waits for a larger board.
 local function needs_another(job, id, slot)
   local task = read_task(job, id)
   if not task.suspect or task.verdict then return false end
   local larger = larger_slots(job, id, task)
   if next(larger) then return not larger[slot] end
-  return task.suspect == slot and #live_slots_for(job, task) > 1
+  return has_crashed(task, slot) and has_untried_slot(job, task)
 end
 
 -- In a pipeline a quick stage must not fill Redis with tensors that the next has no time for.

@@ -1,13 +1,16 @@
-"""Workers with a small budget: pipelines, eviction and the cache of models."""
+"""Workers with a small budget: pipelines, eviction and the cache of models. A small broker."""
 
 import json
 
 import numpy as np
 import onnx
+import pytest
 from onnx import numpy_helper
 
 import edgepool
-from tests.support.cluster import kernel_processes, wait_for
+from edgepool.ops.errors import Refused
+from tests.support.cluster import Cluster, kernel_processes, wait_for
+from tests.support.network import Network, run
 
 WIDTH = 512
 
@@ -126,3 +129,35 @@ def test_packed_weights_keep_to_the_budget(cluster):
         growth.append((process.memory_info().rss - before) / 2**20)
     np.testing.assert_allclose(*results, atol=1e-3)
     assert growth[0] < growth[1] - 40
+
+
+def test_a_model_that_takes_longer_than_the_time_limit_to_come_is_no_hang(tmp_path):
+    model = residual_model(tmp_path / "large.onnx", layers=16)
+    with Network(["far"]) as network, network.cluster(tmp_path) as cluster:
+        own = {"env": {"EDGEPOOL_CACHE": str(tmp_path / "cache")}, "prefix": network.inside("far")}
+        cluster.worker("far", "--task-timeout", 1, **own)
+        limit = "root", "tbf", "rate", "16mbit", "burst", "32kb", "latency", "50ms"
+        run("tc", "qdisc", "add", "dev", "port2", *limit)
+        job = cluster.pool.submit(model, {"h0": np.ones((2, WIDTH), np.float32)})
+        wait_for(lambda: "far is fetching the model" in cluster.command("status", job.id).stdout)
+        assert len(job.result(60)["y"]) == 2
+        assert "still on the way" in cluster.log("far")
+        assert "hung" not in cluster.log("far")
+        assert cluster.redis.info("stats")["total_net_output_bytes"] < 1.5 * model.stat().st_size
+
+
+def test_a_job_is_accepted_only_if_its_results_fit_beside_those_still_to_come(tmp_path):
+    graph = edgepool.Graph()
+    x = graph.input("x", (1, 4))
+    graph.output("y", graph.fully_connected(x, np.ones((4, 10_000), np.float32)))
+    inputs = {"x": np.ones((1000, 4), np.float32)}  # Its results take 40 MB.
+    with Cluster(tmp_path, "--memory", "64M") as cluster:
+        pool = cluster.start_broker().pool
+        job = pool.submit(graph, inputs, wait=True)
+        with pytest.raises(Refused, match="beside the jobs that it is running"):
+            pool.submit(graph, inputs, wait=True)
+        cluster.worker("w")
+        wait_for(lambda: job.status()["state"] == "done")
+        assert len(pool.run(graph, {"x": inputs["x"][:9]})["y"]) == 9
+        np.testing.assert_array_equal(job.result()["y"], np.full((1000, 10_000), 4))
+        assert len(pool.submit(graph, inputs).result(60)["y"]) == 1000

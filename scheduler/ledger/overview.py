@@ -1,0 +1,57 @@
+"""Reads what people who watch a pool are shown beside its fleet: recent work, and lost boards."""
+
+import json
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from edgepool.scheduler.broker.link import Link
+from edgepool.scheduler.ledger.script import call
+from edgepool.scheduler.planning.fleet import Fleet
+from edgepool.scheduler.planning.rates import CurrentTask, FinishedTask, Window, window
+
+
+@dataclass(frozen=True)
+class Absence:
+    """A slot that left without being drained. It was taken out for a `fault`, or else lost."""
+
+    worker: str
+    kind: str
+    since: float
+    fault: str | None = None
+
+
+@dataclass(frozen=True)
+class Overview:
+    """`windows` has each live slot's latest run of work, if it has finished a task of that."""
+
+    fleet: Fleet
+    windows: Mapping[str, Window]
+    absences: Sequence[Absence]
+
+
+def read_overview(link: Link) -> Overview:
+    reply, more = call(link, "overview")
+    fleet, found = Fleet.from_json(reply), json.loads(more)
+    windows = {
+        slot: recent
+        for slot, activity in fleet.activity.items()
+        if (recent := _window(found["recent"][slot], activity, fleet.now))
+    }
+    latest = {
+        (absence.worker, absence.kind): absence
+        for absence in sorted((Absence(**x) for x in found["absent"]), key=lambda x: x.since)
+    }
+    live = {(slot.worker, slot.kind) for slot in fleet.slots}
+    return Overview(fleet, windows, [latest[name] for name in sorted(latest.keys() - live)])
+
+
+def _window(entries: Sequence[str], activity: Mapping[str, str], now: float) -> Window | None:
+    finished = [FinishedTask(job, *map(float, rest)) for job, *rest in map(str.split, entries)]
+    job = activity.get("job")
+    if job and not finished and "pace" in activity:  # Redis restarted, or the slot keeps no list.
+        end = float(activity["last"])
+        return Window(
+            start := end - float(activity["pace"]), end, [FinishedTask(job, start, end, 1, None)]
+        )
+    current = job and CurrentTask(job, float(activity["since"]), float(activity.get("rows", 0)))
+    return window(finished, current or None, now)

@@ -1,0 +1,93 @@
+"""Rates and shares of time, from the tasks that a slot finished last. Pure functions."""
+
+import itertools
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+_WINDOW_SECONDS = 15
+_FEWEST_TASKS = 8
+"""Where tasks are long, the window grows to hold this many."""
+_PAUSE_SECONDS = 2
+_OVERDUE = 3
+
+
+class FinishedTask(NamedTuple):
+    """`rows` is its rows over its job's stages. `computing` is in seconds, if the slot said."""
+
+    job: str
+    start: float
+    end: float
+    rows: float
+    computing: float | None
+
+
+class CurrentTask(NamedTuple):
+    job: str
+    start: float
+    rows: float
+
+
+@dataclass(frozen=True)
+class Window:
+    """A stretch of a slot's time that holds whole tasks, so that their size sways no rate."""
+
+    start: float
+    end: float
+    tasks: Sequence[FinishedTask]
+
+    def rate(self) -> float:
+        return _over(sum(task.rows for task in self.tasks), self.end - self.start)
+
+    def rate_of(self, job: str, started: float) -> float:
+        """For one job, leaving out the time before it `started`."""
+        own = [task for task in self.tasks if task.job == job]
+        start = max(self.start, min([started, *(task.start for task in own)]))
+        return _over(sum(task.rows for task in own), self.end - start)
+
+    def shares(self) -> dict[str, float] | None:
+        """Transferring is all of a task but its computing. Waiting is the time between tasks."""
+        if any(task.computing is None for task in self.tasks):
+            return None
+        seconds = self.end - self.start
+        busy = min(_over(sum(task.end - task.start for task in self.tasks), seconds), 1)
+        computing = min(_over(sum(task.computing or 0 for task in self.tasks), seconds), busy)
+        return {"computing": computing, "transferring": busy - computing, "waiting": 1 - busy}
+
+
+def window(
+    finished: Sequence[FinishedTask], current: CurrentTask | None, now: float
+) -> Window | None:
+    """The slot's latest run of work. None while it is on the first task of one."""
+    tasks = _latest_run(finished)
+    if not tasks or _is_pause(tasks, current.start if current else now):
+        return None if current else Window(now, now, ())
+    last, end = tasks[-1], now
+    if current:  # Its rows do not count yet, and so neither does its time, until it is overdue.
+        expected = (last.end - last.start) * max(_over(current.rows, last.rows), 1)
+        end = max(current.start, now - _OVERDUE * expected if current.job == last.job else 0)
+    if len(tasks) == 1:
+        return Window(last.start, end, tasks)
+    # The oldest only marks the start. In a short run it is the one that fetched and compiled.
+    return Window(tasks[0].end, end, tasks[1:])
+
+
+def _latest_run(finished: Sequence[FinishedTask]) -> list[FinishedTask]:
+    run = list(finished[-1:])
+    for task in reversed(finished[:-1]):
+        longest_gap = _WINDOW_SECONDS if task.job == run[-1].job else _PAUSE_SECONDS
+        is_enough = len(run) > _FEWEST_TASKS and run[0].end - task.end > _WINDOW_SECONDS
+        if is_enough or run[-1].start - task.end > longest_gap:
+            break
+        run.append(task)
+    return run[::-1]
+
+
+def _is_pause(run: Sequence[FinishedTask], until: float) -> bool:
+    """Whether the slot was idle after its last task for much longer than between the others."""
+    gaps = (after.start - before.end for before, after in itertools.pairwise(run))
+    return until - run[-1].end > max(_PAUSE_SECONDS, 2 * max(gaps, default=0))
+
+
+def _over(amount: float, whole: float) -> float:
+    return amount / whole if whole > 0 else 0
