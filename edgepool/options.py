@@ -92,9 +92,16 @@ def _second_model(value: Any) -> Any:
     return os.fspath(value)
 
 
+def _positive(value: Any) -> float:
+    if not isinstance(value, Real) or not 0 < float(value) < 1e9:
+        raise ValueError("must be a number above 0")
+    return float(value)
+
+
 _size = _numbers(int, "x", (1, 2), "224 or 480x640 (height x width)")
 _channels = _numbers(float, ",", (1, 3), "0.5 or 0.485,0.456,0.406")
 _for_photos = functools.partial(option, inputs=("photos",))
+_for_sound = functools.partial(option, inputs=("sound",))
 # These options shape the parsed rows, whose own digest therefore covers them.
 _for_text = functools.partial(option, inputs=("text",), in_digest=False)
 _for_tables = functools.partial(option, inputs=("tables",), in_digest=False)
@@ -128,7 +135,24 @@ class JobOptions(RunOptions):
         bool,
     )
     list_skipped: bool = _for_photos(
-        False, switch, None, "Name each file that is skipped as no photo.", bool, in_digest=False
+        False,
+        switch,
+        None,
+        "Name each file that is skipped.",
+        bool,
+        in_digest=False,
+        inputs=("photos", "sound"),
+    )
+
+    # Which frames of a video are taken, and how sound is cut.
+    every: int | None = _for_photos(None, count, "N", "Take a video's frames 0, N, 2N...", int)
+    fps: float | None = _for_photos(None, _positive, "F", "Take F frames a second of video.", float)
+    rate: int | None = _for_sound(None, count, "HZ", "The model's sample rate.", int)
+    window: float | None = _for_sound(
+        None, _positive, "SECONDS", "A window of sound, where the model leaves it open.", float
+    )
+    hop: float | None = _for_sound(
+        None, _positive, "SECONDS", "From one window's start to the next. Else a window.", float
     )
 
     # How tables are read.
@@ -254,6 +278,11 @@ class JobKeywords(TypedDict, total=False):
     bgr: bool
     geometry: bool
     list_skipped: bool
+    every: int | None
+    fps: float | None
+    rate: int | None
+    window: float | None
+    hop: float | None
     column: Names
     id_column: str | None
     keep: Names

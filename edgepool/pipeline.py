@@ -7,7 +7,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self, Unpack
 
 from edgepool.inputs.memory import is_whole
-from edgepool.jobs.flow import Engine, run_to_file, run_to_memory
+from edgepool.jobs.engine import Engine
+from edgepool.jobs.flow import run_to_file, run_to_memory
 from edgepool.jobs.local import LocalEngine
 from edgepool.jobs.model import Inputs, JobModel, Model
 from edgepool.jobs.pool_engine import PoolEngine, WarmPoolEngine

@@ -93,7 +93,7 @@ class Pool:
         from edgepool.scheduler.client.request import JobRequest
         from edgepool.scheduler.client.submission import submit
 
-        loaded = _loaded(model, options)
+        loaded = _loaded(model, options, is_submitted=True)
         loaded.options.refuse_update()
         pipeline, source, _ = loaded.open(inputs)
         kept = source.kept.to_bytes() if source.kept else None
@@ -133,7 +133,7 @@ class Pool:
             raise InputError(f"No live worker is called {name!r}. The pool has: {names}.")
 
 
-def _loaded(model: Model, options: JobKeywords) -> JobModel:
+def _loaded(model: Model, options: JobKeywords, is_submitted: bool = False) -> JobModel:
     from edgepool.jobs.model import JobModel
 
-    return JobModel(model, JobOptions.of(**options))
+    return JobModel(model, JobOptions.of(**options), is_submitted=is_submitted)

@@ -21,7 +21,7 @@ from edgepool.jobs.pool_engine import PoolEngine
 from edgepool.options import JobOptions
 
 if TYPE_CHECKING:
-    from edgepool.jobs.flow import Engine
+    from edgepool.jobs.engine import Engine
 
 commands = typer.Typer()
 
@@ -88,6 +88,9 @@ def _described(summary: Mapping[str, Any], out: Path, errors: Path) -> str:
     lines = [
         f"Wrote {written:,} of {summary['rows']:,} rows to {out} in {summary['seconds']:.1f} s."
     ]
+    if "files" in summary:
+        made = f"{summary['records']:,} {summary['unit']} of {summary['files']:,} files"
+        lines = [f"Wrote {made} to {out} in {summary['seconds']:.1f} s."]
     notes = {
         "resumed": "Rows kept from an earlier run: {:,}.",
         "truncated": "Rows truncated to {max_tokens:,} tokens: {:,}. See --max-tokens.",
@@ -96,7 +99,11 @@ def _described(summary: Mapping[str, Any], out: Path, errors: Path) -> str:
     if skipped := summary["skipped"]:
         names = ", ".join(map(repr, first := summary.get("first_skipped", ())))
         more = " and more (--list-skipped names all)" if skipped > len(first) else ""
-        lines.append(f"Files skipped, as they are not photos: {skipped:,}. They are {names}{more}.")
+        kind = {"frames": "photos or videos", "windows": "sound"}.get(summary.get("unit", ""))
+        lines.append(f"Files skipped, as they are not {kind or 'photos'}: {skipped:,}.")
+        lines[-1] += f" They are {names}{more}."
+    if videos := summary.get("skipped_videos"):
+        lines.append(f"Videos among those: {videos:,}. Add --every 1 or --fps to run them too.")
     if failed := summary["failed"]:
         lines.append(f"Rows that failed: {failed:,}. See {errors}, then use --retry-failed.")
     return "\n".join(lines)

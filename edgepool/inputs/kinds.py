@@ -13,7 +13,7 @@ from edgepool.inputs.tables.opening import TABLE_SUFFIXES
 from edgepool.ops.errors import InputError
 
 PathLike: TypeAlias = str | os.PathLike[str]
-Kind = Literal["photos", "text", "tables", "arrays"]
+Kind = Literal["photos", "sound", "text", "tables", "arrays"]
 
 _ARRAY_SUFFIXES = (".npy", ".npz")
 _UNREAD = {
@@ -25,11 +25,16 @@ _UNREAD = {
 
 
 def input_kind(paths: Sequence[Path], takes: Callable[[Kind], bool]) -> Kind:
-    """`takes` says whether the model looks like one for photos, or for text."""
+    """`takes` says whether the model looks like one for photos, or for text.
+
+    Videos count as photos, or as sound if the model is not one for photos.
+    """
     kinds = {_kind(path, takes): path for path in paths}
     if len(kinds) == 1:
         return next(iter(kinds))
-    if any(listing.is_photo(path.name) for path in paths):
+    if "sound" in kinds:
+        return "sound"
+    if any(listing.has_frames(path.name) for path in paths):
         return "photos"  # A shell's `folder/*` brings in whatever lies among the photos.
     found = " and ".join(f"{kind} ({path})" for kind, path in kinds.items())
     raise InputError(f"A job takes one kind of input, but here are {found}.")
@@ -57,6 +62,8 @@ def checked_paths(inputs: PathLike | Iterable[PathLike]) -> list[Path]:
 
 def _kind(path: Path, takes: Callable[[Kind], bool]) -> Kind:
     suffix = path.suffix.lower()
+    if not takes("photos") and _has_sound(path) and not (takes("text") and path.is_dir()):
+        return "sound"
     if (
         path.is_dir()
         or not path.exists()
@@ -73,6 +80,12 @@ def _kind(path: Path, takes: Callable[[Kind], bool]) -> Kind:
     return "text" if takes("text") else "tables"
 
 
+def _has_sound(path: Path) -> bool:
+    if path.is_dir() or not path.exists() or path.suffix.lower() in listing.LIST_SUFFIXES:
+        return any(listing.has_sound(found.id) for found in listing.listing(path).files)
+    return listing.has_sound(path.suffix)
+
+
 def check_count(source: Source, paths: Sequence[Path]) -> None:
     if source.count:
         return
@@ -81,6 +94,6 @@ def check_count(source: Source, paths: Sequence[Path]) -> None:
         raise NoRows(f"There are no rows in {where}.")
     skipped = f", only {n} other files" if (n := source.notes["skipped"]) else ""
     raise NoRows(
-        f"There are no rows in {where}: no JPEG, PNG, WebP, AVIF, HEIC, BMP or TIFF{skipped}. "
-        "Arrays, tables and archives are named as files, as in folder/*.npy."
+        f"There are no rows in {where}: no JPEG, PNG, WebP, AVIF, HEIC, BMP, TIFF or video"
+        f"{skipped}. Arrays, tables and archives are named as files, as in folder/*.npy."
     )

@@ -4,7 +4,7 @@ import glob
 import itertools
 import os
 import stat
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
@@ -26,11 +26,16 @@ PHOTO_SUFFIXES: tuple[str, ...] = (
     ".tiff",
 )
 PHOTO_SUFFIXES += HEIF_AND_AVIF_SUFFIXES
+VIDEO_SUFFIXES: tuple[str, ...] = (".mp4", ".m4v", ".mov", ".mkv", ".webm", ".avi", ".ts", ".mts")
+VIDEO_SUFFIXES += (".m2ts", ".mpg", ".mpeg", ".3gp", ".flv", ".wmv")
+SOUND_SUFFIXES = (".wav", ".flac", ".mp3", ".ogg", ".oga", ".opus", ".m4a", ".aac", ".aif", ".aiff")
 LIST_SUFFIXES = (".txt", ".lst", ".list")
 _JOURNAL_SUFFIX = ".resume"
 _SAMPLED_NAMES = 20
 _COARSE_CLOCK_NS = 10**7
 """FAT, exFAT and sshfs keep times no finer than this, and renumber their inodes at each mount."""
+
+Takes = Callable[[str], bool]
 
 
 class Found(NamedTuple):
@@ -60,6 +65,18 @@ def is_photo(name: str) -> bool:
     return name.lower().endswith(PHOTO_SUFFIXES)
 
 
+def is_video(name: str) -> bool:
+    return name.lower().endswith(VIDEO_SUFFIXES)
+
+
+def has_frames(name: str) -> bool:
+    return is_photo(name) or is_video(name)
+
+
+def has_sound(name: str) -> bool:
+    return name.lower().endswith(SOUND_SUFFIXES) or is_video(name)
+
+
 def is_pattern(path: Path) -> bool:
     return glob.escape(str(path)) != str(path) and not os.path.exists(path)
 
@@ -71,17 +88,21 @@ def matching(pattern: Path) -> list[Path]:
     return [Path(match) for match in matches]
 
 
-def listing(path: Path, repeats: bool = False) -> Listing:
-    """With `repeats`, a folder is listed again under each link that leads to it from outside."""
+def listing(path: Path, repeats: bool = False, takes: Takes = is_photo) -> Listing:
+    """With `repeats`, a folder is listed again under each link that leads to it from outside.
+
+    `takes` says by its name whether a file is a row. Of an archive, only photos ever are.
+    """
     if is_pattern(path) or path.is_dir():
         root, parts = split_pattern(path)
-        return Listing(str(root), itertools.starmap(_file, walk(root, parts, repeats)), True)
+        files = (_file(id, at, False, takes) for id, at in walk(root, parts, repeats))
+        return Listing(str(root), files, True)
     if archives.is_archive(path):
-        return Listing(str(path), _archived(path), False)
+        return Listing(str(path), _archived(path, takes), False)
     if _is_list(path):
         return Listing(str(path), _listed(path), False)
     is_meant = not (is_litter(path.name) or path.suffix == _JOURNAL_SUFFIX)
-    found = _file(path.name, str(path), is_named=is_meant)
+    found = _file(path.name, str(path), is_meant, takes)
     return Listing(str(path.parent), iter([found]), False)
 
 
@@ -96,9 +117,9 @@ def listing_in_format_1(path: Path) -> Listing:
     return whole._replace(files=filter(was_row, whole.files))
 
 
-def _file(id: str, path: str, is_named: bool = False) -> Found:
+def _file(id: str, path: str, is_named: bool = False, takes: Takes = is_photo) -> Found:
     """A photo or a named file that cannot be read is still a row, which fails in its turn."""
-    if not (is_named or is_photo(path)):
+    if not (is_named or takes(path)):
         return Found(id, path, is_photo=False)
     try:
         status = os.stat(path)
@@ -110,11 +131,11 @@ def _file(id: str, path: str, is_named: bool = False) -> Found:
     return Found(id, path, None, status.st_size, version, is_row, b"%d" % inode)
 
 
-def _archived(path: Path) -> Iterator[Found]:
+def _archived(path: Path, takes: Takes) -> Iterator[Found]:
     for name, place, size, version in archives.members(path):
         parts = [part for part in name.split("/") if part not in ("", ".")]
         if not any(is_litter(part) for part in parts if part != ".."):
-            wanted = place is not None and is_photo(name)
+            wanted = place is not None and is_photo(name) and takes(name)
             yield Found("/".join(parts), str(path), place, size, version, wanted)
 
 
@@ -129,7 +150,10 @@ def _is_list(path: Path) -> bool:
     if path.suffix.lower() not in LIST_SUFFIXES or not path.is_file():
         return False
     first = itertools.islice(_names(path), _SAMPLED_NAMES)
-    return any(is_photo(name) or os.path.isfile(_located(name, path)) for name in first)
+    return any(
+        has_frames(name) or has_sound(name) or os.path.isfile(_located(name, path))
+        for name in first
+    )
 
 
 def _located(name: str, list_file: Path) -> str:

@@ -16,7 +16,15 @@ from pathlib import Path
 import numpy as np
 
 from edgepool.inputs import archives
-from edgepool.inputs.listing import Found, Listing, is_pattern, listing, listing_in_format_1
+from edgepool.inputs.listing import (
+    Found,
+    Listing,
+    Takes,
+    is_pattern,
+    is_photo,
+    listing,
+    listing_in_format_1,
+)
 from edgepool.inputs.source import MAX_ROW_BYTES, NO_ROWS, Source, places_of, stamp
 from edgepool.inputs.text_files import printable
 from edgepool.ops.compiler.tensor import Array
@@ -32,19 +40,27 @@ class PhotoSource(Source):
     """The list of files is in a temporary database, which sorts millions in little memory.
 
     `framing` is the job's. With `in_format_1`, the rows and ids are those of such a journal.
+    `takes` picks the files, which for another source may be videos or recordings.
     """
 
     framing: Framing | None = None
 
     def __init__(
-        self, paths: Sequence[Path], column: str, limit: int | None, in_format_1: bool = False
+        self,
+        paths: Sequence[Path],
+        column: str,
+        limit: int | None,
+        in_format_1: bool = False,
+        takes: Takes = is_photo,
     ) -> None:
         self._paths, self._column, self._limit = paths, column, limit
         self._database = sqlite3.connect("", check_same_thread=False)
         weakref.finalize(self, self._database.close)
-        lister, spelled = (listing_in_format_1, printable) if in_format_1 else (listing, _as_id)
+        listings = (
+            listing_in_format_1(x) if in_format_1 else listing(x, takes=takes) for x in paths
+        )
         try:
-            self._list(map(lister, paths), spelled)
+            self._list(listings, printable if in_format_1 else _as_id)
         except sqlite3.OperationalError as error:
             raise InputError(f"Cannot list the photos: {error}. Make room in TMPDIR.") from None
         totals = self._database.execute("SELECT count(*), total(size) FROM photos").fetchone()
@@ -73,7 +89,7 @@ class PhotoSource(Source):
             [self._limit or -1],
         )
 
-    def _photos(self) -> Iterator[Found]:
+    def files(self) -> Iterator[Found]:
         for id, path, *rest in self._database.execute("SELECT * FROM photos ORDER BY rowid"):
             yield Found(id, os.fsdecode(path), *rest)
 
@@ -85,7 +101,7 @@ class PhotoSource(Source):
     def fingerprint(self) -> str:
         """Where inodes cannot tell two sets of files apart, a sample of their content does."""
         digest, stride = hashlib.sha256(), self.count // _SAMPLED_PHOTOS + 1
-        for row, photo in enumerate(self._photos()):
+        for row, photo in enumerate(self.files()):
             digest.update(b"%s\0%s\0%s\0" % (photo.id.encode(), photo.version, photo.inode))
             if row % stride == 0 and photo.place is None and photo.size:
                 with contextlib.suppress(OSError), open(photo.path, "rb") as file:
@@ -94,7 +110,7 @@ class PhotoSource(Source):
         return digest.hexdigest()
 
     def ids(self) -> Iterator[str]:
-        return (photo.id for photo in self._photos())
+        return (photo.id for photo in self.files())
 
     def adopt_ids(self, earlier: Iterable[str | int]) -> None:
         """`album/cats/a.jpg` is `a.jpg` when it is named alone, but was `cats/a.jpg` in `album`.
@@ -110,7 +126,7 @@ class PhotoSource(Source):
         # For a file that was found in a folder, a shorter id is that of another file.
         has_folders = any(path.is_dir() or is_pattern(path) for path in self._paths)
         may_shorten = self._has_roots or not has_folders
-        for row, photo in enumerate(self._photos(), 1):
+        for row, photo in enumerate(self.files(), 1):
             for id in _endings(photo):
                 known = run("SELECT is_taken FROM earlier WHERE id = ?", [id]).fetchone()
                 if id == photo.id and (known or not may_shorten):
@@ -133,7 +149,7 @@ class PhotoSource(Source):
     def numbers_in_format_1(self, fingerprint: str) -> Array | None:
         old, numbers = self._in_format_1
         digest = hashlib.sha256()
-        for photo in old._photos():
+        for photo in old.files():
             digest.update(b"%s\0%s\0" % (photo.id.encode(), photo.version))
         return numbers if digest.hexdigest() == fingerprint else None
 
@@ -167,11 +183,11 @@ class PhotoSource(Source):
         return old, places_of(keys, old_keys, np.ones(old.count, bool))
 
     def _hashes(self, parts: Callable[[Found], list[bytes]]) -> Array:
-        return np.fromiter(map(stamp, map(parts, self._photos())), np.uint64, self.count)
+        return np.fromiter(map(stamp, map(parts, self.files())), np.uint64, self.count)
 
     def _opened(self, wanted: Array | None) -> Iterator[tuple[int, Found, archives.Reader | None]]:
         """Rows by number, each with the reader of its archive."""
-        rows = (x for x in enumerate(self._photos()) if wanted is None or wanted[x[0]])
+        rows = (x for x in enumerate(self.files()) if wanted is None or wanted[x[0]])
         for archive, photos in itertools.groupby(rows, lambda x: _archive(x[1])):
             with archives.reader(Path(archive)) if archive else contextlib.nullcontext() as reader:
                 for row, photo in photos:

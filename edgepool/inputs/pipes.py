@@ -22,6 +22,12 @@ _SIGNATURES = {
     rb"\x1f\x8b": ".gz",
     rb"\xff\xd8\xff": ".jpg",
     rb"\x89PNG": ".png",
+    rb"RIFF....WAVE": ".wav",
+    rb"fLaC": ".flac",
+    rb"OggS\0": ".ogg",
+    rb"ID3[\2-\4]": ".mp3",
+    rb"\0...ftyp(isom|mp4|qt|M4A)": ".mp4",
+    rb"\x1a\x45\xdf\xa3": ".mkv",
     rb'(\xef\xbb\xbf)?\s*\{\s*"[^"\n]*"\s*:': ".jsonl",
 }
 

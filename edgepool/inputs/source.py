@@ -20,6 +20,9 @@ MAX_ROW_BYTES = 256 * 2**20
 MAX_BATCH_BYTES = 16 * 2**20
 """A batch ends early once it holds this much, whatever number of rows was asked for."""
 
+OPEN_FILES = 32
+"""So many files may keep their place between calls of a source's `chunks`."""
+
 CHUNK_BYTES = 2**20
 NO_ROWS = np.empty(0, np.int64)
 
@@ -41,6 +44,14 @@ class Source(ABC):
 
     regroup: Callable[[Iterator[Batch]], Iterator[Batch]] = iter
     """Joins chunks that are cheaper to run together. It has no part in the fingerprint."""
+
+    children: Array | None = None
+    """If rows give many records: about how many each gives. Users know those as `unit`."""
+
+    unit = "rows"
+
+    follows: Array | None = None
+    """If several rows share an input and its id: marks all but the first of each input."""
 
     @property
     @abstractmethod

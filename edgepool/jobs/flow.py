@@ -4,10 +4,12 @@ import contextlib
 import hashlib
 import itertools
 import os
-from collections.abc import Callable, Generator, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import TYPE_CHECKING, Any, Protocol
 
-from edgepool.inputs.source import NoRows
+from edgepool.inputs.source import NoRows, Source
+from edgepool.jobs.carrying import started
+from edgepool.jobs.engine import Engine
 from edgepool.jobs.model import Inputs, JobModel
 from edgepool.jobs.progress import progress_bar
 from edgepool.jobs.results import MemorySink, Results
@@ -27,25 +29,6 @@ if TYPE_CHECKING:
 _NAMED_FILES = 3
 
 
-class Run(Protocol):
-    def batches(self) -> Generator[Batch, None, None]:
-        """Finished batches in any order, which hold each row once, as a result or a failure."""
-
-    def summary(self) -> Mapping[str, Any]:
-        """The keys `job`, `tasks` and `workers`."""
-
-
-class Engine(Protocol):
-    """This process, or a pool."""
-
-    def start(
-        self, request: JobRequest, skip: Array | None = None, key: tuple[str, ...] | None = None
-    ) -> Run:
-        """Leaves out the rows that `skip` marks. A run that resumes another has the same `key`."""
-
-    def close(self) -> None: ...
-
-
 class Sink(Protocol):
     """A journal, or memory."""
 
@@ -58,10 +41,11 @@ def run_to_memory(
 ) -> Results:
     model.options.refuse_update()
     pipeline, source, _ = model.open(inputs)
-    run, sink = engine.start(JobRequest(pipeline, source, model.options)), MemorySink(pipeline.form)
+    run = started(engine, JobRequest(pipeline, source, model.options))
+    sink = MemorySink(pipeline.form)
     with contextlib.closing(run.batches()) as batches:
         pictured = saving_pictures(pipeline.form, source.ids(), batches)
-        _pour(pictured, sink, source.count if progress else None)
+        _pour(pictured, sink, source if progress else None)
     return sink.results(source.ids(), source.kept)
 
 
@@ -94,21 +78,32 @@ def run_to_file(
         journal = sink.journal
         resumed, saved = journal.count(DONE), source.count - journal.count(MISSING)
         digest = hashlib.sha256((recipe + source.fingerprint).encode()).hexdigest()
-        run = engine.start(
+        run = started(
+            engine,
             JobRequest(pipeline, source, model.options),
             journal.state != MISSING if saved else None,
             (os.path.abspath(target.path), digest),
+            journal.in_order(),
         )
         with contextlib.closing(run.batches()) as batches:
             pictured = saving_pictures(pipeline.form, source.ids(), batches)
-            _pour(pictured, sink, source.count if progress else None, saved)
+            _pour(pictured, sink, source if progress else None, journal.state != MISSING)
         sink.publish(source.ids, source.stamps, for_updates, source.kept)
+        many = _records(pipeline.form, journal.in_order(), source.unit)
         if read_back:
             read_back(collect(pipeline.form, source.ids(), journal.in_order(), source.kept))
     counts = {"rows": source.count, "failed": journal.count(FAILED), "resumed": resumed}
     notes = {"skipped": 0, "truncated": 0, **source.notes}
     named = {"first_skipped": first_skipped} if first_skipped else {}
-    return {**run.summary(), "state": "done", **counts, **notes, **named}
+    return {**run.summary(), "state": "done", **counts, **many, **notes, **named}
+
+
+def _records(form: ResultForm, batches: Iterable[Batch], unit: str) -> dict[str, Any]:
+    """For the summary of a job whose rows give many records."""
+    if not form.keys:
+        return {}
+    keys = (entry for batch in filter(len, batches) for entry in batch.columns[form.keys[0]])
+    return {"records": sum(map(len, keys)), "unit": unit}
 
 
 def _as_it_is(target: Target) -> dict[str, Any] | None:
@@ -144,12 +139,23 @@ def save(
     target.check_holds(form)
     with file_sink(target, form) as sink:
         sink.restart(form.count, overwrite, "this job would replace them")
-        _pour(batches, sink, form.count)
+        with progress_bar(form.count) as advance:
+            for batch in batches:
+                advance(sink.keep(batch))
         sink.publish(lambda: ids, kept=kept)
 
 
-def _pour(batches: Iterable[Batch], sink: Sink, total: int | None = None, done: int = 0) -> None:
-    """With a `total`, it shows progress."""
-    with progress_bar(total, done) as advance:
+def _pour(
+    batches: Iterable[Batch], sink: Sink, source: Source | None = None, done: Array | None = None
+) -> None:
+    """With a `source`, it shows progress in that source's unit. `done` marks the saved rows."""
+    weights = None if source is None else source.children
+    total, before = source.count if source else None, 0 if done is None else int(done.sum())
+    if weights is not None:
+        total, before = int(weights.sum()), 0 if done is None else int(weights[done].sum())
+    with progress_bar(total, before, source.unit if source else "") as advance:
         for batch in batches:
-            advance(sink.keep(batch))
+            new = sink.keep(batch)
+            if new and weights is not None:
+                new = int(weights[[*batch.rows, *batch.failures]].sum())
+            advance(new)

@@ -48,14 +48,26 @@ def merged(old: Journal, source: Source, keeps_absent: bool, keeps_failures: boo
                 "Give all the inputs again, or add --overwrite."
             )
         return Merge(source, origins, earlier, stamps)
-    earlier = places_of(_keys(ids), _keys(old_ids), np.ones(len(old.state), bool))
+    hashes, old_hashes = _hashes(ids), _hashes(old_ids)
+    same = earlier = places_of(
+        _distinct(hashes), _distinct(old_hashes), np.ones(len(old.state), bool)
+    )
     is_absent = ~np.isin(np.arange(len(old.state)), earlier)
+    if source.follows is not None:  # A file that changed is cut anew, so none of its old rows stay.
+        is_absent = ~np.isin(old_hashes, hashes)
+        # One that cannot be read at all now keeps its results, as if it were gone.
+        is_unread = ~source.follows & (source.children == 0) & ~np.append(source.follows[1:], False)
+        is_absent |= np.isin(old_hashes, hashes[is_unread]) & has_result
+        earlier = np.full(source.count, -1)
     if not (keeps_absent and (is_absent & has_result).any()):
         return Merge(source, origins, earlier, stamps)
     absent = np.flatnonzero(is_absent & (has_result | ((old.state == FAILED) & keeps_failures)))
     after = np.full(len(old.state), -1)
-    after[earlier[earlier >= 0]] = np.flatnonzero(earlier >= 0)
+    after[same[same >= 0]] = np.flatnonzero(same >= 0)
     places = np.maximum.accumulate(after)[absent] + 1
+    if source.follows is not None:
+        starts = np.append(np.flatnonzero(~source.follows), source.count)
+        places = starts[np.searchsorted(starts, places)]
     wanted = set(absent.tolist())
     names = [id for row, id in enumerate(old.ids() or ()) if row in wanted]
     whole = _WithAbsentRows(source, places, names)
@@ -85,8 +97,8 @@ def _count_lost(old: Journal, has_result: Array, kept_stamps: Array, earlier: Ar
     return int(np.count_nonzero(~np.isin(_distinct(old.stamps[needed]), _distinct(kept_stamps))))
 
 
-def _keys(ids: Iterable[str | int]) -> Array:
-    return _distinct(np.fromiter((stamp([ascii(id).encode()]) for id in ids), np.uint64))
+def _hashes(ids: Iterable[str | int]) -> Array:
+    return np.fromiter((stamp([ascii(id).encode()]) for id in ids), np.uint64)
 
 
 def _distinct(hashes: Array) -> Array:
@@ -105,6 +117,11 @@ class _WithAbsentRows(Source):
         self._source, self._places, self._ids = source, places, ids
         self._is_own = np.insert(np.ones(source.count, bool), places, False)
         self.count, self.row_bytes, self.notes = len(self._is_own), source.row_bytes, source.notes
+        self.unit = source.unit
+        if source.children is not None:
+            self.children = np.insert(source.children, places, 0)
+        if source.follows is not None:
+            self.follows = np.insert(source.follows, places, False)
 
     @property
     def fingerprint(self) -> str:

@@ -9,13 +9,13 @@ import threading
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, Literal, NamedTuple, TypeAlias
 
 import numpy as np
 
 from edgepool.graph import Graph, as_graph
 from edgepool.hub import model_file
-from edgepool.inputs import memory
+from edgepool.inputs import listing, memory
 from edgepool.inputs.arrays import ArraySource, arrays_in_files, arrays_in_memory
 from edgepool.inputs.kinds import Kind, PathLike, check_count, checked_paths, input_kind
 from edgepool.inputs.photos import PhotoSource
@@ -27,6 +27,7 @@ from edgepool.inputs.tables.features import Features
 from edgepool.inputs.tables.opening import Tables
 from edgepool.inputs.tables.table import Table
 from edgepool.inputs.texts import Texts, texts_in_memory, texts_in_tables
+from edgepool.jobs.media import media_source, takes_videos
 from edgepool.jobs.provenance import graph_provenance, provenance
 from edgepool.jobs.second_model import check_own, parsed
 from edgepool.ops.compiler.tensor import TensorInfo
@@ -44,7 +45,9 @@ from edgepool.recipes.constants import with_constants
 from edgepool.recipes.detectors import without_pixel_mask
 from edgepool.recipes.finding import check_options, followed_by
 from edgepool.recipes.intake import Intake, for_tensors
+from edgepool.recipes.media import for_video
 from edgepool.recipes.photos import PHOTO, for_photos, takes_photos
+from edgepool.recipes.sound import for_sound
 from edgepool.recipes.text import Tokens, takes_text
 from edgepool.scheduler.options import flag
 
@@ -61,16 +64,26 @@ class Opened(NamedTuple):
 
 
 class JobModel:
-    """With `reads_texts`, a list of `str` for a text model holds texts, and not paths."""
+    """With `reads_texts`, a list of `str` for a text model holds texts, and not paths.
 
-    def __init__(self, model: Model, options: JobOptions, reads_texts: bool = False) -> None:
+    A job that `is_submitted` runs with no client.
+    """
+
+    def __init__(
+        self,
+        model: Model,
+        options: JobOptions,
+        reads_texts: bool = False,
+        is_submitted: bool = False,
+    ) -> None:
         if not isinstance(model, str | os.PathLike | Graph | FrozenGraph):
             kind = type(model).__name__
             raise InputError(f"A model is a path, an hf:// address or a Graph, not {kind}.")
         self.options, self._reads_texts = options, reads_texts
         check_options(options)
+        self._is_submitted = is_submitted
         self.address = os.fspath(model) if isinstance(model, str | os.PathLike) else None
-        graph = as_graph(model if self.address is None else model_file(self.address))
+        self._whole = graph = as_graph(model if self.address is None else model_file(self.address))
         self._fixed = by_port_name(graph.inputs, options.constant)
         self._graph = with_constants(_with_outputs(graph, options.outputs), self._fixed)
         if options.detect:
@@ -113,6 +126,8 @@ class JobModel:
         self._check_options(kind := input_kind(paths, self._takes))
         if kind == "photos":
             return self._photos(list(map(under_a_name, paths)))
+        if kind == "sound":
+            return self._media("sound", list(map(under_a_name, paths)))
         if kind in ("tables", "text"):
             return self._in_tables(kind, paths, paths)
         arrays = arrays_in_files(paths, self._graph.inputs, options.id_column, options.limit)
@@ -126,7 +141,11 @@ class JobModel:
         else:
             constants = {name: self._graph.constants[name] for name in self._fixed}
             origin = provenance(
-                self.address, self.options, constants, key == "photos", assembly.revisions
+                self.address,
+                self.options,
+                constants,
+                key in ("photos", "video"),
+                assembly.revisions,
             )
         # The model's own names are put in when the output is written, and change no saved row.
         labels = pipeline.form.labels if self.options.labels or self.options.classes else None
@@ -183,16 +202,43 @@ class JobModel:
 
     def _photos(self, paths: Sequence[Path]) -> Opened:
         photos = PhotoSource(paths, PHOTO, self.options.limit)
-        for name in photos.skipped() if self.options.list_skipped else ():
-            print(f"Skipped {name!r}", file=sys.stderr)
-        check_count(photos, paths)
+        if takes_videos(photos, paths, self.options):
+            return self._media("video", paths)
+        self._check_files(photos, paths)
         pipeline = self._photo_pipeline()
         photos.framing = next(x.framing for x in pipeline.before if isinstance(x, Decode))
         return Opened(pipeline, photos, paths)
 
+    def _check_files(self, files: PhotoSource, paths: Sequence[Path]) -> None:
+        for name in files.skipped() if self.options.list_skipped else ():
+            print(f"Skipped {name!r}", file=sys.stderr)
+        check_count(files, paths)
+
     def _photo_pipeline(self) -> RowPipeline:
         intake = functools.partial(for_photos, self._graph, self.address, self.options)
         return self._assembled("photos", intake).pipeline
+
+    def _media(self, kind: Literal["video", "sound"], paths: Sequence[Path]) -> Opened:
+        takes = listing.has_frames if kind == "video" else listing.has_sound
+        files = PhotoSource(paths, PHOTO, self.options.limit, takes=takes)
+        self._check_files(files, paths)
+        with self._lock:
+            if kind not in self._assemblies:
+                self._assemblies[kind] = self._video() if kind == "video" else self._sound()
+        pipeline = self._assemblies[kind].pipeline
+        return Opened(
+            pipeline, media_source(files, pipeline, self.options, self._is_submitted), paths
+        )
+
+    def _video(self) -> Assembly:
+        self._photo_pipeline()
+        return for_video(self._assemblies["photos"], self.options)
+
+    def _sound(self) -> Assembly:
+        own = [port.name for port in (*self._graph.outputs, *self._whole.outputs)]
+        whole = _with_outputs(self._whole, [*self.options.outputs, *own])
+        whole = with_constants(whole, self._fixed)
+        return for_sound(whole, self._graph.outputs, self.address, self.options)
 
     def _arrays(self, arrays: ArraySource, paths: Sequence[Path]) -> Opened:
         check_count(arrays, paths)

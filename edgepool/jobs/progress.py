@@ -14,7 +14,9 @@ _LOG_SECONDS = 10.0
 
 
 @contextlib.contextmanager
-def progress_bar(total: int | None, done: int = 0) -> Iterator[Callable[[int], None]]:
+def progress_bar(
+    total: int | None, done: int = 0, unit: str = "rows"
+) -> Iterator[Callable[[int], None]]:
     """Gives a function that adds finished rows. Without a `total`, nothing is shown.
 
     A terminal or a notebook gets a bar, and a log a line now and then.
@@ -33,10 +35,10 @@ def progress_bar(total: int | None, done: int = 0) -> Iterator[Callable[[int], N
             bar = stack.enter_context(_bar(total, done)) if is_live else _bar(total, done)
         task = bar.tasks[0]
         bar.update(task.id, completed=done)
-        task.description = f"{done:,}/{total:,} rows"
+        task.description = f"{done:,}/{total:,} {unit}"
         if task.speed:
             left = timedelta(seconds=task.time_remaining or 0)
-            task.description += f"  {task.speed:,.{int(task.speed < 100)}f} rows/s  {left} left"
+            task.description += f"  {task.speed:,.{int(task.speed < 100)}f} {unit}/s  {left} left"
         if is_due:
             due = time.monotonic() + _LOG_SECONDS
             print(task.description, file=sys.stderr, flush=True)

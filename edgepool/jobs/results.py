@@ -45,9 +45,10 @@ class Results(dict[str, Array]):
         self._form, self._failed = form, dict(sorted(batch.failures.items()))
         names = None if ids is None else list(ids)
         self.ids: list[str | int] = batch.rows.tolist()
-        self.failures: dict[str | int, str] = {
-            names[row] if names else row: why for row, why in self._failed.items()
-        }
+        self.failures: dict[str | int, str] = {}
+        for row, why in self._failed.items():  # Several rows of a video share its id.
+            id = names[row] if names else row
+            self.failures[id] = f"{self.failures[id]} {why}" if id in self.failures else why
         if names:
             self.ids = [names[row] for row in batch.rows]
 

@@ -9,7 +9,8 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 from edgepool.inputs.memory import detached, row_bytes
-from edgepool.jobs.flow import Engine
+from edgepool.jobs.carrying import started
+from edgepool.jobs.engine import Engine
 from edgepool.jobs.model import Opened
 from edgepool.ops.rows.batch import Batch
 from edgepool.ops.rows.pipeline import ResultForm
@@ -36,8 +37,9 @@ def job_records(
     ids = source.ids() or itertools.count(first)
     early: dict[int, list[Record]] = {}
     due = 0
-    with contextlib.closing(engine.start(JobRequest(pipeline, source, options)).batches()) as run:
-        for batch in saving_pictures(pipeline.form, source.ids(), run, first):
+    run = started(engine, JobRequest(pipeline, source, options))
+    with contextlib.closing(run.batches()) as batches:
+        for batch in saving_pictures(pipeline.form, source.ids(), batches, first):
             early.update(_by_row(pipeline.form, batch, source.kept))
             while due in early:
                 id = next(ids)

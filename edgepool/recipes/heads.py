@@ -12,6 +12,7 @@ from edgepool.ops.errors import InputError
 from edgepool.ops.graph.builder import GraphBuilder
 from edgepool.ops.graph.frozen import FrozenGraph, Port
 from edgepool.ops.rows.decode import GEOMETRY
+from edgepool.ops.rows.state import STATE
 from edgepool.options import JobOptions, Scores
 from edgepool.recipes.description import listed_names
 
@@ -94,7 +95,7 @@ def given_labels(options: JobOptions) -> tuple[str, ...]:
 
 
 def own_outputs(graph: FrozenGraph) -> list[Port]:
-    return [port for port in graph.outputs if port.name != GEOMETRY]
+    return [port for port in graph.outputs if not port.name.startswith((GEOMETRY, STATE))]
 
 
 def info(tensors: Tensors, port: Port) -> TensorInfo:

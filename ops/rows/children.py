@@ -15,6 +15,9 @@ from edgepool.ops.rows.batch import Batch
 from edgepool.ops.runtime.columns import Column, joined_rows
 
 CHILDREN = "_children"
+KEY = "_key."
+"""Starts the name of a column that tells children apart. No step or graph sees such a column."""
+
 _BYTES_AT_ONCE, _CHILDREN_AT_ONCE = 2**23, 64
 
 
@@ -43,17 +46,15 @@ def map_children(
     """
     reasons: dict[int, str] = {}
     results: list[list[Batch]] = [[] for _ in range(len(parents))]
+    keys: list[list[Batch]] = [[] for _ in range(len(parents))]
     for children in _in_batches(_runs(parents, split, reasons)):
-        done = process(children)
+        others = dict(children.columns)
+        own = {name: others.pop(name) for name in children.columns if name.startswith(KEY)}
+        done = process(children.with_columns(others))
         reasons.update(done.failures)
-        starts = np.flatnonzero(np.diff(done.rows, prepend=-1)).tolist()
-        for start, stop in itertools.pairwise([*starts, len(done)]):
-            results[done.rows[start]].append(done.part(start, stop))
-    names = next((parts[0].columns for parts in results if parts), ())
-    columns: dict[str, Column] = {
-        name: [joined_rows([x.columns[name] for x in parts]) if parts else [] for parts in results]
-        for name in names
-    }
+        _deal(done, results)
+        _deal(children.with_columns(own), keys)
+    columns = _gathered(keys) | _gathered(results)
     columns[CHILDREN] = np.array([sum(map(len, parts)) for parts in results], np.int64)
     return parents.with_columns(columns).failing(reasons)
 
@@ -74,6 +75,14 @@ def map_within(batch: Batch, name: str, process: Callable[[Batch], Batch]) -> Ba
     return kept.with_columns({**kept.columns, name: entries})
 
 
+def joined_parents(batches: Sequence[Batch]) -> Batch:
+    """Concatenates batches, of which those without any children lack the children's columns."""
+    names = [name for batch in batches for name in batch.columns]
+    return Batch.join(
+        [x.with_columns({**dict.fromkeys(names, [[]] * len(x)), **x.columns}) for x in batches]
+    )
+
+
 def flattened(parents: Batch, names: Sequence[str]) -> Batch:
     """The children as entries, each under the number of its parent."""
     if not len(parents):
@@ -82,6 +91,19 @@ def flattened(parents: Batch, names: Sequence[str]) -> Batch:
     counts = [len(entry) for entry in parents.columns[names[0]]]
     columns = {name: joined_rows(parts) for name, parts in entries.items() if parts}
     return Batch(np.repeat(parents.rows, counts), columns, parents.failures)
+
+
+def _deal(children: Batch, by_parent: list[list[Batch]]) -> None:
+    starts = np.flatnonzero(np.diff(children.rows, prepend=-1)).tolist()
+    for start, stop in itertools.pairwise([*starts, len(children)]):
+        by_parent[children.rows[start]].append(children.part(start, stop))
+
+
+def _gathered(by_parent: list[list[Batch]]) -> dict[str, Column]:
+    return {
+        name: [joined_rows([x.columns[name] for x in own]) if own else [] for own in by_parent]
+        for name in next((own[0].columns for own in by_parent if own), ())
+    }
 
 
 def _runs(
@@ -100,13 +122,12 @@ def _runs(
 
 def _in_batches(runs: Iterator[Batch]) -> Iterator[Batch]:
     held: list[Batch] = []
+    count = nbytes = 0
     for run in filter(len, runs):
         held.append(run)
-        if (
-            sum(x.nbytes for x in held) >= _BYTES_AT_ONCE
-            or sum(map(len, held)) >= _CHILDREN_AT_ONCE
-        ):
+        count, nbytes = count + len(run), nbytes + run.nbytes
+        if nbytes >= _BYTES_AT_ONCE or count >= _CHILDREN_AT_ONCE:
             yield Batch.join(held)
-            held = []
+            held, count, nbytes = [], 0, 0
     if held:
         yield Batch.join(held)

@@ -12,9 +12,10 @@ from edgepool.ops.compiler.tensor import Array
 from edgepool.ops.graph.frozen import FrozenGraph
 from edgepool.ops.graph.schema import decode
 from edgepool.ops.rows.batch import Batch, RowStep
-from edgepool.ops.rows.children import Splitter, flattened
+from edgepool.ops.rows.children import KEY, Splitter, flattened
 from edgepool.ops.rows.findings import FOUND, SIZE, THEN, Finds
 from edgepool.ops.rows.stage import Stage
+from edgepool.ops.rows.state import state_names
 from edgepool.ops.rows.top_k import INDEX, SCORE
 from edgepool.ops.runtime.survey import Survey
 from edgepool.ops.wire import travels
@@ -55,8 +56,11 @@ class ResultForm:
             if (codes := np.asarray(columns[name])).dtype.kind != "U":  # A journal's are text.
                 columns[name] = decode(vocabulary, codes)
         if self.keys:  # Parents with no children have no columns of theirs.
-            columns = {**dict.fromkeys(self.names, [[]] * len(batch)), **columns}
-        return batch.with_columns({name: columns[name] for name in self.names if len(batch)})
+            columns = dict.fromkeys(self.names, [[]] * len(batch)) | {
+                name.removeprefix(KEY): column for name, column in columns.items()
+            }
+        names = (*self.names, *state_names(columns))  # A journal keeps state, to resume from it.
+        return batch.with_columns({name: columns[name] for name in names if len(batch)})
 
     def flattened(self, visible: Batch) -> Batch:
         """With an entry for each record."""

@@ -6,7 +6,15 @@ from dataclasses import dataclass
 from edgepool.ops.errors import RowError, ShapeError
 from edgepool.ops.graph.frozen import FrozenGraph
 from edgepool.ops.rows.batch import PASSING, Batch, RowStep, apply_step
-from edgepool.ops.rows.children import CHILDREN, Splitter, map_children, map_within, nested_children
+from edgepool.ops.rows.children import (
+    CHILDREN,
+    Splitter,
+    joined_parents,
+    map_children,
+    map_within,
+    nested_children,
+)
+from edgepool.ops.rows.state import InTurn, state_names
 from edgepool.ops.runtime.backend import Profiler
 from edgepool.ops.runtime.cores import default_threads
 from edgepool.ops.runtime.executor import Executor
@@ -47,7 +55,11 @@ class StageRunner:
 
     def run(self, batch: Batch, profiler: Profiler | None = None) -> Batch:
         """Runs the row steps and the graph. A row that cannot be computed fails alone."""
-        if splitter := self.stage.splitter:
+        if (splitter := self.stage.splitter) and state_names(self.stage.keeps):
+            parents = [batch.part(at, at + 1) for at in range(len(batch))]
+            done = [self._in_turn(parent, splitter, profiler) for parent in parents]
+            return joined_parents([*done, Batch(batch.rows[:0], {}, batch.failures)])
+        if splitter:
             return map_children(batch, splitter.children, lambda x: self._run(x, profiler))
         if CHILDREN in batch.columns:
             return map_children(batch, nested_children, lambda x: self._run(x, profiler))
@@ -62,6 +74,21 @@ class StageRunner:
         batch = apply_steps(self.stage.before, batch, self._threads)
         batch = self._compute(batch, profiler) if len(batch) else batch
         return apply_steps(self.stage.after, batch, self._threads)
+
+    def _in_turn(self, parent: Batch, splitter: Splitter, profiler: Profiler | None) -> Batch:
+        """For a model with state, whose graph is never cut into stages."""
+        model = InTurn(self.executor, parent)
+
+        def process(batch: Batch) -> Batch:
+            batch = apply_steps(self.stage.before, batch)
+            batch = batch.with_columns(model.map(batch.columns, len(batch), profiler))
+            return apply_steps(self.stage.after, batch)
+
+        try:
+            done = map_children(parent, splitter.children, process)
+        except (RowError, ShapeError) as error:
+            return parent.failing({0: str(error)})
+        return done.with_columns({**done.columns, **model.state}) if len(done) else done
 
     def _compute(self, batch: Batch, profiler: Profiler | None) -> Batch:
         try:

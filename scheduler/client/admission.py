@@ -59,7 +59,8 @@ def plan_job(request: JobRequest, slots: Sequence[Slot]) -> JobPlan:
     input_bytes = sum(pipeline.survey.tensors[port.name].nbytes for port in pipeline.graph.inputs)
     result_bytes = pipeline.result_bytes or placed[-1].bytes_out
     row_sizes = request.source.row_bytes, input_bytes, result_bytes
-    sizes = sizing(placed, admitted, *row_sizes, options.batch_size)
+    children = 1.0 if request.source.children is None else request.source.children.mean()
+    sizes = sizing(placed, admitted, *row_sizes, options.batch_size, children)
     return JobPlan(placed, needs, sizes, unmet(needs, slots))
 
 

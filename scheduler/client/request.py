@@ -19,6 +19,7 @@ class BatchSource(Protocol):
     count: int
     row_bytes: int
     notes: Mapping[str, int]
+    children: Array | None
 
     def batches(self, size: Callable[[], int], skip: Array | None) -> Iterator[Batch]: ...
 

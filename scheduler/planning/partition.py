@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from edgepool.ops.errors import Unsupported
 from edgepool.ops.graph.frozen import FrozenGraph, Node
 from edgepool.ops.rows.stage import Stage
+from edgepool.ops.rows.state import state_names
 from edgepool.ops.runtime.survey import Survey
 from edgepool.scheduler.options import Split
 
@@ -66,6 +67,8 @@ def stage_ends(
     tags: Sequence[Tag], split: Split, choose: Callable[[], list[int]] | None = None
 ) -> list[int]:
     """Unless `choose` knows better, a stage is as long as one backend can take."""
+    if state_names(name for tag in tags for name in tag.node.outputs):
+        return [len(tags)]  # State goes from the graph's end to its start, within one task.
     if split == "workload" or not tags:
         return list(range(1, len(tags) + 1))
     if choose:

@@ -79,17 +79,21 @@ def sizing(
     input_bytes: int,
     result_bytes: int,
     fixed: int | None,
+    children: float = 1.0,
 ) -> Sizing:
-    """`sent_bytes` is the size of a row as it is sent, and `input_bytes` as the graph takes it."""
-    between = [stage.bytes_out for stage in placed[:-1]]
-    resting_bytes = int(max(sent_bytes, result_bytes)) + _ROW_NUMBER_BYTES
+    """`sent_bytes` is the size of a row as it is sent, and `input_bytes` as the graph takes it.
+
+    The graph runs `children` times for a row, as for each frame of a stretch of video.
+    """
+    between = [int(stage.bytes_out * children) for stage in placed[:-1]]
+    resting_bytes = int(max(sent_bytes, result_bytes * children)) + _ROW_NUMBER_BYTES
     row_bytes = max([resting_bytes, *between])
     unpacked = max(input_bytes, *(stage.bytes_out for stage in placed), 1)
     seconds, room = sent_bytes / _DECODED_BYTES_A_SECOND, float(_UNPACKED_BYTES)
     for stage in placed:
         able = capable(stage.need, slots)
         speeds = [stage.need.speed_on(slot) for slot in able] or [_USUAL_SPEED]
-        seconds += stage.need.work * len(speeds) / sum(speeds)
+        seconds += children * stage.need.work * len(speeds) / sum(speeds)
         # Rows in and rows out share what the weights leave of the budget.
         room = min([room, *((slot.memory - stage.need.memory) / 2 for slot in able)])
     most_rows = min(_MOST_ROWS, _TASK_BYTES // row_bytes, int(room) // unpacked)

@@ -1,0 +1,1 @@
+"""Videos and recordings as rows: each file is cut into parents that can be decoded alone."""

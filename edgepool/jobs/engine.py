@@ -1,0 +1,27 @@
+"""What computes a job's batches."""
+
+from collections.abc import Generator, Mapping
+from typing import Any, Protocol
+
+from edgepool.ops.compiler.tensor import Array
+from edgepool.ops.rows.batch import Batch
+from edgepool.scheduler.client.request import JobRequest
+
+
+class Run(Protocol):
+    def batches(self) -> Generator[Batch, None, None]:
+        """Finished batches in any order, which hold each row once, as a result or a failure."""
+
+    def summary(self) -> Mapping[str, Any]:
+        """The keys `job`, `tasks` and `workers`."""
+
+
+class Engine(Protocol):
+    """This process, or a pool."""
+
+    def start(
+        self, request: JobRequest, skip: Array | None = None, key: tuple[str, ...] | None = None
+    ) -> Run:
+        """Leaves out the rows that `skip` marks. A run that resumes another has the same `key`."""
+
+    def close(self) -> None: ...

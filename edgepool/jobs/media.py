@@ -1,0 +1,46 @@
+"""Opens videos and recordings for a pipeline. Only such jobs load PyAV."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from edgepool.extras import needs_extra
+from edgepool.inputs import listing
+from edgepool.inputs.photos import PhotoSource
+from edgepool.inputs.source import Source
+from edgepool.ops.rows.pipeline import RowPipeline
+from edgepool.ops.rows.state import first_state
+from edgepool.ops.rows.windows import SoundWindows
+from edgepool.options import JobOptions
+from edgepool.recipes.media import most_children
+
+
+def takes_videos(photos: PhotoSource, paths: Sequence[Path], options: JobOptions) -> bool:
+    """Videos that only lie among photos are skipped, unless an option is meant for them.
+
+    A phone keeps a clip beside many a photo, and its frames would swamp the photos' results.
+    """
+    if options.every or options.fps:
+        return True
+    if not all(map(Path.is_dir, paths)) and any(map(listing.is_video, photos.ids())):
+        return True
+    videos = sum(map(listing.is_video, photos.skipped()))
+    if videos:
+        photos.notes = {**photos.notes, "skipped_videos": videos}
+    return bool(videos) and (not photos.count or options.detect)
+
+
+def media_source(
+    files: PhotoSource, pipeline: RowPipeline, options: JobOptions, is_submitted: bool
+) -> Source:
+    """A submitted job has no client to pass state on, so each of its recordings is then one row."""
+    with needs_extra("video", "Reading video or sound"):
+        from edgepool.inputs.media.sound import SoundCutter
+        from edgepool.inputs.media.source import Cutter, MediaSource
+        from edgepool.inputs.media.video import VideoCutter
+
+    most = most_children(pipeline)
+    cutter: Cutter = VideoCutter(options.every, options.fps, most)
+    if isinstance(pipeline.splitter, SoundWindows):
+        is_whole = is_submitted and first_state(pipeline.graph)
+        cutter = SoundCutter(pipeline.splitter, None if is_whole else most)
+    return MediaSource(files, cutter, options.limit, remembers=options.update)

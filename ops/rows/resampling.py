@@ -1,0 +1,63 @@
+"""Decoded sound as mono samples at one rate, and those as windows. Neither holds all of it."""
+
+import itertools
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import numpy as np
+
+from edgepool.ops.compiler.tensor import Array
+
+_BLOCK_SAMPLES = 2**16
+
+
+def resampled(frames: Iterable[Any], rate: int) -> Iterator[Array]:
+    """Blocks of float32. A broadcast may change its channels or its rate along the way."""
+    import av
+
+    for _, alike in itertools.groupby(frames, lambda x: (x.sample_rate, x.layout.nb_channels)):
+        resampler = av.AudioResampler("flt", "mono", rate, threads=1)
+        for block in itertools.chain(_blocks(alike), [None]):
+            yield from (frame.to_ndarray()[0] for frame in resampler.resample(block))
+
+
+def _blocks(frames: Iterable[Any]) -> Iterator[Any]:
+    """A call of the resampler costs more than the samples of one packet do."""
+    import av
+
+    queue = av.AudioFifo()
+    for frame in frames:
+        frame.pts = None
+        queue.write(frame)
+        if queue.samples >= _BLOCK_SAMPLES:
+            yield queue.read()
+    if queue.samples:
+        yield queue.read()
+
+
+def part_of(frame: Any, start: int, stop: int) -> Any:
+    import av
+
+    queue, frame.pts = av.AudioFifo(), None
+    queue.write(frame)
+    if start:
+        queue.read(start)
+    return queue.read(stop - start)
+
+
+def sliding(blocks: Iterable[Array], length: int, hop: int, start: int = 0) -> Iterator[Array]:
+    """A window at `start` and at each `hop` after it. Those that reach the end are shorter."""
+    held: list[Array] = [np.empty(0, np.float32)]
+    size = 0
+    for block in blocks:
+        held.append(block)
+        if (size := size + len(block)) < start + length:
+            continue
+        samples = np.concatenate(held)
+        while start + length <= size:
+            yield samples[start : start + length]
+            start += hop
+        used = min(start, size)
+        held, start, size = [samples[used:]], start - used, size - used
+    samples = np.concatenate(held)
+    yield from (samples[at : at + length] for at in range(start, size, hop))

@@ -1,0 +1,133 @@
+"""Windows equal those of decoding and resampling the whole file."""
+
+import tracemalloc
+import wave
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import edgepool
+from edgepool.inputs.media import sound
+from edgepool.ops.rows.windows import SoundWindows
+from tests.support.media import damage, whole_sound, write_sound, write_video
+
+KINDS = [
+    ("a.wav", "pcm_s16le", 44100, "stereo"),
+    ("a.wav", "pcm_s24le", 96000, "5.1"),
+    ("a.wav", "pcm_f32le", 16000, "mono"),
+    ("a.wav", "pcm_u8", 11025, "mono"),
+    ("a.wav", "pcm_s16le", 22051, "mono"),
+    ("a.wav", "adpcm_ima_wav", 8000, "mono"),
+    ("a.flac", "flac", 48000, "stereo"),
+    ("a.mp3", "libmp3lame", 44100, "stereo"),
+    ("a.mp3", "libmp3lame", 8000, "mono"),
+    ("a.ogg", "vorbis", 44100, "stereo"),
+    ("a.opus", "libopus", 48000, "mono"),
+    ("a.m4a", "aac", 44100, "stereo"),
+    ("a.m4a", "alac", 44100, "stereo"),
+    ("a.mov", "pcm_s16be", 32000, "stereo"),
+    ("a.mkv", "vorbis", 44100, "stereo"),
+    ("a.webm", "libopus", 48000, "stereo"),
+    ("a.avi", "libmp3lame", 44100, "stereo"),
+    ("a.ts", "aac", 48000, "stereo"),
+    ("a.ts", "ac3", 48000, "5.1"),
+]
+
+
+@pytest.fixture
+def windows(identity):
+    def windows(inputs, **options):
+        hear = edgepool.Pipeline(identity("samples"), backends="reference", rate=16000, **options)
+        return hear(inputs, partial=True)
+
+    return windows
+
+
+@pytest.fixture
+def short_pieces(monkeypatch):
+    monkeypatch.setattr(sound, "_PIECE_SECONDS", 1)
+
+
+def assert_whole(results, name, length, hop):
+    expected, count = whole_sound(name, length, hop)
+    starts = np.arange(0, count, hop)
+    assert results.failures == {}
+    assert results["start"].tolist() == (starts / 16000).tolist()
+    assert results["end"].tolist() == (np.minimum(starts + length, count) / 16000).tolist()
+    np.testing.assert_allclose(results["y"], expected, atol=1e-6, rtol=0)
+
+
+@pytest.mark.parametrize(("name", "codec", "rate", "layout"), KINDS)
+def test_each_codec_and_container(windows, monkeypatch, name, codec, rate, layout):
+    write_sound(name, codec, rate=rate, layout=layout)
+    assert_whole(windows(name, window=0.975), name, 15600, 15600)
+    monkeypatch.setattr(sound, "_PIECE_SECONDS", 1)
+    for length, hop in (15600, 15600), (20000, 3001), (800, 7000):
+        assert_whole(windows(name, window=length / 16000, hop=hop / 16000), name, length, hop)
+
+
+@pytest.mark.parametrize("seconds", [0.01, 1, 2])
+@pytest.mark.parametrize(("name", "codec"), [("a.flac", "flac"), ("a.mp3", "libmp3lame")])
+def test_the_end_of_a_recording(windows, short_pieces, name, codec, seconds):
+    assert_whole(windows(write_sound(name, codec, seconds), window=1), name, 16000, 16000)
+
+
+def test_real_recordings(windows, short_pieces, data):
+    for path in (data / "jobs" / "sounds").iterdir():
+        assert_whole(windows(path, window=0.25), path, 4000, 4000)
+
+
+def test_packets_travel_where_they_decode_exactly(short_pieces):
+    name = write_sound("a.mp3", "libmp3lame")
+    cutter = sound.SoundCutter(SoundWindows("x", 16000, (16000,), 16000), 100)
+    pieces = list(cutter.parents(name, cutter.plan(name)))
+    assert len(pieces) == 6
+    assert max(sum(map(len, x.sound.packets)) for x in pieces) < Path(name).stat().st_size / 2
+
+
+@pytest.mark.parametrize(("name", "codec"), [("a.mov", "libmp3lame"), ("a.m4a", "aac")])
+def test_damage_fails_one_piece_and_later_times_hold(windows, short_pieces, name, codec):
+    write_sound(name, codec)
+    count = whole_sound(name, 16000, 16000)[1]
+    damage(name, 96, "audio")
+    results = windows(name, window=1)
+    assert results.failures == {name: "The sound is damaged between 2.000 s and 3.000 s."}
+    assert (results["start"].tolist(), results["end"][-1]) == ([0, 1, 3, 4, 5], count / 16000)
+
+
+def test_a_folder_gives_its_recordings_and_names_the_rest(run, identity, lines):
+    Path("in").mkdir()
+    write_sound("in/a.WAV", "pcm_s16le", 1.5)
+    write_video("in/silent.mp4", count=2)
+    Path("in/notes.txt").write_text("At dawn.")
+    command = identity(16000), "in", "--rate", 16000, "--top-k", 1, "-o", "out.csv"
+    message = run(*command, expect=3).message
+    assert "Wrote 2 windows of 2 files" in message
+    assert "not sound: 1. They are 'in/notes.txt'" in message
+    rows = [line.split(",")[:3] for line in Path("out.csv").read_text().splitlines()]
+    assert rows == [["id", "start", "end"], ["a.WAV", "0.0", "1.0"], ["a.WAV", "1.0", "1.5"]]
+    assert "no sound" in lines("out.csv.errors.jsonl")[0]["error"]
+
+
+def test_what_cannot_be_known_is_asked_for(refusal, identity):
+    name, rate = write_sound("a.wav", "pcm_s16le", 0.1), ("--rate", 16000)
+    assert "--rate 16000" in refusal(identity(400), name)
+    assert "Give --window" in refusal(identity("samples"), name, *rate)
+    assert "0.025 s at 16,000 Hz" in refusal(identity(400), name, *rate, "--window", 1)
+    assert "in seconds" in refusal(identity(400), name, *rate, "--hop", 16000)
+    assert "mono samples" in refusal(identity(5, 6, 7, 8), name, *rate)
+
+
+def test_a_long_recording_is_never_held_whole(model, run):
+    with wave.open("long.wav", "wb") as file:
+        file.setparams((1, 2, 16000, 0, "NONE", ""))
+        for _ in range(40):
+            file.writeframes(bytes(60 * 32000))
+    mean = model({"x": ("float32", ["n", 16000])}, [("ReduceMean", ["x"], "y", {"axes": [1]})])
+    tracemalloc.start()
+    summary = run(mean, "long.wav", "--rate", 16000, "-o", "out.csv").summary
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert summary["records"] == 2400
+    assert peak < Path("long.wav").stat().st_size / 2
