@@ -38,6 +38,17 @@ def test_operators_that_onnx_lacks_at_the_models_opset(nodes):
     agree(build(nodes, IMAGES, WEIGHTS, opset=8), IMAGES)
 
 
+def test_batch_normalization_that_is_not_spatial():
+    def weights(*shape):
+        return {"w": floats(*shape), "b": floats(*shape), "v": np.abs(floats(*shape)) + 1}
+
+    nodes = "y = BatchNormalization<spatial={}>(x, w, b, b, v)"
+    agree(build(nodes.format(0), IMAGES, weights(3, 5, 6), opset=8), IMAGES)
+    by_channel = weights(3)
+    models = (build(nodes.format(spatial), IMAGES, by_channel, opset=8) for spatial in (0, 1))
+    np.testing.assert_array_equal(*(edgepool.onnx_backend.run_model(x, IMAGES)[0] for x in models))
+
+
 def test_a_retired_operator_before_opset_7():
     nodes = "s = ImageScaler<scale=0.5, bias=[1.0, -2.0, 3.0]>(x) y = Relu(s)"
     (y,) = edgepool.onnx_backend.run_model(build(nodes, IMAGES, opset=6), IMAGES)

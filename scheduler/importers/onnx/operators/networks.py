@@ -142,13 +142,18 @@ def _hardmax(ctx: OnnxContext) -> str:
 
 @operator("BatchNormalization")
 def _batch_normalization(ctx: OnnxContext) -> str:
-    if ctx.attribute("training_mode") or not ctx.attribute("spatial", 1):
-        raise UnsupportedForm("in training mode" if ctx.opset > 8 else "that is not spatial")
+    """Without `spatial`, each place has its own weights, but MXNet writes one for each channel."""
+    if ctx.attribute("training_mode"):
+        raise UnsupportedForm("in training mode")
     scale, shift, mean, variance = (ctx.cast(x, "float64") for x in ctx.inputs[1:])
     spread = ctx.activation("Linear", variance, 1.0, ctx.attribute("epsilon", 1e-5))
     scale = ctx.binary("Div", scale, ctx.activation("Sqrt", spread))
     shift = ctx.binary("Sub", shift, ctx.binary("Mul", mean, scale))
-    return ctx.add(layers.ChannelAffine(), ctx.input(0), scale, shift)
+    x, weights = ctx.input(0), ctx.constant(1)
+    if ctx.attribute("spatial", 1) or (weights is not None and weights.ndim == 1):
+        return ctx.add(layers.ChannelAffine(), x, scale, shift)
+    scale, shift = (ctx.add(layers.Cast(), factor, x) for factor in (scale, shift))
+    return ctx.binary("Add", ctx.binary("Mul", x, scale), shift)
 
 
 @operator("InstanceNormalization")
