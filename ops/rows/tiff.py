@@ -13,7 +13,18 @@ from edgepool.ops.errors import RowError
 
 SIGNATURES = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
 _BITS, _PHOTOMETRIC, _ORIENTATION, _BANDS, _MAX_VALUE = 258, 262, 274, 277, 281
-_EXTRA_BANDS, _ICC_PROFILE, _NO_DATA = 338, 34675, 42113
+_EXTRA_BANDS, _SAMPLE_FORMAT, _ICC_PROFILE, _NO_DATA = 338, 339, 34675, 42113
+_READ_TAGS = (
+    _BITS,
+    _PHOTOMETRIC,
+    _ORIENTATION,
+    _MAX_VALUE,
+    _EXTRA_BANDS,
+    _SAMPLE_FORMAT,
+    _ICC_PROFILE,
+    _NO_DATA,
+)
+_UNSIGNED = 1
 _WHITE_IS_ZERO, _BLACK_IS_ZERO, _RGB = 0, 1, 2
 _ALPHAS = {1: "RGBa", 2: "RGBA"}
 _MAX_BYTES = 480_000_000
@@ -69,8 +80,7 @@ def read_bands(content: bytes) -> Image.Image:
             if isinstance(error, ValueError) and "imagecodecs" not in str(error):
                 raise
             raise RowError(f"Cannot read this TIFF's bands: {error}.") from None
-        wanted = _BITS, _PHOTOMETRIC, _ORIENTATION, _MAX_VALUE, _EXTRA_BANDS, _ICC_PROFILE, _NO_DATA
-        tags = {code: page.tags[code].value for code in wanted if code in page.tags}
+        tags = {code: page.tags[code].value for code in _READ_TAGS if code in page.tags}
     values = np.moveaxis(values, 0, -1).reshape(height, width, planes * bands)
     last = np.ravel(tags.get(_EXTRA_BANDS) or 0)[-1]
     if last in _ALPHAS and values.shape[2] in (2, 4):
@@ -85,6 +95,8 @@ def read_bands(content: bytes) -> Image.Image:
 
 def scaled_image(values: Array, tags: Mapping[int, Any]) -> Image.Image:
     """One or three bands of any type, in 8 bits. Gaps do not set the scale, and are clipped."""
+    if values.dtype == np.int32 and _BITS in tags and _is_unsigned(tags):
+        values = values.view(np.uint32)  # Pillow has only a signed type of 32 bits.
     with np.errstate(over="ignore"):
         levels = values.astype(np.float32)
         no_data = np.float32(str(tags.get(_NO_DATA, "")).strip("\0 ") or "nan")
@@ -101,6 +113,10 @@ def scaled_image(values: Array, tags: Mapping[int, Any]) -> Image.Image:
     if tags.get(_PHOTOMETRIC) == _WHITE_IS_ZERO:  # Pillow applies this tag only up to 8 bits.
         pixels = 255 - pixels
     return Image.fromarray(pixels[..., 0] if pixels.shape[2:] == (1,) else pixels)
+
+
+def _is_unsigned(tags: Mapping[int, Any]) -> bool:
+    return bool(np.ravel(tags.get(_SAMPLE_FORMAT, _UNSIGNED))[0] == _UNSIGNED)
 
 
 def _stated_white(tags: Mapping[int, Any]) -> int | None:

@@ -180,3 +180,11 @@ def test_wide_colour_that_is_named_by_codes_becomes_srgb(primaries, stored):
 def test_hdr_with_the_pq_curve_is_an_error_row():
     with pytest.raises(RowError, match="PQ"):
         read_upright(avif_with_codes((9, 9, 9), 9, 16))
+
+
+@pytest.mark.parametrize(
+    ("values", "dtype"), [([0, 2**31, 2**32 - 1], "uint32"), ([-(2**30), 0, 2**30], "int32")]
+)
+def test_integers_of_32_bits_keep_their_sign(values, dtype):
+    tifffile.imwrite(file := io.BytesIO(), np.array([values * 4], dtype), photometric="minisblack")
+    assert np.asarray(read_upright(file.getvalue()).image)[0, :3].tolist() == [0, 128, 255]
