@@ -20,6 +20,7 @@ from edgepool.scheduler.options import (
     path,
     switch,
     text,
+    whole_number,
 )
 
 Scores = Literal["softmax", "sigmoid"]
@@ -49,6 +50,12 @@ def _numbers(kind: type, separator: str, counts: Sequence[int], example: str) ->
         return numbers
 
     return parse
+
+
+def _from_zero(value: Any) -> int:
+    if (number := whole_number(value)) < 0:
+        raise ValueError("must be a whole number from 0")
+    return number
 
 
 def _assignments(value: Any) -> Mapping[str, Any]:
@@ -190,7 +197,15 @@ class JobOptions(RunOptions):
         None, path, "FILE", "tokenizer.json or vocab.txt, if it is not beside the model."
     )
     max_tokens: int | None = _for_text(None, count, "N", "Cut longer texts to this length.", int)
-    prefix: str | None = _for_text(None, text, "TEXT", "Put this before each text, as E5 needs.")
+    prefix: str | None = _for_text(
+        None, text, "TEXT", "Put this before each text, as E5 needs.", in_digest=True
+    )
+    chunk: int | None = _for_text(
+        None, count, "TOKENS", "Cut each text into passages of this length.", int, in_digest=True
+    )
+    overlap: int = _for_text(
+        0, _from_zero, "TOKENS", "How much a passage shares with the last.", int, in_digest=True
+    )
 
     # For any input. The digest has the constants' values, and the rows' own covers the limit.
     constant: Mapping[str, Any] = option(
@@ -292,6 +307,8 @@ class JobKeywords(TypedDict, total=False):
     tokenizer: File | None
     max_tokens: int | None
     prefix: str | None
+    chunk: int | None
+    overlap: int
     constant: Mapping[str, Any] | Names
     limit: int | None
     update: bool

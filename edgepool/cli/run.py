@@ -91,15 +91,18 @@ def _described(summary: Mapping[str, Any], out: Path, errors: Path) -> str:
     if "files" in summary:
         made = f"{summary['records']:,} {summary['unit']} of {summary['files']:,} files"
         lines = [f"Wrote {made} to {out} in {summary['seconds']:.1f} s."]
+    elif "records" in summary:
+        lines[0] += f" They have {summary['records']:,} {summary['unit']}."
     notes = {
         "resumed": "Rows kept from an earlier run: {:,}.",
-        "truncated": "Rows truncated to {max_tokens:,} tokens: {:,}. See --max-tokens.",
+        "truncated": "Rows truncated to {max_tokens:,} tokens: {:,}. See --max-tokens and --chunk.",
     }
     lines += [note.format(summary[key], **summary) for key, note in notes.items() if summary[key]]
     if skipped := summary["skipped"]:
         names = ", ".join(map(repr, first := summary.get("first_skipped", ())))
         more = " and more (--list-skipped names all)" if skipped > len(first) else ""
         kind = {"frames": "photos or videos", "windows": "sound"}.get(summary.get("unit", ""))
+        kind = ".txt or .md" if "max_tokens" in summary else kind
         lines.append(f"Files skipped, as they are not {kind or 'photos'}: {skipped:,}.")
         lines[-1] += f" They are {names}{more}."
     if videos := summary.get("skipped_videos"):

@@ -62,7 +62,9 @@ def checked_paths(inputs: PathLike | Iterable[PathLike]) -> list[Path]:
 
 def _kind(path: Path, takes: Callable[[Kind], bool]) -> Kind:
     suffix = path.suffix.lower()
-    if not takes("photos") and _has_sound(path) and not (takes("text") and path.is_dir()):
+    if (path.is_dir() or not path.exists()) and takes("text"):
+        return "text"
+    if not takes("photos") and _has_sound(path):
         return "sound"
     if (
         path.is_dir()

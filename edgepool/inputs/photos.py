@@ -60,7 +60,7 @@ class PhotoSource(Source):
             listing_in_format_1(x) if in_format_1 else listing(x, takes=takes) for x in paths
         )
         try:
-            self._list(listings, printable if in_format_1 else _as_id)
+            self._list(listings, printable if in_format_1 else as_id)
         except sqlite3.OperationalError as error:
             raise InputError(f"Cannot list the photos: {error}. Make room in TMPDIR.") from None
         totals = self._database.execute("SELECT count(*), total(size) FROM photos").fetchone()
@@ -194,7 +194,7 @@ class PhotoSource(Source):
                     yield row, photo, reader
 
 
-def _as_id(name: str) -> str:
+def as_id(name: str) -> str:
     """A stray byte is spelled `\\xe9`. Where a name has that very text, so is its backslash."""
     return printable(_LIKE_AN_ESCAPE.sub(r"\\x5c", name) if "\\" in name else name)
 
@@ -202,9 +202,9 @@ def _as_id(name: str) -> str:
 def _endings(photo: Found) -> list[str]:
     """The ids that a file could have by the way in which the inputs are named, longest first."""
     inside = "" if photo.place is None else f"/{photo.id}"
-    parts = _as_id(os.path.abspath(photo.path)).split("/")
+    parts = as_id(os.path.abspath(photo.path)).split("/")
     endings = {"/".join(parts[start:]) + inside for start in range(len(parts))}
-    return sorted({*endings, _as_id(photo.path) + inside, photo.id}, key=len, reverse=True)
+    return sorted({*endings, as_id(photo.path) + inside, photo.id}, key=len, reverse=True)
 
 
 def _archive(photo: Found) -> str | None:

@@ -3,9 +3,9 @@
 import hashlib
 import os
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -49,6 +49,7 @@ class Source(ABC):
     """If rows give many records: about how many each gives. Users know those as `unit`."""
 
     unit = "rows"
+    skipped_names: Sequence[str] = ()
 
     follows: Array | None = None
     """If several rows share an input and its id: marks all but the first of each input."""
@@ -71,14 +72,14 @@ class Source(ABC):
 
     def skipped(self) -> Iterator[str]:
         """The names of the files that are no rows."""
-        return iter(())
+        return iter(self.skipped_names)
 
     def stamps(self) -> Array:
         """For each row, a number that stays the same for as long as its result would."""
         stamps = np.zeros(self.count, np.uint64)
         for chunk in self.chunks(None):
             entries = zip(*chunk.columns.values(), strict=True)
-            stamps[chunk.rows] = [stamp(x.tobytes() for x in entry) for entry in entries]
+            stamps[chunk.rows] = [stamp(map(_content, entry)) for entry in entries]
         return stamps
 
     def numbers_in_format_1(self, fingerprint: str) -> Array | None:
@@ -113,6 +114,11 @@ class Source(ABC):
                     parts, room, held = [], 0, 0
         if parts:
             yield Batch.join(parts)
+
+
+def _content(entry: Any) -> bytes:
+    """A parent's entry may be a list, with an array for each child."""
+    return b"\0".join(map(_content, entry)) if isinstance(entry, list) else entry.tobytes()
 
 
 def _without(chunk: Batch, skip: Array | None) -> Batch:

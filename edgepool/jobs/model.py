@@ -17,6 +17,7 @@ from edgepool.graph import Graph, as_graph
 from edgepool.hub import model_file
 from edgepool.inputs import listing, memory
 from edgepool.inputs.arrays import ArraySource, arrays_in_files, arrays_in_memory
+from edgepool.inputs.documents import Documents, are_documents
 from edgepool.inputs.kinds import Kind, PathLike, check_count, checked_paths, input_kind
 from edgepool.inputs.photos import PhotoSource
 from edgepool.inputs.photos_in_memory import PhotosInMemory
@@ -128,6 +129,8 @@ class JobModel:
             return self._photos(list(map(under_a_name, paths)))
         if kind == "sound":
             return self._media("sound", list(map(under_a_name, paths)))
+        if kind == "text" and are_documents(paths, options):
+            return self._documents(Documents(paths, options), paths)
         if kind in ("tables", "text"):
             return self._in_tables(kind, paths, paths)
         arrays = arrays_in_files(paths, self._graph.inputs, options.id_column, options.limit)
@@ -209,7 +212,7 @@ class JobModel:
         photos.framing = next(x.framing for x in pipeline.before if isinstance(x, Decode))
         return Opened(pipeline, photos, paths)
 
-    def _check_files(self, files: PhotoSource, paths: Sequence[Path]) -> None:
+    def _check_files(self, files: Source, paths: Sequence[Path]) -> None:
         for name in files.skipped() if self.options.list_skipped else ():
             print(f"Skipped {name!r}", file=sys.stderr)
         check_count(files, paths)
@@ -276,13 +279,17 @@ class JobModel:
     def _tokens(self) -> Tokens:
         return Tokens(self._graph, self.address, self.options)
 
+    def _documents(self, documents: Documents, paths: Sequence[Path]) -> Opened:
+        opened = self._text(documents, paths)
+        opened.source.notes = {**opened.source.notes, "skipped": len(documents.skipped)}
+        opened.source.skipped_names = documents.skipped
+        self._check_files(opened.source, paths)
+        return opened
+
     def _text(self, texts: Iterable[Texts], paths: Sequence[Path]) -> Opened:
         tokens = self._tokens
         assembly = self._assemblies.setdefault("text", tokens.assembly)
-        notes: dict[str, int] = {}
-        source = SpooledSource(tokens.parse(texts, notes))
-        source.notes, source.regroup = notes, tokens.regroup
-        check_count(source, paths)
+        check_count(source := tokens.source(texts), paths)
         return Opened(assembly.pipeline, source, paths)
 
 

@@ -12,6 +12,7 @@ from edgepool.inputs.memory import detached, row_bytes
 from edgepool.jobs.carrying import started
 from edgepool.jobs.engine import Engine
 from edgepool.jobs.model import Opened
+from edgepool.ops.errors import InputError
 from edgepool.ops.rows.batch import Batch
 from edgepool.ops.rows.pipeline import ResultForm
 from edgepool.outputs.entries import records
@@ -33,8 +34,12 @@ def job_records(
     engine: Engine, opened: Opened, options: RunOptions, first: int = 0
 ) -> Iterator[Record]:
     """A row that failed gives `{"id", "error"}`. Rows without ids are numbered from `first`."""
-    pipeline, source, _ = opened
-    ids = source.ids() or itertools.count(first)
+    pipeline, source, paths = opened
+    ids = source.ids() or itertools.count()
+    if first and not paths:
+        ids = (id + first if isinstance(id, int) else id for id in ids)
+    elif first and source.ids() is None:
+        raise InputError("Give a stream its tables and arrays as a list of paths.")
     early: dict[int, list[Record]] = {}
     due = 0
     run = started(engine, JobRequest(pipeline, source, options))

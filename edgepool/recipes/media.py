@@ -24,7 +24,7 @@ def for_video(photos: Assembly, options: JobOptions) -> Assembly:
     return with_children(photos, VideoFrames(PHOTO), (FRAME, TIME))
 
 
-def with_children(assembly: Assembly, splitter: Splitter, keys: Sequence[str]) -> Assembly:
+def with_children(assembly: Assembly, splitter: Splitter | None, keys: Sequence[str]) -> Assembly:
     form = assembly.pipeline.form
     if taken := [name for name in keys if name in form.names]:
         raise InputError(

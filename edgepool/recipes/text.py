@@ -8,23 +8,26 @@ from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 
-from edgepool.inputs.source import NO_ROWS
-from edgepool.inputs.spool import Parsed
+from edgepool.inputs.source import NO_ROWS, Source
+from edgepool.inputs.spool import Parsed, SpooledSource
 from edgepool.inputs.texts import Texts
-from edgepool.ops.compiler.tensor import TensorInfo
+from edgepool.ops.compiler.tensor import Array, TensorInfo
 from edgepool.ops.errors import InputError
 from edgepool.ops.graph.frozen import FrozenGraph, Port
 from edgepool.ops.rows.batch import Batch
 from edgepool.options import JobOptions
 from edgepool.recipes.assembly import Assembly, assemble
 from edgepool.recipes.intake import for_tensors
+from edgepool.recipes.media import with_children
 from edgepool.recipes.padding import Padding, choose_padding
+from edgepool.recipes.passages import END, START, PassageCutter, PassageRows
 from edgepool.recipes.text_config import MAX_TOKENS, TextConfig
 from edgepool.recipes.token_ports import ports_for
 from edgepool.recipes.tokenizer import Encoded, Tokenizer
 from edgepool.recipes.tokenizer_files import tokenizer_file
 
 _USUAL_TOKENS = 512
+_PARENT_TOKENS = 2**15
 _SAMPLE_TOKENS, _CHECKED_TOKENS = 32, 1024
 """The lengths at which shapes are worked out. That is slow at the longest that models allow."""
 
@@ -59,6 +62,10 @@ class Tokens:
                 "Text needs the model's tokenizer.json or vocab.txt. "
                 "Put it beside the model, or give --tokenizer."
             )
+        if options.chunk and options.max_tokens:
+            raise InputError("--chunk cuts nothing off, so leave out --max-tokens.")
+        if options.overlap and not options.chunk:
+            raise InputError("--overlap is what passages share. Add --chunk.")
         config = TextConfig.beside(model, path if options.tokenizer else None)
         prefix = config.prefix if options.prefix is None else options.prefix
         self._tokenizer = tokenizer = Tokenizer(path, config, prefix)
@@ -68,12 +75,15 @@ class Tokens:
         most = fixed or min(positions or MAX_TOKENS, MAX_TOKENS)
         # tokenizer.json's limit comes last: it is whatever was in use when the file was saved.
         own = fixed or config.limit or positions or tokenizer.truncation.get("max_length")
-        self.longest: int = options.max_tokens or min(own or _USUAL_TOKENS, most)
+        asked, option = (
+            (options.chunk, "--chunk") if options.chunk else (options.max_tokens, "--max-tokens")
+        )
+        self.longest: int = asked or min(own or _USUAL_TOKENS, most)
         if self.longest > most:
-            raise InputError(f"The model takes at most {most} tokens. Lower --max-tokens.")
+            raise InputError(f"The model takes at most {most} tokens. Lower {option}.")
         if len(next(tokenizer.encode([""], MAX_TOKENS)).ids) >= self.longest:
-            raise InputError(f"--max-tokens {self.longest} leaves no room for any text.")
-        checked = options.max_tokens or min(self.longest, _CHECKED_TOKENS)
+            raise InputError(f"{option} {self.longest} leaves no room for any text.")
+        checked = asked or min(self.longest, _CHECKED_TOKENS)
         lengths = fixed or min(_SAMPLE_TOKENS, self.longest - 1), fixed or checked
         short, long = (
             {p.name: TensorInfo(np.dtype(p.dtype or "int64"), (length,)) for p in graph.inputs}
@@ -85,10 +95,29 @@ class Tokens:
         ports = *graph.inputs, *self.assembly.pipeline.graph.inputs[len(graph.inputs) :]
         plain = Padding(ports, first_position, tokenizer.padding.get("pad_id", 0), fixed)
         self._padding = choose_padding(self.assembly, plain, tokenizer, config)
+        self._passages: PassageRows | None = None
+        if options.chunk:
+            self.assembly = with_children(self.assembly, None, (START, END))
+            cutter = PassageCutter(tokenizer, options.chunk, options.overlap)
+            # Kept cells go by the row's number, so a table's row stays one parent.
+            at_most = None if options.keep else max(_PARENT_TOKENS // options.chunk, 1)
+            self._passages = PassageRows(cutter, self._padded, at_most)
 
-    def parse(self, texts: Iterable[Texts], notes: dict[str, int]) -> Iterator[Parsed]:
-        """Counts the rows that are `truncated` in `notes`, and puts `max_tokens` there."""
-        notes.update(truncated=0, max_tokens=self.longest)
+    def source(self, texts: Iterable[Texts]) -> Source:
+        notes = {"truncated": 0, "max_tokens": self.longest}
+        if self._passages:
+            source = self._passages.source(texts, notes)
+        else:
+            source = SpooledSource(self._parse(texts, notes))
+            source.regroup = self._regroup
+        source.notes = notes
+        return source
+
+    def _padded(self, row: Encoded) -> dict[str, Array]:
+        return self._padding.columns([row], self._padding.length(len(row.ids), self.longest))
+
+    def _parse(self, texts: Iterable[Texts], notes: dict[str, int]) -> Iterator[Parsed]:
+        """Counts the rows that are `truncated` in `notes`."""
         window = _POOLED_WINDOW if self.assembly.is_pooled else _TOKEN_WINDOW
         groups: defaultdict[int, list[tuple[int, Encoded]]] = defaultdict(list)
         start, first, descending = 0, 0, True
@@ -107,7 +136,7 @@ class Tokens:
             start += len(entries)
         yield from self._emptied(groups, descending)
 
-    def regroup(self, chunks: Iterator[Batch]) -> Iterator[Batch]:
+    def _regroup(self, chunks: Iterator[Batch]) -> Iterator[Batch]:
         """Pads a few rows to their neighbours' length, where that is cheaper than another plan."""
         if not self._padding.buckets:
             return chunks

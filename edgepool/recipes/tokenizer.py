@@ -69,7 +69,7 @@ class Tokenizer:
                 yield self._cut(encoded, parts, limit) if len(encoded.ids) > limit else encoded
             waiting, characters = [], 0
 
-    def _count(self, text: str) -> int:
+    def count(self, text: str) -> int:
         return len(self._library.encode(text, add_special_tokens=False))
 
     def _clipped(self, text: str, limit: int) -> str:
@@ -77,7 +77,7 @@ class Tokenizer:
         size = _FEW_CHARACTERS
         while size < len(text):
             part = text[-size:] if self._keeps_end else text[:size]
-            if size >= _MOST_CHARACTERS or self._count(part) > limit + _SPARE_TOKENS:
+            if size >= _MOST_CHARACTERS or self.count(part) > limit + _SPARE_TOKENS:
                 return part
             size *= 2
         return text
@@ -90,7 +90,7 @@ class Tokenizer:
             raise InputError(f"--max-tokens {limit} leaves no room for any text.")
         lengths, kept = [total], [room]
         if len(parts) > 1:
-            lengths = [first := self._count(parts[0]), total - first]
+            lengths = [first := self.count(parts[0]), total - first]
             shorter = min(*lengths, room // 2)
             kept = [room - shorter, shorter] if first > lengths[1] else [shorter, room - shorter]
         keep = [True] * len(encoded.ids)

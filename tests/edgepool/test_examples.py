@@ -77,3 +77,21 @@ def test_classify_table(cases):
         classes = [row["people_forest"] for row in csv.DictReader(file)]
     assert [row["top"][0]["label"] for row in rows] == classes
     assert list(rows[0]) == ["id", "age", "fare (usd)", "sex", "port", "deck", "top"]
+
+
+def test_embed_dataframe():
+    printed = example(sys.executable, EXAMPLES / "embed_dataframe.py")
+    assert "Failed: {'T3': " in printed
+    assert "Most alike: T1 T4" in printed
+
+
+def test_search_documents():
+    Path("notes").mkdir()
+    filler = "Interest rates rose again this quarter, and the banks did well. " * 40
+    Path("notes/money.txt").write_text(filler)
+    Path("notes/diary.md").write_text(filler + "A wren is a small brown bird with a loud song.")
+    printed = example(
+        sys.executable, EXAMPLES / "search_documents.py", "notes", "Which bird sings?"
+    )
+    assert "diary.md" in (best := printed.splitlines()[0])
+    assert "wren" in best
