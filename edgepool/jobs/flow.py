@@ -13,7 +13,7 @@ from edgepool.jobs.engine import Engine
 from edgepool.jobs.model import Inputs, JobModel
 from edgepool.jobs.progress import progress_bar
 from edgepool.jobs.results import MemorySink, Results
-from edgepool.jobs.resuming import Resumption, resumed_source
+from edgepool.jobs.resuming import Resumption, id_roots, resumed_source
 from edgepool.ops.compiler.tensor import Array
 from edgepool.ops.rows.batch import Batch
 from edgepool.ops.rows.pipeline import ResultForm
@@ -74,7 +74,8 @@ def run_to_file(
     first_skipped = list(itertools.islice(source.skipped(), _NAMED_FILES))
     with file_sink(target, pipeline.form) as sink:
         for_updates = how.update or (how.retry and sink.journal.is_for_updates)
-        source = resumed_source(sink, source, recipe, how)
+        roots = [] if model.options.id_column else id_roots(paths)
+        source = resumed_source(sink, source, recipe, how, roots)
         journal = sink.journal
         resumed, saved = journal.count(DONE), source.count - journal.count(MISSING)
         digest = hashlib.sha256((recipe + source.fingerprint).encode()).hexdigest()

@@ -1,10 +1,15 @@
 """Decides which of an earlier run's rows still hold, and takes them into this run's journal."""
 
+import os
+from collections.abc import Sequence
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
+from edgepool.inputs.archives import is_archive
 from edgepool.inputs.source import Source
+from edgepool.inputs.walking import split_pattern
 from edgepool.jobs.merging import Merge, merged
 from edgepool.ops.compiler.tensor import Array
 from edgepool.ops.errors import InputError
@@ -21,8 +26,13 @@ class Resumption(NamedTuple):
     update: bool = False
 
 
-def resumed_source(sink: FileSink, source: Source, recipe: str, how: Resumption) -> Source:
-    """Readies the sink's journal. The source that it returns numbers its rows as that does."""
+def resumed_source(
+    sink: FileSink, source: Source, recipe: str, how: Resumption, roots: Sequence[str]
+) -> Source:
+    """Readies the sink's journal. The source that it returns numbers its rows as that does.
+
+    `roots` are the folders and archives within which ids are paths.
+    """
     journal, target, overwrite = sink.journal, sink.target, how.overwrite
     header = journal.header
     is_same_job = header.get("recipe") == recipe
@@ -31,7 +41,9 @@ def resumed_source(sink: FileSink, source: Source, recipe: str, how: Resumption)
             if how.retry:
                 source.adopt_ids(journal.ids() or ())
             merge = merged(journal, source, not overwrite, keeps_failures=not how.update)
-            return _carry_over(sink, merge, recipe, keeps_failures=not how.update)
+            if not overwrite:
+                roots = _merged_roots(sink, merge, roots, has_absent=merge.source is not source)
+            return _carry_over(sink, merge, recipe, roots, keeps_failures=not how.update)
         if how.retry or not overwrite:
             raise InputError(
                 f"The model or the options have changed since {target.path} was made"
@@ -46,7 +58,7 @@ def resumed_source(sink: FileSink, source: Source, recipe: str, how: Resumption)
         numbers = source.numbers_in_format_1(header["inputs"]) if header["version"] == 1 else None
         if numbers is not None:
             origins = np.where(np.append(journal.state, MISSING)[numbers] == DONE, numbers, -1)
-            return _carry_over(sink, Merge(source, origins), recipe)
+            return _carry_over(sink, Merge(source, origins), recipe, roots)
     if (how.retry or how.update) and target.path.exists() and not overwrite:
         lack = "was not made with --update" if how.update else "has no failed rows to retry"
         if not journal.is_unfinished:
@@ -56,7 +68,9 @@ def resumed_source(sink: FileSink, source: Source, recipe: str, how: Resumption)
             )
     changed = "the inputs have" if is_same_job else "the model or the options have"
     why = f"{changed} changed since{_or_results(sink)}"
-    sink.restart(source.count, overwrite, why, recipe=recipe, inputs=source.fingerprint)
+    sink.restart(
+        source.count, overwrite, why, recipe=recipe, inputs=source.fingerprint, roots=roots
+    )
     if how.update:  # If this run is interrupted, the next may have more inputs.
         stamps = source.stamps()
         with target.writing():
@@ -64,12 +78,41 @@ def resumed_source(sink: FileSink, source: Source, recipe: str, how: Resumption)
     return source
 
 
+def id_roots(paths: Sequence[Path]) -> list[str]:
+    starts = (split_pattern(path)[0] for path in paths)
+    roots = (x if x.is_dir() or is_archive(x) else x.parent for x in starts)
+    return sorted(set(map(os.path.realpath, roots)))
+
+
+def _merged_roots(
+    sink: FileSink, merge: Merge, roots: Sequence[str], has_absent: bool
+) -> Sequence[str]:
+    """A file of another folder that has a saved row's id is no new version of that row."""
+    known: Sequence[str] = sink.journal.header.get("roots", roots)
+    if all(any(Path(root).is_relative_to(own) for own in known) for root in roots):
+        return known
+    changed = {
+        id
+        for id, origin in zip(merge.source.ids() or (), merge.origins, strict=False)
+        if origin < 0
+    }
+    for id, state in zip(sink.journal.ids() or (), sink.journal.state, strict=False):
+        if state == DONE and id in changed:
+            raise InputError(
+                f"{sink.target.path} has a row {id!r} from another folder, which this one's would "
+                "replace. Write another output, or run the folder that holds both with --overwrite."
+            )
+    return [] if has_absent else roots  # Rows of several folders, or one that was moved.
+
+
 def _or_results(sink: FileSink) -> str:
     is_old = sink.journal.header.get("version") == 1
     return " (or this release has corrected such results; see the changelog)" if is_old else ""
 
 
-def _carry_over(sink: FileSink, merge: Merge, recipe: str, keeps_failures: bool = True) -> Source:
+def _carry_over(
+    sink: FileSink, merge: Merge, recipe: str, roots: Sequence[str], keeps_failures: bool = True
+) -> Source:
     """Rewrites the journal with the saved rows under the numbers that they now have."""
     old, source, origins = sink.journal, merge.source, merge.origins
     if old.header["version"] == 1:
@@ -78,7 +121,7 @@ def _carry_over(sink: FileSink, merge: Merge, recipe: str, keeps_failures: bool 
     stale = (
         None if merge.earlier is None else _Renumbering(np.where(origins < 0, merge.earlier, -1))
     )
-    with sink.rewriting(source.count, recipe=recipe, inputs=source.fingerprint) as new:
+    with sink.rewriting(source.count, recipe=recipe, inputs=source.fingerprint, roots=roots) as new:
         for batch in old.in_order():
             results = Batch(batch.rows, batch.columns)
             new.append(current.of(batch if keeps_failures else results))

@@ -60,7 +60,7 @@ class Journal:
                 self._note(start, record_batch(record), "stale" in record)
             self._records.end = end
 
-    def restart(self, count: int, **header: str) -> None:
+    def restart(self, count: int, **header: object) -> None:
         self.header = {"format": FORMAT, "version": VERSION, "count": count, **header}
         self._records.end = 0
         self._forget(count)

@@ -27,7 +27,7 @@ class FileSink:
         self.journal.load()
         self._is_wanted_later: bool | None = None
 
-    def restart(self, count: int, overwrite: bool, why: str, **header: str) -> None:
+    def restart(self, count: int, overwrite: bool, why: str, **header: object) -> None:
         """Empties the journal. `why` says what keeps an interrupted run's rows from being used."""
         if self.journal.is_unfinished and not overwrite:
             raise InputError(
@@ -38,7 +38,7 @@ class FileSink:
             self.journal.restart(count, **header)
 
     @contextlib.contextmanager
-    def rewriting(self, count: int, **header: str) -> Iterator[Journal]:
+    def rewriting(self, count: int, **header: object) -> Iterator[Journal]:
         """A new journal, which takes the place of the old one once it has been filled."""
         path = self.target.beside("resume.new")
         new = self._locked(path)

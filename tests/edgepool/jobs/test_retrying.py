@@ -196,3 +196,22 @@ def test_a_photo_keeps_its_id_however_it_is_named(run, identity, greys, first, n
     paint("cats/0", 1)
     assert run(identity(1, 1, 1), *named, *job, "--retry-failed").summary["rows"] == 4
     assert greys() == {prefix + name: grey for grey, name in enumerate(names)}
+
+
+def test_a_namesake_in_another_folder_replaces_no_row(run, identity, greys):
+    def update(folder, expect=0):
+        job = identity(1, 1, 1), folder, "--preprocess=raw", "--update", *OUT
+        return run(*job, expect=expect).message
+
+    for folder, name, grey in [("monday", "a", 1), ("tuesday", "a", 2), ("friday", "b", 3)]:
+        os.mkdir("album")
+        paint(name, grey)
+        os.rename("album", folder)
+    update("monday")
+    assert "'a.png' from another folder" in update("tuesday", expect=2)
+    os.rename("monday", "album")
+    update("album")
+    paint("a", 10)
+    update("album")
+    update("friday")
+    assert greys() == {"a": 10, "b": 3}
