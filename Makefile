@@ -10,7 +10,7 @@ FULL :=
 .DEFAULT_GOAL := help
 .NOTPARALLEL:
 include $(wildcard make/*.mk)
-.PHONY: help uv environment demo lint test test-full bench
+.PHONY: help uv environment demo lint check test test-full bench
 
 help:
 	@sed -n 's/^\([a-z-]*\):.* ## /\1\t/p' $(MAKEFILE_LIST) | sort | expand -t 16
@@ -35,6 +35,9 @@ lint: environment ## Run ruff, mypy and the import contract
 	$(RUN) ruff format --check .
 	$(RUN) mypy --strict -p edgepool
 	$(RUN) lint-imports
+
+check: lint ## Lint, and run the tests that need no cluster, kernel sweep or download
+	$(RUN) pytest -m 'not (slow or arm or cluster or sweep or download)'
 
 test: lint ## Lint, and run the tests
 	$(RUN) pytest
