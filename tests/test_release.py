@@ -6,15 +6,36 @@ import re
 import shutil
 import subprocess
 import sys
+import tomllib
 from pathlib import Path
 
 import numpy as np
 import pyarrow.parquet as pq
 import pytest
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
+from packaging.version import Version
 from PIL import Image
 
 CHECKOUT = Path(__file__).parents[1]
-EXTRAS = "edgepool[hub,text]"
+PROJECT = tomllib.loads((CHECKOUT / "pyproject.toml").read_text())["project"]
+OPTIONAL = [needed for extra in PROJECT["optional-dependencies"].values() for needed in extra]
+EXTRAS = f"edgepool[{','.join(PROJECT['optional-dependencies'])}]"
+NEIGHBOURS = "transformers", "sentence-transformers", "ultralytics", "pandas"
+TEXT_JOB = """
+import transformers, pandas, numpy as np, edgepool
+from huggingface_hub import hf_hub_download
+
+name = "Xenova/all-MiniLM-L6-v2"
+table = pandas.DataFrame({"text": ["The cat sleeps.", "Interest rates rose again, by a lot."]})
+found = edgepool.Pipeline(f"hf://{name}/onnx/model.onnx", embed="mean", column="text")(table)
+session = edgepool.Session(hf_hub_download(name, "onnx/model.onnx"))
+tokenizer = transformers.AutoTokenizer.from_pretrained(name)
+for text, vector in zip(table["text"], found.to_pandas()["embedding"], strict=True):
+    (states,) = session.run(dict(tokenizer([text], return_tensors="np"))).values()
+    mean = states[0].mean(axis=0)
+    np.testing.assert_allclose(vector, mean / np.linalg.norm(mean), atol=1e-5)
+"""
 
 
 def shell(*command, cwd=CHECKOUT, **options):
@@ -85,11 +106,34 @@ def test_the_readme_runs_from_an_installed_package(
     assert str(tmp_path) in shell("python", "-c", "import edgepool.ops as o; print(o)", **here)
 
 
-def test_the_dependencies_have_wheels_for_arm(wheel):
+@pytest.mark.parametrize("resolution", ["highest", "lowest-direct"])
+def test_the_dependencies_have_wheels_for_arm(resolution):
     """glibc 2.36 is that of Debian 12 and its Raspberry Pi OS."""
-    command = ["uv", "pip", "compile", "-", "--only-binary", ":all:", "--python-version", "3.11"]
-    platform = "--python-platform", "aarch64-manylinux_2_36"
-    assert "numba==" in shell(*command, *platform, input=f"{EXTRAS} @ {wheel.as_uri()}")
+    command = ["uv", "pip", "compile", "pyproject.toml", "--all-extras", "--resolution", resolution]
+    board = "--python-version", "3.11", "--python-platform", "aarch64-manylinux_2_36"
+    chosen = shell(*command, *board, "--only-binary", ":all:")
+    assert "numba==" in chosen
+    if resolution == "lowest-direct":  # So each bound is a release that `make test-oldest` runs.
+        versions = dict(re.findall(r"^(\S+)==(\S+)", chosen, re.MULTILINE))
+        for needed in map(Requirement, [*PROJECT["dependencies"], *OPTIONAL]):
+            (bound,) = (Version(rule.version) for rule in needed.specifier if rule.operator == ">=")
+            assert Version(versions[canonicalize_name(needed.name)]) == bound, needed.name
+
+
+@pytest.mark.slow
+def test_a_text_job_beside_the_newest_neighbours(wheel, tmp_path):
+    """All four are resolved with edgepool. The two that need PyTorch are not installed."""
+    resolve = "uv", "pip", "compile", "-", "--python", sys.executable
+    alone = shell(*resolve, input="\n".join(NEIGHBOURS), cwd=tmp_path).splitlines()
+    newest = [line for line in alone if line.partition("==")[0] in NEIGHBOURS]
+    assert len(newest) == len(NEIGHBOURS)
+    ours = f"{EXTRAS} @ {wheel.as_uri()}"
+    together = shell(*resolve, input="\n".join([*newest, ours]), cwd=tmp_path)
+    (tmp_path / "together.txt").write_text(together)
+    shell("uv", "venv", "--python", sys.executable, "venv", cwd=tmp_path)
+    install = "uv", "pip", "install", "-p", "venv", "-c", "together.txt"
+    shell(*install, ours, "transformers>=5", "pandas", cwd=tmp_path)
+    shell(tmp_path / "venv/bin/python", "-I", "-c", TEXT_JOB, cwd=tmp_path)
 
 
 def test_the_manuals_graph_example():

@@ -49,7 +49,7 @@ def _table(form: ResultForm, piece: Named, ids_are_numbers: bool) -> Any:
         entries = pa.StructArray.from_arrays(fields, ["index", "label", "score"])
         names.append("top")
         is_kept = index != DROPPED
-        columns.append(_lists(entries.filter(is_kept.ravel()), is_kept.sum(axis=1)))
+        columns.append(_lists(entries.filter(pa.array(is_kept.ravel())), is_kept.sum(axis=1)))
     for name in form.plain_names:
         names.append(f"output_{name}" if name in names else name)
         columns.append(_nested(piece.batch.columns[name]))

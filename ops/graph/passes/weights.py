@@ -111,4 +111,4 @@ def signed_weights(node: Node, upstream: Upstream) -> Node | None:
 
 
 def _signed(values: Array) -> Array:
-    return np.asarray(values ^ 128).view(np.int8)
+    return np.asarray(values ^ np.uint8(128)).view(np.int8)

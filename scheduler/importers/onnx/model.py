@@ -68,7 +68,9 @@ def _modernised(model: onnx.ModelProto) -> onnx.ModelProto:
     """At an opset that the operators are written for, with the model's own functions inlined."""
     opset, latest = opsets_of(model).get("", FIRST_OPSET), onnx.defs.onnx_opset_version()
     if opset > latest:
-        raise ModelError(f"It has opset {opset}. Export it with one up to {latest}.")
+        raise ModelError(
+            f"It has opset {opset}. Export it with one up to {latest}, or upgrade the onnx package."
+        )
     try:
         if model.functions:
             model = inliner.inline_local_functions(model)

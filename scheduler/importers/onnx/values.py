@@ -16,7 +16,7 @@ from edgepool.ops.wire import is_numeric
 from edgepool.scheduler.importers.context import UnsupportedForm
 
 FOUR_BIT_TYPES: dict[int, str] = {TensorProto.INT4: "int8", TensorProto.UINT4: "uint8"}
-"""Tensor4-bit weights are read into these types."""
+"""4-bit weights are read into these types."""
 
 
 def dtype_of(element: int) -> str:
@@ -59,7 +59,7 @@ def array_of(tensor: TensorProto | onnx.SparseTensorProto, file: Path | None) ->
 
 
 def _with_data(external: TensorProto, file: Path | None) -> TensorProto:
-    """The `onnx` package refuses a location that leaves the folder, by its path or by a link."""
+    """Refuses a location that leaves the model's folder, by its path or by a link."""
     tensor = TensorProto()
     tensor.CopyFrom(external)
     entry = next((entry for entry in tensor.external_data if entry.key == "location"), None)
@@ -71,10 +71,13 @@ def _with_data(external: TensorProto, file: Path | None) -> TensorProto:
     if (folder / location).is_symlink() and target.is_relative_to(home):
         entry.value, folder = str(target.relative_to(home)), home
     try:
+        if not target.is_relative_to(folder.resolve()):
+            raise ValueError("It lies outside the folder.")
         external_data_helper.load_external_data_for_tensor(tensor, str(folder))
     except (OSError, ValueError, RuntimeError, onnx.checker.ValidationError) as error:
         raise ModelError(
             f"Its weights are in {location!r}, which cannot be read: {error} "
             "Keep that file, whole, in the model's own folder."
         ) from None
+    tensor.data_location = TensorProto.DEFAULT
     return tensor

@@ -23,7 +23,9 @@ def test_case(case, backend, tmp_path):
     )
     assert done.returncode == 0, done.stderr
     (actual,) = (x for name, x in np.load(out).items() if name != "_ids")
-    np.testing.assert_allclose(actual, np.load(folder / "expected.npy"), 1e-5, 1e-6, strict=True)
+    expected = np.load(folder / "expected.npy")
+    assert (actual.dtype, actual.shape) == (expected.dtype, expected.shape)
+    np.testing.assert_allclose(actual, expected, 1e-5, 1e-6)
 
 
 def test_a_git_lfs_pointer_is_named(tmp_path):
