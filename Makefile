@@ -48,5 +48,9 @@ test-full: test test-arm $(FULL) ## All tests, with the slow sweeps
 bench: environment ## Time models and workloads on the CPU beside their own runtimes
 	$(RUN) python -m benchmarks.cpu_models
 	$(RUN) python -m benchmarks.cpu_workloads
-	$(RUN) python -m benchmarks.startup
+	$(RUN) python -m benchmarks.shapes
+	$(RUN) python -m benchmarks.startup first
+	$(RUN) python -m benchmarks.startup images
+	$(if $(EDGEPOOL_TEST_DATA),$(RUN) python -m benchmarks.startup texts)
+	$(if $(EDGEPOOL_TEST_DATA),$(RUN) python -m benchmarks.startup texts --rows 3000 --rounds 3)
 	$(if $(EDGEPOOL_TEST_DATA),$(RUN) python -m benchmarks.corpus)

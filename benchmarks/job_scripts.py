@@ -48,6 +48,17 @@ def train_forest(table: str, out: str) -> None:
     Path(out).write_bytes(to_onnx(forest, x[:1], options={"zipmap": False}).SerializeToString())
 
 
+def row_loop(model: str, rows: str, out: str) -> None:
+    import onnxruntime
+
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = 1
+    session = onnxruntime.InferenceSession(model, options)
+    (given,), result = session.get_inputs(), session.get_outputs()[0]
+    results = [session.run([result.name], {given.name: row[None]})[0] for row in np.load(rows)]
+    np.savez(out, **{result.name: np.concatenate(results)})
+
+
 def submit(model: str, inputs: str, out: str, options: str) -> None:
     import edgepool
 
@@ -58,6 +69,6 @@ def submit(model: str, inputs: str, out: str, options: str) -> None:
 if __name__ == "__main__":
     scripts = {
         script.__name__: script
-        for script in (sentence_transformers, pandas, pandas_forest, train_forest, submit)
+        for script in (sentence_transformers, pandas, row_loop, pandas_forest, train_forest, submit)
     }
     scripts[sys.argv[1]](*sys.argv[2:])

@@ -1,48 +1,141 @@
-"""Whole commands on one row: from an empty cache, from a warm one, and on a model not seen yet."""
+"""Whole commands on one core: time and peak memory beside a plain loop, and a model's first run.
 
+`texts` needs EDGEPOOL_TEST_DATA. A model that --model names needs its tokenizer.json beside it.
+"""
+
+import argparse
+import csv
+import itertools
 import os
 import statistics
 import subprocess
 import sys
 import tempfile
+import time
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
-from benchmarks.models import model_path
-from benchmarks.timing import seconds
+RUN = [sys.executable, "-m", "edgepool", "run", "--overwrite", "-o", "ours.npz"]
+SCRIPTS = Path(__file__).with_name("job_scripts.py")
+DATA = Path(os.environ.get("EDGEPOOL_TEST_DATA", "")).absolute()
+PATHS = """
+import sys, huggingface_hub, benchmarks.models
+print(benchmarks.models.model_path(sys.argv[1]) if sys.argv[1] != "tokenizer" else
+    huggingface_hub.hf_hub_download("Xenova/all-MiniLM-L6-v2", "tokenizer.json"))
+"""
 
-EDGEPOOL = Path(sys.executable).with_name("edgepool")
+
+class Cost(NamedTuple):
+    seconds: float
+    cpu_seconds: float
+    megabytes: float
+
+
+def path_of(name):
+    """Found by a child, since the peak memory of each later one starts from this process's."""
+    return Path(subprocess.check_output([sys.executable, "-c", PATHS, name], text=True).strip())
+
+
+def cost(command, folder, **settings):
+    environment = {**os.environ, "ORT_DISABLE_TELEMETRY": "1", **settings}
+    environment.pop("PYTHONDONTWRITEBYTECODE", None)
+    with tempfile.TemporaryFile("w+") as log:
+        start = time.perf_counter()
+        process = subprocess.Popen(command, cwd=folder, env=environment, stdout=log, stderr=log)
+        _, process.returncode, used = os.wait4(process.pid, 0)
+        if process.returncode:
+            log.seek(0)
+            sys.exit(f"{command} failed:\n{log.read()[-2000:]}")
+    return Cost(time.perf_counter() - start, used.ru_utime + used.ru_stime, used.ru_maxrss / 1024)
+
+
+def compare(label, ours, peer, folder, rounds):
+    """The peer writes peer.npz. The first run, which fills the cache, is not counted."""
+    cost([*ours, "--limit", "16"], folder)
+    pairs = [(cost(ours, folder), cost(peer, folder)) for _ in range(rounds)]
+    a, b = (Cost(*np.median(side, axis=0)) for side in zip(*pairs, strict=True))
+    speed, cpu_speed, memory = np.median([np.divide(y, x) for x, y in pairs], axis=0)
+    with np.load(folder / "ours.npz") as own, np.load(folder / "peer.npz") as other:
+        error = max(np.abs(own[k] - other[k]).max() / np.abs(other[k]).max() for k in other)
+    print(
+        f"| {label} | {a.seconds:.2f} | {b.seconds:.2f} | {speed:.2f} | {cpu_speed:.2f} "
+        f"| {a.megabytes:.0f} | {b.megabytes:.0f} | {1 / memory:.2f} | {error:.0e} |",
+        flush=True,
+    )
+
+
+def texts(model, arguments, folder):
+    own = model or folder / "minilm.onnx"
+    if not model:
+        own.symlink_to(path_of("minilm"))
+        (folder / "tokenizer.json").symlink_to(path_of("tokenizer"))
+    count = arguments.rows or 100
+    with (DATA / "jobs/texts/banking77.csv").open(newline="") as table:
+        rows = list(itertools.islice(csv.reader(table), count + 1))
+    with (folder / "texts.csv").open("w", newline="") as table:
+        csv.writer(table).writerows(rows)
+    ours = [*RUN, own, "texts.csv", "--column", "text", "--embed", "mean"]
+    peer = [sys.executable, DATA / "tools/plain_jobs.py", "embed", own, "texts.csv", "peer.npz"]
+    compare(f"{len(rows) - 1:,} texts, {_name(own)}", ours, peer, folder, arguments.rounds)
+
+
+def images(model, arguments, folder):
+    model, count, side = model or path_of("resnet50"), arguments.rows or 16, arguments.side
+    rows = np.lib.format.open_memmap(folder / "rows.npy", "w+", np.float32, (count, 3, side, side))
+    for index in range(count):
+        rows[index] = np.random.default_rng(index).random(rows.shape[1:], np.float32)
+    del rows
+    peer = [sys.executable, SCRIPTS, "row_loop", model, "rows.npy", "peer.npz"]
+    label = f"{count} images, {_name(model)}"
+    compare(label, [*RUN, model, "rows.npy"], peer, folder, arguments.rounds)
+
+
+def first_runs(folder):
+    """On all cores."""
+    np.save(folder / "row.npy", np.zeros((1, 3, 224, 224), np.float32))
+    (folder / "text.txt").write_text("One short text.")
+    text = ["text.txt", "--embed", "mean", "--tokenizer", path_of("tokenizer")]
+    jobs = {"mobilenet_v2": ["row.npy"], "resnet18": ["row.npy"], "minilm": text}
+    print("| One row | Empty cache, s | Kernels | With kernels, s | Warm, s |\n" + "|---" * 5 + "|")
+    for name, given in {**jobs, "minilm_int8": text}.items():
+        command, cache = [*RUN, path_of(name), *given], folder / name
+
+        def timed(command=command, cache=cache):
+            return cost(command, folder, EDGEPOOL_CACHE=str(cache)).seconds
+
+        empty, kernels = timed(), len(list(cache.glob("neon/*/*")))
+        for area in set(cache.iterdir()) - {cache / "neon"}:
+            area.rename(folder / f"{name} {area.name}")
+        imported, warm = timed(), statistics.median(timed() for _ in range(3))
+        print(f"| {name} | {empty:.1f} | {kernels} | {imported:.2f} | {warm:.2f} |", flush=True)
+    helps = [cost([*RUN[:3], "--help"], folder).seconds for _ in range(5)]
+    print(f"\n`edgepool --help` takes {statistics.median(helps):.2f} s.")
+
+
+def _name(model):
+    return model.parent.name if model.stem == "model" else model.stem
 
 
 def main():
-    with tempfile.TemporaryDirectory() as name:
-        folder = Path(name)
-        environment = {**os.environ, "EDGEPOOL_CACHE": str(folder / "cache")}
-        np.save(folder / "row.npy", np.zeros((1, 3, 224, 224), np.float32))
-
-        def timed(*arguments):
-            command = [EDGEPOOL, *arguments]
-            options = {"env": environment, "cwd": folder, "capture_output": True, "check": True}
-            return seconds(lambda: subprocess.run(command, **options))
-
-        def run(model):
-            return timed("run", model_path(model), "row.npy", "-o", "out.npz", "--overwrite")
-
-        def report(label, measure, rounds=1):
-            before = len(list(folder.glob("cache/neon/*/*")))
-            taken = statistics.median(measure() for _ in range(rounds))
-            compiled = len(list(folder.glob("cache/neon/*/*"))) - before
-            print(f"| {label} | {taken:.2f} | {compiled} |", flush=True)
-
-        print("| Command | Seconds | Kernels compiled |\n|---|---|---|")
-        report(
-            "MobileNetV2 and ResNet-18, empty cache", lambda: run("mobilenet_v2") + run("resnet18")
-        )
-        report("MobileNetV2, warm", lambda: run("mobilenet_v2"), 5)
-        report("ResNet-18, warm", lambda: run("resnet18"), 5)
-        report("ResNet-50, not seen before", lambda: run("resnet50"))
-        report("`edgepool --help`", lambda: timed("--help"), 9)
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("job", choices=("texts", "images", "first"))
+    parser.add_argument("--model", type=Path, nargs="+", default=[None], help="ONNX files")
+    parser.add_argument("--rows", type=int)
+    parser.add_argument("--side", type=int, default=224, help="of an image")
+    parser.add_argument("--rounds", type=int, default=5)
+    arguments = parser.parse_args()
+    with tempfile.TemporaryDirectory() as folder:
+        if arguments.job == "first":
+            first_runs(Path(folder))
+            return
+        os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})
+        print("| Job | s | Loop, s | Speed | By CPU time | MB | Loop, MB | Memory | Error |")
+        print("|---" * 9 + "|")
+        for model in arguments.model:
+            job = texts if arguments.job == "texts" else images
+            job(model and model.absolute(), arguments, Path(folder))
 
 
 if __name__ == "__main__":

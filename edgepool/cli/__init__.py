@@ -55,7 +55,7 @@ def main() -> None:
     # No kernel uses BLAS, whose idle threads would cost start-up time and memory.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     # Importing and planning make many objects that last, which searches for cycles would revisit.
-    gc.set_threshold(50_000)
+    gc.set_threshold(200_000)
     # A polite kill unwinds like Ctrl-C, so that rows are saved and child processes end.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
