@@ -90,7 +90,10 @@ def main():
     if recogniser:
         changing("PP-OCR, 100 to 900 pixels wide", recogniser, lines())
     if data := os.environ.get("EDGEPOOL_TEST_DATA"):
-        detector, folder = Path(data, "jobs/models/yolo11n_nms.onnx"), Path(data, "jobs/coco/photos")
+        detector, folder = (
+            Path(data, "jobs/models/yolo11n_nms.onnx"),
+            Path(data, "jobs/coco/photos"),
+        )
         changing("YOLO11n with NMS, photos", detector, photos(folder))
     small()
 

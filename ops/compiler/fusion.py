@@ -15,7 +15,7 @@ from edgepool.ops.compiler.formulas import ACTIVATIONS
 from edgepool.ops.compiler.functions import apply
 from edgepool.ops.compiler.plan import Plan
 from edgepool.ops.compiler.primitives import Elementwise, Function, Instruction, Op
-from edgepool.ops.compiler.tensor import FLOAT32, Storage, Tensor, type_name
+from edgepool.ops.compiler.tensor import FLOAT32, DType, Storage, Tensor, memoised
 
 SoleProducer: TypeAlias = Callable[[Tensor], Op | None]
 """The op that wrote a tensor's storage, if only the op in hand reads it."""
@@ -169,15 +169,21 @@ def _absorb_cast(op: Op, sole_producer: SoleProducer) -> Op | None:
     """Drops a cast by having the instruction before it convert its own result."""
     if not isinstance(op.primitive, Elementwise):
         return None
-    program, first = op.primitive.program, len(op.inputs)
-    types = [x.dtype for x in op.inputs] + [i.dtype for i in program]
+    primitive = _without_cast(op.primitive, *[x.dtype for x in op.inputs])
+    return Op(op.id, primitive, op.inputs, op.output) if primitive else None
+
+
+@memoised
+def _without_cast(primitive: Elementwise, *inputs: DType) -> Elementwise | None:
+    program, first = primitive.program, len(inputs)
+    types = [*inputs, *(i.dtype for i in program)]
     for index, (maker, cast) in enumerate(itertools.pairwise(program)):
         register = first + index
         if cast.function != "Cast" or cast.arguments != (register,):
             continue
         if sum(register in i.arguments for i in program) > 1:
             continue
-        if maker.dtype == types[maker.arguments[-1]] and type_name(maker.dtype) in (
+        if maker.dtype == types[maker.arguments[-1]] and maker.dtype.name in (
             "float32",
             "int32",
         ):
@@ -186,7 +192,7 @@ def _absorb_cast(op: Op, sole_producer: SoleProducer) -> Op | None:
                 for i in program[index + 2 :]
             ]
             merged = (*program[:index], maker._replace(dtype=cast.dtype), *later)
-            return replace(op, primitive=Elementwise(merged))
+            return Elementwise(merged)
     return None
 
 
@@ -198,19 +204,25 @@ def _joined(first: Op, second: Op, shape: Sequence[int]) -> Op | None:
             return None
         is_result = view.storage is first.output.storage
         operands.append(None if is_result else numbers.setdefault(view, len(numbers)))
-    program: list[Instruction] = []
-    for op, own in (
-        (first, operands[: len(first.inputs)]),
-        (second, operands[len(first.inputs) :]),
-    ):
-        assert isinstance(op.primitive, Elementwise)
-        start, instructions = len(numbers) + len(program), op.primitive.program
-        registers = [start - 1 if number is None else number for number in own]
-        registers += range(start, start + len(instructions))
-        program += [
-            Instruction(function, tuple([registers[n] for n in arguments]), dtype, a, b)
-            for function, arguments, dtype, a, b in instructions
-        ]
-    if len(numbers) not in Elementwise.operands or len(program) > MAX_INSTRUCTIONS:
+    if len(numbers) not in Elementwise.operands:
         return None
-    return Op(second.id, Elementwise(tuple(program)), tuple(numbers), second.output.viewed(shape))
+    primitive = _chained(first.primitive, second.primitive, len(first.inputs), *operands)
+    output = second.output.viewed(shape)
+    return Op(second.id, primitive, tuple(numbers), output) if primitive else None
+
+
+@memoised
+def _chained(
+    first: Elementwise, second: Elementwise, split: int, *operands: int | None
+) -> Elementwise | None:
+    """`operands` are the new registers of the first's `split` inputs, and then of the second's."""
+    inputs, program = len(set(operands) - {None}), list[Instruction]()
+    for primitive, own in ((first, operands[:split]), (second, operands[split:])):
+        start = inputs + len(program)
+        registers = [start - 1 if number is None else number for number in own]
+        registers += range(start, start + len(primitive.program))
+        program += [
+            i._replace(arguments=tuple(registers[n] for n in i.arguments))
+            for i in primitive.program
+        ]
+    return Elementwise(tuple(program)) if len(program) <= MAX_INSTRUCTIONS else None

@@ -116,26 +116,20 @@ class Lowering:
         return self.dense(tensor.permuted(order)).unpermuted(order).viewed(shape)
 
     def apply(
-        self, function: str, *operands: Tensor | float, a: float | None = None, b: float = 0.0
+        self, function: str, *operands: Tensor | float, a: float = 0.0, b: float = 0.0
     ) -> Tensor:
-        """One of `FORMULAS`, with broadcasting. A number takes the type of the last tensor.
-
-        `a` and `b` are the parameters of a formula that has any.
-        """
+        """One of `FORMULAS`, with broadcasting. A number takes the type of the last tensor."""
         last = next(x for x in reversed(operands) if isinstance(x, Tensor)).storage.dtype
         inputs = [x if isinstance(x, Tensor) else Tensor.of(x, last) for x in operands]
-        primitive = _single(function, last, *[x.storage.dtype for x in inputs])
-        if a is not None:
-            (plain,) = primitive.program
-            primitive = Elementwise((Instruction(function, plain.arguments, plain.dtype, a, b),))
+        primitive = _single(
+            function, float(a).hex(), float(b).hex(), last, *[x.storage.dtype for x in inputs]
+        )
         return self._elementwise(primitive, inputs)
 
     def cast(self, tensor: Tensor, dtype: DTypeLike) -> Tensor:
         if tensor.dtype == dtype:
             return tensor
-        return self._elementwise(
-            Elementwise((Instruction("Cast", (0,), np.dtype(dtype)),)), [tensor]
-        )
+        return self._elementwise(_cast(np.dtype(dtype)), [tensor])
 
     def assemble(self, shape: Shape, pieces: Sequence[tuple[Tensor, Shape]]) -> Tensor:
         """A tensor made of pieces that tile it, each given with the index of its first corner."""
@@ -204,7 +198,13 @@ def derived(constant: Tensor, form: object, derive: Callable[[Tensor], Tensor]) 
 
 
 @memoised
-def _single(function: str, dtype: DType, *types: DType) -> Elementwise:
+def _cast(dtype: DType) -> Elementwise:
+    return Elementwise((Instruction("Cast", (0,), dtype),))
+
+
+@memoised
+def _single(function: str, a: str, b: str, dtype: DType, *types: DType) -> Elementwise:
+    """The parameters come in hexadecimal, since as numbers -0.0 and 0.0 would be one key."""
     formula = FORMULAS[function]
     if len(types) != formula.arity:
         raise ShapeError(f"{function} takes {formula.arity} inputs, not {len(types)}")
@@ -212,7 +212,13 @@ def _single(function: str, dtype: DType, *types: DType) -> Elementwise:
     if types != expected or dtype.kind not in formula.kinds:
         raise ShapeError(f"{function} does not take {' and '.join(t.name for t in types)}")
     result = np.dtype(bool) if formula.is_test else dtype
-    return Elementwise((Instruction(function, tuple(range(len(types))), result),))
+    return Elementwise(
+        (
+            Instruction(
+                function, tuple(range(len(types))), result, float.fromhex(a), float.fromhex(b)
+            ),
+        )
+    )
 
 
 _Layout = tuple[Shape, Shape, bool, bool]

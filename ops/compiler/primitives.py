@@ -62,12 +62,15 @@ class Instruction(NamedTuple):
     b: float = 0.0
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Elementwise(Primitive):
     """Inputs of any strides, all in the output's shape.
 
     The inputs are the first registers. Each instruction fills the next, and the last is the output.
+    It is known by identity. Plans at all shapes share one, and so the work done on its program.
     """
+
+    __eq__, __hash__ = object.__eq__, object.__hash__
 
     operands = range(1, 9)
     rows = ("stack",)

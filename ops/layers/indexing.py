@@ -7,7 +7,7 @@ import numpy as np
 
 from edgepool.ops.compiler import primitives
 from edgepool.ops.compiler.lowering import Lowering, describe
-from edgepool.ops.compiler.tensor import Shape, Tensor, checked_axis
+from edgepool.ops.compiler.tensor import MAX_ELEMENTS, Shape, Tensor, checked_axis, dense_strides
 from edgepool.ops.errors import ShapeError
 from edgepool.ops.layers.base import Layer, layer, positions
 from edgepool.ops.layers.reductions import without
@@ -54,14 +54,18 @@ def _flat_index(lowering: Lowering, tuples: Tensor, sides: Shape) -> Tensor:
         raise ShapeError(f"{describe(tuples)} are no indices into the axes {list(sides)}")
     if len(sides) == 1:
         return entry(tuples, -1, 0)
-    apply = lowering.apply
-    flat, inside = Tensor.of(0, tuples.dtype).broadcast(tuples.shape[:-1]), Tensor.of(True)
-    for axis, side in enumerate(sides):
-        index = entry(tuples, -1, axis)
-        index = apply("Where", apply("Less", index, 0), apply("Add", index, side), index)
-        within = apply("And", apply("GreaterOrEqual", index, 0), apply("Less", index, side))
-        flat, inside = apply("Add", apply("Mul", flat, side), index), apply("And", inside, within)
-    return apply("Where", inside, flat, math.prod(sides))
+    if not sides:
+        return Tensor.of(0, tuples.dtype).broadcast(tuples.shape[:-1])
+    apply, size = lowering.apply, math.prod(sides)
+    tuples = lowering.cast(tuples, np.int64) if size * len(sides) > MAX_ELEMENTS else tuples
+    ends, steps = (Tensor.of(sizes, tuples.dtype) for sizes in (sides, dense_strides(sides)))
+    index = apply("Where", apply("Less", tuples, 0), apply("Add", tuples, ends), tuples)
+    within = apply("And", apply("GreaterOrEqual", index, 0), apply("Less", index, ends))
+    terms = apply("Where", within, apply("Mul", index, steps), size)
+    flat = entry(terms, -1, 0)
+    for axis in range(1, len(sides)):
+        flat = apply("Add", flat, entry(terms, -1, axis))
+    return flat
 
 
 def _cut_to(data: Tensor, indices: Tensor, axis: int) -> Tensor:

@@ -2,7 +2,7 @@
 
 from edgepool.ops.compiler import primitives as p
 from edgepool.ops.compiler.primitives import Op
-from edgepool.ops.compiler.tensor import FLOAT32, type_name
+from edgepool.ops.compiler.tensor import FLOAT32, DType, memoised, type_name
 
 _FLOAT = ("float32",)
 NUMBERS = (*_FLOAT, *(f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)))
@@ -37,15 +37,20 @@ def refusal(op: Op) -> str | None:
     if isinstance(primitive, _FLOAT_ONLY) and op.inputs[0].dtype == FLOAT32:
         return None
     if isinstance(primitive, p.Elementwise):
-        types = [type_name(dtype) for dtype in primitive.register_types(op.inputs)]
-        for i in primitive.program:
-            arguments = {types[register] for register in i.arguments}
-            if "float64" in arguments and i.function != "Cast":
-                return "it computes in float32, not float64"
-            if {"float16", "float64"} <= {*arguments, i.dtype.name}:
-                return "it does not convert between float16 and float64"
-        return None
+        return _program_refusal(primitive, *[x.dtype for x in op.inputs])
     allowed, dtype = _types(primitive), type_name(op.inputs[0].dtype)
     if allowed is not None and dtype not in allowed:
         return f"its {op.kind} takes {', '.join(allowed)}, not {dtype}"
+    return None
+
+
+@memoised
+def _program_refusal(primitive: p.Elementwise, *inputs: DType) -> str | None:
+    types = [dtype.name for dtype in (*inputs, *(i.dtype for i in primitive.program))]
+    for i in primitive.program:
+        arguments = {types[register] for register in i.arguments}
+        if "float64" in arguments and i.function != "Cast":
+            return "it computes in float32, not float64"
+        if {"float16", "float64"} <= {*arguments, i.dtype.name}:
+            return "it does not convert between float16 and float64"
     return None

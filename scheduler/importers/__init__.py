@@ -15,6 +15,7 @@ from edgepool.scheduler.importers.context import UnsupportedForm
 MAX_FILE_BYTES = 2**31 - 1
 """The limit of protobuf and of flatbuffers. A larger ONNX model has external data."""
 
+_START_BYTES = 256
 _DAMAGE = (ValueError, TypeError, LookupError, ArithmeticError, RecursionError, struct.error)
 """What the parsers raise when they follow a damaged file's offsets and counts."""
 
@@ -32,7 +33,7 @@ _MISTAKEN = {
 def load_model(path: str | os.PathLike[str]) -> FrozenGraph:
     """Reads an ONNX or TFLite file, whatever its name, and applies the passes."""
     file = Path(path)
-    content = _read(file)
+    content = _read(file, _START_BYTES)
     for start, what in _MISTAKEN.items():
         if content.startswith(start) and content[4:8] != b"TFL3":
             raise ModelError(f"{file} is {what}.")
@@ -41,10 +42,10 @@ def load_model(path: str | os.PathLike[str]) -> FrozenGraph:
     if content[4:8] == b"TFL3":
         from edgepool.scheduler.importers.tflite.model import read_tflite
 
-        return import_graph(str(file), lambda: read_tflite(content))
+        return import_graph(str(file), lambda: read_tflite(_read(file, MAX_FILE_BYTES)))
     from edgepool.scheduler.importers.onnx.model import read_onnx
 
-    return import_graph(str(file), lambda: read_onnx(content, file))
+    return import_graph(str(file), lambda: read_onnx(file))
 
 
 def import_graph(name: str, parse: Callable[[], FrozenGraph]) -> FrozenGraph:
@@ -71,12 +72,12 @@ def _parsed(parse: Callable[[], FrozenGraph]) -> FrozenGraph:
         ) from error
 
 
-def _read(file: Path) -> bytes:
+def _read(file: Path, most: int) -> bytes:
     try:
         if file.stat().st_size > MAX_FILE_BYTES:
             raise ModelError(f"{file} is over 2 GiB, which no ONNX or TFLite file is.")
         with file.open("rb") as stream:
-            return stream.read(file.stat().st_size)
+            return stream.read(min(file.stat().st_size, most))
     except OSError as error:
         raise ModelError(
             f"Cannot read the model {file}: {error.strerror}. Check the path."

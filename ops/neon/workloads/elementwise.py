@@ -8,9 +8,9 @@ import numpy as np
 from edgepool.ops.compiler import primitives
 from edgepool.ops.compiler.formulas import FORMULAS
 from edgepool.ops.compiler.primitives import Function, Instruction
-from edgepool.ops.compiler.tensor import Shape, Tensor, type_name
+from edgepool.ops.compiler.tensor import DType, Shape, Tensor, memoised
 from edgepool.ops.neon.jit.arguments import Finish, Formulas, Operation, TiledView, TileGrid
-from edgepool.ops.neon.jit.calls import Call
+from edgepool.ops.neon.jit.calls import Call, RecordList
 from edgepool.ops.neon.jit.library import kernel
 from edgepool.ops.neon.jit.memory import Bytes, Code
 from edgepool.ops.neon.workloads.builder import WorkloadBuilder
@@ -34,11 +34,10 @@ def elementwise(builder: WorkloadBuilder, primitive: primitives.Elementwise) -> 
     sides, strides, is_turned = rectangles(tensors[0].shape, *[x.strides for x in tensors])
     tiles = tiling(builder, sides, is_turned, _BLOCK_ELEMENTS)
     views = [_view(builder, index, tiles, own) for index, own in enumerate(strides)]
-    operations = _operations(builder.op.inputs, primitive)
+    operations: list[Operation]
+    operations, blocks, widest = _operations(primitive, *[x.dtype for x in builder.op.inputs])
     if builder.outgrows_caches and not views[-1].move:
-        operations[-1] = operations[-1]._replace(past_cache=True)
-    blocks = max(len(views), *(operation.out + 1 for operation in operations))
-    widest = max(dtype.itemsize for dtype in primitive.register_types(builder.op.inputs))
+        operations = [*operations[:-1], operations[-1]._replace(past_cache=True)]
     block_bytes = max(aligned(tiles.tile_rows * tiles.tile_columns * widest), _TABLE_BYTES)
     arguments = Formulas(
         tiles, views, len(views) - 1, operations, len(operations), blocks, block_bytes
@@ -68,13 +67,13 @@ def _view(builder: WorkloadBuilder, index: int, tiles: TileGrid, strides: Shape)
 
 
 def _with_casts_apart(
-    inputs: Sequence[Tensor], primitive: primitives.Elementwise
+    inputs: Sequence[DType], primitive: primitives.Elementwise
 ) -> tuple[list[Instruction], list[str]]:
     """The program and its registers' types. A formula for each pair of types would be too many."""
-    registers, dtypes = list(range(len(inputs))), [type_name(x.dtype) for x in inputs]
+    registers, dtypes = list(range(len(inputs))), [x.name for x in inputs]
     program: list[Instruction] = []
     for i in primitive.program:
-        arguments, result = tuple([registers[r] for r in i.arguments]), type_name(i.dtype)
+        arguments, result = tuple([registers[r] for r in i.arguments]), i.dtype.name
         own = "bool" if FORMULAS[i.function].is_test else dtypes[arguments[-1]]
         converts = CONVERTING.get(i.function) == own and result in ("int8", "uint8")
         if own != result and i.function != "Cast" and not converts:
@@ -89,8 +88,14 @@ def _with_casts_apart(
     return program, dtypes
 
 
-def _operations(inputs: Sequence[Tensor], primitive: primitives.Elementwise) -> list[Operation]:
-    """Allocates a block to each register, reusing dead ones so that few are in the cache."""
+@memoised
+def _operations(
+    primitive: primitives.Elementwise, *inputs: DType
+) -> tuple[RecordList[Operation], int, int]:
+    """Allocates a block to each register, reusing dead ones so that few are in the cache.
+
+    Also gives the number of blocks, and the size of the widest type.
+    """
     program, dtypes = _with_casts_apart(inputs, primitive)
     last_use = {register: at for at, i in enumerate(program) for register in i.arguments}
     output, blocks = len(inputs), list(range(len(inputs)))
@@ -103,7 +108,7 @@ def _operations(inputs: Sequence[Tensor], primitive: primitives.Elementwise) -> 
         code = kernel("elementwise.formula", i.function, *types)
         x, y, z = [*(blocks[register] for register in i.arguments), 0, 0][:3]
         operations.append(Operation(code, blocks[-1], x, y, z, i.a, i.b))
-    return operations
+    return RecordList(operations), max(blocks) + 1, max(np.dtype(t).itemsize for t in dtypes)
 
 
 def finish(functions: Sequence[Function]) -> Finish:

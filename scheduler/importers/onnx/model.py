@@ -12,6 +12,7 @@ from edgepool.ops.graph.frozen import FrozenGraph
 from edgepool.scheduler.importers.onnx import operators  # noqa: F401
 from edgepool.scheduler.importers.onnx.functions import TensorTypes, opsets_of
 from edgepool.scheduler.importers.onnx.ordering import sort_nodes
+from edgepool.scheduler.importers.onnx.raw_data import thinned_model
 from edgepool.scheduler.importers.onnx.scope import NONSTANDARD, OnnxSource, Scope
 from edgepool.scheduler.importers.onnx.table_models import as_numeric
 from edgepool.scheduler.importers.onnx.values import initializers, port_of
@@ -21,9 +22,9 @@ _RETIRED_DOMAIN = "edgepool.retired"
 _TUNED_DOMAINS = ("com.microsoft.nchwc", "com.ms.internal.nhwc")
 
 
-def read_onnx(content: bytes, file: Path) -> FrozenGraph:
+def read_onnx(file: Path) -> FrozenGraph:
     try:
-        model = onnx.load_model_from_string(content)
+        model = onnx.load_model_from_string(thinned_model(file))
     except DecodeError:
         model = onnx.ModelProto()
     if not model.graph.output or not model.opset_import:

@@ -14,6 +14,7 @@ from edgepool.ops.graph.schema import Schema
 from edgepool.ops.layers.base import positions
 from edgepool.ops.wire import is_numeric
 from edgepool.scheduler.importers.context import UnsupportedForm
+from edgepool.scheduler.importers.onnx.raw_data import left_out
 
 FOUR_BIT_TYPES: dict[int, str] = {TensorProto.INT4: "int8", TensorProto.UINT4: "uint8"}
 """4-bit weights are read into these types."""
@@ -53,6 +54,10 @@ def array_of(tensor: TensorProto | onnx.SparseTensorProto, file: Path | None) ->
         return dense.reshape(shape)
     dtype = FOUR_BIT_TYPES.get(tensor.data_type) or dtype_of(tensor.data_type)
     checked_size(tensor.dims)
+    if (data := left_out(tensor, file)) is not None:
+        if tensor.data_type not in FOUR_BIT_TYPES:
+            return data.view(dtype).reshape(tuple(tensor.dims))
+        tensor = TensorProto(dims=tensor.dims, data_type=tensor.data_type, raw_data=data.tobytes())
     if external_data_helper.uses_external_data(tensor):
         tensor = _with_data(tensor, file)
     return np.require(numpy_helper.to_array(tensor), dtype, "A")

@@ -2,9 +2,11 @@
 
 import re
 
+import msgpack
 import pytest
 
 from benchmarks.arm_model import tile_loops
+from edgepool.ops.neon.catalogue import all_kernels
 from edgepool.ops.neon.jit.library import Compiler
 from edgepool.ops.neon.machine import INSTRUCTION_SETS
 
@@ -54,3 +56,12 @@ def test_a_tail_is_one_masked_instruction_where_the_cpu_has_it():
     assembly = compiler.build("copying.move", (1, "row", 1), "move", "assembly").decode()
     compiler.close()
     assert re.search(r"vmovdqu8\s+%zmm\d+, \S+ \{%k\d\}", assembly)
+
+
+@pytest.mark.slow
+def test_one_kernel_of_each_kind_links_for_arm(compilers):
+    """The linker knows only the relocations that LLVM has been seen to emit."""
+    for name, variant in dict(all_kernels(INSTRUCTION_SETS["neon-dot"])).items():
+        image, entry, calls = msgpack.unpackb(compilers["neon-dot"].build(name, variant, "k"))
+        assert entry < len(image)
+        assert set(calls) <= {"memcpy", "memmove", "memset", "sched_yield"}
