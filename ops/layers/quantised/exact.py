@@ -80,12 +80,27 @@ def _look_up(lowering: Lowering, table: Tensor, x: Tensor) -> Tensor:
     return found.viewed(picks.shape).unpermuted(order)
 
 
+def _every_byte(like: Tensor) -> Tensor:
+    return Tensor.of(np.arange(256, dtype=np.uint8).view(like.dtype))
+
+
+def _table_behind(lowering: Lowering, y: Tensor, x: Tensor) -> Tensor | None:
+    """The table in which the last op looked up each element of `y`, by the same one of `x`."""
+    if not lowering.ops or (last := lowering.ops[-1]).primitive != primitives.Gather():
+        return None
+    table, picks = last.inputs
+    is_table = table.is_constant and table.shape == (1, 1, 256, 1)
+    is_of_x = picks.storage is x.storage and picks.is_dense and picks.size == x.storage.size
+    is_alike = (x.shape, x.strides, x.offset) == (y.shape, y.strides, y.offset)
+    is_behind = is_table and is_of_x and is_alike and last.output.storage is y.storage
+    return Tensor.of(table.array.reshape(256)) if is_behind else None
+
+
 @exact.register
 def _curve(
     layer: Activation | ElementwiseUnary, scales: Scales, lowering: Lowering, x: Tensor
 ) -> Tensor:
-    every = Tensor.of(np.arange(256, dtype=np.uint8).view(x.dtype))
-    return _look_up(lowering, scales.in_floats(lowering, layer, every), x)
+    return _look_up(lowering, scales.in_floats(lowering, layer, _every_byte(x)), x)
 
 
 @exact.register
@@ -110,6 +125,9 @@ def _binary(
     apply, first, second = lowering.apply, scales.first, scales.inputs[1]
     if not second or second.axis is not None or second.dtype not in EIGHT_BITS or layer.activation:
         return None
+    if curve := _table_behind(lowering, y, x):  # So x * sigmoid(x) is one table, with equal bytes.
+        table = _binary(layer, scales, lowering, _every_byte(x), curve)
+        return table and _look_up(lowering, table, x)
     if layer.operation == "SqDiff":  # As two operations, so that neither is fused with the other.
         difference = apply("Sub", first.real(lowering, x), second.real(lowering, y))
         return scales.stored(lowering, apply("Square", difference), 1 / scales.output.scale)

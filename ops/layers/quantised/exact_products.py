@@ -96,6 +96,8 @@ def _fully_connected(
     summation = _summation(scales, weights, bias, axis)
     if not summation or layer.activation or (bias and bias.size not in (1, weights.shape[axis])):
         return None
+    if summation.finish and not weights.is_constant:  # LiteRT gives these to its older kernel.
+        summation = replace(summation, finish=replace(summation.finish, rounds_twice=True))
     return summation.multiply(lowering, MatMul(transpose_b=layer.transpose_weights), rows, weights)
 
 

@@ -22,12 +22,17 @@ _EXACT_DEPTH = 256
 
 @dataclass(frozen=True)
 class Requantisation:
-    """From int32 sums to 8 bits. The bias and the scale are constants, for all or by channel."""
+    """From int32 sums to 8 bits. The bias and the scale are constants, for all or by channel.
+
+    LiteRT's fixed-point kernels round twice: after a multiplier from 0.5 to 1, and after a shift.
+    That comes to adding half a unit of the first rounding before a single one.
+    """
 
     bias: Tensor
     scale: Tensor
     output: Quantisation
     bounds: Pair
+    rounds_twice: bool = False
 
     def apply(self, lowering: Lowering, total: Tensor, groups: int = 1) -> Tensor:
         """Requantises sums that `IntegerConvolution` could not requantise as it stored them."""
@@ -35,6 +40,9 @@ class Requantisation:
             repeated(lowering, x, groups, total.shape[-1]) for x in (self.bias, self.scale)
         )
         total = lowering.cast(lowering.apply("Add", total, bias), FLOAT32)
+        if self.rounds_twice:
+            multiplier, shift = np.frexp(scale.array)
+            total = lowering.apply("Add", total, Tensor.of(0.5 / multiplier * (shift < 0), FLOAT32))
         return self.output.stored(lowering, total, scale, self.bounds)
 
 

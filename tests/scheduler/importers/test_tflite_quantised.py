@@ -1,5 +1,7 @@
 """Each 8-bit operator is within one step of LiteRT's, and gives the same bytes on every backend."""
 
+import platform
+
 import numpy as np
 import pytest
 
@@ -221,3 +223,22 @@ def test_the_basic_lstm_cell(tmp_path):
     actual = edgepool.Session(path, "neon").run(inputs)
     for name, expected in litert(path, "BUILTIN_REF")(inputs).items():
         assert_close(actual[name], expected, 1)
+
+
+def test_a_value_times_its_sigmoid_gives_the_bytes_of_the_two_operators(tmp_path):
+    x = given(np.random.default_rng(0).integers(-128, 128, (1, 9, 9, 8), np.int8), 0.06, 5)
+    gate = result(np.int8, 1 / 256, -128, x.values.shape)
+    product = Op("MUL", [x, gate], [result(np.int8, 0.03, -118)], ("Mul", {}))
+    model = [Op("LOGISTIC", [x], [gate]), product]
+    (fused,) = check(tmp_path, model, tolerance=1).values()
+    (gate.values,) = check(tmp_path, model[:1], tolerance=1).values()
+    gate.role = "input"
+    np.testing.assert_array_equal(fused, *check(tmp_path, product, tolerance=1).values())
+
+
+def test_weights_that_are_data_round_as_litert_does(tmp_path):
+    """A step of difference in YOLO11's attention grows until it moves boxes."""
+    x, w = np.random.default_rng(0).integers(-127, 128, (2, 64, 32), np.int8)
+    inputs = [given(x, 0.02, 3), given(w, 0.03), None]
+    op = Op("FULLY_CONNECTED", inputs, [result(np.int8, 0.13, -9)], ("FullyConnected", {}))
+    check(tmp_path, op, tolerance=0 if platform.machine() == "x86_64" else 1)
