@@ -1,12 +1,15 @@
 PEERS := build/peers
 
-.PHONY: bench-jobs
+.PHONY: bench-jobs bench-detection
 
 bench-jobs: environment $(PEERS)/.installed ## Time whole jobs beside Ray Data, Dask and sentence-transformers
 	for job in mobilenet_v2 resnet18 camera sentences table forest; do \
 	    $(RUN) python -m benchmarks.jobs $$job --peers $(PEERS)/bin/python || exit; \
 	done
 	$(RUN) python -m benchmarks.jobs mobilenet_v2 --peers $(PEERS)/bin/python --memory --rounds 1
+
+bench-detection: environment ## Time photos to boxes beside a plain loop, and compare the boxes
+	$(RUN) python -m benchmarks.detection
 
 $(PEERS)/.installed: | environment
 	$(RUN) uv venv --allow-existing $(PEERS)

@@ -12,8 +12,9 @@ from edgepool.scheduler.options import flag
 _OWN = {
     *("preprocess", "size", "resize", "mean", "std", "bgr", "geometry", "constant"),
     *("outputs", "embed", "scores", "top_k", "min_score", "labels", "backends", "require"),
+    *("threads", "batch_size", "split"),
 }
-"""The options that a second model may have. The others are about the job as a whole."""
+"""The options that a second model may have. The last change no result, and the job's are used."""
 
 
 class _Parser(argparse.ArgumentParser):

@@ -23,8 +23,8 @@ _ULTRALYTICS_FILES = (
     "meta.txt",
     "TFLITE_ULTRALYTICS_METADATA.json",
 )
-_NAMES_KEY = b"\n\x05names\x12"
-"""An ONNX model with the metadata key `names` has these bytes, so others need not be parsed."""
+_METADATA_PROPS, _DELIMITED = 14, 2
+"""The field of an ONNX model that holds its metadata, and protobuf's wire type for it."""
 
 _DAMAGE = (ValueError, TypeError, LookupError, SyntaxError, RecursionError, struct.error)
 
@@ -114,12 +114,33 @@ def listed_names(names: Any) -> tuple[str, ...] | None:
 
 
 def _in_onnx(content: Any) -> _Embedded:
-    if content.rfind(_NAMES_KEY, 0) < 0:
-        return _Embedded()
-    import onnx
+    """Steps over the graph. The `onnx` package would load all its weights to get here."""
+    fields = _protobuf_fields(memoryview(content))
+    entries = (
+        dict(_protobuf_fields(value)) for number, value in fields if number == _METADATA_PROPS
+    )
+    texts = ([bytes(entry.get(number, b"")).decode() for number in (1, 2)] for entry in entries)
+    return _Embedded(_if_ultralytics({key: _literal(value) for key, value in texts}))
 
-    entries = onnx.load_model_from_string(content[:]).metadata_props
-    return _Embedded(_if_ultralytics({entry.key: _literal(entry.value) for entry in entries}))
+
+def _protobuf_fields(message: memoryview) -> Iterator[tuple[int, memoryview]]:
+    """The number and the content of each field that is text or a message. ONNX's others are
+    varints.
+    """
+    while message:
+        tag, message = _varint(message)
+        size, message = _varint(message)
+        if tag & 7 == _DELIMITED:
+            yield tag >> 3, message[:size]
+            message = message[size:]
+
+
+def _varint(message: memoryview) -> tuple[int, memoryview]:
+    """The number at the start, and the rest."""
+    length = [byte < 0x80 for byte in message[:10]].index(True) + 1
+    return sum((byte & 0x7F) << 7 * at for at, byte in enumerate(message[:length])), message[
+        length:
+    ]
 
 
 def _in_tflite(path: Path, content: Any) -> _Embedded:

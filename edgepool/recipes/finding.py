@@ -12,11 +12,13 @@ from edgepool.ops.graph.frozen import FrozenGraph
 from edgepool.ops.rows.batch import RowStep
 from edgepool.ops.rows.decode import Decode
 from edgepool.ops.rows.findings import DRAWN, FOUND, MASK, SIZE, THEN
+from edgepool.ops.rows.framing import Size
 from edgepool.ops.rows.full_size import AtFullSize
 from edgepool.ops.rows.masks import MOST_CLASSES, FindClasses, MaskLayout
 from edgepool.ops.rows.objects import FindObjects
 from edgepool.ops.rows.pipeline import ResultForm, RowPipeline, Then
 from edgepool.ops.rows.row_axis import row_form
+from edgepool.ops.runtime.survey import Survey
 from edgepool.options import JobOptions
 from edgepool.recipes import detectors, heads
 from edgepool.recipes.description import Description
@@ -54,8 +56,11 @@ def finding(intake: Intake, model: str | None, options: JobOptions) -> RowPipeli
     """The pipeline of a job with `--detect` or `--masks`."""
     (decode,) = (step for step in intake.steps if isinstance(step, Decode))
     head = _objects if options.detect else _classes
-    graph, find, form = head(intake, decode, Description(model), options)
-    enter, survey, leave = row_form(graph, intake.row)
+    enter, survey, leave = row_form(intake.graph, intake.row)
+    height, width, _ = intake.row[decode.name].shape
+    graph, find, form = head(intake.graph, survey, (width, height), Description(model), options)
+    if graph is not intake.graph:
+        enter, survey, leave = row_form(graph, intake.row)
     steps = (
         replace(step, keeps_place=True, keeps_original=bool(options.draw or options.then))
         if isinstance(step, Decode)
@@ -100,11 +105,9 @@ def followed_by(detector: RowPipeline, second: RowPipeline, options: JobOptions)
 
 
 def _objects(
-    intake: Intake, decode: Decode, description: Description, options: JobOptions
+    graph: FrozenGraph, survey: Survey, frame: Size, description: Description, options: JobOptions
 ) -> tuple[FrozenGraph, RowStep, ResultForm]:
-    height, width, _ = intake.row[decode.name].shape
-    tensors = row_form(intake.graph, intake.row)[1].tensors
-    found = detectors.recognised(intake.graph, tensors, (width, height), description, options)
+    found = detectors.recognised(graph, survey.tensors, frame, description, options)
     if options.scores and not found.head.startswith("detr"):
         raise InputError("This detector's scores are probabilities already. Leave out --scores.")
     min_score = MIN_SCORE if options.min_score is None else options.min_score
@@ -117,8 +120,8 @@ def _objects(
     wanted = _wanted(options.classes, labels or (), classes)
     find = FindObjects(found.head, found.outputs, classes, min_score, iou, wanted)
     form = ResultForm((FOUND, SIZE), labels=labels, finds="objects")
-    is_whole = len(found.outputs) == len(intake.graph.outputs) == 1
-    return intake.graph if is_whole else intake.graph.pruned(found.outputs), find, form
+    is_whole = len(found.outputs) == len(graph.outputs) == 1
+    return graph if is_whole else graph.pruned(found.outputs), find, form
 
 
 def _wanted(given: Sequence[str], labels: Sequence[str], classes: int) -> tuple[int, ...]:
@@ -142,15 +145,14 @@ def _wanted(given: Sequence[str], labels: Sequence[str], classes: int) -> tuple[
 
 
 def _classes(
-    intake: Intake, decode: Decode, description: Description, options: JobOptions
+    graph: FrozenGraph, survey: Survey, frame: Size, description: Description, options: JobOptions
 ) -> tuple[FrozenGraph, RowStep, ResultForm]:
-    graph = intake.graph
     port = heads.sole_output(graph, "--masks")
-    enter, survey, _ = row_form(graph, intake.row)
     info = survey.tensors.get(port.name)
     shape = info.shape if info else ()
-    sides = [n for n in (shape[1:] if shape[:1] == (enter.copies,) else shape) if n != 1]
-    height, width, _ = intake.row[decode.name].shape
+    given = survey.tensors[graph.inputs[0].name].shape
+    is_batched = len(given) == 4 and shape[:1] == given[:1]
+    sides, (width, height) = [n for n in shape[is_batched:] if n != 1], frame
 
     def is_picture(down: int, across: int) -> bool:
         is_alike = math.isclose(across / down, width / height, rel_tol=0.1)

@@ -1,7 +1,6 @@
 """The examples as a user runs them, and one job in both of its modes."""
 
 import csv
-import json
 import os
 import subprocess
 import sys
@@ -41,18 +40,20 @@ def test_embed_column():
     assert np.dot(cat, kitten) > 0.5 > np.dot(cat, rates)
 
 
-def test_boxes_are_in_the_photos_own_pixels(data):
+def test_boxes_are_in_the_photos_own_pixels(data, lines):
     """The cat is pasted at a known place in a wide photo, which is stored on its side."""
     canvas, exif = Image.new("RGB", (1600, 700), "white"), Image.Exif()
     cat = Image.open(data / "corpus/photos/cat.bmp").resize((600, 500))
-    cat.save("alone.png")
+    Path("photos").mkdir()
+    cat.save("photos/alone.png")
     canvas.paste(cat, (900, 100))
     exif[0x0112] = 6
-    canvas.transpose(Image.Transpose.ROTATE_90).save("wide.jpg", exif=exif)
+    canvas.transpose(Image.Transpose.ROTATE_90).save("photos/wide.jpg", exif=exif)
     model = data / "corpus/models/yolox_nano.onnx"
-    printed = example(sys.executable, EXAMPLES / "detect_objects.py", model, ".").splitlines()
-    best = {found["id"]: found["objects"][0] for found in map(json.loads, printed)}
-    assert best["alone.png"]["class"] == 15  # COCO's cat.
+    example(EXAMPLES / "detect_objects.sh", model, "photos", "boxes.jsonl", "check")
+    best = {found["id"]: found["objects"][0] for found in lines("boxes.jsonl")}
+    assert Image.open("check/wide.jpg").size == canvas.size
+    assert best["alone.png"]["index"] == 15  # COCO's cat.
     moved = np.add(best["alone.png"]["box"], [900, 100, 900, 100])
     np.testing.assert_allclose(best["wide.jpg"]["box"], moved, atol=40)
 

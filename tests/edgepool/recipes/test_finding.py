@@ -4,6 +4,7 @@ import csv
 import json
 from pathlib import Path
 
+import av
 import numpy as np
 import pyarrow.parquet as pq
 import pytest
@@ -134,3 +135,22 @@ def test_on_a_pool_each_model_is_routed_by_its_own_needs(pair, detector, split):
 def test_only_the_objects_come_back_from_a_pool(pair, detector):
     with edgepool.Pool(pair.url) as pool:
         assert sum(x.nbytes for x in pool.submit(detector, "photos", detect=True).batches()) < 200
+
+
+@pytest.mark.parametrize("where", ["here", "auto", "workload"])
+def test_the_frames_of_a_video(run, detector, lines, request, where):
+    with av.open("clip.mkv", "w") as video:
+        stream = video.add_stream("mjpeg", 2, width=128, height=64, pix_fmt="yuvj444p")
+        for image in (Image.new("RGB", (128, 64)), photo(), photo()):
+            video.mux(stream.encode(av.VideoFrame.from_image(image)))
+        video.mux(stream.encode())
+    job = [detector, "clip.mkv", "--detect", "--then", f"{THEN} --top-k 1", "--draw", "drawn"]
+    if where != "here":
+        job += ["--pool", request.getfixturevalue("pair").url, "--split", where]
+    for suffix in ("jsonl", "csv", "coco.json"):
+        run(*job, "-o", f"out.{suffix}", backends=None)
+    found = [(x["time"], [y["top"][0]["index"] for y in x["objects"]]) for x in lines("out.jsonl")]
+    assert found == [(0, []), (0.5, [0, 0, 2]), (1, [0, 0, 2])]
+    assert [row[1] for row in table("out.csv")] == ["frame", *"111222"]
+    assert json.loads(Path("out.coco.json").read_text())["images"][2]["frame"] == 2
+    assert sorted(x.name for x in Path("drawn/clip").iterdir()) == [f"{n:06}.jpg" for n in range(3)]
