@@ -1,12 +1,12 @@
 """Fills the cache before a job needs it."""
 
+import sys
 from collections.abc import Sequence
 
 import numpy as np
 
 from edgepool.graph import as_graph
 from edgepool.ops.graph.frozen import FrozenGraph
-from edgepool.ops.neon.backend import most_compilers
 from edgepool.ops.neon.catalogue import all_kernels
 from edgepool.ops.neon.jit.library import allow_compilers, compile_missing
 from edgepool.ops.neon.machine import instruction_set
@@ -27,7 +27,7 @@ def warm_up(models: Sequence[str]) -> None:
         for backend in backends:
             _run(graph, [backend, "reference"])
     if "neon" in backends:
-        allow_compilers(most_compilers())
+        allow_compilers(sys.maxsize)
         compile_missing(all_kernels(instruction_set()))
 
 

@@ -1,8 +1,6 @@
 """The `neon` backend: validation, its own fusions, and workloads made of kernel calls."""
 
 import copy
-import functools
-import os
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -13,7 +11,6 @@ from edgepool.ops.compiler.plan import Plan
 from edgepool.ops.compiler.primitives import Op
 from edgepool.ops.compiler.tensor import Array
 from edgepool.ops.errors import RowError
-from edgepool.ops.limits import cpu_quota, machine_memory
 from edgepool.ops.mapped import address_of
 from edgepool.ops.neon.jit.arguments import Dispatch
 from edgepool.ops.neon.jit.calls import Call, Words
@@ -62,15 +59,6 @@ _CALLS: dict[type[p.Primitive], Callable[[WorkloadBuilder, Any], list[Call]]] = 
     Bottleneck: bottleneck,
 }
 _PAGE_BYTES, _WORD_BYTES = 4096, 4
-_BYTES_A_COMPILER = 400 * 2**20
-"""Its own memory, and as much again for the job beside it."""
-
-
-@functools.cache
-def most_compilers() -> int:
-    """One for each core, slow ones too, as far as this process's limits allow."""
-    cores = len(os.sched_getaffinity(0))
-    return max(min(cores, cpu_quota() or cores, machine_memory() // _BYTES_A_COMPILER), 1)
 
 
 class NeonBackend(HostBackend):
@@ -79,7 +67,7 @@ class NeonBackend(HostBackend):
     def __init__(self, threads: int | None = None) -> None:
         super().__init__(threads)
         self.team = Team(threads or default_threads())
-        allow_compilers(min(self.team.threads, most_compilers()))
+        allow_compilers(self.team.threads)
 
     @classmethod
     def is_present(cls) -> bool:

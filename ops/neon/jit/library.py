@@ -22,6 +22,7 @@ from typing import NamedTuple
 
 from edgepool.ops.cache import read_entry, write_entry
 from edgepool.ops.errors import Error
+from edgepool.ops.limits import cpu_quota, machine_memory
 from edgepool.ops.neon.jit.linking import load
 from edgepool.ops.neon.jit.memory import Code
 from edgepool.ops.neon.jit.sources import source_digest
@@ -32,6 +33,9 @@ _IDLE_SECONDS = 15
 _COMPILER_BYTES = 300 * 2**20
 _KERNELS_A_COMPILER = 3
 """A compiler takes about as long to start as to compile this many."""
+
+_KERNELS_A_LIFE = 100
+"""Numba keeps half a megabyte of each kernel, so a compiler starts afresh after this many."""
 
 _log = logging.getLogger("edgepool")
 _lock = threading.RLock()
@@ -44,7 +48,7 @@ class Compiler:
         self._isa = isa
         self._process: subprocess.Popen[bytes] | None = None
         self._idle: threading.Timer | None = None
-        self._owner = os.getpid()
+        self._owner, self._built = os.getpid(), 0
         atexit.register(self.close)
 
     @property
@@ -80,6 +84,9 @@ class Compiler:
             self._errors.seek(0)
             said = self._errors.read().decode(errors="replace")[-4000:]
             raise Error(f"Compiling the kernel {self._asked} failed.\n{said}")
+        self._built += 1
+        if not self._built % _KERNELS_A_LIFE:
+            self.close()
         self._idle = threading.Timer(_IDLE_SECONDS, self.close)
         self._idle.daemon = True
         self._idle.start()
@@ -146,7 +153,8 @@ def kernel(name: str, *variant: int | float | str) -> Code:
 
 
 def allow_compilers(count: int) -> None:
-    """Lets this many compile side by side, where there is memory for them."""
+    """Lets this many compile side by side, where there are cores and memory for them."""
+    count = min(count, len(os.sched_getaffinity(0)))
     with _lock:
         _compilers.extend(Compiler(instruction_set()) for _ in range(count - len(_compilers)))
 
@@ -201,5 +209,6 @@ def _affordable(kernels: int) -> list[Compiler]:
     allow_compilers(1)
     if not (running := sum(compiler.is_running for compiler in _compilers)):
         _log.warning("Compiling kernels for this CPU. They are cached for the next time.")
-    room = psutil.virtual_memory().available // _COMPILER_BYTES
-    return _compilers[: max(running + min(kernels // _KERNELS_A_COMPILER, room), 1)]
+    more = min(kernels // _KERNELS_A_COMPILER, psutil.virtual_memory().available // _COMPILER_BYTES)
+    most = min(cpu_quota() or len(_compilers), machine_memory() // _COMPILER_BYTES - 1)
+    return _compilers[: max(min(running + more, most), 1)]

@@ -9,6 +9,7 @@ import pytest
 
 from edgepool.ops.neon.jit import library
 from edgepool.ops.neon.machine import instruction_set, supported
+from edgepool.ops.runtime.cores import default_threads
 
 PROGRAM = """
 import sys, numpy as np, edgepool
@@ -75,6 +76,7 @@ def test_another_instruction_set_has_entries_of_its_own(cache):
     assert len(entries(cache)) == 2 * len(before)
 
 
+@pytest.mark.skipif(default_threads() < 2, reason="there is one core")
 def test_missing_kernels_compile_side_by_side(tmp_path):
     program = """
 import psutil
@@ -99,3 +101,15 @@ def test_a_compiler_that_was_ended_while_idle_starts_again():
         assert len(compiler.build("team.run", (), "run")) == len(built)
     finally:
         compiler.close()
+
+
+def test_a_compiler_gives_its_memory_back_after_some_kernels(monkeypatch):
+    monkeypatch.setattr(library, "_KERNELS_A_LIFE", 2)
+    compiler, running = library.Compiler(instruction_set()), []
+    try:
+        for _ in range(3):
+            assert compiler.build("copying.move", (4, "row", 1), "move")
+            running.append(compiler.is_running)
+    finally:
+        compiler.close()
+    assert running == [True, False, True]
