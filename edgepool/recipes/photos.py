@@ -41,19 +41,8 @@ def for_photos(graph: FrozenGraph, model: str | None, options: JobOptions) -> In
             f"Photos need a model with one input of 1 or 3 channels, but this one takes {inputs}. "
             "Fix other inputs with --constant NAME=VALUE, or give arrays in a .npz."
         )
-    port = graph.inputs[0]
-    dims = dict(zip(layout, port.dims or (None,) * 4, strict=True))
-    description, chosen = Description(model), chosen_recipe(options.preprocess, model)
-    if chosen is None and (options.mean or options.std):
-        chosen = NAMED["unit"]
-    family = _family_recipe(graph, dims, description, options) if options.detect else None
-    recipe = chosen or _own_recipe(port, description, family)
-    if (options.detect or options.masks) and recipe.in_format_1 is None:
-        # Only a config may crop what is searched.
-        recipe = replace(recipe, framing=(family or NAMED["raw"]).framing)
-    recipe = _with_options(recipe, options)
-    if not (isinstance(dims["H"], int) or recipe.framing.height) and (size := description.size):
-        recipe = replace(recipe, framing=replace(recipe.framing, height=size[0], width=size[1]))
+    dims = dict(zip(layout, graph.inputs[0].dims or (None,) * 4, strict=True))
+    recipe, is_own = _recipe(graph, dims, model, options)
     framing = _framing(dims["H"], dims["W"], recipe, options)
     is_grey = dims.get("C", 1) == 1
     decode = Decode(PHOTO, framing, "L" if is_grey else "BGR" if recipe.bgr else "RGB")
@@ -70,7 +59,7 @@ def for_photos(graph: FrozenGraph, model: str | None, options: JobOptions) -> In
     steps = (replace(decode, geometry=options.geometry, to_srgb=True),)
     is_revised = "N" not in dims or _is_revised(dims, recipe, framing, options)
     revisions: tuple[str, ...] = ("photo framing",) if is_revised else ()
-    if not (chosen or recipe.is_raw):
+    if is_own and not recipe.is_raw:
         revisions += ("scaling from metadata",)
     return Intake(graph, rows, steps, revisions=revisions)
 
@@ -97,6 +86,28 @@ def _layout_of_three(dims: Sequence[object]) -> Layout | None:
     return "CHW" if (first, middle, last) == (3, 0, 0) else None
 
 
+def _recipe(
+    graph: FrozenGraph, dims: Mapping[str, object], model: str | None, options: JobOptions
+) -> tuple[Recipe, bool]:
+    """The recipe with the options applied, and whether it comes from the model's own file."""
+    port, description = graph.inputs[0], Description(model)
+    family = _family_recipe(graph, dims, description, options) if options.detect else None
+    # A config beside a detector that needs none is another model's, such as that of --then.
+    needs_none = options.detect and (family or description.scaling or port.dtype == "uint8")
+    chosen = chosen_recipe(options.preprocess, None if needs_none else model)
+    if chosen is None and (options.mean or options.std):
+        chosen = NAMED["unit"]
+    recipe = chosen or _own_recipe(port, description, family)
+    is_from_config = recipe.in_format_1 is not None
+    if (options.detect or options.masks) and not is_from_config:
+        usual = family or NAMED["raw"]  # Neither crops any of the photo.
+        recipe = replace(recipe, framing=usual.framing, bgr=usual.bgr and recipe.is_raw)
+    recipe = _with_options(recipe, options)
+    if not (isinstance(dims["H"], int) or recipe.framing.height) and (size := description.size):
+        recipe = replace(recipe, framing=replace(recipe.framing, height=size[0], width=size[1]))
+    return recipe, chosen is None
+
+
 def _family_recipe(
     graph: FrozenGraph, dims: Mapping[str, object], description: Description, options: JobOptions
 ) -> Recipe | None:
@@ -114,7 +125,7 @@ def _family_recipe(
 def _own_recipe(port: Port, description: Description, family: Recipe | None) -> Recipe:
     """By the model's metadata. As in TFLite's task library, a uint8 model takes plain pixels."""
     if port.dtype == "uint8" or (port.dtype == "int8" and _is_offset(port, description)):
-        return Recipe(bgr=bool(family and family.bgr))
+        return NAMED["raw"]
     if not description.scaling:
         if family:
             return family

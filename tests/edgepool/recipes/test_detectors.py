@@ -131,6 +131,12 @@ def test_options_choose_among_the_objects(model):
     assert objects(path, Image.new("RGB", (64, 64))) == []
 
 
+def test_a_classifiers_config_in_the_same_folder_is_not_followed(model):
+    config = {"input_size": [3, 224, 224], "mean": [0.5] * 3, "std": [0.5] * 3}
+    Path("config.json").write_text(json.dumps(config | {"label_names": ["x", "y", "z"]}))
+    assert_same(objects(write_detector(model, *HEADS["v8"])), IN_PHOTO)
+
+
 def test_boxes_are_in_the_upright_photo(model):
     exif = Image.Exif()
     exif[0x0112] = 6
