@@ -12,7 +12,7 @@ from edgepool.ops.compiler.tensor import Array
 from edgepool.ops.errors import RowError
 from edgepool.ops.rows.batch import Column
 from edgepool.ops.rows.children import KEY
-from edgepool.ops.rows.track import MEDIA, Track, damaged
+from edgepool.ops.rows.track import MEDIA, PacketRun, Track, damaged
 
 FRAME, TIME = "frame", "time"
 
@@ -34,7 +34,7 @@ class VideoStretch:
     turns: int = 0
     is_mirrored: bool = False
     unused: tuple[int, ...] = ()
-    packets: tuple[bytes, ...] = ()
+    packets: PacketRun | None = None
 
     def limited(self, count: int) -> "VideoStretch":
         some = slice(count)
@@ -87,8 +87,7 @@ def _upright_frames(stretch: VideoStretch) -> Iterator[Array]:
 
 def _wanted_frames(stretch: VideoStretch, skips: bool) -> Iterator[Any]:
     """Ends early at damage. With `skips`, only wanted frames and references are decoded."""
-    import av
-
+    assert stretch.packets
     decoder, wanted, unused = stretch.track.decoder(), stretch.wanted.tolist(), set(stretch.unused)
     remaining, is_wanted = iter(wanted), set(wanted)
     for place in [*range(max(wanted) + 1), None]:
@@ -96,7 +95,7 @@ def _wanted_frames(stretch: VideoStretch, skips: bool) -> Iterator[Any]:
             continue
         packet = None
         if place is not None:
-            packet = av.Packet(stretch.packets[place])
+            packet = stretch.packets.packet(place)
             packet.pts = place
             decoder.skip_frame = "NONREF" if skips and place not in is_wanted else "DEFAULT"
         for frame in decoder.decode(packet):

@@ -1,14 +1,46 @@
 """Decoded sound as mono samples at one rate, and those as windows. Neither holds all of it."""
 
 import itertools
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
 from edgepool.ops.compiler.tensor import Array
 
-_BLOCK_SAMPLES = 2**16
+_BLOCK_SAMPLES, _MOST_MISSING = 2**16, 10_000
+
+
+def with_gaps_filled(stream: Any, gaps: list[float]) -> Iterator[Any]:
+    """The frame before stands in for a damaged packet, so that later times stay right.
+
+    The packet's time goes into `gaps`, unless it is the file's last, which is often a tag.
+    """
+    import av
+
+    from edgepool.ops.rows.container import Packets
+
+    seconds, time, frame, lost = 0.0, None, None, 0
+    for packet in itertools.chain(Packets(stream), [None]):
+        try:
+            frames = stream.codec_context.decode(packet)
+        except av.FFmpegError:
+            lost += frame is not None
+            continue
+        if lost > (packet is None):
+            gaps.append(seconds)
+            frames, lost = [frame] * _missing(frame, time, frames, lost) + frames, 0
+        for frame in frames:
+            seconds, time = seconds + frame.samples / frame.sample_rate, frame.time
+            yield frame
+
+
+def _missing(last: Any, time: float | None, frames: Sequence[Any], lost: int) -> int:
+    """How many frames like the `last`, which was at `time`, lay between it and the next."""
+    if time is None or not frames or frames[0].time is None:
+        return lost
+    count = round((frames[0].time - time) * last.sample_rate / last.samples) - 1
+    return count if 0 <= count <= _MOST_MISSING else lost
 
 
 def resampled(frames: Iterable[Any], rate: int) -> Iterator[Array]:

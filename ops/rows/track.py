@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from edgepool.ops.compiler.tensor import Array
 from edgepool.ops.errors import RowError
 from edgepool.ops.wire import travels
 
@@ -23,7 +24,7 @@ _SETTINGS = {
     ),
     "audio": ("sample_rate", "layout"),
 }
-_SILENT_ON_DAMAGE = ("hevc", "mjpeg")
+_CHECKS = {"hevc": "explode", "mjpeg": "explode", "flac": "crccheck+explode"}
 """These decoders neither fail on a damaged frame nor mark it, unless they are told to."""
 
 
@@ -48,14 +49,34 @@ class Track:
             decoder = av.CodecContext.create(self.codec, "r")
         except ValueError:
             raise RowError(f"The PyAV that is installed cannot decode {self.codec}.") from None
-        decoder.extradata, decoder.thread_count = self.extradata or None, 1
-        decoder.options = {"max_pixels": str(MAX_FRAME_PIXELS)}
-        if self.codec in _SILENT_ON_DAMAGE:
-            decoder.options["err_detect"] = "explode"
+        decoder.extradata = self.extradata or None
+        set_up(decoder)
         for name in _SETTINGS[decoder.type]:
             if name in self.settings:
                 setattr(decoder, name, self.settings[name])
         return decoder
+
+
+@travels
+@dataclass(frozen=True, eq=False)
+class PacketRun:
+    """Packets, one after another in `content`. Each lies between two of the `bounds`."""
+
+    content: bytes
+    bounds: Array
+
+    def __len__(self) -> int:
+        return len(self.bounds) - 1
+
+    def packet(self, place: int) -> Any:
+        import av
+
+        return av.Packet(self.content[self.bounds[place] : self.bounds[place + 1]])
+
+
+def set_up(decoder: Any) -> None:
+    decoder.thread_count, checks = 1, _CHECKS.get(decoder.name, "0")
+    decoder.options = {"max_pixels": str(MAX_FRAME_PIXELS), "err_detect": checks}
 
 
 def damaged(what: str, start: float, end: float) -> RowError:

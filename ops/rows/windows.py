@@ -11,8 +11,8 @@ from edgepool.ops import wire
 from edgepool.ops.compiler.tensor import Array
 from edgepool.ops.rows.batch import Column
 from edgepool.ops.rows.children import KEY
-from edgepool.ops.rows.resampling import part_of, resampled, sliding
-from edgepool.ops.rows.track import MEDIA, Track, damaged
+from edgepool.ops.rows.resampling import part_of, resampled, sliding, with_gaps_filled
+from edgepool.ops.rows.track import MEDIA, PacketRun, Track, damaged
 
 START, END = "start", "end"
 _SAMPLES_AT_ONCE, _WINDOWS_AT_ONCE = 2**19, 64
@@ -35,7 +35,7 @@ class Coded:
     origin: int
     end: int | None
     trims: Mapping[int, int] = field(default_factory=dict)
-    packets: tuple[bytes, ...] = ()
+    packets: PacketRun | None = None
 
 
 @wire.travels
@@ -43,15 +43,15 @@ class Coded:
 class SoundPiece:
     """Up to `count` windows of a recording from its window `first` on, or all that are left.
 
-    They start `offset` samples into `sound`, at the model's rate. That is packets, or samples.
-    `seconds` are the times at which the piece starts and ends.
+    They start `offset` samples into `sound`, at the model's rate. That is a whole file, some of
+    its packets, or samples. `seconds` are the times at which the piece starts and ends.
     """
 
     first: int
     count: int | None
     seconds: tuple[float, float]
     offset: int = 0
-    sound: Coded | Array | None = None
+    sound: bytes | Coded | Array | None = None
 
     def limited(self, count: int) -> "SoundPiece":
         return replace(self, count=count)
@@ -74,8 +74,7 @@ class SoundWindows:
 
     def children(self, parent: Mapping[str, Any]) -> Iterator[Mapping[str, Column]]:
         piece = wire.unpack(parent[MEDIA])
-        is_coded = isinstance(piece.sound, Coded)
-        blocks = self._decoded(piece) if is_coded else iter([piece.sound])
+        blocks = self._decoded(piece)
         every = sliding(blocks, self.length, self.hop, piece.offset)
         windows, first = itertools.islice(every, piece.count), piece.first
         at_once = min(_SAMPLES_AT_ONCE // self.length + 1, _WINDOWS_AT_ONCE)
@@ -95,10 +94,19 @@ class SoundWindows:
     def _decoded(self, piece: SoundPiece) -> Iterator[Array]:
         import av
 
-        coded = piece.sound
-        assert isinstance(coded, Coded)
+        from edgepool.ops.rows.container import opened
+
         try:
-            yield from resampled(_from_origin(coded), self.rate)
+            if isinstance(piece.sound, Coded):
+                yield from resampled(_from_origin(piece.sound), self.rate)
+            elif isinstance(piece.sound, bytes):
+                gaps: list[float] = []
+                with opened(piece.sound, "audio") as stream:
+                    yield from resampled(with_gaps_filled(stream, gaps), self.rate)
+                if gaps:
+                    raise damaged("sound", *piece.seconds)
+            elif piece.sound is not None:
+                yield piece.sound
         except (av.FFmpegError, ValueError) as error:
             if isinstance(error, MemoryError):
                 raise
@@ -107,6 +115,7 @@ class SoundWindows:
 
 def _from_origin(coded: Coded) -> Iterator[Any]:
     """A `ValueError` says that the packets hold other numbers of samples than their file said."""
+    assert coded.packets
     decoder = coded.track.decoder()
     lead = list(_frames(decoder, coded, range(coded.lead)))
     position = coded.lead_end - sum(frame.samples for frame in lead)
@@ -125,10 +134,11 @@ def _frames(decoder: Any, coded: Coded, places: Iterable[int]) -> Iterator[Any]:
     """A packet that primes the decoder may fail. So may a file's last, which is often a tag."""
     import av
 
+    assert coded.packets
     last = len(coded.packets) - 1 if coded.end is None else None
     for place in places:
         try:
-            frames = decoder.decode(av.Packet(coded.packets[place]))
+            frames = decoder.decode(coded.packets.packet(place))
         except av.FFmpegError:
             if place < coded.lead - 1 or place == last:
                 continue

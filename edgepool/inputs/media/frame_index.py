@@ -9,9 +9,9 @@ from typing import Any, NamedTuple
 import av
 import numpy as np
 
-from edgepool.inputs.media.container import Packets, opened
 from edgepool.ops.compiler.tensor import Array
 from edgepool.ops.errors import RowError
+from edgepool.ops.rows.container import Packets, opened
 from edgepool.ops.rows.track import MAX_FRAME_PIXELS, Track
 
 _A_FRAME_A_PACKET = ("h264", "hevc", "vp9", "av1", "mjpeg", "prores")
@@ -88,7 +88,7 @@ def _shown_by_decoding(path: str) -> Iterator[int]:
     """A packet that cannot be decoded counts as a frame, so that its stretch reports the damage."""
     with opened(path, "video") as stream:
         context, has_begun = stream.codec_context, False
-        context.options = {"skip_loop_filter": "all"}
+        context.options["skip_loop_filter"] = "all"
         for number, packet in enumerate(Packets(stream)):
             packet.pts, has_begun = number, has_begun or packet.is_keyframe
             try:

@@ -1,18 +1,21 @@
 """Where each packet of a recording ends, in samples of the whole."""
 
 import array
+import collections
 import struct
 from typing import Any, NamedTuple
 
 import av
 import numpy as np
 
-from edgepool.inputs.media.container import Packets, opened
 from edgepool.ops.compiler.tensor import Array
 from edgepool.ops.errors import RowError
+from edgepool.ops.rows.container import Packets
 from edgepool.ops.rows.track import Track
 
-_HEAD_PACKETS, _ALL = 4, 2**31
+EDGE_PACKETS = 4
+"""An encoder's delay and padding lie within so many packets of the start and of the end."""
+
 _COUNTING_FORMATS = ("wav", "w64", "aiff", "flac", "mp3", "ogg")
 _SKIP_SAMPLES = struct.Struct("<II")
 
@@ -22,7 +25,6 @@ class SampleIndex(NamedTuple):
 
     The `ends` of the others are sums of durations, which are right to the sample if `is_exact`.
     `trims` has the samples that are dropped from the end of a packet, by its number.
-    A file that `is_chained` sets its decoder up anew along the way.
     """
 
     track: Track
@@ -32,44 +34,44 @@ class SampleIndex(NamedTuple):
     sizes: Array
     trims: dict[int, int]
     is_exact: bool
-    is_chained: bool
     is_cut_short: bool
 
 
-def sample_index(path: str) -> SampleIndex:
-    with opened(path, "audio") as stream:
-        context, packets = stream.codec_context, Packets(stream)
-        track, sizes, durations = Track.of(context), array.array("i"), array.array("q")
-        head = decoded = rate = 0
-        trims, is_chained = {}, False
-        vorbis = _VorbisDurations(track) if context.name == "vorbis" else None
-        for number, packet in enumerate(packets):
-            sizes.append(packet.size)
-            durations.append(vorbis.of(packet) if vorbis else packet.duration or 0)
-            is_chained |= packet.has_sidedata("new_extradata")
-            if packet.has_sidedata("skip_samples"):
-                trims[number] = _SKIP_SAMPLES.unpack_from(packet.get_sidedata("skip_samples"))[1]
-            if decoded and packet.is_discard:
-                trims[number] = _ALL
-            if not decoded or number < _HEAD_PACKETS:
-                head = number + 1
-                try:
-                    for frame in context.decode(packet):
-                        decoded, rate = decoded + frame.samples, frame.sample_rate
-                except av.FFmpegError:  # A stream that was joined late starts with a fragment.
-                    continue
-        if not decoded:
-            raise RowError(f"The file has no sound that can be decoded as {context.name}.")
-        ends = np.cumsum(durations)
-        ends -= ends[head - 1]
-        if not vorbis:
-            ends *= stream.time_base.numerator * rate
-            ends //= stream.time_base.denominator
-        ends += decoded
-        is_exact = stream.container.format.name in _COUNTING_FORMATS and not any(
-            trim for number, trim in trims.items() if number < len(ends) - _HEAD_PACKETS
-        )
-    facts = trims, is_exact, is_chained, packets.is_cut_short
+def sample_index(stream: Any) -> SampleIndex:
+    context, packets, track = stream.codec_context, Packets(stream), Track.of(stream.codec_context)
+    sizes, durations = array.array("i"), array.array("q")
+    last: collections.deque[tuple[int, Any]] = collections.deque(maxlen=EDGE_PACKETS)
+    vorbis = _VorbisDurations(track) if context.name == "vorbis" else None
+    is_exact = stream.container.format.name in _COUNTING_FORMATS
+    head = decoded = rate = 0
+    for number, packet in enumerate(packets):
+        sizes.append(packet.size)
+        durations.append(vorbis.of(packet) if vorbis else packet.duration or 0)
+        last.append((number, packet))
+        if vorbis and packet.has_sidedata("new_extradata"):  # Two Ogg files were joined.
+            is_exact = False
+        if not decoded or number < EDGE_PACKETS:
+            head = number + 1
+            try:
+                for frame in context.decode(packet):
+                    decoded, rate = decoded + frame.samples, frame.sample_rate
+            except av.FFmpegError:  # A stream that was joined late starts with a fragment.
+                continue
+    if not decoded:
+        raise RowError(f"The file has no sound that can be decoded as {context.name}.")
+    ends = np.frombuffer(durations, np.int64)
+    ends.cumsum(out=ends)
+    ends -= ends[head - 1]
+    if not vorbis:
+        ends *= stream.time_base.numerator * rate
+        ends //= stream.time_base.denominator
+    ends += decoded
+    trims = {
+        number: _SKIP_SAMPLES.unpack_from(packet.get_sidedata("skip_samples"))[1]
+        for number, packet in last
+        if packet.has_sidedata("skip_samples")
+    }
+    facts = trims, is_exact, packets.is_cut_short
     return SampleIndex(track, rate, head, ends, np.frombuffer(sizes, np.intc), *facts)
 
 

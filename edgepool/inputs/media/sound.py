@@ -1,6 +1,10 @@
-"""Cuts a recording into pieces whose windows equal those of the whole."""
+"""Cuts a recording into pieces whose windows equal those of the whole.
 
-import itertools
+A short file travels as it is. A longer one travels as runs of its packets if those decode to the
+same samples wherever they start, and else as samples.
+"""
+
+import contextlib
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -9,11 +13,13 @@ from typing import Any, ClassVar
 import av
 import numpy as np
 
-from edgepool.inputs.media.container import Packets, Span, contents, cut_short, opened, too_large
-from edgepool.inputs.media.sample_index import SampleIndex, sample_index
+from edgepool.inputs.media.sample_index import EDGE_PACKETS, SampleIndex, sample_index
 from edgepool.inputs.media.source import Cut
+from edgepool.inputs.media.spans import CHANGED, Span, contents, cut_short, too_large
 from edgepool.ops.compiler.tensor import Array
-from edgepool.ops.rows.resampling import resampled, sliding
+from edgepool.ops.errors import RowError
+from edgepool.ops.rows.container import lacks_packets, opened
+from edgepool.ops.rows.resampling import resampled, sliding, with_gaps_filled
 from edgepool.ops.rows.track import damaged
 from edgepool.ops.rows.windows import Coded, SoundPiece, SoundWindows
 
@@ -23,13 +29,11 @@ _PRIMING_PACKETS = {"pcm": 1, "flac": 1, "vorbis": 2, "mp3float": 32}
 Others never do. Those of AAC and AC-3 draw noise from a generator that runs through the whole file.
 """
 
-_WHOLE_ONLY = ("aac", "ac3", "alac", "opus")
 _FILTER_SECONDS = 0.05
 """More than the resampler's filter reaches to either side."""
 
 _PIECE_SECONDS, _PIECE_BYTES, _MOST_WINDOWS = 60, 2**22, 4096
 _SAMPLE_BYTES = 4
-_MOST_MISSING = 10_000
 
 
 @dataclass(frozen=True)
@@ -44,36 +48,59 @@ class SoundCutter:
         return True
 
     def plan(self, path: str) -> Sequence[Cut]:
-        index, windows = sample_index(path), self.windows
-        seconds, hop = max(int(index.ends[-1]), 1) / index.rate, windows.hop / windows.rate
-        total = count = math.ceil(round(seconds / hop, 6)) or 1
-        if self.most:
-            longest = min(_PIECE_SECONDS, seconds * _PIECE_BYTES / index.sizes.sum(dtype=int))
-            count = max(min(self.most, _MOST_WINDOWS, int(longest / hop)), 1)
-        codec = index.track.codec.split("_")[0]
-        is_coded = index.is_exact and codec in _PRIMING_PACKETS
-        is_coded |= count >= total and codec in (*_PRIMING_PACKETS, *_WHOLE_ONLY)
-        plan = []
-        for first in range(0, total, count):
-            own = min(count, total - first)
-            length = (own - 1) * windows.hop + windows.length
-            times = first * hop, min(first * hop + length / windows.rate, seconds)
-            piece = SoundPiece(first, own if first + own < total else None, times)
-            span = Span(0, 0, length * _SAMPLE_BYTES)
-            if is_coded and not index.is_chained:
-                piece, span = self._coded(index, piece, length, _PRIMING_PACKETS.get(codec, 0))
-            problem = too_large(span)
-            mend = "`edgepool run` cuts a recording for a model with state, and `submit` cannot."
-            plan.append(Cut(f"{problem} {mend}") if problem else Cut(piece, own, span))
-        return [*plan, Cut(cut_short(seconds))] if index.is_cut_short else plan
+        with opened(path, "audio") as stream:
+            seconds, size = (stream.container.duration or 0) / av.time_base, stream.container.size
+            total, count = self._counts(seconds, size)
+            if (
+                seconds > 0
+                and size <= _PIECE_BYTES
+                and total <= count
+                and not lacks_packets(stream)
+            ):
+                return [
+                    Cut(SoundPiece(0, None, (0.0, seconds), sound=b""), total, Span(0, 0, size))
+                ]
+            index = sample_index(stream)
+        return self._pieces(index)
 
     def parents(self, path: str, plan: Sequence[Cut]) -> Iterator[SoundPiece | str]:
+        if isinstance((first := plan[0].parent).sound, bytes):
+            yield replace(first, sound=_content(path, plan[0].span.nbytes))
+            return
         with opened(path, "audio") as stream:
-            if plan[0].parent.sound is None:
+            if first.sound is None:
                 yield from self._decoded(stream, [cut.parent for cut in plan])
                 return
             for cut, packets in zip(plan, contents(stream, [x.span for x in plan]), strict=True):
                 yield replace(cut.parent, sound=replace(cut.parent.sound, packets=packets))
+
+    def _counts(self, seconds: float, nbytes: int) -> tuple[int, int]:
+        """About how many windows a recording has, and how many go in each of its rows."""
+        hop = self.windows.hop / self.windows.rate
+        total = max(math.ceil(round(seconds / hop, 6)), 1)
+        if not self.most:
+            return total, total
+        longest = min(_PIECE_SECONDS, max(seconds, hop) * _PIECE_BYTES / max(nbytes, 1))
+        return total, max(min(self.most, _MOST_WINDOWS, math.ceil(longest / hop)), 1)
+
+    def _pieces(self, index: SampleIndex) -> Sequence[Cut]:
+        windows, seconds = self.windows, max(int(index.ends[-1]), 1) / index.rate
+        total, count = self._counts(seconds, int(index.sizes.sum(dtype=int)))
+        priming = index.is_exact and _PRIMING_PACKETS.get(index.track.codec.split("_")[0])
+        plan = []
+        for first in range(0, total, count):
+            own, start = min(count, total - first), first * windows.hop
+            length = (own - 1) * windows.hop + windows.length
+            end = (start + max(length, own * windows.hop)) / windows.rate
+            times = start / windows.rate, min(end, seconds)
+            piece = SoundPiece(first, own if first + own < total else None, times)
+            span = Span(0, 0, length * _SAMPLE_BYTES)
+            if priming:
+                piece, span = self._coded(index, piece, length, priming)
+            problem = too_large(span)
+            mend = "`edgepool run` cuts a recording for a model with state, and `submit` cannot."
+            plan.append(Cut(f"{problem} {mend}") if problem else Cut(piece, own, span))
+        return [*plan, Cut(cut_short(seconds))] if index.is_cut_short else plan
 
     def _coded(
         self, index: SampleIndex, piece: SoundPiece, length: int, priming: int
@@ -87,7 +114,7 @@ class SoundCutter:
         first, lead = (lead_stop - priming, priming) if lead_stop - priming >= head else (0, head)
         reach = ((start + length) / rate + _FILTER_SECONDS) * index.rate
         stop = max(int(np.searchsorted(ends, math.ceil(reach))) + 1, head)
-        if piece.count is None or stop > len(ends) - head:
+        if piece.count is None or stop > len(ends) - EDGE_PACKETS:
             stop = len(ends)
         end = int(ends[stop - 1]) if stop < len(ends) else None
         trims = {at - first: trim for at, trim in index.trims.items() if first <= at < stop}
@@ -99,7 +126,7 @@ class SoundCutter:
         """Pieces of samples. The last takes all that is left, since the length was an estimate."""
         windows, gaps = self.windows, list[float]()
         step = windows.hop * (pieces[0].count or _MOST_WINDOWS)
-        blocks = resampled(_with_gaps_filled(stream, gaps), windows.rate)
+        blocks = resampled(with_gaps_filled(stream, gaps), windows.rate)
         runs = sliding(blocks, step + max(windows.length - windows.hop, 0), step)
         nothing: Array = np.empty(0, np.float32)
         for piece in pieces:
@@ -108,33 +135,12 @@ class SoundCutter:
             else:
                 samples = np.concatenate([nothing, *(run[:step] for run in runs)])
             start, end = piece.seconds
-            is_damaged = any(start <= gap < end for gap in gaps)
+            is_damaged = any(start <= gap and (gap < end or not piece.count) for gap in gaps)
             yield str(damaged("sound", start, end)) if is_damaged else replace(piece, sound=samples)
 
 
-def _with_gaps_filled(stream: Any, gaps: list[float]) -> Iterator[Any]:
-    """The frame before stands in for a damaged packet, so that later times stay right.
-
-    The packet's time goes into `gaps`, unless it is the file's last, which is often a tag.
-    """
-    seconds, time, frame, lost = 0.0, None, None, 0
-    for packet in itertools.chain(Packets(stream), [None]):
-        try:
-            frames = stream.codec_context.decode(packet)
-        except av.FFmpegError:
-            lost += frame is not None
-            continue
-        if lost > (packet is None):
-            gaps.append(seconds)
-            frames, lost = [frame] * _missing(frame, time, frames, lost) + frames, 0
-        for frame in frames:
-            seconds, time = seconds + frame.samples / frame.sample_rate, frame.time
-            yield frame
-
-
-def _missing(last: Any, time: float | None, frames: Sequence[Any], lost: int) -> int:
-    """How many frames like the `last`, which was at `time`, lay between it and the next."""
-    if time is None or not frames or frames[0].time is None:
-        return lost
-    count = round((frames[0].time - time) * last.sample_rate / last.samples) - 1
-    return count if 0 <= count <= _MOST_MISSING else lost
+def _content(path: str, size: int) -> bytes:
+    with contextlib.suppress(OSError), open(path, "rb") as file:
+        if len(content := file.read(size + 1)) == size:
+            return content
+    raise RowError(CHANGED)

@@ -10,8 +10,8 @@ import numpy as np
 from cachetools import LRUCache
 
 from edgepool.inputs.listing import Found
-from edgepool.inputs.media.container import Span
 from edgepool.inputs.media.plans import forget_unused, remembered
+from edgepool.inputs.media.spans import Span
 from edgepool.inputs.photos import PhotoSource
 from edgepool.inputs.source import NO_ROWS, OPEN_FILES, Source, stamp
 from edgepool.inputs.spool import keeping, nameless_file

@@ -8,10 +8,11 @@ from typing import ClassVar
 import numpy as np
 
 from edgepool.inputs.listing import is_video
-from edgepool.inputs.media.container import Span, contents, cut_short, opened, too_large
 from edgepool.inputs.media.frame_index import FrameIndex, frame_index
 from edgepool.inputs.media.source import Cut
+from edgepool.inputs.media.spans import Span, contents, cut_short, too_large
 from edgepool.ops.compiler.tensor import Array
+from edgepool.ops.rows.container import opened
 from edgepool.ops.rows.frames import VideoStretch
 
 _FEW_PACKETS, _FEW_BYTES = 16, 2**21

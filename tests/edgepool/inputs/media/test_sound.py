@@ -83,7 +83,7 @@ def test_packets_travel_where_they_decode_exactly(short_pieces):
     cutter = sound.SoundCutter(SoundWindows("x", 16000, (16000,), 16000), 100)
     pieces = list(cutter.parents(name, cutter.plan(name)))
     assert len(pieces) == 6
-    assert max(sum(map(len, x.sound.packets)) for x in pieces) < Path(name).stat().st_size / 2
+    assert max(len(x.sound.packets.content) for x in pieces) < Path(name).stat().st_size / 2
 
 
 @pytest.mark.parametrize(("name", "codec"), [("a.mov", "libmp3lame"), ("a.m4a", "aac")])
