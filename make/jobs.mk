@@ -1,6 +1,6 @@
 PEERS := build/peers
 
-.PHONY: bench-jobs bench-detection
+.PHONY: bench-jobs bench-detection bench-media
 
 bench-jobs: environment $(PEERS)/.installed ## Time whole jobs beside Ray Data, Dask and sentence-transformers
 	for job in mobilenet_v2 resnet18 camera sentences table forest; do \
@@ -10,6 +10,11 @@ bench-jobs: environment $(PEERS)/.installed ## Time whole jobs beside Ray Data, 
 
 bench-detection: environment ## Time photos to boxes beside a plain loop, and compare the boxes
 	$(RUN) python -m benchmarks.detection
+
+bench-media: environment ## Time video and sound jobs beside plain loops, and two workers beside one
+	for job in video every-third workers clips recording; do \
+	    $(RUN) python -m benchmarks.media $$job || exit; \
+	done
 
 $(PEERS)/.installed: | environment
 	$(RUN) uv venv --allow-existing $(PEERS)

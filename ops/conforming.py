@@ -39,5 +39,7 @@ def _conforms(value: Any, hint: Any) -> bool:
 
 def _each_conforms(values: tuple[Any, ...], origin: Any, parts: tuple[Any, ...]) -> bool:
     if origin is Sequence or parts[-1] is Ellipsis:
+        if parts[0] in (int, float, str):  # One value of each type stands for all, of thousands.
+            values = tuple(dict(zip(map(type, values), values, strict=True)).values())
         return parts[0] is Any or all(_conforms(value, parts[0]) for value in values)
     return len(values) == len(parts) and all(map(_conforms, values, parts))

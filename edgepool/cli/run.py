@@ -105,8 +105,6 @@ def _described(summary: Mapping[str, Any], out: Path, errors: Path) -> str:
         kind = ".txt or .md" if "max_tokens" in summary else kind
         lines.append(f"Files skipped, as they are not {kind or 'photos'}: {skipped:,}.")
         lines[-1] += f" They are {names}{more}."
-    if videos := summary.get("skipped_videos"):
-        lines.append(f"Videos among those: {videos:,}. Add --every 1 or --fps to run them too.")
     if failed := summary["failed"]:
         lines.append(f"Rows that failed: {failed:,}. See {errors}, then use --retry-failed.")
     return "\n".join(lines)

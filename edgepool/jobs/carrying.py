@@ -96,7 +96,7 @@ class _WithState:
     def __init__(self, source: Source, state: Callable[[int], Mapping[str, Array]]) -> None:
         self._source, self._state = source, state
         self.count, self.row_bytes, self.notes = source.count, source.row_bytes, source.notes
-        self.children = source.children
+        self.children, self.ids = source.children, source.ids
 
     def batches(self, size: Callable[[], int], skip: Array | None) -> Iterator[Batch]:
         for batch in self._source.batches(size, skip):

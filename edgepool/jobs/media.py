@@ -1,5 +1,6 @@
 """Opens videos and recordings for a pipeline. Only such jobs load PyAV."""
 
+import logging
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -13,6 +14,8 @@ from edgepool.ops.rows.windows import SoundWindows
 from edgepool.options import JobOptions
 from edgepool.recipes.media import most_children
 
+log = logging.getLogger("edgepool")
+
 
 def takes_videos(photos: PhotoSource, paths: Sequence[Path], options: JobOptions) -> bool:
     """Videos that only lie among photos are skipped, unless an option is meant for them.
@@ -24,9 +27,13 @@ def takes_videos(photos: PhotoSource, paths: Sequence[Path], options: JobOptions
     if not all(map(Path.is_dir, paths)) and any(map(listing.is_video, photos.ids())):
         return True
     videos = sum(map(listing.is_video, photos.skipped()))
-    if videos:
-        photos.notes = {**photos.notes, "skipped_videos": videos}
-    return bool(videos) and (not photos.count or options.detect)
+    if videos and photos.count and not options.detect:
+        log.warning(
+            "Videos among the photos are skipped: %d. Add --every 1 or --fps to run them too.",
+            videos,
+        )
+        return False
+    return videos > 0
 
 
 def media_source(

@@ -139,12 +139,13 @@ def test_a_file_never_leads_to_another_and_bad_files_fail_alone(frames):
     assert (results.ids, list(results.failures)) == (["good.ts"] * 5, list(bad))
 
 
-def test_videos_among_photos_are_run_or_named(run, same, lines):
+def test_videos_among_photos_are_run_or_named(run, same, lines, caplog):
     Path("in").mkdir()
     write_video("in/b.MP4", count=4)
     for name in "ac":
         Image.new("RGB", (9, 9), "red").save(f"in/{name}.png")
-    assert "Videos among those: 1. Add --every" in run(same, "in", "-o", "photos.jsonl").message
+    assert run(same, "in", "-o", "photos.jsonl").summary["first_skipped"] == ["in/b.MP4"]
+    assert "skipped: 1. Add --every" in caplog.text
     expected = [("a.png", 0, 0), ("b.MP4", 0, 0), ("b.MP4", 2, 0.08), ("c.png", 0, 0)]
     outcome = run(same, "in", "--every", 2, "-o", "both.jsonl")
     assert [(x["id"], x["frame"], x["time"]) for x in lines("both.jsonl")] == expected
