@@ -30,6 +30,9 @@ def test_a_gpu_that_cannot_build_or_answers_wrongly_is_not_advertised(cluster, t
     cluster.worker("board", backends="opencl,reference", env=env)
     wait_for(lambda: "gpu0 is taken out: opencl does not work" in cluster.log("board"), 300)
     assert cluster.pool.workers()[0]["backends"] == ["reference"]
+    absence = cluster.pool.workers(absent=True)[1]
+    assert (absence["slot"], absence["state"]) == ("gpu0", "taken out")
+    assert "opencl does not work" in absence["reason"]
 
 
 @pytest.mark.parametrize(
