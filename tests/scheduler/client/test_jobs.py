@@ -117,13 +117,11 @@ def test_commands_refuse_with_a_cause_and_a_mend(pair, tmp_path):
 
 
 def test_a_higher_priority_goes_first(pair):
-    low = pair.submit(script(200, seconds=0.03), batch_size=1)
-    high = pair.submit(script(40, seconds=0.03), batch_size=1, priority=1)
+    low = pair.submit(script(1000, seconds=0.03), batch_size=1)
+    high = pair.submit(script(1000, seconds=0.03), batch_size=1, priority=1)
     before, begun = low.status()["rows"], high.status()["rows"]
-    wait_for(lambda: high.status()["rows"] >= 30)
-    during, ended = low.status()["rows"], high.status()["rows"]
-    assert during - before <= 2 or ended >= 38
-    assert ended > begun
+    wait_for(lambda: high.status()["rows"] >= begun + 30)
+    assert low.status()["rows"] - before <= 2
     low.cancel()
     high.cancel()
 
