@@ -21,6 +21,7 @@ class WorkerSettings:
     """`backends` is None for all that are present.
 
     `share` is this worker's number, from 0, and how many workers the machine's cores are dealt to.
+    A worker that `is_private` runs in its client's own environment.
     """
 
     name: str
@@ -30,6 +31,7 @@ class WorkerSettings:
     threads: int | None = None
     task_timeout: float = 60
     share: tuple[int, int] = (0, 1)
+    is_private: bool = False
 
     def __post_init__(self) -> None:
         if not 1 <= self.task_timeout <= _LONGEST_TIMEOUT:

@@ -67,7 +67,7 @@ def run_slot(address: Address, plan: SlotPlan, report: Connection) -> None:
 
 
 def _probed(address: Address, plan: SlotPlan) -> Slot:
-    speeds, abilities = {}, AbilityProbe()
+    speeds, abilities = {}, AbilityProbe(plan.worker.is_private)
     for backend in plan.backends:
         try:
             speeds[backend] = measured_speed(backend, plan.threads, plan.device)

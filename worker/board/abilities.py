@@ -1,6 +1,5 @@
 """What this board can unpack and decode."""
 
-import contextlib
 import functools
 import importlib
 from dataclasses import replace
@@ -15,20 +14,23 @@ from edgepool.worker.board.probe import ForkedCall
 
 
 class AbilityProbe:
-    """Tries each optional module in the background, since one that is installed may not load."""
+    """Tries each optional module in the background, since one that is installed may not load.
 
-    def __init__(self) -> None:
+    A private worker saves that time, since its client loads the same modules to read the input.
+    """
+
+    def __init__(self, is_private: bool = False) -> None:
         self.known = known_here()
-        self._imports = {
-            module: ForkedCall(functools.partial(_load, module)) for module in self.known.modules
-        }
+        tried = () if is_private else self.known.modules
+        self._imports = {module: ForkedCall(functools.partial(_load, module)) for module in tried}
 
     def result(self) -> Abilities:
-        loaded = set()
+        loaded = set(self.known.modules)
         for module, call in self._imports.items():
-            with contextlib.suppress(Unsupported):
+            try:
                 call.result(60)
-                loaded.add(module)
+            except Unsupported:
+                loaded.remove(module)
         return replace(self.known, modules=frozenset(loaded))
 
 

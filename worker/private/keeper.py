@@ -50,6 +50,7 @@ def _supervise(order: dict[str, Any], server: subprocess.Popen[bytes]) -> None:
             tags=tuple(order["tags"]),
             threads=order["threads"],
             share=(number - 1, count),
+            is_private=True,
         )
         for number, backends in enumerate(order["workers"], 1)
     ]
