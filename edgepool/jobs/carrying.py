@@ -98,6 +98,9 @@ class _WithState:
         self.count, self.row_bytes, self.notes = source.count, source.row_bytes, source.notes
         self.children, self.ids = source.children, source.ids
 
+    def ids(self) -> Iterator[str | int] | None:
+        return self._source.ids()
+
     def batches(self, size: Callable[[], int], skip: Array | None) -> Iterator[Batch]:
         for batch in self._source.batches(size, skip):
             states = [self._state(row) for row in batch.rows.tolist()]
