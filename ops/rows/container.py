@@ -2,6 +2,7 @@
 
 import contextlib
 import io
+import operator
 from collections.abc import Iterator
 from typing import Any, Literal
 
@@ -12,6 +13,11 @@ from edgepool.ops.rows.track import set_up
 
 _FORMATS = "mov,matroska,avi,mpegts,mpeg,flv,asf,ogg,wav,w64,aiff,flac,mp3,aac"
 """None of them is a playlist. With no protocol either, FFmpeg can open nothing by itself."""
+
+_JITTER = {"flac": 0, "ogg": 4096}
+"""In these formats times count samples, to within so many."""
+
+_SUSPECT_PACKETS, _FRAMING_BYTES, _SLACK_SECONDS = 3, 256, 1
 
 
 @contextlib.contextmanager
@@ -48,19 +54,74 @@ def opened(source: str | bytes, kind: Literal["video", "audio"]) -> Iterator[Any
 
 
 class Packets:
-    """A stream's packets. If damage ends them early, `is_cut_short` then says so."""
+    """A stream's packets. If damage ends them early, `is_cut_short` then says so.
+
+    FFmpeg passes over damaged bytes in silence, which leaves a jump in time. `losses` has the size
+    of each such jump in ticks, by the number of the packet after it. A variable frame rate has
+    jumps too, so in video one counts only beside another sign of damage.
+    """
 
     def __init__(self, stream: Any) -> None:
         self._stream, self.is_cut_short = stream, False
+        self.losses: dict[int, int] = {}
 
     def __iter__(self) -> Iterator[Any]:
+        stream, name = self._stream, self._stream.container.format.name
+        packets: Iterator[Any] = filter(operator.attrgetter("size"), stream.container.demux(stream))
+        if stream.type == "audio" and name in _JITTER:
+            packets = self._in_sound(packets, _JITTER[name])
+        elif stream.type == "video" and name == "mpegts":
+            packets = self._in_video(packets, "dts")
+        elif stream.type == "video" and name.startswith("matroska"):
+            packets = self._in_video(self._in_matroska(), "pts")
         try:
-            for packet in self._stream.container.demux(self._stream):
-                if packet.size:
-                    yield packet
+            yield from packets
         except av.FFmpegError:
             self.is_cut_short = True
-        self.is_cut_short |= lacks_packets(self._stream)
+        self.is_cut_short |= lacks_packets(stream)
+
+    def _in_sound(self, packets: Iterator[Any], jitter: int) -> Iterator[Any]:
+        for number, (packet, jump) in enumerate(_with_jumps(packets, "pts")):
+            if jump > jitter and number > _SUSPECT_PACKETS:  # A broadcast's clock starts anywhere.
+                self.losses[number] = jump
+            yield packet
+
+    def _in_video(self, packets: Iterator[Any], clock: str) -> Iterator[Any]:
+        suspect = -_SUSPECT_PACKETS
+        for number, (packet, jump) in enumerate(_with_jumps(packets, clock)):
+            suspect = number if packet.is_corrupt else suspect
+            if number - suspect < _SUSPECT_PACKETS and jump > (packet.duration or 0) / 2:
+                self.losses[number] = jump
+            yield packet
+
+    def _in_matroska(self) -> Iterator[Any]:
+        """Marks the packet after bytes that belong to no stream, and notes an early end."""
+        container, reach, end, has_skipped = self._stream.container, None, 0.0, False
+        for stream in container.streams:
+            stream.discard = av.stream.Discard.default
+        for packet in container.demux():
+            if not packet.size or packet.pos is None:
+                continue
+            has_skipped |= reach is not None and packet.pos - reach > _FRAMING_BYTES
+            has_more = packet.has_sidedata("matroska_block_additional")  # Such as transparency.
+            reach = None if has_more else max(packet.pos, reach or 0) + packet.size
+            end = max(end, ((packet.pts or 0) + (packet.duration or 0)) * float(packet.time_base))
+            if packet.stream_index == self._stream.index:
+                packet.is_corrupt, has_skipped = has_skipped, False
+                yield packet
+        self.is_cut_short = (container.duration or 0) / av.time_base > end + _SLACK_SECONDS
+
+
+def _with_jumps(packets: Iterator[Any], clock: str) -> Iterator[tuple[Any, int]]:
+    """Each packet, and how long after the latest end so far it starts."""
+    due = None
+    for packet in packets:
+        if (time := getattr(packet, clock)) is None:
+            yield packet, 0
+            continue
+        jump, end = 0 if due is None else time - due, time + (packet.duration or 0)
+        due = end if packet.is_keyframe or due is None else max(due, end)
+        yield packet, jump
 
 
 def lacks_packets(stream: Any) -> bool:

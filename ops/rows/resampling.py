@@ -1,5 +1,6 @@
 """Decoded sound as mono samples at one rate, and those as windows. Neither holds all of it."""
 
+import gc
 import itertools
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
@@ -11,25 +12,28 @@ from edgepool.ops.compiler.tensor import Array
 _BLOCK_SAMPLES, _MOST_MISSING = 2**16, 10_000
 
 
-def with_gaps_filled(stream: Any, gaps: list[float]) -> Iterator[Any]:
+def with_gaps_filled(stream: Any, gaps: list[tuple[float, float]]) -> Iterator[Any]:
     """The frame before stands in for a damaged packet, so that later times stay right.
 
-    The packet's time goes into `gaps`, unless it is the file's last, which is often a tag.
+    The packet's times go into `gaps`, unless it is the file's last, which is often a tag.
     """
     import av
 
     from edgepool.ops.rows.container import Packets
 
     seconds, time, frame, lost = 0.0, None, None, 0
-    for packet in itertools.chain(Packets(stream), [None]):
+    for number, packet in enumerate(itertools.chain(packets := Packets(stream), [None])):
+        lost += number in packets.losses and frame is not None
         try:
             frames = stream.codec_context.decode(packet)
         except av.FFmpegError:
             lost += frame is not None
             continue
         if lost > (packet is None):
-            gaps.append(seconds)
-            frames, lost = [frame] * _missing(frame, time, frames, lost) + frames, 0
+            assert frame is not None
+            count, lost = _missing(frame, time, frames, lost), 0
+            gaps.append((seconds, seconds + max(count, 1) * frame.samples / frame.sample_rate))
+            frames = [frame] * count + frames
         for frame in frames:
             seconds, time = seconds + frame.samples / frame.sample_rate, frame.time
             yield frame
@@ -51,6 +55,8 @@ def resampled(frames: Iterable[Any], rate: int) -> Iterator[Array]:
         resampler = av.AudioResampler("flt", "mono", rate, threads=1)
         for block in itertools.chain(_blocks(alike), [None]):
             yield from (frame.to_ndarray()[0] for frame in resampler.resample(block))
+        del resampler
+        gc.collect(0)  # Its filters form a cycle, and the collector does not see their buffers.
 
 
 def _blocks(frames: Iterable[Any]) -> Iterator[Any]:

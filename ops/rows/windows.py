@@ -100,7 +100,7 @@ class SoundWindows:
             if isinstance(piece.sound, Coded):
                 yield from resampled(_from_origin(piece.sound), self.rate)
             elif isinstance(piece.sound, bytes):
-                gaps: list[float] = []
+                gaps: list[tuple[float, float]] = []
                 with opened(piece.sound, "audio") as stream:
                     yield from resampled(with_gaps_filled(stream, gaps), self.rate)
                 if gaps:

@@ -70,6 +70,14 @@ def whole_sound(name, length, hop, rate=16000):
     return np.stack([padded[at : at + length] for at in range(0, len(samples), hop)]), len(samples)
 
 
+def wipe(name, start, length):
+    """Zeroes a share of a file, as a failing card does."""
+    content = bytearray(Path(name).read_bytes())
+    at, size = int(len(content) * start), int(len(content) * length)
+    content[at : at + size] = bytes(size)
+    Path(name).write_bytes(content)
+
+
 def damage(name, number, kind="video", kept=0):
     """Overwrites one packet, but for its first bytes."""
     with av.open(name) as file:

@@ -24,6 +24,7 @@ class FrameIndex(NamedTuple):
 
     `keys` are the packets where decoding can start. With `recovers_slowly`, as under intra refresh,
     frames are whole only two such packets later. Each of the `tracks` holds from its packet on.
+    Packets are missing just before each of the `losses`.
     """
 
     tracks: dict[int, Track]
@@ -36,6 +37,7 @@ class FrameIndex(NamedTuple):
     is_mirrored: bool
     recovers_slowly: bool
     is_cut_short: bool
+    losses: list[int]
 
 
 def frame_index(path: str) -> FrameIndex:
@@ -81,7 +83,7 @@ def frame_index(path: str) -> FrameIndex:
     in_order = stamps[shown][np.lexsort((stamps[shown], group[shown]))]
     times = in_order * float(tick.numerator) / tick.denominator
     facts = float(tick), *_orientation(first), recovers_slowly, packets.is_cut_short
-    return FrameIndex(tracks, sizes, keys, shown, times, *facts)
+    return FrameIndex(tracks, sizes, keys, shown, times, *facts, list(packets.losses))
 
 
 def _shown_by_decoding(path: str) -> Iterator[int]:

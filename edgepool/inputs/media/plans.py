@@ -12,7 +12,7 @@ from edgepool.inputs.listing import Found
 from edgepool.ops.cache import cache_folder
 from edgepool.ops.files import atomic_write
 
-_FORMAT = 2
+_FORMAT = 3
 """Goes up whenever a file would be cut in another way."""
 
 _KEEP_SECONDS = 60 * 24 * 3600

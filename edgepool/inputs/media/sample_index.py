@@ -25,6 +25,7 @@ class SampleIndex(NamedTuple):
 
     The `ends` of the others are sums of durations, which are right to the sample if `is_exact`.
     `trims` has the samples that are dropped from the end of a packet, by its number.
+    `losses` has those that are missing before one, and `ends` counts them.
     """
 
     track: Track
@@ -35,6 +36,7 @@ class SampleIndex(NamedTuple):
     trims: dict[int, int]
     is_exact: bool
     is_cut_short: bool
+    losses: dict[int, int]
 
 
 def sample_index(stream: Any) -> SampleIndex:
@@ -60,18 +62,21 @@ def sample_index(stream: Any) -> SampleIndex:
     if not decoded:
         raise RowError(f"The file has no sound that can be decoded as {context.name}.")
     ends = np.frombuffer(durations, np.int64)
+    ends[list(packets.losses)] += np.array(list(packets.losses.values()), np.int64)
     ends.cumsum(out=ends)
     ends -= ends[head - 1]
     if not vorbis:
         ends *= stream.time_base.numerator * rate
         ends //= stream.time_base.denominator
     ends += decoded
+    if stream.container.format.name == "flac":  # Its header counts the samples.
+        packets.is_cut_short |= bool(ends[-1] < (stream.duration or 0))
     trims = {
         number: _SKIP_SAMPLES.unpack_from(packet.get_sidedata("skip_samples"))[1]
         for number, packet in last
         if packet.has_sidedata("skip_samples")
     }
-    facts = trims, is_exact, packets.is_cut_short
+    facts = trims, is_exact, packets.is_cut_short, packets.losses
     return SampleIndex(track, rate, head, ends, np.frombuffer(sizes, np.intc), *facts)
 
 

@@ -97,6 +97,9 @@ class SoundCutter:
             span = Span(0, 0, length * _SAMPLE_BYTES)
             if priming:
                 piece, span = self._coded(index, piece, length, priming)
+                if any(span.first < loss < span.stop for loss in index.losses):
+                    plan.append(Cut(str(damaged("sound", *times))))
+                    continue
             problem = too_large(span)
             mend = "`edgepool run` cuts a recording for a model with state, and `submit` cannot."
             plan.append(Cut(f"{problem} {mend}") if problem else Cut(piece, own, span))
@@ -124,7 +127,7 @@ class SoundCutter:
 
     def _decoded(self, stream: Any, pieces: Sequence[SoundPiece]) -> Iterator[SoundPiece | str]:
         """Pieces of samples. The last takes all that is left, since the length was an estimate."""
-        windows, gaps = self.windows, list[float]()
+        windows, gaps = self.windows, list[tuple[float, float]]()
         step = windows.hop * (pieces[0].count or _MOST_WINDOWS)
         blocks = resampled(with_gaps_filled(stream, gaps), windows.rate)
         runs = sliding(blocks, step + max(windows.length - windows.hop, 0), step)
@@ -135,7 +138,7 @@ class SoundCutter:
             else:
                 samples = np.concatenate([nothing, *(run[:step] for run in runs)])
             start, end = piece.seconds
-            is_damaged = any(start <= gap and (gap < end or not piece.count) for gap in gaps)
+            is_damaged = any(start < to and (since < end or not piece.count) for since, to in gaps)
             yield str(damaged("sound", start, end)) if is_damaged else replace(piece, sound=samples)
 
 

@@ -1,5 +1,6 @@
 """Cuts a video into stretches that each start at a keyframe."""
 
+import bisect
 import itertools
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -14,6 +15,7 @@ from edgepool.inputs.media.spans import Span, contents, cut_short, too_large
 from edgepool.ops.compiler.tensor import Array
 from edgepool.ops.rows.container import opened
 from edgepool.ops.rows.frames import VideoStretch
+from edgepool.ops.rows.track import damaged
 
 _FEW_PACKETS, _FEW_BYTES = 16, 2**21
 """Keyframes that lie closer than this share a stretch."""
@@ -42,6 +44,13 @@ class VideoCutter:
         ranks[index.shown] = np.arange(len(index.shown))
         runs = self._runs(index, frames, _entries(index, ranks, frames))
         plan = [_cut(index, ranks, first, own) for first, own in runs]
+        firsts = [first for first, _ in runs]
+        for loss in index.losses:
+            last = bisect.bisect_left(firsts, loss) - 1
+            for number in range(bisect.bisect_left(firsts, firsts[last]), last + 1):
+                if number == last or plan[number].span.stop >= loss:
+                    times = index.times[[*runs[number][1], *ranks[loss : loss + 1].clip(0)]]
+                    plan[number] = Cut(str(damaged("video", times[0], times.max())))
         return [*plan, Cut(cut_short(index.times[-1]))] if index.is_cut_short else plan
 
     def parents(self, path: str, plan: Sequence[Cut]) -> Iterator[VideoStretch]:

@@ -10,7 +10,7 @@ import pytest
 import edgepool
 from edgepool.inputs.media import sound
 from edgepool.ops.rows.windows import SoundWindows
-from tests.support.media import damage, whole_sound, write_sound, write_video
+from tests.support.media import damage, whole_sound, wipe, write_sound, write_video
 
 KINDS = [
     ("a.wav", "pcm_s16le", 44100, "stereo"),
@@ -94,6 +94,17 @@ def test_damage_fails_one_piece_and_later_times_hold(windows, short_pieces, name
     results = windows(name, window=1)
     assert results.failures == {name: "The sound is damaged between 2.000 s and 3.000 s."}
     assert (results["start"].tolist(), results["end"][-1]) == ([0, 1, 3, 4, 5], count / 16000)
+
+
+@pytest.mark.parametrize(("name", "codec"), [("a.flac", "flac"), ("a.ogg", "vorbis")])
+def test_samples_that_the_container_loses_move_no_later_window(windows, monkeypatch, name, codec):
+    expected = whole_sound(write_sound(name, codec, 8), 16000, 16000)[0]
+    wipe(name, 0.4, 0.03)
+    assert "damaged between 0.000 s and 8.0" in windows(name, window=1).failures[name]
+    monkeypatch.setattr(sound, "_PIECE_SECONDS", 1)
+    results = windows(name, window=1)
+    assert {0, 7} <= set(results["start"]) <= set(range(len(expected))) - {3}
+    np.testing.assert_allclose(results["y"], expected[results["start"].astype(int)], atol=1e-6)
 
 
 def test_a_folder_gives_its_recordings_and_names_the_rest(run, identity, lines):

@@ -13,7 +13,7 @@ from PIL import Image
 import edgepool
 from edgepool.inputs.media import video
 from edgepool.inputs.media.video import VideoCutter
-from tests.support.media import SIDE, X264, X265, damage, whole_video, write_video
+from tests.support.media import SIDE, X264, X265, damage, whole_video, wipe, write_video
 
 OPEN_GOP = "bframes=4:open-gop=1"
 KINDS = [
@@ -119,6 +119,18 @@ def test_a_damaged_stretch_is_one_error_with_its_times(frames, codec, kept):
     np.testing.assert_array_equal(results["y"], pixels[results["frame"]])
 
 
+@pytest.mark.parametrize(("codec", "suffix"), [(X264, "ts"), (X264, "mkv"), ("libvpx-vp9", "webm")])
+def test_frames_that_the_container_loses_are_one_error(frames, codec, suffix):
+    times, pixels = whole_video(name := write_video(f"clip.{suffix}", codec))
+    wipe(name, 0.4, 0.03)
+    results = frames(name)
+    start, end = map(float, re.findall(r"([\d.]+) s", results.failures[name]))
+    kept = np.isin(times, results["time"])
+    assert 40 < kept.sum() < 90
+    assert start - 1e-3 < times[~kept].min() <= times[~kept].max() < end + 1e-3
+    np.testing.assert_array_equal(results["y"], pixels[kept])
+
+
 def test_a_file_that_is_cut_short_says_where(frames):
     content = Path(write_video("clip.mp4", "mjpeg", movflags="faststart")).read_bytes()
     with av.open("clip.mp4") as file:
@@ -126,6 +138,9 @@ def test_a_file_that_is_cut_short_says_where(frames):
     results = frames("short.mp4")
     assert results["frame"].tolist() == list(range(50))
     assert results.failures == {"short.mp4": "The file is damaged or cut short from 1.960 s on."}
+    content = Path(write_video("clip.mkv")).read_bytes()
+    Path("short.mkv").write_bytes(content[: len(content) // 2])
+    assert "cut short" in frames("short.mkv").failures["short.mkv"]
 
 
 def test_a_file_never_leads_to_another_and_bad_files_fail_alone(frames):
