@@ -10,7 +10,8 @@ from edgepool.inputs.memory import is_whole
 from edgepool.jobs.engine import Engine
 from edgepool.jobs.flow import run_to_file, run_to_memory
 from edgepool.jobs.local import LocalEngine
-from edgepool.jobs.model import Inputs, JobModel, Model
+from edgepool.jobs.model import JobModel, Model
+from edgepool.jobs.opening import Inputs, open_inputs
 from edgepool.jobs.pool_engine import PoolEngine, WarmPoolEngine
 from edgepool.jobs.results import Results
 from edgepool.jobs.resuming import Resumption
@@ -86,7 +87,7 @@ class Pipeline:
         options = self.job_model.options
 
         def run(rows: Any, first: int = 0) -> Iterator[Record]:
-            return job_records(self._engine, self.job_model.open(rows), options, first)
+            return job_records(self._engine, open_inputs(self.job_model, rows), options, first)
 
         if is_whole(inputs):
             return run(inputs)

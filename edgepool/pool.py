@@ -19,7 +19,8 @@ from edgepool.scheduler.ledger.status import read_status, read_statuses
 from edgepool.scheduler.units import parse_size
 
 if TYPE_CHECKING:
-    from edgepool.jobs.model import Inputs, JobModel, Model
+    from edgepool.jobs.model import JobModel, Model
+    from edgepool.jobs.opening import Inputs
     from edgepool.jobs.results import Results
 
 
@@ -90,12 +91,13 @@ class Pool:
 
         Inputs are a dict of arrays, or paths. Job options are keywords.
         """
+        from edgepool.jobs.opening import open_inputs
         from edgepool.scheduler.client.request import JobRequest
         from edgepool.scheduler.client.submission import submit
 
         loaded = _loaded(model, options, is_submitted=True)
         loaded.options.refuse_update()
-        pipeline, source, _ = loaded.open(inputs)
+        pipeline, source, _ = open_inputs(loaded, inputs)
         kept = source.kept.to_bytes() if source.kept else None
         job = submit(self.link, JobRequest(pipeline, source, loaded.options), source.ids(), kept)
         return Job(self.engine, job, loaded.options.trace)

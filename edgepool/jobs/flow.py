@@ -10,7 +10,8 @@ from typing import TYPE_CHECKING, Any, Protocol
 from edgepool.inputs.source import NoRows, Source
 from edgepool.jobs.carrying import started
 from edgepool.jobs.engine import Engine
-from edgepool.jobs.model import Inputs, JobModel
+from edgepool.jobs.model import JobModel
+from edgepool.jobs.opening import Inputs, open_inputs
 from edgepool.jobs.progress import progress_bar
 from edgepool.jobs.results import MemorySink, Results
 from edgepool.jobs.resuming import Resumption, id_roots, resumed_source
@@ -40,7 +41,7 @@ def run_to_memory(
     engine: Engine, model: JobModel, inputs: Inputs, progress: bool = False
 ) -> Results:
     model.options.refuse_update()
-    pipeline, source, _ = model.open(inputs)
+    pipeline, source, _ = open_inputs(model, inputs)
     run = started(engine, JobRequest(pipeline, source, model.options))
     sink = MemorySink(pipeline.form)
     with contextlib.closing(run.batches()) as batches:
@@ -63,7 +64,7 @@ def run_to_file(
     `read_back` is given all that was written, in memory.
     """
     try:
-        pipeline, source, paths = model.open(inputs)
+        pipeline, source, paths = open_inputs(model, inputs)
     except NoRows:
         if how.update and not (how.overwrite or read_back) and (summary := _as_it_is(target)):
             return summary

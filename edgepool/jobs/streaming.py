@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 from edgepool.inputs.memory import detached, row_bytes
 from edgepool.jobs.carrying import started
 from edgepool.jobs.engine import Engine
-from edgepool.jobs.model import Opened
+from edgepool.jobs.opening import Opened
 from edgepool.ops.errors import InputError
 from edgepool.ops.rows.batch import Batch
 from edgepool.ops.rows.pipeline import ResultForm

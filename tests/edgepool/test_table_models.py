@@ -12,6 +12,7 @@ import pytest
 
 import edgepool
 from edgepool.jobs.model import JobModel
+from edgepool.jobs.opening import open_inputs
 from edgepool.ops import wire
 from edgepool.options import JobOptions
 from tests.support.table_models import ml, model_of
@@ -89,7 +90,7 @@ def test_a_session_takes_and_gives_text():
 
 def test_workers_get_no_text():
     model = JobModel(EXPORTS / "people_forest.onnx", JobOptions())
-    pipeline, source, _ = model.open(EXPORTS / "people.csv")
+    pipeline, source, _ = open_inputs(model, EXPORTS / "people.csv")
     sent = wire.pack([pipeline.graph, pipeline.before, pipeline.after, *source.batches(500)])
     assert b"Cork" not in sent
     assert b"=high" not in sent

@@ -9,6 +9,7 @@ import pytest
 
 import edgepool
 from edgepool.jobs.model import JobModel
+from edgepool.jobs.opening import open_inputs
 from edgepool.ops import layers, wire
 from edgepool.ops.graph.frozen import Node
 from edgepool.ops.rows.decode import Decode
@@ -107,7 +108,7 @@ def test_a_job_goes_only_to_boards_that_know_its_step_and_load_its_library(clust
 
     def negated(rows, **options):
         loaded = JobModel(cluster.model, JobOptions.of(batch_size=1, **options))
-        pipeline, source, _ = loaded.open({"script": rows})
+        pipeline, source, _ = open_inputs(loaded, {"script": rows})
         pipeline = replace(pipeline, after=(*pipeline.after, Negate()))
         request = JobRequest(pipeline, source, loaded.options)
         return cluster.pool.job(submit(cluster.pool.link, request, None))

@@ -10,6 +10,7 @@ import pytest
 
 from edgepool.inputs import array_files
 from edgepool.jobs.model import JobModel
+from edgepool.jobs.opening import open_inputs
 from edgepool.options import JobOptions
 
 ROWS = np.random.default_rng(0).normal(size=(700, 5, 200)).astype(np.float32)
@@ -71,7 +72,7 @@ def test_a_bad_value_fails_only_its_row(run, model, lines):
 
 def test_an_array_that_changes_under_a_job_is_noticed(identity):
     np.save("rows.npy", ROWS)
-    batches = JobModel(identity(5, 200), JobOptions()).open("rows.npy").source.batches(10)
+    batches = open_inputs(JobModel(identity(5, 200), JobOptions()), "rows.npy").source.batches(10)
     next(batches)
     np.save("rows.npy", ROWS[::-1])
     with pytest.raises(Exception, match="changed while the job ran"):
@@ -129,7 +130,9 @@ def test_shards_are_told_apart_by_content(identity, monkeypatch, suffix):
     for name, rows in {"a": ROWS, "b": other, "copy": ROWS}.items():
         (np.save if suffix == "npy" else np.savez)(name, rows)
     model = JobModel(identity(5, 200), JobOptions())
-    a, b, copy = (model.open(f"{name}.{suffix}").source.fingerprint for name in ("a", "b", "copy"))
+    a, b, copy = (
+        open_inputs(model, f"{name}.{suffix}").source.fingerprint for name in ("a", "b", "copy")
+    )
     assert a == copy != b
 
 

@@ -9,6 +9,7 @@ import pytest
 from PIL import Image
 
 from edgepool.jobs.model import JobModel
+from edgepool.jobs.opening import open_inputs
 from edgepool.options import JobOptions
 
 EXTERNAL = Path(__file__).parents[2] / "scheduler/importers/cases/external_weights"
@@ -16,7 +17,7 @@ EXTERNAL = Path(__file__).parents[2] / "scheduler/importers/cases/external_weigh
 
 def recipe(model="model.onnx", inputs="input.npy", **options):
     loaded = JobModel(model, JobOptions.of(**options))
-    return loaded.digest(loaded.open(inputs).pipeline)
+    return loaded.digest(open_inputs(loaded, inputs).pipeline)
 
 
 def test_a_later_release_recognises_the_job():

@@ -11,6 +11,7 @@ from PIL import Image
 
 import edgepool
 from edgepool.jobs.model import JobModel
+from edgepool.jobs.opening import open_inputs
 from edgepool.options import JobOptions
 from edgepool.recipes.description import Description
 
@@ -40,7 +41,7 @@ def test_a_config_of_something_else_names_nothing(identity, config):
 def test_the_models_own_names_are_no_part_of_a_saved_jobs_digest(identity):
     def digest():
         model = JobModel(identity(3), JobOptions.of(top_k=1))
-        return model.digest(model.open({"x": SCORES}).pipeline)
+        return model.digest(open_inputs(model, {"x": SCORES}).pipeline)
 
     without = digest()
     Path("config.json").write_text(json.dumps(NAMES))

@@ -57,7 +57,7 @@ def test_passages_cover_the_text_and_each_gives_its_own_result(encoder, chunk, o
 )
 def test_no_token_is_cut_off_whatever_the_script(text):
     model = "hf://Xenova/all-MiniLM-L6-v2/onnx/model.onnx"
-    tokens = edgepool.Pipeline(model, chunk=24, overlap=4, prefix="passage: ").job_model._tokens
+    tokens = edgepool.Pipeline(model, chunk=24, overlap=4, prefix="passage: ").job_model.tokens
     source = tokens.source([([text], {}, None)])
     (parent,) = source.chunks(None)
     starts, ends = parent.columns["_key.start"][0], parent.columns["_key.end"][0]

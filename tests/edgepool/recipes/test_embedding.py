@@ -8,6 +8,7 @@ import pytest
 from safetensors.numpy import save_file
 
 from edgepool.jobs.model import JobModel
+from edgepool.jobs.opening import open_inputs
 from edgepool.options import JobOptions
 from tests.support.text import MASKED_SUM, VECTORS, tokens, unit, write_json, write_modules
 
@@ -119,7 +120,7 @@ def test_what_is_not_followed_is_refused_by_name(encoder, refusal):
 def test_modules_are_in_the_digest_if_they_change_results(encoder):
     def digest():
         loaded = JobModel(encoder, JobOptions.of(embed="auto"))
-        return loaded.digest(loaded.open({"text": TEXTS}).pipeline)
+        return loaded.digest(open_inputs(loaded, {"text": TEXTS}).pipeline)
 
     digests = {digest()}
     write_modules({}, "Normalize")

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from edgepool.jobs.model import JobModel
+from edgepool.jobs.opening import open_inputs
 from edgepool.ops.graph.frozen import Port
 from edgepool.ops.rows.batch import Batch
 from edgepool.options import JobOptions
@@ -34,7 +35,7 @@ def test_nor_does_one_that_heeds_no_mask(text_model, results, inputs):
 def test_one_that_heeds_its_mask_shares_lengths(text_model, results):
     path = text_model(MASKED_SUM, padding=padding(128))
     close(results(path, TEXTS), [row.sum(axis=0) for row in ROWS])
-    source = JobModel(path, JobOptions()).open({"text": TEXTS}).source
+    source = open_inputs(JobModel(path, JobOptions()), {"text": TEXTS}).source
     chunks = source.chunks(None)
     assert [c.columns["input_ids"].shape for c in chunks if len(c)] == [(1, 8), (1, 4), (2, 2)]
 

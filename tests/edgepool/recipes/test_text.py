@@ -13,6 +13,7 @@ import edgepool
 from edgepool.jobs.flow import run_to_memory
 from edgepool.jobs.local import LocalEngine
 from edgepool.jobs.model import JobModel
+from edgepool.jobs.opening import open_inputs
 from edgepool.options import JobOptions
 from tests.support.text import VECTORS, WORDS, library_tokenizer, tokens, unit
 
@@ -96,7 +97,7 @@ def test_rows_are_grouped_by_length_and_come_back_in_order(run, encoder):
     run(encoder, "a.txt", "--embed=mean", "-o", "out.npz")
     np.testing.assert_allclose(np.load("out.npz")["embedding"], expected, atol=1e-4)
     loaded = JobModel(encoder, JobOptions.of(embed="mean", backends="reference"))
-    source = loaded.open({"text": texts}).source
+    source = open_inputs(loaded, {"text": texts}).source
     masks = [batch.columns["attention_mask"] for batch in source.batches(16)]
     assert np.concatenate([row for mask in masks for row in mask]).mean() > 0.93
     assert np.mean([isinstance(mask, np.ndarray) for mask in masks]) > 0.9
