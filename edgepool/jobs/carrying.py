@@ -96,7 +96,7 @@ class _WithState:
     def __init__(self, source: Source, state: Callable[[int], Mapping[str, Array]]) -> None:
         self._source, self._state = source, state
         self.count, self.row_bytes, self.notes = source.count, source.row_bytes, source.notes
-        self.children, self.ids = source.children, source.ids
+        self.children = source.children
 
     def ids(self) -> Iterator[str | int] | None:
         return self._source.ids()
