@@ -84,7 +84,10 @@ def _kind(path: Path, takes: Callable[[Kind], bool]) -> Kind:
 
 def _has_sound(path: Path) -> bool:
     if path.is_dir() or not path.exists() or path.suffix.lower() in listing.LIST_SUFFIXES:
-        return any(listing.has_sound(found.id) for found in listing.listing(path).files)
+        suffixes = {Path(found.id).suffix.lower() for found in listing.listing(path).files}
+        if any(map(listing.is_photo, suffixes)):  # A clip among photos does not make them sound.
+            suffixes -= set(listing.VIDEO_SUFFIXES)
+        return any(map(listing.has_sound, suffixes))
     return listing.has_sound(path.suffix)
 
 

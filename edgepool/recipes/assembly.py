@@ -8,7 +8,8 @@ import numpy as np
 
 from edgepool.ops.compiler.tensor import TensorInfo
 from edgepool.ops.errors import InputError, ShapeError
-from edgepool.ops.graph.frozen import FrozenGraph
+from edgepool.ops.graph.frozen import FrozenGraph, Node
+from edgepool.ops.layers import FullyConnected, Quantised
 from edgepool.ops.rows.batch import RowStep
 from edgepool.ops.rows.pipeline import ResultForm, RowPipeline
 from edgepool.ops.rows.row_axis import row_form
@@ -42,6 +43,8 @@ def assemble(
     if options.detect or options.masks:
         return Assembly(finding(intake, model, options), True, intake.revisions)
     graph, pools_tokens, revisions = intake.graph, False, intake.revisions
+    if any(_rounds_twice(node, graph) for node in graph.nodes):
+        revisions += ("rounding of weights that are data",)
     if options.embed:
         tensors = row_form(graph, intake.row)[1].tensors
         is_padded = intake.longest_row == intake.row  # Text for a model that fixes its length.
@@ -82,6 +85,12 @@ def assemble(
     name, before = Path(model or "graph").name, (*intake.steps, enter)
     pipeline = RowPipeline(name, graph, survey, before, after, form, result_bytes)
     return Assembly(pipeline, is_pooled, revisions, pools_tokens)
+
+
+def _rounds_twice(node: Node, graph: FrozenGraph) -> bool:
+    """0.1.0 rounded such a product once, so its saved rows may be a step away."""
+    is_product = isinstance(node.layer, Quantised) and isinstance(node.layer.layer, FullyConnected)
+    return is_product and node.inputs[1] not in graph.constants
 
 
 def _is_pooled(graph: FrozenGraph, intake: Intake, survey: Survey) -> bool:

@@ -10,7 +10,11 @@ from PIL import Image
 
 from edgepool.jobs.model import JobModel
 from edgepool.jobs.opening import open_inputs
+from edgepool.ops.compiler.tensor import TensorInfo
 from edgepool.options import JobOptions
+from edgepool.recipes.assembly import assemble
+from edgepool.recipes.intake import for_tensors
+from tests.scheduler.importers.tflite_file import Op, T, given, result, write
 
 EXTERNAL = Path(__file__).parents[2] / "scheduler/importers/cases/external_weights"
 
@@ -43,3 +47,14 @@ def test_so_is_its_preprocessing_config(cases, named):
         Path("config.json").write_text(json.dumps(config))
         recipes.add(recipe(inputs="photo.png", preprocess=named))
     assert len(recipes) == 2
+
+
+@pytest.mark.parametrize("weights_are_data", [False, True])
+def test_only_a_model_whose_rounding_changed_is_another_job(weights_are_data):
+    x, w = np.ones((1, 32), np.int8), np.ones((4, 32), np.int8)
+    inputs = [given(x, 0.02), given(w, 0.03) if weights_are_data else T(w, 0.03), None]
+    op = Op("FULLY_CONNECTED", inputs, [result(np.int8, 0.13)], ("FullyConnected", {}))
+    loaded = JobModel(write(Path("model.tflite"), [op]), JobOptions())
+    row = {p.name: TensorInfo(np.dtype(np.int8), p.dims) for p in loaded.graph.inputs}
+    revisions = assemble(for_tensors(loaded.graph, row), None, loaded.options).revisions
+    assert bool(revisions) == weights_are_data
