@@ -52,7 +52,7 @@ def test_so_is_its_preprocessing_config(cases, named):
 @pytest.mark.parametrize("weights_are_data", [False, True])
 def test_only_a_model_whose_rounding_changed_is_another_job(weights_are_data):
     x, w = np.ones((1, 32), np.int8), np.ones((4, 32), np.int8)
-    inputs = [given(x, 0.02), given(w, 0.03) if weights_are_data else T(w, 0.03), None]
+    inputs = [given(x, 0.02), given(w, 0.03) if weights_are_data else T(w, scale=0.03), None]
     op = Op("FULLY_CONNECTED", inputs, [result(np.int8, 0.13)], ("FullyConnected", {}))
     loaded = JobModel(write(Path("model.tflite"), [op]), JobOptions())
     row = {p.name: TensorInfo(np.dtype(np.int8), p.dims) for p in loaded.graph.inputs}
