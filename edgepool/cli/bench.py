@@ -31,7 +31,7 @@ def bench(
 
 
 def _print_timings(found: dict[str, Any]) -> None:
-    from edgepool.cli.tables import print_table, printable
+    from edgepool.cli.display import print_table, printable
 
     total = sum(workload["seconds"] for workload in found["workloads"])
     print_table(

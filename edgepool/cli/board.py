@@ -14,7 +14,7 @@ commands = typer.Typer()
 @commands.command()
 def doctor(pool: PoolOption = None, as_json: JsonFlag = False) -> None:
     """Check this board and its link to the pool, and say how to mend what is wrong."""
-    from edgepool.cli.tables import printable
+    from edgepool.cli.display import printable
     from edgepool.worker.board.doctor import examine
 
     diagnoses = []

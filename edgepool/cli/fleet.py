@@ -116,7 +116,7 @@ def workers(
     as_json: JsonFlag = False,
 ) -> None:
     """List a pool's live workers, and those that were lost or taken out."""
-    from edgepool.cli.tables import absence_line, print_workers
+    from edgepool.cli.display import absence_line, print_workers
     from edgepool.scheduler.ledger.status import read_fleet
 
     with connected(pool) as client:

@@ -51,7 +51,7 @@ def submit(
 @commands.command()
 def jobs(pool: PoolOption = None, as_json: JsonFlag = False) -> None:
     """List a pool's jobs."""
-    from edgepool.cli.tables import print_jobs
+    from edgepool.cli.display import print_jobs
     from edgepool.scheduler.client.reports import at_work_first
 
     with connected(pool) as client:
@@ -70,7 +70,7 @@ def status(
     as_json: JsonFlag = False,
 ) -> None:
     """Show how far a job is."""
-    from edgepool.cli.tables import print_job
+    from edgepool.cli.display import print_job
 
     with connected(pool) as client:
         report = _watched(client, job) if watch else client.status(job)
@@ -128,7 +128,7 @@ def _watched(client: "Pool", job: str) -> dict[str, Any]:
     from rich.live import Live
     from rich.text import Text
 
-    from edgepool.cli.tables import fetching_lines, printable
+    from edgepool.cli.display import fetching_lines, printable
     from edgepool.scheduler.broker.link import patiently
     from edgepool.scheduler.units import duration, per_second
 

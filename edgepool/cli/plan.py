@@ -64,7 +64,7 @@ def _shapes(
 
 
 def _print_plan(found: dict[str, Any]) -> None:
-    from edgepool.cli.tables import print_table, printable
+    from edgepool.cli.display import print_table, printable
 
     lines = [
         f"Input {name}: {'x'.join(map(str, shape)) or 'a scalar'}"

@@ -11,12 +11,12 @@ import weakref
 from collections.abc import Iterable, Iterator
 from typing import BinaryIO, NamedTuple
 
+from edgepool.append_log import AppendLog, batch_from_entry, batch_to_entry
 from edgepool.inputs.source import Source
 from edgepool.ops.cache import cache_folder
 from edgepool.ops.compiler.tensor import Array
 from edgepool.ops.errors import InputError
 from edgepool.ops.rows.batch import Batch
-from edgepool.records import Records, batch_record, record_batch
 
 
 class Parsed(NamedTuple):
@@ -30,9 +30,9 @@ class SpooledSource(Source):
     def __init__(self, pieces: Iterable[Parsed]) -> None:
         self.count = 0
         with keeping():
-            self._rows, self._ids = Records(nameless_file(self)), Records(nameless_file(self))
+            self._rows, self._ids = AppendLog(nameless_file(self)), AppendLog(nameless_file(self))
             for batch, ids in pieces:
-                self._rows.append(batch_record(batch))
+                self._rows.append(batch_to_entry(batch))
                 self.count += len(batch) + len(batch.failures)
                 if ids is not None:
                     self._ids.append(ids)
@@ -40,11 +40,11 @@ class SpooledSource(Source):
 
     @property
     def fingerprint(self) -> str:
-        """Journals of format 1 hold this same digest, so the records' bytes must not change."""
+        """Journals of format 1 hold this same digest, so the entries' bytes must not change."""
         return hashlib.sha256(self._rows.digest() + self._ids.digest()).hexdigest()
 
     def chunks(self, skip: Array | None) -> Iterator[Batch]:
-        return (record_batch(record) for _, _, record in self._rows.scan())
+        return (batch_from_entry(entry) for _, _, entry in self._rows.scan())
 
     def ids(self) -> Iterator[str | int] | None:
         if not self._ids.end:

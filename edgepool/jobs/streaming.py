@@ -15,9 +15,9 @@ from edgepool.jobs.opening import Opened
 from edgepool.ops.errors import InputError
 from edgepool.ops.rows.batch import Batch
 from edgepool.ops.rows.pipeline import ResultForm
-from edgepool.outputs.entries import records
 from edgepool.outputs.named import Named
 from edgepool.outputs.pictures import saving_pictures
+from edgepool.outputs.records import records
 from edgepool.scheduler.client.request import JobRequest
 from edgepool.scheduler.options import RunOptions
 

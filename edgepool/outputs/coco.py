@@ -10,8 +10,8 @@ import orjson
 
 from edgepool.ops.rows.findings import SIZE
 from edgepool.ops.rows.pipeline import ResultForm
-from edgepool.outputs.entries import records
 from edgepool.outputs.named import Named
+from edgepool.outputs.records import records
 
 
 def write(file: BinaryIO, form: ResultForm, pieces: Iterable[Named]) -> None:

@@ -1,6 +1,6 @@
 """The rows that a job has finished, kept beside its output until that is whole.
 
-The file is a header record, then one record for each batch in the order in which they finished.
+The file is a header entry, then one entry for each batch in the order in which they finished.
 For a retry or an update it also has the rows' stamps, ids and kept cells. Format 1 has
 only the stamps.
 """
@@ -17,10 +17,10 @@ from typing import TYPE_CHECKING, Any, BinaryIO
 
 import numpy as np
 
+from edgepool.append_log import AppendLog, batch_from_entry, batch_to_entry
 from edgepool.ops.compiler.tensor import Array
 from edgepool.ops.errors import InputError
 from edgepool.ops.rows.batch import Batch
-from edgepool.records import Records, batch_record, record_batch
 
 if TYPE_CHECKING:
     from edgepool.inputs.kept import Kept
@@ -39,33 +39,33 @@ class Journal:
     stamps: Array | None
 
     def __init__(self, file: BinaryIO) -> None:
-        self._records = Records(file)
+        self._log = AppendLog(file)
         self.header: Mapping[str, Any] = {}
         self._forget(0)
 
     def load(self) -> None:
         """Reads what an earlier run saved, up to the place where it was cut off."""
-        for start, end, record in self._records.scan():
+        for start, end, entry in self._log.scan():
             if start == 0:
-                self._check(record)
-                self.header = record
-                self._forget(record["count"])
-            elif "stamps" in record:
-                self.stamps = record["stamps"]
-            elif "ids" in record:
-                self._id_offsets[record["piece"] :] = array.array("q", [start])
-            elif "published" in record:
-                self.is_published, self.is_for_updates = True, record.get("for_updates", False)
+                self._check(entry)
+                self.header = entry
+                self._forget(entry["count"])
+            elif "stamps" in entry:
+                self.stamps = entry["stamps"]
+            elif "ids" in entry:
+                self._id_offsets[entry["piece"] :] = array.array("q", [start])
+            elif "published" in entry:
+                self.is_published, self.is_for_updates = True, entry.get("for_updates", False)
             else:
-                self._note(start, record_batch(record), "stale" in record)
-            self._records.end = end
+                self._note(start, batch_from_entry(entry), "stale" in entry)
+            self._log.end = end
 
     def restart(self, count: int, **header: object) -> None:
         self.header = {"format": FORMAT, "version": VERSION, "count": count, **header}
-        self._records.end = 0
+        self._log.end = 0
         self._forget(count)
         self.trim()
-        self._records.append(self.header)
+        self._log.append(self.header)
 
     @property
     def is_unfinished(self) -> bool:
@@ -73,8 +73,8 @@ class Journal:
         return "recipe" in self.header and not self.is_published and self.count(DONE) > 0
 
     def trim(self) -> None:
-        """Drops what follows the last whole record."""
-        self._records.file.truncate(self._records.end)
+        """Drops what follows the last whole entry."""
+        self._log.file.truncate(self._log.end)
 
     def count(self, state: int) -> int:
         pieces = np.array_split(self.state, len(self.state) // _PIECE_ROWS + 1)
@@ -88,7 +88,7 @@ class Journal:
             batch if is_new.all() else batch.only(np.flatnonzero(is_new)), failures=failures
         )
         if len(new) or failures:
-            self._note(self._records.append(batch_record(new)), new)
+            self._note(self._log.append(batch_to_entry(new)), new)
         if time.monotonic() - self._synced > _SYNC_SECONDS:
             self.sync()
         return len(new) + len(failures)
@@ -96,7 +96,7 @@ class Journal:
     def append_stale(self, batch: Batch) -> None:
         """Keeps earlier results of rows that must run again. They count only if those then fail."""
         if len(batch):
-            self._note(self._records.append(batch_record(batch) | {"stale": True}), batch, True)
+            self._note(self._log.append(batch_to_entry(batch) | {"stale": True}), batch, True)
 
     def keep_stamps(
         self, stamps: Array, ids: Iterable[str | int] | None, kept: Kept | None = None
@@ -105,34 +105,34 @@ class Journal:
         rest = iter(ids or ())
         del self._id_offsets[:]
         while some := list(itertools.islice(rest, _PIECE_ROWS)):
-            record = {"ids": some, "piece": len(self._id_offsets)}
+            entry = {"ids": some, "piece": len(self._id_offsets)}
             if kept:
                 start = len(self._id_offsets) * _PIECE_ROWS
-                record["kept"] = kept.part(start, start + len(some)).to_bytes()
-            self._id_offsets.append(self._records.append(record))
-        self._records.append({"stamps": stamps})
+                entry["kept"] = kept.part(start, start + len(some)).to_bytes()
+            self._id_offsets.append(self._log.append(entry))
+        self._log.append({"stamps": stamps})
         self.stamps = stamps
 
     def ids(self) -> Iterator[str | int] | None:
-        records = (next(self._records.scan(offset))[2] for offset in self._id_offsets)
-        return (id for record in records for id in record["ids"]) if self._id_offsets else None
+        entries = (next(self._log.scan(offset))[2] for offset in self._id_offsets)
+        return (id for entry in entries for id in entry["ids"]) if self._id_offsets else None
 
     def kept(self, rows: Array) -> Iterator[Kept]:
         """The kept cells of some rows, which must be in order and have ids."""
         from edgepool.inputs.kept import Kept
 
         for piece in np.unique(rows // _PIECE_ROWS).tolist():
-            record = next(self._records.scan(self._id_offsets[piece]))[2]
-            yield Kept.from_bytes(record["kept"]).of(
+            entry = next(self._log.scan(self._id_offsets[piece]))[2]
+            yield Kept.from_bytes(entry["kept"]).of(
                 rows[rows // _PIECE_ROWS == piece] % _PIECE_ROWS
             )
 
     def mark_published(self, for_updates: bool) -> None:
         """From now on the rows serve only for a retry or an update."""
-        self._records.append({"published": True, "for_updates": for_updates})
+        self._log.append({"published": True, "for_updates": for_updates})
 
     def sync(self) -> None:
-        os.fsync(self._records.file.fileno())
+        os.fsync(self._log.file.fileno())
         self._synced = time.monotonic()
 
     def in_order(self) -> Iterator[Batch]:
@@ -143,9 +143,9 @@ class Journal:
         pending: list[Batch] = []
         given, held, enough = 0, 0, _MERGED_BYTES
         for place, bound in zip(order, bounds, strict=False):
-            start, end, record = next(self._records.scan(self._offsets[place]))
-            batch = record_batch(record)
-            if "stale" in record:
+            start, end, entry = next(self._log.scan(self._offsets[place]))
+            batch = batch_from_entry(entry)
+            if "stale" in entry:
                 batch = batch.only(np.flatnonzero(self.state[batch.rows] != DONE))
             pending.append(batch)
             held += end - start
@@ -176,7 +176,7 @@ class Journal:
     def _check(self, header: Any) -> None:
         if header["version"] > VERSION:
             raise InputError(
-                f"{self._records.file.name} was written by a newer edgepool. Upgrade this one, "
+                f"{self._log.file.name} was written by a newer edgepool. Upgrade this one, "
                 "or remove the file to start again."
             )
 

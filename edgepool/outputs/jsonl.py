@@ -6,8 +6,8 @@ from typing import BinaryIO
 import orjson
 
 from edgepool.ops.rows.pipeline import ResultForm
-from edgepool.outputs.entries import records
 from edgepool.outputs.named import Named
+from edgepool.outputs.records import records
 
 _OPTIONS = orjson.OPT_SERIALIZE_NUMPY | orjson.OPT_APPEND_NEWLINE
 

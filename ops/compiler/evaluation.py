@@ -49,7 +49,7 @@ def _copy(primitive: p.Copy, output: Tensor, *inputs: Array) -> Array:
     return output.over(flat)
 
 
-def _finish(primitive: p.Product, product: Array, addends: Sequence[Array]) -> Array:
+def _finish(primitive: p.FloatProduct, product: Array, addends: Sequence[Array]) -> Array:
     total = sum(addends, product)
     for function in primitive.activations:
         total = apply(function.name, [total], function.a, function.b)

@@ -117,7 +117,7 @@ def _epilogue(op: Op, sole_producer: SoleProducer) -> Op | None:
     instruction, arguments = single
     for x, other in zip(reversed(arguments), arguments, strict=True):
         producer = sole_producer(x) if x.is_dense and x.dtype == FLOAT32 else None
-        if producer is None or not isinstance(product := producer.primitive, p.Product):
+        if producer is None or not isinstance(product := producer.primitive, p.FloatProduct):
             continue
         inputs, shape = list(producer.inputs), producer.output.shape
         if instruction.function == "Add" and not product.activations and other.storage != x.storage:

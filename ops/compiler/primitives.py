@@ -113,7 +113,7 @@ class Window:
 
 
 @dataclass(frozen=True)
-class Product(Primitive):
+class FloatProduct(Primitive):
     """A GEMM or convolution with its epilogue.
 
     It takes two factors, a constant bias along the last axis and perhaps a residual in the output's
@@ -125,7 +125,7 @@ class Product(Primitive):
 
 
 @dataclass(frozen=True)
-class Convolution(Product):
+class Convolution(FloatProduct):
     """NHWC by weights [outputs, height, width, inputs / groups] of any strides."""
 
     rows = ("merge", "shared", "shared", "merge")
@@ -137,7 +137,7 @@ class Convolution(Product):
 
 
 @dataclass(frozen=True)
-class MatMul(Product):
+class MatMul(FloatProduct):
     """[..., m, k] by [..., k, n] with the same leading axes, both of any strides, except that the
     first has adjacent elements along k."""
 

@@ -16,6 +16,7 @@ from edgepool.ops.layers.elementwise import (
     Where,
 )
 from edgepool.ops.layers.fourier import Fourier, Frames
+from edgepool.ops.layers.generators import Band, Fill, Noise, Range
 from edgepool.ops.layers.indexing import (
     Gather,
     GatherElements,
@@ -61,7 +62,6 @@ from edgepool.ops.layers.shapes import (
     Unsqueeze,
 )
 from edgepool.ops.layers.slices import Crop, Piece, Reverse, Slice, Split, StridedSlice
-from edgepool.ops.layers.sources import Band, Fill, Noise, Range
 from edgepool.ops.layers.tabular import Lookup, PairwiseCoupling, Trees
 from edgepool.ops.layers.transposed import TransposeConvolution
 from edgepool.ops.layers.windows import Pooling2d, PoolingIndices

@@ -6,12 +6,12 @@ from edgepool.ops.compiler.lowering import Lowering, describe
 from edgepool.ops.compiler.tensor import Tensor
 from edgepool.ops.errors import ShapeError
 from edgepool.ops.layers.base import Layer, layer, positions, require_floats
+from edgepool.ops.layers.generators import Band
 from edgepool.ops.layers.indexing import Gather, entry
 from edgepool.ops.layers.movement import Concat, Stack
 from edgepool.ops.layers.normalisation import Softmax
 from edgepool.ops.layers.products import multiply
 from edgepool.ops.layers.slices import Split
-from edgepool.ops.layers.sources import Band
 
 
 @layer

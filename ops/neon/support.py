@@ -7,7 +7,7 @@ from edgepool.ops.compiler.tensor import FLOAT32, DType, memoised, type_name
 _FLOAT = ("float32",)
 NUMBERS = (*_FLOAT, *(f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)))
 _FLOAT_ONLY = (
-    p.Product,
+    p.FloatProduct,
     p.Softmax,
     p.UnitLength,
     p.Standardise,

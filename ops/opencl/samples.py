@@ -54,7 +54,7 @@ def randomised(op: p.Op, random: np.random.Generator) -> tuple[p.Op, list[Array]
     primitive = op.primitive
     if isinstance(primitive, p.Elementwise):
         primitive = p.Elementwise(tuple(i._replace(a=1.3, b=-0.7) for i in primitive.program))
-    elif isinstance(primitive, p.Product):
+    elif isinstance(primitive, p.FloatProduct):
         tame = tuple(replace(f, a=1.3, b=-0.7) for f in primitive.activations)
         primitive = replace(primitive, activations=tame)
     return replace(op, primitive=primitive, inputs=inputs), flats
@@ -72,7 +72,7 @@ def _values(op: p.Op, index: int, random: np.random.Generator) -> Array:
     if dtype.kind == "f":
         # On this grid between -2 and 2, sums are exact, ties occur, and no number is whole.
         grid = (random.integers(-512, 512, size, np.int16) + np.float32(0.5)) / 256
-        if index == 1 and isinstance(primitive, p.Product):
+        if index == 1 and isinstance(primitive, p.FloatProduct):
             grid /= math.sqrt(op.multiplications / op.output.size)
         return np.asarray(grid, dtype)
     if dtype.kind == "b":

@@ -6,7 +6,7 @@ from edgepool.ops.compiler import primitives as p
 from edgepool.ops.compiler.tensor import DType
 from edgepool.ops.opencl.workloads import PRIMITIVES
 
-_FLOAT32_ONLY = (p.Product, p.Attention, p.Softmax, p.UnitLength, p.Standardise, p.Suppress)
+_FLOAT32_ONLY = (p.FloatProduct, p.Attention, p.Softmax, p.UnitLength, p.Standardise, p.Suppress)
 _TAKE_FLOAT16 = (p.Elementwise, p.Reduce, p.ArgReduce, p.Scatter)
 
 

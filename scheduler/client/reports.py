@@ -94,7 +94,7 @@ def _rate(status: Status, overview: Overview) -> float:
     if status.state != "running":
         return status.done / status.running_seconds if status.running_seconds > 0 else 0
     started = overview.fleet.now - status.running_seconds
-    return sum(window.rate_of(status.job, started) for window in overview.windows.values())
+    return sum(period.rate_of(status.job, started) for period in overview.periods.values())
 
 
 def _stages(status: Status, fleet: Fleet) -> list[dict[str, Any]]:
@@ -129,7 +129,7 @@ def absence_reports(overview: Overview) -> list[dict[str, Any]]:
 
 
 def pool_rate(overview: Overview) -> float:
-    return sum(window.rate() for window in overview.windows.values())
+    return sum(period.rate() for period in overview.periods.values())
 
 
 def worker_reports(overview: Overview) -> list[dict[str, Any]]:
@@ -163,8 +163,8 @@ def _worker(name: str, slots: Sequence[Slot], overview: Overview) -> dict[str, A
 
 
 def _slot(slot: Slot, overview: Overview) -> dict[str, Any]:
-    activity, window = overview.fleet.activity[slot.id], overview.windows.get(slot.id)
-    shares = window.shares() if window else None
+    activity, period = overview.fleet.activity[slot.id], overview.periods.get(slot.id)
+    shares = period.shares() if period else None
     if _fetched(slot, overview.fleet):
         shares = {"computing": 0, "transferring": 1, "waiting": 0}
     return {
@@ -175,7 +175,7 @@ def _slot(slot: Slot, overview: Overview) -> dict[str, Any]:
         "link": slot.link,
         "job": activity.get("job"),
         "tasks": int(activity.get("tasks", 0)),
-        "rate": window.rate() if window else 0,
+        "rate": period.rate() if period else 0,
         "shares": shares,
     }
 

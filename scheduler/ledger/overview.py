@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from edgepool.scheduler.broker.link import Link
 from edgepool.scheduler.ledger.script import call
 from edgepool.scheduler.planning.fleet import Fleet
-from edgepool.scheduler.planning.rates import CurrentTask, FinishedTask, Window, window
+from edgepool.scheduler.planning.rates import CurrentTask, FinishedTask, Period, recent_period
 
 
 @dataclass(frozen=True)
@@ -22,36 +22,36 @@ class Absence:
 
 @dataclass(frozen=True)
 class Overview:
-    """`windows` has each live slot's latest run of work, if it has finished a task of that."""
+    """`periods` has each live slot's latest run of work, if it has finished a task of that."""
 
     fleet: Fleet
-    windows: Mapping[str, Window]
+    periods: Mapping[str, Period]
     absences: Sequence[Absence]
 
 
 def read_overview(link: Link) -> Overview:
     reply, more = call(link, "overview")
     fleet, found = Fleet.from_json(reply), json.loads(more)
-    windows = {
+    periods = {
         slot: recent
         for slot, activity in fleet.activity.items()
-        if (recent := _window(found["recent"][slot], activity, fleet.now))
+        if (recent := _period(found["recent"][slot], activity, fleet.now))
     }
     latest = {
         (absence.worker, absence.kind): absence
         for absence in sorted((Absence(**x) for x in found["absent"]), key=lambda x: x.since)
     }
     live = {(slot.worker, slot.kind) for slot in fleet.slots}
-    return Overview(fleet, windows, [latest[name] for name in sorted(latest.keys() - live)])
+    return Overview(fleet, periods, [latest[name] for name in sorted(latest.keys() - live)])
 
 
-def _window(entries: Sequence[str], activity: Mapping[str, str], now: float) -> Window | None:
+def _period(entries: Sequence[str], activity: Mapping[str, str], now: float) -> Period | None:
     finished = [FinishedTask(job, *map(float, rest)) for job, *rest in map(str.split, entries)]
     job = activity.get("job")
     if job and not finished and "pace" in activity:  # Redis restarted, or the slot keeps no list.
         end = float(activity["last"])
-        return Window(
+        return Period(
             start := end - float(activity["pace"]), end, [FinishedTask(job, start, end, 1, None)]
         )
     current = job and CurrentTask(job, float(activity["since"]), float(activity.get("rows", 0)))
-    return window(finished, current or None, now)
+    return recent_period(finished, current or None, now)

@@ -5,9 +5,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-_WINDOW_SECONDS = 15
+_PERIOD_SECONDS = 15
 _FEWEST_TASKS = 8
-"""Where tasks are long, the window grows to hold this many."""
+"""Where tasks are long, the period grows to hold this many."""
 _PAUSE_SECONDS = 2
 _OVERDUE = 3
 
@@ -29,7 +29,7 @@ class CurrentTask(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Window:
+class Period:
     """A stretch of a slot's time that holds whole tasks, so that their size sways no rate."""
 
     start: float
@@ -55,28 +55,28 @@ class Window:
         return {"computing": computing, "transferring": busy - computing, "waiting": 1 - busy}
 
 
-def window(
+def recent_period(
     finished: Sequence[FinishedTask], current: CurrentTask | None, now: float
-) -> Window | None:
+) -> Period | None:
     """The slot's latest run of work. None while it is on the first task of one."""
     tasks = _latest_run(finished)
     if not tasks or _is_pause(tasks, current.start if current else now):
-        return None if current else Window(now, now, ())
+        return None if current else Period(now, now, ())
     last, end = tasks[-1], now
     if current:  # Its rows do not count yet, and so neither does its time, until it is overdue.
         expected = (last.end - last.start) * max(_over(current.rows, last.rows), 1)
         end = max(current.start, now - _OVERDUE * expected if current.job == last.job else 0)
     if len(tasks) == 1:
-        return Window(last.start, end, tasks)
+        return Period(last.start, end, tasks)
     # The oldest only marks the start. In a short run it is the one that fetched and compiled.
-    return Window(tasks[0].end, end, tasks[1:])
+    return Period(tasks[0].end, end, tasks[1:])
 
 
 def _latest_run(finished: Sequence[FinishedTask]) -> list[FinishedTask]:
     run = list(finished[-1:])
     for task in reversed(finished[:-1]):
-        longest_gap = _WINDOW_SECONDS if task.job == run[-1].job else _PAUSE_SECONDS
-        is_enough = len(run) > _FEWEST_TASKS and run[0].end - task.end > _WINDOW_SECONDS
+        longest_gap = _PERIOD_SECONDS if task.job == run[-1].job else _PAUSE_SECONDS
+        is_enough = len(run) > _FEWEST_TASKS and run[0].end - task.end > _PERIOD_SECONDS
         if is_enough or run[-1].start - task.end > longest_gap:
             break
         run.append(task)

@@ -30,7 +30,7 @@ def route(needs: Needs, slots: Sequence[Slot], previous: Routes) -> Routes:
             routes[slot.id].add(stage)
     tight = [slot for slot in slots if _memory(needs, routes[slot.id]) > slot.memory]
     if tight:
-        _Pipeline(needs, options, routes, previous).share_out(tight)
+        _StageAssignment(needs, options, routes, previous).share_out(tight)
     return routes
 
 
@@ -95,7 +95,7 @@ def _memory(needs: Needs, stages: Set[int]) -> int:
     return sum(needs.stages[stage].memory for stage in stages)
 
 
-class _Pipeline:
+class _StageAssignment:
     """Shares stages among slots that cannot hold all of theirs at once."""
 
     def __init__(

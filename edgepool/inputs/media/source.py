@@ -9,6 +9,7 @@ from typing import Any, ClassVar, NamedTuple, Protocol
 import numpy as np
 from cachetools import LRUCache
 
+from edgepool.append_log import AppendLog
 from edgepool.inputs.listing import Found
 from edgepool.inputs.media.plans import forget_unused, remembered
 from edgepool.inputs.media.spans import Span
@@ -20,7 +21,6 @@ from edgepool.ops.compiler.tensor import Array
 from edgepool.ops.errors import RowError
 from edgepool.ops.rows.batch import Batch
 from edgepool.ops.rows.track import MEDIA
-from edgepool.records import Records
 
 
 class Cut(NamedTuple):
@@ -64,7 +64,7 @@ class MediaSource(Source):
         self._digests: list[int] = []
         children, firsts, nbytes = list[int](), [0], 0
         with keeping():
-            self._plans = Records(nameless_file(self))
+            self._plans = AppendLog(nameless_file(self))
             for file in files.files():
                 plan = _limited(self._plan(file), limit)
                 self._offsets.append(self._plans.append(packed := wire.pack(plan)))

@@ -7,7 +7,7 @@ image model, with large tensors and small weights, go a row or so at a time, and
 import math
 
 from edgepool.ops.compiler.plan import Plan
-from edgepool.ops.compiler.primitives import Convolution, IntegerConvolution, Op, Product
+from edgepool.ops.compiler.primitives import Convolution, FloatProduct, IntegerConvolution, Op
 from edgepool.ops.neon.workloads.bottleneck import Bottleneck
 from edgepool.ops.runtime.cores import cache_bytes
 
@@ -24,7 +24,7 @@ def _weight_bytes(op: Op) -> int:
     primitive = op.primitive
     if isinstance(primitive, Bottleneck):
         return sum(map(_weight_bytes, primitive.parts))
-    if not isinstance(primitive, Product | IntegerConvolution) or not op.inputs[1].is_constant:
+    if not isinstance(primitive, FloatProduct | IntegerConvolution) or not op.inputs[1].is_constant:
         return 0
     is_plain = isinstance(primitive, Convolution) and primitive.groups == 1
     windowed = is_plain and math.prod(op.inputs[1].shape[1:3]) > 1

@@ -30,7 +30,7 @@ class Epilogue:
         primitive, bias = op.primitive, dense_constant(op.inputs[2])
         if isinstance(primitive, p.IntegerConvolution):
             return cls._quantised(primitive, op, bias)
-        assert isinstance(primitive, p.Product)
+        assert isinstance(primitive, p.FloatProduct)
         residual = input_of(op, 3) if len(op.inputs) > 3 else None
         return cls.activating(primitive.activations, output_of(op), bias, residual)
 

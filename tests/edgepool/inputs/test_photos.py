@@ -16,6 +16,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
+from edgepool.append_log import AppendLog, batch_to_entry
 from edgepool.inputs import listing
 from edgepool.inputs.photos import PhotoSource
 from edgepool.inputs.source import stamp
@@ -24,7 +25,6 @@ from edgepool.ops.errors import InputError
 from edgepool.ops.rows.batch import Batch
 from edgepool.options import JobOptions
 from edgepool.outputs.journal import FORMAT
-from edgepool.records import Records, batch_record
 from tests.scenes import scene, srgb_profile, swapped_profile
 
 
@@ -165,14 +165,14 @@ def save_in_format_1(names, shape, is_published=False, **options):
     rows = [(id, b"%d %d %d" % (x.st_size, x.st_mtime_ns, x.st_ctime_ns)) for id, x in files]
     inputs = hashlib.sha256(b"".join(b"%s\0%s\0" % row for row in rows)).hexdigest()
     with open("out.jsonl.resume", "w+b", buffering=0) as file:
-        records = Records(file)
+        log = AppendLog(file)
         header = {"format": FORMAT, "version": 1, "count": len(names)}
-        records.append(header | {"recipe": recipe, "inputs": inputs})
+        log.append(header | {"recipe": recipe, "inputs": inputs})
         results = np.full((len(names), *shape), -1, np.float32)
-        records.append(batch_record(Batch(np.arange(len(names)), {"y": results})))
+        log.append(batch_to_entry(Batch(np.arange(len(names)), {"y": results})))
         if is_published:
-            records.append({"stamps": np.array([stamp(row) for row in rows], np.uint64)})
-            records.append({"published": True})
+            log.append({"stamps": np.array([stamp(row) for row in rows], np.uint64)})
+            log.append({"published": True})
 
 
 def kept(lines):

@@ -7,7 +7,7 @@ from edgepool.scheduler.importers.context import UnsupportedForm
 from edgepool.scheduler.importers.onnx.scope import OnnxContext, operator
 
 
-class _Pieces(NamedTuple):
+class _PendingSplit(NamedTuple):
     """A tensor that is split into a number of pieces not known yet."""
 
     layer: layers.Piece
@@ -15,7 +15,7 @@ class _Pieces(NamedTuple):
     sizes: str
 
 
-def _sequence(ctx: OnnxContext, value: _Pieces | list[str]) -> str:
+def _sequence(ctx: OnnxContext, value: _PendingSplit | list[str]) -> str:
     ctx.scope.sequences[ctx.node.output[0]] = value
     return ctx.builder.placeholder()
 
@@ -47,12 +47,12 @@ def _insert(ctx: OnnxContext) -> str:
 @operator("SplitToSequence")
 def _split(ctx: OnnxContext) -> str:
     layer = layers.Piece(ctx.attribute("axis", 0), bool(ctx.attribute("keepdims", 1)))
-    return _sequence(ctx, _Pieces(layer, ctx.input(0), ctx.input(1)))
+    return _sequence(ctx, _PendingSplit(layer, ctx.input(0), ctx.input(1)))
 
 
 @operator("SequenceAt")
 def _at(ctx: OnnxContext) -> str:
-    if isinstance(pieces := ctx.scope.sequences.get(ctx.node.input[0]), _Pieces):
+    if isinstance(pieces := ctx.scope.sequences.get(ctx.node.input[0]), _PendingSplit):
         return ctx.add(pieces.layer, pieces.tensor, ctx.input(1), pieces.sizes)
     return _listed(ctx)[_position(ctx, 1)]
 

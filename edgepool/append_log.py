@@ -1,6 +1,6 @@
-"""A file of records, each whole or absent, and a stored form for batches.
+"""A file of checksummed entries, each whole or absent, and the entry that stores a batch.
 
-The form is apart from the wire's, which may change between releases while stored files may not.
+Journals and spooled inputs use it. It does not use the wire format, which a release may change.
 """
 
 import hashlib
@@ -23,7 +23,7 @@ _PIECE_BYTES = 2**20
 _UNICODE_ERRORS = "surrogatepass"
 
 
-class Records:
+class AppendLog:
     """Appends to an unbuffered file, and reads from it at any place."""
 
     def __init__(self, file: BinaryIO) -> None:
@@ -31,7 +31,7 @@ class Records:
         self.end = 0
 
     def append(self, value: object) -> int:
-        """Gives the record's offset. A write that fails leaves the earlier records whole."""
+        """Gives the entry's offset. A write that fails leaves the earlier entries whole."""
         payload = msgpack.packb(value, default=_pack_array, unicode_errors=_UNICODE_ERRORS)
         unwritten = memoryview(_FRAME.pack(len(payload), zlib.crc32(payload)) + payload)
         offset = position = self.end
@@ -48,7 +48,7 @@ class Records:
         return digest.digest()
 
     def scan(self, offset: int = 0) -> Iterator[tuple[int, int, Any]]:
-        """Each record's start, end and value, as far as the first that a crash cut short."""
+        """Each entry's start, end and value, as far as the first that a crash cut short."""
         descriptor = self.file.fileno()
         size = os.fstat(descriptor).st_size
         while (start := offset + _FRAME.size) < size:
@@ -62,13 +62,13 @@ class Records:
             offset = start + length
 
 
-def batch_record(batch: Batch) -> dict[str, Any]:
+def batch_to_entry(batch: Batch) -> dict[str, Any]:
     failures = [(int(row), reason) for row, reason in batch.failures.items()]
     return {"rows": batch.rows, "columns": dict(batch.columns), "failures": failures}
 
 
-def record_batch(record: dict[str, Any]) -> Batch:
-    return Batch(record["rows"], record["columns"], dict(record["failures"]))
+def batch_from_entry(entry: dict[str, Any]) -> Batch:
+    return Batch(entry["rows"], entry["columns"], dict(entry["failures"]))
 
 
 def _pack_array(value: Any) -> msgpack.ExtType:
