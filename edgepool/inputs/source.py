@@ -54,6 +54,9 @@ class Source(ABC):
     follows: Array | None = None
     """If several rows share an input and its id: marks all but the first of each input."""
 
+    is_sequential = False
+    """Whether a row's result depends on the row that it follows, as under a model with state."""
+
     @property
     @abstractmethod
     def fingerprint(self) -> str:

@@ -45,9 +45,10 @@ def media_source(
         from edgepool.inputs.media.source import Cutter, MediaSource
         from edgepool.inputs.media.video import VideoCutter
 
-    most = most_children(pipeline)
+    most, has_state = most_children(pipeline), bool(first_state(pipeline.graph))
     cutter: Cutter = VideoCutter(options.every, options.fps, most)
     if isinstance(pipeline.splitter, SoundWindows):
-        is_whole = is_submitted and first_state(pipeline.graph)
-        cutter = SoundCutter(pipeline.splitter, None if is_whole else most)
-    return MediaSource(files, cutter, options.limit, remembers=options.update)
+        cutter = SoundCutter(pipeline.splitter, None if is_submitted and has_state else most)
+    source = MediaSource(files, cutter, options.limit, remembers=options.update)
+    source.is_sequential = has_state
+    return source

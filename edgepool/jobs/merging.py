@@ -35,6 +35,10 @@ def merged(old: Journal, source: Source, keeps_absent: bool, keeps_failures: boo
     stamps, has_result = source.stamps(), _has_result(old)
     as_saved = source.stamps_in_format_1() if old.header["version"] == 1 else stamps
     origins = places_of(as_saved, old.stamps, old.state == DONE)
+    if source.is_sequential and source.follows is not None:  # Rows after one that reruns do too.
+        reruns = np.cumsum(origins < 0)
+        before = np.maximum.accumulate(np.where(source.follows, 0, reruns - (origins < 0)))
+        origins[reruns > before] = -1
     old_ids, ids = old.ids(), source.ids()
     if old_ids is None or ids is None:
         earlier = np.full(source.count, -1)

@@ -7,6 +7,9 @@ import pytest
 
 import edgepool
 from edgepool.inputs.media import sound
+from edgepool.ops import wire
+from edgepool.ops.errors import RowError
+from edgepool.ops.rows.windows import SoundWindows
 from edgepool.outputs.sink import FileSink
 from tests.support.media import SIDE, whole_sound, whole_video, write_sound, write_video
 
@@ -73,6 +76,27 @@ def test_state_is_carried_across_a_resume(run, loudness, recordings, monkeypatch
     assert run(*command).summary["resumed"] == 5
     with np.load("out.npz") as out:
         assert sorted(out) == ["_ids", "end", "start", "y"]
+        assert_carried(out["y"])
+
+
+def test_a_retry_carries_state_into_the_pieces_after_a_failure(
+    run, loudness, recordings, monkeypatch
+):
+    children, command = (
+        SoundWindows.children,
+        (loudness, recordings, "--rate", 16000, "-o", "o.npz"),
+    )
+
+    def failing(splitter, parent):
+        if wire.unpack(parent["_media"]).first == 12:
+            raise RowError("Not now.")
+        return children(splitter, parent)
+
+    monkeypatch.setattr(SoundWindows, "children", failing)
+    run(*command, expect=3)
+    monkeypatch.setattr(SoundWindows, "children", children)
+    assert run(*command, "--retry-failed").summary["resumed"] == 7
+    with np.load("o.npz") as out:
         assert_carried(out["y"])
 
 

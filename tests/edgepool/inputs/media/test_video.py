@@ -3,6 +3,8 @@
 import os
 import re
 import shutil
+import subprocess
+import sys
 from pathlib import Path
 
 import av
@@ -212,6 +214,13 @@ def test_a_retry_mends_a_damaged_file(run, same, lines):
     run(same, "clip.mp4", "-o", "out.npz", "--retry-failed")
     with np.load("out.npz") as out:
         np.testing.assert_array_equal(out["y"], whole_video("clip.mp4")[1])
+
+
+def test_a_client_without_pyav_is_told_what_to_install(same):
+    script = "import sys; sys.modules['av'] = None; from edgepool.cli import main; main()"
+    command = "run", same, write_video("clip.mp4", count=2), "-o", "out.npz"
+    done = subprocess.run([sys.executable, "-c", script, *command], capture_output=True, text=True)
+    assert (done.returncode, "pip install '.[video]'" in done.stderr) == (2, True)
 
 
 def test_options_that_cannot_hold_are_refused(refusal, same):
