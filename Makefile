@@ -37,7 +37,7 @@ lint: environment ## Run ruff, mypy and the import contract
 	$(RUN) lint-imports
 
 check: lint ## Lint, and run the tests that need no cluster, kernel sweep or download
-	$(RUN) pytest -m 'not (slow or arm or cluster or sweep or download)'
+	$(RUN) pytest -n auto -m 'not (slow or arm or cluster or sweep or download)'
 
 test: lint ## Lint, and run the tests
 	$(RUN) pytest

@@ -13,7 +13,7 @@ SIGNS = {
     "download": re.compile(
         r'\b(hf_hub_download|model_path|EDGEPOOL_TEST_DATA)\b|"uv"|examples/|EXAMPLES'
     ),
-    "sweep": re.compile(r"@given\b"),
+    "sweep": re.compile(r"@given\b|\b(load_model_tests|fuzz)\("),
 }
 """What gives a marker, when it stands in the source of a test or of one of its fixtures."""
 
