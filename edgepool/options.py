@@ -188,6 +188,9 @@ class JobOptions(RunOptions):
     header: bool | None = _for_columns(
         None, switch, None, "Whether a CSV file's first row names its columns.", bool
     )
+    totals: bool | None = _for_columns(
+        None, switch, None, "Whether a table may have rows of totals, which do not run.", bool
+    )
     decimal: Decimal | None = _for_tables(
         None, one_of(Decimal), ".|,", "A table's decimal mark, where its numbers leave it in doubt."
     )
@@ -303,6 +306,7 @@ class JobKeywords(TypedDict, total=False):
     keep: Names
     drop: Names
     header: bool | None
+    totals: bool | None
     decimal: Decimal | None
     tokenizer: File | None
     max_tokens: int | None

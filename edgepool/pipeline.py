@@ -1,12 +1,12 @@
 """A model with its options, loaded once, in this process or on a pool."""
 
-import itertools
+import functools
 import os
 from collections.abc import Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Self, Unpack
+from typing import TYPE_CHECKING, Any, Never, Self, Unpack
 
-from edgepool.inputs.memory import is_whole
+from edgepool.inputs.memory import first_rows, is_whole
 from edgepool.jobs.engine import Engine
 from edgepool.jobs.flow import run_to_file, run_to_memory
 from edgepool.jobs.local import LocalEngine
@@ -38,6 +38,14 @@ class Pipeline:
         chosen = JobOptions.of(**options)
         self.job_model = JobModel(model, chosen, reads_texts=True)
         self._engine = _engine(pool, chosen)
+        self._again = functools.partial(type(self), model, **options)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        if not isinstance(self._engine, LocalEngine):
+            raise InputError(
+                "A pipeline on a pool is not pickled, as that would copy the password."
+            )
+        return self._again, ()
 
     def __enter__(self) -> Self:
         return self
@@ -65,17 +73,26 @@ class Pipeline:
         retry_failed: bool = False,
         update: bool = False,
         progress: bool = False,
+        **others: Never,
     ) -> Results:
         """Runs all the rows. If some fail it raises `RowsFailed`, unless `partial` is set.
 
         With `out` it also writes that file, and the same call resumes after an interruption.
         """
+        if others:
+            raise InputError(
+                f"A call takes partial, out, overwrite, retry_failed, update and progress, not "
+                f"{next(iter(others))}. Give job options to Pipeline(...)."
+            )
+        for switch in (partial, overwrite, retry_failed, update, progress):
+            if switch not in (True, False, None):
+                raise InputError(f"A call's switches are True or False, not {switch!r:.80}.")
         if out is None and not (overwrite or retry_failed or update):
             return run_to_memory(self._engine, self.job_model, inputs, progress).checked(partial)
         if not isinstance(out, str | os.PathLike):
             raise InputError(f"out must be the path of a file, not {out!r:.80}.")
         how = Resumption(overwrite, retry_failed, update or self.job_model.options.update)
-        target, found = Target(Path(out), replaces=any(how)), list[Results]()
+        target, found = Target(Path(out).expanduser(), replaces=any(how)), list[Results]()
         run_to_file(self._engine, self.job_model, inputs, target, how, progress, found.append)
         return found[0].checked(partial)
 
@@ -93,7 +110,7 @@ class Pipeline:
             return run(inputs)
         rows: Any = inputs
         at_once = 1 if isinstance(self._engine, LocalEngine) else _CHUNKS_ON_A_POOL
-        return chunked_records(itertools.islice(rows, options.limit), run, at_once)
+        return chunked_records(first_rows(rows, options.limit), run, at_once)
 
 
 def _engine(pool: Any, options: JobOptions) -> Engine:

@@ -1,8 +1,9 @@
 """Tells what kind of rows a Python object holds."""
 
+import io
 import os
 import sys
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from numbers import Number
 from typing import Any
 
@@ -10,6 +11,7 @@ import numpy as np
 
 from edgepool.ops.compiler.tensor import Array
 from edgepool.ops.errors import InputError
+from edgepool.ops.graph.aliases import by_port_name
 from edgepool.ops.graph.frozen import Port
 
 _TAKEN = (
@@ -18,9 +20,28 @@ _TAKEN = (
 )
 
 
+_NO_ROWS = np.ndarray, set, frozenset, io.BufferedIOBase
+"""An array with no axes, a set, which has no order, and an open file, which gives its lines."""
+
+
 def is_table(inputs: Any) -> bool:
     """A DataFrame of pandas or Polars, or a table of PyArrow."""
     return hasattr(inputs, "columns") and hasattr(inputs, "shape")
+
+
+def as_table(inputs: Any) -> Any:
+    """A Series of numbers is a table of one column, in which NaN is missing."""
+    is_numbers = hasattr(inputs, "iloc") and inputs.ndim == 1 and inputs.dtype.kind in "biuf"
+    return inputs.to_frame("values") if is_numbers else inputs
+
+
+def are_cells(rows: Sequence[Any] | Array, ports: Sequence[Port]) -> bool:
+    """Whether rows are dicts or Series of a table's cells, and not the model's inputs by name."""
+    row = next((row for row in rows if row is not None), None)
+    if not isinstance(row, Mapping):
+        return hasattr(row, "iloc")
+    are_inputs = by_port_name(ports, row).keys() == {port.name for port in ports}
+    return not are_inputs or any(port.schema for port in ports)
 
 
 def is_image(row: Any) -> bool:
@@ -57,7 +78,8 @@ def is_whole(inputs: Any) -> bool:
     if isinstance(inputs, Sequence) and not isinstance(inputs, str):
         return len(inputs) > 0
     is_named = isinstance(inputs, str | os.PathLike | Mapping)
-    return is_named or hasattr(inputs, "__array__") or not isinstance(inputs, Iterable)
+    is_iterable = isinstance(inputs, Iterable) and not isinstance(inputs, _NO_ROWS)
+    return is_named or hasattr(inputs, "__array__") or not is_iterable
 
 
 def as_rows(inputs: Any, takes_photos: bool) -> Sequence[Any] | Array:
@@ -65,9 +87,11 @@ def as_rows(inputs: Any, takes_photos: bool) -> Sequence[Any] | Array:
     is_colour = takes_photos and is_frame(inputs) and inputs.shape[2:] in ((3,), (4,))
     if isinstance(inputs, str | os.PathLike) or is_image(inputs) or is_colour:
         return [inputs]
+    if np.ma.is_masked(inputs):
+        raise InputError("The array has masked values. Fill them, or give a DataFrame.")
     if hasattr(inputs, "__array__") and (array := np.asarray(inputs)).ndim:
         return array if array.dtype.kind in "biuf" else array.tolist()
-    if not isinstance(inputs, Iterable) or isinstance(inputs, np.ndarray):
+    if not isinstance(inputs, Iterable) or isinstance(inputs, _NO_ROWS):
         raise unsuitable(inputs)
     return list(inputs)
 
@@ -91,6 +115,18 @@ def as_columns(rows: Sequence[Any] | Array, ports: Sequence[Port]) -> Mapping[st
     return {ports[0].name: rows}
 
 
+def first_rows(rows: Iterable[Any], limit: int | None) -> Iterator[Any]:
+    """A table among them counts for as many as it has."""
+    for row in rows:
+        yield (row := row[:limit] if is_table(row) else row)
+        if limit is not None and not (limit := limit - row_count(row)):
+            return
+
+
+def row_count(row: Any) -> int:
+    return len(row) if is_table(row) else 1
+
+
 def unsuitable(inputs: Any) -> InputError:
     return InputError(f"The inputs may be {_TAKEN}, but not {type(inputs).__name__}.")
 
@@ -106,6 +142,8 @@ def detached(row: Any) -> Any:
 
 def row_bytes(row: Any) -> int:
     """Roughly."""
+    if is_table(row):
+        return int(8 * row.shape[0] * row.shape[1])
     if isinstance(row, Mapping):
         return sum(map(row_bytes, row.values()))
     if hasattr(row, "getbands"):

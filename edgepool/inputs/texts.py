@@ -1,5 +1,6 @@
 """Text as rows: the lines of a file, a table's column, or a pair of its columns."""
 
+import math
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -63,7 +64,7 @@ def _texts(cells: Cells, ids: list[str | int] | None) -> Texts:
 
 
 def _fault(cell: Any) -> str | None:
-    if cell is None:
+    if cell is None or (isinstance(cell, float) and math.isnan(cell)):
         return "The text is missing."
     if not isinstance(cell, str):
         return f"The cell holds {cell!r:.60}, not text."

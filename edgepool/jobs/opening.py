@@ -54,18 +54,18 @@ def open_inputs(model: JobModel, inputs: Inputs) -> Opened:
 def _opened(model: JobModel, inputs: Inputs) -> Opened:
     if isinstance(inputs, Mapping):
         return _in_memory(model, inputs)
-    if memory.is_table(inputs):
-        from edgepool.inputs.tables.frames import FrameTable
-
-        kind: Kind = "text" if model.takes("text") else "tables"
-        _check_options(model, kind)
-        return _in_tables(model, kind, [FrameTable(inputs)], [])
+    if memory.is_table(table := memory.as_table(inputs)):
+        return _in_frames(model, [table])
     wants_texts = model.reads_texts and model.takes("text")
     if isinstance(inputs, str) and wants_texts and not _may_be_path(inputs):
         raise InputError(f"There is no file {inputs!r:.80}. Put texts in a list, even one.")
     rows = memory.as_rows(inputs, takes_photos := model.takes("photos"))
     if not len(rows):
         raise InputError("There are no rows in the input.")
+    if all(map(memory.is_table, rows)):
+        return _in_frames(model, rows)
+    if memory.are_cells(rows, model.graph.inputs):
+        return _in_frames(model, [list(rows)])
     if not isinstance(inputs, str) and wants_texts and any(map(memory.is_text, rows)):
         return _in_memory(model, memory.as_texts(rows))
     if all(isinstance(row, str | os.PathLike) for row in rows):
@@ -74,6 +74,14 @@ def _opened(model: JobModel, inputs: Inputs) -> Opened:
         _check_options(model, "photos")
         return Opened(model.photo_pipeline(), PhotosInMemory(rows[: model.options.limit], PHOTO))
     return _in_memory(model, memory.as_columns(rows, model.graph.inputs))
+
+
+def _in_frames(model: JobModel, frames: Iterable[Any]) -> Opened:
+    from edgepool.inputs.tables.frames import FrameTable
+
+    kind: Kind = "text" if model.takes("text") else "tables"
+    _check_options(model, kind)
+    return _in_tables(model, kind, [FrameTable(x, model.options.id_column) for x in frames], [])
 
 
 def _in_files(model: JobModel, paths: Sequence[Path]) -> Opened:

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Self
 
+from edgepool.ops.errors import InputError
 from edgepool.worker.private.pool import PrivatePool, checked_count
 
 if TYPE_CHECKING:
@@ -28,6 +29,10 @@ class PoolEngine:
     def at(cls, url: str | os.PathLike[str] | None) -> Self:
         from edgepool.scheduler.ledger.pool import connect
 
+        if not isinstance(url, str | os.PathLike | None):
+            raise InputError(
+                f"A pool is named by its URL, or a file that holds it, not {url!r:.80}."
+            )
         return cls(connect(url))
 
     @classmethod

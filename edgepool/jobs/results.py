@@ -61,7 +61,7 @@ class Results(dict[str, Array]):
 
         form, columns = self._form, dict[str, Any](id=self.ids)
         if kept := self._kept:
-            columns |= {name: kept.column(name).to_pandas() for name in kept.names}
+            columns |= {name: _as_series(kept.column(name)) for name in kept.names}
         columns |= {name: self[name] for name in form.keys}
         if found := self._found:
             owners = pandas.DataFrame(columns).iloc[np.repeat(range(len(self.ids)), found.counts)]
@@ -91,6 +91,15 @@ class Results(dict[str, Array]):
                 self._failed,
             )
         return self
+
+
+def _as_series(cells: Any) -> Any:
+    """Integers with gaps get a type of pandas' own, since floats would round long ones."""
+    kind = str(cells.type)
+    if not (cells.null_count and kind.startswith(("int", "uint"))):
+        return cells.to_pandas()
+    nullable = kind.replace("uint", "UInt").replace("int", "Int")
+    return cells.to_pandas(integer_object_nulls=True).astype(nullable)
 
 
 class MemorySink:

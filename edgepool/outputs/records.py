@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from edgepool.ops.compiler.tensor import Array
 from edgepool.ops.rows.batch import Batch, Column
 from edgepool.ops.rows.pipeline import ResultForm
 from edgepool.ops.rows.top_k import DROPPED, INDEX, SCORE
@@ -50,15 +51,21 @@ def found_in(form: ResultForm, batch: Batch) -> Iterator[list[dict[str, Any]]]:
     entries = [dict(zip(fields, x, strict=True)) for x in zip(*fields.values(), strict=True)]
     for second in records(form.then, found.then) if form.then and found.then else ():
         entries[second.pop("id")].update(second)
-    bounds = [0, *itertools.accumulate(found.counts.tolist())]
-    return (entries[start:stop] for start, stop in itertools.pairwise(bounds))
+    return _grouped(entries, found.counts)
 
 
 def _tops(form: ResultForm, piece: Named) -> Iterator[list[dict[str, Any]]]:
     index, scores = (np.asarray(piece.batch.columns[name]) for name in (INDEX, SCORE))
-    for row in zip(index.tolist(), form.labels_of(index), scores, strict=True):
-        entries = zip(*row, strict=True)
-        yield [{"index": i, "label": name, "score": x} for i, name, x in entries if i != DROPPED]
+    is_kept = index != DROPPED
+    names = {i: form.label_of(i) for i in np.unique(index).tolist()}
+    best = zip(index[is_kept].tolist(), scores[is_kept], strict=True)
+    entries = [{"index": i, "label": names[i], "score": x} for i, x in best]
+    return _grouped(entries, is_kept.sum(axis=1))
+
+
+def _grouped(entries: list[dict[str, Any]], counts: Array) -> Iterator[list[dict[str, Any]]]:
+    bounds = [0, *counts.cumsum().tolist()]
+    return (entries[start:stop] for start, stop in itertools.pairwise(bounds))
 
 
 def _values(column: Column) -> Sequence[Any] | Any:

@@ -42,6 +42,8 @@ def checked_type(port: Port, dtype: DType) -> DType:
 
 def encoded(port: Port, array: Array) -> Array:
     """Codes in place of text, for a port that takes it. None and NaN are missing."""
+    if port.schema and "float" in (port.dtype or "") and array.dtype.kind in "iub":
+        return array.astype(port.dtype)  # A table model's counts need no scaling.
     if not (port.schema and port.schema.is_text):
         return array
     cells = [None if cell != cell else cell for cell in array.ravel().tolist()]

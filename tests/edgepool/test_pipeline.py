@@ -2,11 +2,13 @@
 
 import io
 import itertools
+import pickle
 import typing
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
+import pandas
 import pytest
 from PIL import Image
 
@@ -104,6 +106,61 @@ def test_a_stream_needs_no_end_and_reads_only_a_little_ahead(pipeline, lookup):
     assert next(read) < 20_000
 
 
+def test_an_odd_row_does_not_end_a_stream(pipeline, negation):
+    rows = [None, *ROWS, ROWS[0, :2], *ROWS, object()]
+    records = list(pipeline(negation).stream(iter(rows)))
+    assert [record["id"] for record in records] == list(range(11))
+    assert [record["id"] for record in records if "error" in record] == [0, 5, 10]
+    with pytest.raises(edgepool.Error, match="shape"):
+        next(pipeline(negation).stream(itertools.repeat(ROWS[0, :2])))
+
+
+def test_a_table_in_pieces(pipeline, negation):
+    frame = pandas.DataFrame(ROWS, columns=list("abc")).assign(key=[9, 7, 5, 3])
+    rows = frame.to_dict("records")
+    for id_column, ids in ((None, [0, 1, 2]), ("key", [9, 7, 5])):
+        negate = pipeline(negation, column="a,b,c", id_column=id_column, limit=3)
+        for pieces in (
+            [frame[:2], frame[2:]],
+            rows,
+            [x for _, x in frame.astype(object).iterrows()],
+        ):
+            records = list(negate.stream(iter(pieces)))
+            assert [record["id"] for record in records] == negate(pieces).ids == ids
+            np.testing.assert_array_equal([x["outputs"]["y"] for x in records], -ROWS[:3])
+    with pytest.raises(edgepool.Error, match="no order"):
+        pipeline(negation, drop="key")(rows)
+
+
+def test_a_series_and_an_index_with_no_name(identity):
+    series = pandas.Series([1.5, None, 3], index=list("xyz"))
+    results = edgepool.Pipeline(identity(1), id_column="index")(series, partial=True)
+    assert (results.ids, results["y"].tolist()) == (["x", "z"], [[1.5], [3]])
+
+
+def test_kept_columns_of_pandas_own_types(identity):
+    months = pandas.period_range("2024", periods=2, freq="M")
+    frame = pandas.DataFrame({"x": [1.5, 2], "n": pandas.array([2**60 + 1, None]), "m": months})
+    found = edgepool.Pipeline(identity(1), keep="n,m")(frame).to_pandas()
+    assert found["n"].equals(frame["n"])
+    assert found["m"].tolist() == ["2024-01", "2024-02"]
+
+
+def test_a_pipeline_and_its_results_are_pickled(negation):
+    negate = pickle.loads(pickle.dumps(edgepool.Pipeline(negation, limit=2)))
+    results = pickle.loads(pickle.dumps(negate(ROWS)))
+    assert (results.ids, results["y"].tolist()) == ([0, 1], (-ROWS[:2]).tolist())
+
+
+def test_a_call_with_a_wrong_argument(negation):
+    with pytest.raises(edgepool.Error, match="True or False"):
+        edgepool.Pipeline(negation)(ROWS, "out.npz")
+    with pytest.raises(edgepool.Error, match="Give job options to Pipeline"):
+        edgepool.Pipeline(negation)(ROWS, top_k=1)
+    with pytest.raises(edgepool.Error, match="URL"):
+        edgepool.Pool(3)
+
+
 def test_a_stream_copies_a_buffer_that_is_filled_again(negation):
     def camera():
         frame = np.empty(3, np.float32)
@@ -159,6 +216,9 @@ def test_a_pool_keeps_the_model_between_calls_and_nothing_after(pair, model):
         ({}, None, "The inputs may be"),
         ({}, [object()], "The inputs may be"),
         ({}, [], "no rows"),
+        ({}, {1.5, 2.5}, "not set"),
+        ({}, io.BytesIO(b"photo"), "not BytesIO"),
+        ({}, np.ma.masked_equal(ROWS, 4), "masked"),
     ],
 )
 def test_a_wrong_argument_is_told_what_is_taken(negation, arguments, inputs, cause):

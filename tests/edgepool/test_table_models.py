@@ -111,3 +111,14 @@ def test_the_categories_tell_a_header_from_a_row_of_text(run, header):
     Path("in.csv").write_text(header + "red,small\nblue,big\n")
     run("model.onnx", "in.csv", "-o", "out.npz")
     assert np.load("out.npz")["y"].tolist() == [[1, -1], [-1, 2]]
+
+
+def test_a_stream_of_dicts():
+    rows = iter(pandas.read_csv(EXPORTS / "people.csv").to_dict("records"))
+    records = edgepool.Pipeline(EXPORTS / "people_forest.onnx").stream(rows)
+    assert [record["outputs"]["output_label"] for record in records] == predicted("people_forest")
+
+
+def test_a_table_model_takes_counts_as_integers():
+    forest, rows = edgepool.Pipeline(EXPORTS / "numbers_forest.onnx"), np.array([[1, 0, -2]])
+    np.testing.assert_equal(dict(forest(rows)), dict(forest(rows.astype(np.float32))))

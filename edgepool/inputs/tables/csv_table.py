@@ -1,7 +1,7 @@
 """Streams a CSV file's columns, a block of lines at a time."""
 
 import functools
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import TextIO
 
@@ -15,7 +15,7 @@ from edgepool.inputs.tables.csv_syntax import (
     with_sound_quotes,
 )
 from edgepool.inputs.tables.table import Cells, Table
-from edgepool.inputs.tables.totals import TOTALS, total_lines
+from edgepool.inputs.tables.totals import TOTALS, labelled_lines
 from edgepool.inputs.text_files import MAX_LINE_CHARACTERS, open_text
 from edgepool.ops.errors import InputError
 
@@ -45,7 +45,10 @@ class CsvTable(Table):
             text = self._block(file, before)
             while text:
                 following = self._block(file, after := before + text.count("\n"))
-                totals = [] if following.strip() else total_lines(text, layout.delimiter)
+                ends = before == layout.preamble, not following.strip()
+                totals = (
+                    labelled_lines(text, layout.delimiter, *ends) if self.may_have_totals else {}
+                )
                 has_header = layout.header_line and layout.header_line in text
                 cells = None
                 if not (totals or has_header or before < layout.units_line):
@@ -78,11 +81,13 @@ class CsvTable(Table):
                 "closed, so its later rows cannot be told apart. Close or double the mark."
             ) from None
 
-    def _uneven(self, text: str, places: Sequence[int], before: int, totals: list[int]) -> Cells:
+    def _uneven(
+        self, text: str, places: Sequence[int], before: int, totals: Mapping[int, bool]
+    ) -> Cells:
         """Goes row by row. `totals` are the lines in the block that are labelled so."""
         layout, width = self._layout, len(self.names)
         rows: list[list[str]] = []
-        faults = {}
+        faults, labelled = {}, set()
         for start, _, row in records(text, layout.delimiter):
             line = f"Line {before + start + 1}"
             if width == 1 and extent(row) > 1:  # A lone column needs no quotes.
@@ -98,7 +103,9 @@ class CsvTable(Table):
                 faults[len(rows)] = f"{line} repeats the header."
             elif before + start + 1 == layout.units_line:
                 faults[len(rows)] = f"{line} holds units, and no text."
-            elif start + 1 in totals and not (self._is_text and row[places[0]].strip()):
+            elif totals.get(start) and not (self._is_text and row[places[0]].strip()):
                 faults[len(rows)] = TOTALS
+            if start in totals:
+                labelled.add(len(rows))
             rows.append(row)
-        return Cells([[row[place] for row in rows] for place in places], faults)
+        return Cells([[row[place] for row in rows] for place in places], faults, labelled)

@@ -12,9 +12,10 @@ from edgepool.inputs.tables.numbers import Numbers, is_missing
 from edgepool.inputs.tables.opening import Tables
 from edgepool.inputs.tables.roles import Feed, feeds, takes_one_value
 from edgepool.inputs.tables.table import Cells, ColumnCells, Table
-from edgepool.inputs.tables.totals import TOTALS, Sums
+from edgepool.inputs.tables.totals import TOTALS, Totals
 from edgepool.inputs.text_files import printable
 from edgepool.ops.compiler.tensor import Array
+from edgepool.ops.errors import InputError
 from edgepool.ops.graph.frozen import Port
 from edgepool.options import JobOptions
 
@@ -67,7 +68,7 @@ class Features:
     def _rows(self, table: Table, start: int) -> Iterator[Parsed]:
         options = self._options
         places = [table.place(name) for feed in self.feeds.values() for name, _ in feed.columns]
-        numbers, sums = Numbers(table.path, options.decimal, table.delimiter), Sums()
+        numbers, totals = Numbers(table.path, options.decimal, table.delimiter), Totals()
         placed = list(zip(places, self._columns, strict=True))
         reals = {place for place, own in placed if own.kind == "f" and table.delimiter}
         table.optional = {place for place, own in placed if own.is_optional}
@@ -84,13 +85,20 @@ class Features:
         for cells, ids in table.selected(places, options.id_column, limit, reals):
             values, faults = self._values(cells, numbers)
             numeric = [x for port, x in values.items() if not port.is_text]
-            if table.delimiter and numeric and sums.ends_with_totals(np.hstack(numeric)):
-                faults.setdefault(cells.length - 1, TOTALS)
+            if table.may_have_totals and numeric:
+                known = {at for at in cells.labelled if faults.get(at) == TOTALS}
+                found = totals.among(np.hstack(numeric), cells.labelled, known)
+                faults = dict.fromkeys(found, TOTALS) | faults
             arrays = {
                 port: x.reshape(len(x), *self.feeds[port].shape) for port, x in values.items()
             }
             rows = np.arange(start, start := start + cells.length)
             yield Parsed(typed_batch(rows, arrays, faults, names), ids)
+        if totals.are_first():
+            raise InputError(
+                f"The first row of {table.path} holds the totals of the others. Remove it, or if "
+                "it is data, give --no-totals."
+            )
 
     def _values(self, cells: Cells, numbers: Numbers) -> tuple[dict[Port, Array], dict[int, str]]:
         """Each input's flat rows, in a wide type, so that a value too large for it is noticed."""

@@ -39,6 +39,7 @@ class Tables:
             if categories and header is None and not wanted:
                 header = not _starts_with(open_table(path, (), values, False), categories)
             table = open_table(path, wanted, values, header)
+            table.may_have_totals &= options.totals is not False
             dropped = table.named(options.drop)
             if both := [x for x in table.named(options.column) if x in dropped]:
                 raise InputError(f"--column and --drop both name {table.names[both[0]]!r}.")

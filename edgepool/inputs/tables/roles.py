@@ -87,7 +87,7 @@ def _sample(table: Table, names: Sequence[str]) -> dict[str, ColumnCells]:
     sample: dict[str, ColumnCells] = {}
     rows = min(_SAMPLED_CELLS // max(len(names), 1) + 1, _SAMPLED_ROWS)
     places = list(map(table.place, names))
-    for columns, _ in table.read(places, set(places)) if places else ():
+    for columns, *_ in table.read(places, set(places)) if places else ():
         for name, cells in zip(names, columns, strict=True):
             if not len(sample.get(name, ())):
                 is_array = isinstance(cells, np.ndarray)
@@ -138,13 +138,16 @@ def _check_choice(
 ) -> None:
     """Refuses columns that the user did not name, if they may hold ids or be out of order.
 
-    If the model needs every column there is, a column may count up. It may also be named like ids
-    then, if most values repeat or the model takes whole numbers, as with codes of categories.
+    Ids count up, or are named so. If the model needs every column there is, it may take a grid, in
+    which several columns climb evenly, or codes: whole numbers, or values that mostly repeat.
     """
-    may_count = (is_all and _has_fixed_row(port)) or len(sample) == 1
+    steps = {name: step for name, cells in sample.items() if (step := _step(cells))}
+    is_needed = is_all and _has_fixed_row(port)
+    may_count = len(sample) == 1 or (is_needed and len(steps) > 1)
     for name, cells in sample.items():
-        is_key = _KEY.fullmatch(name) or (not may_count and _counts_rows(cells))
-        if is_key and is_all and _has_fixed_row(port):
+        counts = steps.get(name) == 1 and not (may_count or (as_number(str(cells[0])) or 0) % 1)
+        is_key = counts or bool(_KEY.fullmatch(name))
+        if is_key and is_needed:
             is_key = "int" not in (port.dtype or "") and len(set(map(str, cells))) > len(cells) / 2
         if is_key and not any(same_name(x, port.name) for x in (name, _as_exported(name))):
             raise InputError(
@@ -158,14 +161,12 @@ def _check_choice(
         )
 
 
-def _counts_rows(cells: ColumnCells) -> bool:
-    texts = (
-        [str(cell).removesuffix(".0") for cell in cells]
-        if len(cells) >= _TELLING_ROWS and np.ndim(cells[0]) == 0
-        else []
-    )
-    numbers = [int(text) for text in texts if text.isdecimal() and len(text) < 20]
-    return bool(numbers) and numbers == list(range(numbers[0], numbers[0] + len(texts)))
+def _step(cells: ColumnCells) -> float:
+    """How much each cell adds to the one before, or 0 if that varies."""
+    if len(cells) < _TELLING_ROWS or np.ndim(cells[0]):
+        return 0
+    steps = np.diff([as_number(str(cell)) or 0.0 for cell in cells])
+    return float(steps[0]) if np.allclose(steps, steps[0]) else 0
 
 
 def _width(cells: ColumnCells) -> int:

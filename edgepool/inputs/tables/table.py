@@ -19,10 +19,14 @@ _LISTED_NAMES = 12
 
 
 class Cells(NamedTuple):
-    """A chunk of rows, by column. `faults` are rows that could not be read, by position."""
+    """A chunk of rows, by column. `faults` are rows that could not be read, by position.
+
+    The rows that are `labelled` start with a word such as "Total".
+    """
 
     columns: Sequence[ColumnCells]
     faults: Mapping[int, str]
+    labelled: Collection[int] = ()
 
     @property
     def length(self) -> int:
@@ -40,6 +44,7 @@ class Table(ABC):
     """That of a CSV file."""
 
     is_ordered = True
+    may_have_totals = True
     index: Collection[str] = ()
     """Columns that the file itself marks as row labels."""
 
@@ -74,11 +79,12 @@ class Table(ABC):
     ) -> Iterator[tuple[Cells, list[str | int] | None]]:
         """The first `limit` rows of some columns, with their ids."""
         keys = [] if id_column is None else [self.place(id_column)]
-        for columns, faults in self.read([*places, *keys], set(reals) - set(keys)):
+        for columns, faults, labelled in self.read([*places, *keys], set(reals) - set(keys)):
             columns = [column[:limit] for column in columns]
             count = len(columns[0])
             faults = {position: why for position, why in faults.items() if position < count}
-            yield Cells(columns[: len(places)], faults), _ids(columns[-1]) if keys else None
+            cells = Cells(columns[: len(places)], faults, {at for at in labelled if at < count})
+            yield cells, _ids(columns[-1]) if keys else None
             if limit is not None and not (limit := limit - count):
                 return
 

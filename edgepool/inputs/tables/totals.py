@@ -1,48 +1,99 @@
-"""Tells a row of totals, by its label or by its numbers. It becomes an error row."""
+"""Tells rows of totals by their numbers, and in CSV by their labels. They become error rows."""
 
 import re
+from collections import Counter
+from collections.abc import Collection, Iterator
 
 import numpy as np
 
 from edgepool.ops.compiler.tensor import Array
 
-TOTALS = "The row holds the totals of the rows above it. If it is data, move it further up."
-_LABELS = r"(?:grand |sub)?total[es]?(?: \(.*?\))?|sum|summe|gesamt|somme|average|avg|mean|overall"
+TOTALS = "The row holds the totals of other rows. If it is data, give --no-totals."
+_LABEL = (
+    r"(?P<label>(?P<sure>grand total|sub-? ?total)|(?P<plain>total[es]?|summe|gesamt)"
+    r"|\w[\w ]{0,40} total|sum|somme|average|avg|mean|overall)(?: \(.*?\))?:?"
+)
 _LAST_LINES = 5
 _TELLING_ROWS = 3
+_ROUNDED = 5e-3
 
 
-def total_lines(text: str, delimiter: str) -> list[int]:
-    """The lines, from 1, near the end of CSV text that start with a label such as "Total".
+def labelled_lines(text: str, delimiter: str, is_first: bool, is_last: bool) -> dict[int, bool]:
+    """The lines of a CSV block that start with a label of totals, and whether that settles it.
 
-    Labels that also come further up, or more than once, are categories.
+    "Subtotal" does, and "Total" at an end of the table. Other labels that repeat are categories.
     """
-    mark = re.escape(delimiter)
-    label = re.compile(rf'[{mark}" ]*({_LABELS}):?[" ]*{mark}', re.IGNORECASE)
-    lines = text.rstrip(f"{delimiter} \n").split("\n")
-    found = {n: match[1] for n, line in enumerate(lines[1:], 2) if (match := label.match(line))}
-    is_last = min(found, default=0) > len(lines) - _LAST_LINES
-    return list(found) if is_last and len(set(found.values())) == len(found) else []
+    if not (is_first or is_last or "otal" in text):
+        return {}
+    mark, text = re.escape(delimiter), "\n" + text.rstrip(f"{delimiter} \n") + delimiter
+    found, line, done = {}, 0, 1
+    for match in re.finditer(rf'\n[{mark}" ]*+{_LABEL}[" ]*{mark}', text, re.IGNORECASE):
+        found[line := line + text.count("\n", done, done := match.start() + 1)] = match
+    counts = Counter(match["label"] for match in found.values())
+    end = text.count("\n") - _LAST_LINES if is_last else len(text)
+    return {
+        n: bool(x["sure"] or (x["plain"] and (n >= end or (is_first and not n))))
+        for n, x in found.items()
+        if x["sure"] or counts[x["label"]] == 1
+    }
 
 
-class Sums:
-    """Adds up a table's columns as its chunks pass."""
+class Totals:
+    """Adds up a table's columns as its chunks pass: all rows, and those since the last totals."""
 
     def __init__(self) -> None:
-        self._sums: Array | float = 0.0
-        self._terms = 0
+        self._first: Array | None = None
+        self._sums: Array = np.zeros((2, 1))
+        self._terms, self._peak = np.zeros(2, int), 0.0
 
-    def ends_with_totals(self, values: Array) -> bool:
-        """Whether the chunk's last row is, in every column, the sum of all rows before it."""
-        last = values[-1].astype(np.float64)
+    def among(self, values: Array, labelled: Collection[int], known: Collection[int]) -> list[int]:
+        """The positions of totals in a chunk. The `known` ones are left out of the sums too."""
         with np.errstate(all="ignore"):
-            above = self._sums + np.einsum("ij->j", values[:-1], dtype=np.float64)
-            self._sums = above + last
-        # A few small numbers add up to the next one by chance.
-        needed = _TELLING_ROWS if np.count_nonzero(last) > 1 else _TELLING_ROWS**2
-        if self._terms < _TELLING_ROWS**2:
-            self._terms += int(values[:-1].any(axis=1).sum())
-        # Spreadsheets round what they show, but only many rows and columns tell that from chance.
-        is_telling = self._terms >= _TELLING_ROWS**2 and np.count_nonzero(last) > 1
-        is_sum = np.allclose(last, above, rtol=5e-3 if is_telling else 1e-6, atol=0)
-        return bool(is_sum and self._terms >= needed and np.abs(last).max() > 2)
+            values = values.astype(np.float64, copy=False)
+            if not np.isfinite(sizes := np.einsum("ij,ij->i", values, values)).all():
+                values = np.nan_to_num(values, posinf=0, neginf=0)
+                sizes = np.einsum("ij,ij->i", values, values)
+            if self._first is None:
+                self._first = values[0] * (0 not in known)
+            found, start = [], 0
+            while start < len(values):
+                for at in self._suspects(sizes, start, labelled):
+                    self._add(values[start:at], sizes[start:at])
+                    start, row = at + 1, values[at]
+                    sums = zip(self._sums, self._terms, strict=True)
+                    if at in known or any(_adds_up(row, *x, at in labelled) for x in sums):
+                        found.append(at)
+                        self._sums[1] = self._terms[1] = self._peak = 0
+                        break
+                    self._add(values[at:start], sizes[at:start])
+        return found
+
+    def are_first(self) -> bool:
+        """Whether the first row is the sum of all the others, once those have passed."""
+        first = self._first
+        return first is not None and _adds_up(first, self._sums[0] - first, self._terms[0] - 1)
+
+    def _suspects(self, sizes: Array, start: int, labelled: Collection[int]) -> Iterator[int]:
+        """The last row, those with a label, and those larger than any since the last totals."""
+        peaks = np.maximum.accumulate(np.append(self._peak, sizes[start:-1]))
+        larger = (start + np.flatnonzero(sizes[start:] > 1.02 * peaks)).tolist()
+        return (at for at in sorted({*larger, *labelled, len(sizes) - 1}) if at >= start)
+
+    def _add(self, rows: Array, sizes: Array) -> None:
+        self._sums = self._sums + np.einsum("ij->j", rows)
+        self._terms += np.count_nonzero(sizes)
+        self._peak = sizes.max(initial=self._peak)
+
+
+def _adds_up(row: Array, sums: Array, terms: int, is_labelled: bool = False) -> bool:
+    """A few small numbers add up to the next by chance. With a label, most of them are enough."""
+    if not (count := np.count_nonzero(row)) or not terms:
+        return False
+    if is_labelled:
+        are_near = np.isclose(row, [sums, sums / terms], rtol=_ROUNDED, atol=0).any(axis=0)
+        return bool(2 * np.count_nonzero(are_near & (row != 0)) > count)
+    if terms < (_TELLING_ROWS if count > 1 else _TELLING_ROWS**2) or np.abs(row).max() <= 2:
+        return False
+    # Spreadsheets round what they show, but only many rows and columns tell that from chance.
+    is_telling = terms >= _TELLING_ROWS**2 and count > 1
+    return np.allclose(row, sums, rtol=_ROUNDED if is_telling else 1e-6, atol=0)

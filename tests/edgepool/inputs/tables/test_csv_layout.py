@@ -2,6 +2,9 @@
 
 from pathlib import Path
 
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 
 ROWS = [[1.5, 2.25, 0.5], [0.25, 1.5, 2.5], [2.5, 0.75, 1.25], [1.25, 2.5, 0.75], [0.5, 1.25, 2.25]]
@@ -104,3 +107,35 @@ def test_pandas_names_stay_a_header_above_rows_that_count(read):
     rows = [[n, n + 1, n + 2] for n in range(100, 190, 3)]
     text = "".join("{},{},{}\n".format(*row) for row in [range(3), *rows])
     assert list(read(text).values()) == rows
+
+
+KEYED = "".join(f"k,{line}" for line in BODY.splitlines(True))
+SUMS = "6,8.25,7.25\n"
+
+
+@pytest.mark.parametrize(
+    "table",
+    [
+        f"Total,12,16.5,14.5\n{KEYED}{KEYED}",
+        f"{KEYED}{KEYED}All,12,16.5,14.5\n\nSource: the census\n",
+        f"{KEYED}Subtotal,1,2,3\n{KEYED}Subtotal,4,5,6\n",
+        f"{KEYED}East,{SUMS}{KEYED}West,{SUMS}Both,12,16.5,14.5\n",
+        f"{KEYED}East Total,6,1.65,99\n{KEYED}West Total,6,1.65,99\n",
+    ],
+)
+def test_totals_may_stand_anywhere(read, table):
+    assert list(read(f"name,a,b,c\n{table}", expect=3).values()) == ROWS * 2
+
+
+@pytest.mark.parametrize("count", [5, 50_000])
+def test_totals_in_parquet(read, refusal, identity, count):
+    rows = np.random.default_rng(0).normal(size=(count, 3))
+    for name, parts in {"last": [rows, rows.sum(0)], "first": [rows.sum(0), rows]}.items():
+        pq.write_table(pa.table(list(np.vstack(parts).T), list("abc")), f"{name}.parquet")
+    assert list(read(None, name="last.parquet", expect=3)) == list(range(count))
+    assert "--no-totals" in refusal(identity(3), "first.parquet")
+
+
+def test_a_row_that_only_looks_like_totals_runs(read):
+    assert len(read(f"word,a,b,c\n{KEYED}mean,0.5,2,1\n")) == 6
+    assert len(read(f"word,a,b,c\n{KEYED}Total,{SUMS}", "--no-totals")) == 6

@@ -23,6 +23,17 @@ def test_a_counter_does_not_stand_in_for_a_column(refusal, identity, last, width
     assert "'station'" in refusal(identity(width), "table.csv")
 
 
+def test_a_counter_does_not_fill_out_a_table_that_is_a_column_short(read, refusal, identity):
+    rows = "".join(f"{7000 + n},{n % 4}.5,2.5\n" for n in range(30))
+    Path("table.csv").write_text("station,heat,wind\n" + rows)
+    assert "'station'" in refusal(identity(3), "table.csv")
+    assert read(None, "--column=station,heat,wind")[1] == [7001, 1.5, 2.5]
+
+
+def test_a_grid_is_no_counter(read):
+    assert len(read("x,y,z\n" + "".join(f"{n},{n / 2},1\n" for n in range(30)))) == 30
+
+
 def test_a_column_that_starts_empty_still_counts(read, refusal, identity):
     Path("table.csv").write_text("s,a,b,c\n" + "7,1.5,2.5,\n" * 30_000 + "7,1.5,2.5,3\n")
     assert "has 4 values" in refusal(identity(3), "table.csv")
