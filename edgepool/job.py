@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Iterator
+from numbers import Real
 from typing import TYPE_CHECKING, Any
 
 from edgepool.jobs.pool_engine import PoolEngine
+from edgepool.ops.errors import InputError
 from edgepool.scheduler.broker.link import patiently
 from edgepool.scheduler.client.reports import job_report
 from edgepool.scheduler.ledger import jobs
@@ -101,6 +103,8 @@ class Job:
         from edgepool.outputs.pictures import saving_pictures
         from edgepool.scheduler.client.collection import submitted_batches
 
+        if not isinstance(timeout, Real | None):
+            raise InputError(f"timeout is a number of seconds or None, not {timeout!r:.80}.")
         failures: dict[int, str] = {}
         batches = submitted_batches(self._link, self.id, self.form.count, self.trace, timeout)
         for batch in saving_pictures(self.form, self.ids, batches):

@@ -3,6 +3,8 @@
 import io
 import itertools
 import pickle
+import sys
+import types
 import typing
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -181,6 +183,14 @@ def test_a_file_is_written_and_its_failed_rows_are_retried(pipeline, lookup, lin
         look_up([0, 1, 2], out="out.jsonl")
     assert look_up([0, 1, 2], out="out.jsonl", retry_failed=True)["y"].tolist() == [5, 6, 7]
     assert [line["outputs"]["y"] for line in lines("out.jsonl")] == [5, 6, 7]
+
+
+def test_a_notebook_with_no_widgets_gets_a_bar(negation, monkeypatch, capsys):
+    monkeypatch.setitem(sys.modules, "ipykernel", types.ModuleType("ipykernel"))
+    edgepool.Pipeline(negation)(ROWS, progress=True)
+    _, first, *_, last = capsys.readouterr().err.split("\r")
+    assert first.startswith("░" * 30 + " 0/4 rows")
+    assert last.startswith("█" * 30 + " 4/4 rows")
 
 
 def test_threads_share_a_pipeline(pipeline, negation):

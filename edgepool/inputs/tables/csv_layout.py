@@ -65,11 +65,10 @@ def csv_layout(
     body = Body([record.row for record in sample[place + 1 :]])
     is_spaced = delimiter == " " or f"{delimiter} " in lines[end - 1]
     has_header = header if header is not None else bool(named) or values == 0 or body.is_under(row)
-    if (
-        values == 0
-        and header is None
-        and any(_is_like(x, sample[place], lines, delimiter) for x in sample[:place])
-    ):
+    above = (
+        x.row for x in sample[:place] if not _is_prose(lines[x.start], lines[start], delimiter)
+    )
+    if values == 0 and header is None and any(sum(map(bool, x)) == len(row) > 1 for x in above):
         has_header = None  # The names may only be the text of a later row.
     if has_header is None:
         raise InputError(
@@ -139,31 +138,21 @@ def _named_header(
     parts = [part for name in wanted for part in name.split(",")]
     if all(part.isdecimal() and 1 <= int(part) <= width for part in parts):
         return None
-    found = [
-        (
-            mark != likeliest or len(row) == 1,
-            start,
-            mark != likeliest and len(row) > 1,
-            mark != ",",
-            mark,
-            place,
-        )
-        for mark, sample in samples.items()
-        for place, (start, _, row) in enumerate(sample)
-        if has_all(row, wanted) and not any(_is_numbers(x.row, row) for x in sample[:place])
-    ]
-    return min(found)[-2:] if found else None
+    found = []
+    for mark, sample in samples.items():
+        for place, (start, _, row) in enumerate(sample):
+            most = max(len(row) - 2, len(row) / 2)  # A row above with more numbers is no title.
+            numbers = (sum(as_number(cell) is not None for cell in x.row) for x in sample[:place])
+            if has_all(row, wanted) and all(count <= most for count in numbers):
+                is_other, is_split = mark != likeliest, len(row) > 1
+                rank = is_other or not is_split, start, is_other and is_split, mark != ","
+                found.append((rank, mark, place))
+    return min(found)[1:] if found else None
 
 
-def _is_numbers(row: Row, header: Row) -> bool:
-    """Whether a row above the header is too like data to be a title."""
-    return sum(as_number(cell) is not None for cell in row) > max(len(header) - 2, len(header) / 2)
-
-
-def _is_like(above: Record, header: Record, lines: Sequence[str], delimiter: str) -> bool:
-    """Whether a row is as full as the header, and has not the spaces of a title's prose."""
-    is_prose = f"{delimiter} " in lines[above.start] and f"{delimiter} " not in lines[header.start]
-    return sum(map(bool, above.row)) == len(header.row) > 1 and not is_prose
+def _is_prose(line: str, row_line: str, delimiter: str) -> bool:
+    """Whether a line has spaces after the delimiter, as a title does, while a row has none."""
+    return f"{delimiter} " in line and f"{delimiter} " not in row_line
 
 
 def _first_full_row(sample: Sequence[Record], delimiter: str, lines: Sequence[str]) -> int:
@@ -176,9 +165,7 @@ def _first_full_row(sample: Sequence[Record], delimiter: str, lines: Sequence[st
         if place + 1 == len(sample) or not is_names(sample[place + 1].row, [""] * width):
             return place
         # A title may hold the delimiter. Then it is prose, or has numbers, and names follow it.
-        is_prose = (
-            f"{delimiter} " in lines[start] and f"{delimiter} " not in lines[sample[-1].start]
-        )
+        is_prose = _is_prose(lines[start], lines[sample[-1].start], delimiter)
         body = Body([record.row for record in sample[place + 2 :]])
         has_numbers = any(as_number(cell) is not None for cell in row)
         is_title = is_prose or filled < width or (has_numbers and body.has_words(row))

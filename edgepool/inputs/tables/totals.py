@@ -11,10 +11,10 @@ from edgepool.ops.compiler.tensor import Array
 TOTALS = "The row holds the totals of other rows. If it is data, give --no-totals."
 _LABEL = (
     r"(?P<label>(?P<sure>grand total|sub-? ?total)|(?P<plain>total[es]?|summe|gesamt)"
-    r"|\w[\w ]{0,40} total|sum|somme|average|avg|mean|overall)(?: \(.*?\))?:?"
+    r"|[a-z][\w ]{0,40} total|sum|somme|average|avg|mean|overall)(?: \(.*?\))?:?"
 )
 _LAST_LINES = 5
-_TELLING_ROWS = 3
+_TELLING_ROWS, _TELLING_PRODUCT = 3, 30
 _ROUNDED = 5e-3
 
 
@@ -75,12 +75,13 @@ class Totals:
 
     def _suspects(self, sizes: Array, start: int, labelled: Collection[int]) -> Iterator[int]:
         """The last row, those with a label, and those larger than any since the last totals."""
-        peaks = np.maximum.accumulate(np.append(self._peak, sizes[start:-1]))
-        larger = (start + np.flatnonzero(sizes[start:] > 1.02 * peaks)).tolist()
+        above = start + np.flatnonzero(sizes[start:] > self._peak)
+        peaks = np.maximum.accumulate(np.append(self._peak, sizes[above]))
+        larger = above[sizes[above] > 1.02 * peaks[:-1]].tolist()
         return (at for at in sorted({*larger, *labelled, len(sizes) - 1}) if at >= start)
 
     def _add(self, rows: Array, sizes: Array) -> None:
-        self._sums = self._sums + np.einsum("ij->j", rows)
+        self._sums = self._sums + np.ones(len(rows)) @ rows
         self._terms += np.count_nonzero(sizes)
         self._peak = sizes.max(initial=self._peak)
 
@@ -92,8 +93,11 @@ def _adds_up(row: Array, sums: Array, terms: int, is_labelled: bool = False) -> 
     if is_labelled:
         are_near = np.isclose(row, [sums, sums / terms], rtol=_ROUNDED, atol=0).any(axis=0)
         return bool(2 * np.count_nonzero(are_near & (row != 0)) > count)
-    if terms < (_TELLING_ROWS if count > 1 else _TELLING_ROWS**2) or np.abs(row).max() <= 2:
+    is_small = not (row % 1).any() and np.log(np.abs(row[row != 0])).sum() < np.log(
+        _TELLING_PRODUCT
+    )
+    if is_small or terms < (_TELLING_ROWS if count > 1 else _TELLING_ROWS**2):
         return False
     # Spreadsheets round what they show, but only many rows and columns tell that from chance.
     is_telling = terms >= _TELLING_ROWS**2 and count > 1
-    return np.allclose(row, sums, rtol=_ROUNDED if is_telling else 1e-6, atol=0)
+    return bool((np.abs(row - sums) <= (_ROUNDED if is_telling else 1e-6) * np.abs(sums)).all())

@@ -139,3 +139,15 @@ def test_totals_in_parquet(read, refusal, identity, count):
 def test_a_row_that_only_looks_like_totals_runs(read):
     assert len(read(f"word,a,b,c\n{KEYED}mean,0.5,2,1\n")) == 6
     assert len(read(f"word,a,b,c\n{KEYED}Total,{SUMS}", "--no-totals")) == 6
+
+
+def test_small_numbers_that_add_up_by_chance_run(read):
+    assert len(read("a\n" + "1\n-1\n2\n" * 3 + "6\n1\n", row=(1,))) == 11
+
+
+def test_every_group_of_fractions_has_its_subtotal_known(read):
+    groups = np.random.default_rng(0).random((100, 3, 3))
+    np.savetxt(
+        "table.csv", np.hstack([groups, groups.sum(1)[:, None]]).reshape(-1, 3), delimiter=","
+    )
+    assert list(read(None, expect=3)) == [row for row in range(400) if row % 4 < 3]
