@@ -162,11 +162,12 @@ def _check_choice(
 
 
 def _step(cells: ColumnCells) -> float:
-    """How much each cell adds to the one before, or 0 if that varies."""
+    """How much nearly every cell adds to the one before, or 0 if that varies."""
     if len(cells) < _TELLING_ROWS or np.ndim(cells[0]):
         return 0
     steps = np.diff([as_number(str(cell)) or 0.0 for cell in cells])
-    return float(steps[0]) if np.allclose(steps, steps[0]) else 0
+    usual = float(np.sort(steps)[len(steps) // 2])
+    return usual if np.isclose(steps, usual).mean() >= 0.9 else 0
 
 
 def _width(cells: ColumnCells) -> int:

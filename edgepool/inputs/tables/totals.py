@@ -23,7 +23,8 @@ def labelled_lines(text: str, delimiter: str, is_first: bool, is_last: bool) -> 
 
     "Subtotal" does, and "Total" at an end of the table. Other labels that repeat are categories.
     """
-    if not (is_first or is_last or "otal" in text):
+    has_letters = any(letter in text for letter in "lmgLMG")  # Each label has one, and no number.
+    if not (has_letters and (is_first or is_last or "otal" in text)):
         return {}
     mark, text = re.escape(delimiter), "\n" + text.rstrip(f"{delimiter} \n") + delimiter
     found, line, done = {}, 0, 1
