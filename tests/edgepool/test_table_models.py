@@ -119,6 +119,13 @@ def test_a_stream_of_dicts():
     assert [record["outputs"]["output_label"] for record in records] == predicted("people_forest")
 
 
+def test_pandas_own_gap_in_a_dict_is_missing():
+    forest = edgepool.Pipeline(EXPORTS / "people_forest.onnx")
+    row = {"fare (usd)": 1.5, "sex": "f", "deck": 1}
+    found = [dict(forest([row | {"age": gap, "port": gap}])) for gap in (None, pandas.NA)]
+    np.testing.assert_equal(*found)
+
+
 def test_a_table_model_takes_counts_as_integers():
     forest, rows = edgepool.Pipeline(EXPORTS / "numbers_forest.onnx"), np.array([[1, 0, -2]])
     np.testing.assert_equal(dict(forest(rows)), dict(forest(rows.astype(np.float32))))

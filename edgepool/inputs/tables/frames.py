@@ -50,9 +50,10 @@ class FrameTable(Table):
 
 
 def _plain(cell: Any) -> Any:
-    """In Python's own types, with None for NaN, as JSON Lines has it."""
+    """In Python's own types, with None for NaN and pandas' NA, as JSON Lines has it."""
     cell = cell.tolist() if hasattr(cell, "tolist") else cell
-    return None if isinstance(cell, float) and math.isnan(cell) else cell
+    is_na = type(cell).__name__ == "NAType" or (isinstance(cell, float) and math.isnan(cell))
+    return None if is_na else cell
 
 
 def _chunk(column: Any, start: int) -> Any:
