@@ -22,8 +22,6 @@ if TYPE_CHECKING:
     from edgepool.ops.rows.batch import Batch
     from edgepool.ops.rows.pipeline import ResultForm
 
-_PATIENCE_SECONDS = 120
-
 
 class Job:
     """Its results stay in the pool until `result` or `stream` has read the last of them."""
@@ -114,8 +112,8 @@ class Job:
 
     def release(self) -> None:
         """Lets the pool delete the results."""
-        patiently(lambda: jobs.mark_collected(self._link, self.id), _PATIENCE_SECONDS)
-        self._last_report = patiently(self.status, _PATIENCE_SECONDS)
+        patiently(lambda: jobs.mark_collected(self._link, self.id))
+        self._last_report = patiently(self.status)
 
     @functools.cached_property
     def _attached(self) -> tuple[ResultForm, list[str | int] | None, Array | None]:

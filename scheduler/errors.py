@@ -23,6 +23,10 @@ class RedisFault(Error):
     """Redis answered a command or the ledger's script with an unexpected error."""
 
 
+POOL_FAULTS = Unavailable, Denied, RedisFault
+"""The errors that `Link` makes of Redis's own."""
+
+
 class OutOfMemory(Error):
     """A task could not get the memory that it needed. A larger board may have it."""
 

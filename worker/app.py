@@ -17,16 +17,16 @@ from edgepool.scheduler.ledger.slots import TASK_NAME, queue_name
 from edgepool.worker.heartbeat import (
     WATCH_SECONDS,
     Heartbeat,
+    bootstep_class,
     consumer_class,
     request_class,
-    step_class,
 )
 from edgepool.worker.task import TaskRunner
 
 
 def celery_app(address: Address, slot: str) -> Celery:
-    """The ledger sends again what is lost, so Celery's own redelivery is off: it trusts the
-    board's clock, and runs long tasks twice."""
+    """Celery's own redelivery is off, since it trusts the board's clock and runs long tasks twice.
+    The ledger sends lost tasks again."""
     app = Celery("edgepool", set_as_current=True, fixups=[])
     app.conf.update(
         # These two, unlike broker_url, do not yield to CELERY_BROKER_URL in the environment.
@@ -82,7 +82,7 @@ def serve(app: Celery, heartbeat: Heartbeat, make_runner: Callable[[], TaskRunne
     app.finalize()
     for name in set(app.tasks) - {TASK_NAME}:
         app.tasks.unregister(name)
-    app.steps["consumer"].add(step_class(heartbeat))
+    app.steps["consumer"].add(bootstep_class(heartbeat))
     setup_worker_optimizations(app)
     app.WorkController(
         consumer_cls=consumer_class(heartbeat),

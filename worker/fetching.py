@@ -14,7 +14,7 @@ _REPORT_SECONDS = 1
 
 
 class FetchPaused(Exception):
-    """The task is to be given back unblamed, before its time limit would call it hung."""
+    """A model is still on its way. The task goes back to the ledger before it can time out."""
 
 
 class ModelFetcher:

@@ -39,7 +39,7 @@ class Heartbeat:
             self.beat()
 
 
-def step_class(heartbeat: Heartbeat) -> type:
+def bootstep_class(heartbeat: Heartbeat) -> type:
     class HeartbeatStep(bootsteps.StartStopStep):  # type: ignore[misc]
         """Beats in the consumer's event loop, so that a stuck loop loses its lease."""
 

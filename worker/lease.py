@@ -1,8 +1,7 @@
-"""A slot's standing in the ledger. The slot's parent process keeps it, because a kernel or a
-compilation may block the child for longer than a lease."""
+"""Renews a slot's lease and reports its failed tasks. The slot's parent process does this, since
+a kernel or a compilation may block the child for longer than a lease lasts."""
 
 import contextlib
-import logging
 import math
 import time
 from dataclasses import replace
@@ -13,6 +12,7 @@ from edgepool.ops.errors import DeviceError, Unsupported
 from edgepool.scheduler.broker.address import Address
 from edgepool.scheduler.broker.link import Link
 from edgepool.scheduler.errors import (
+    POOL_FAULTS,
     Denied,
     JobGone,
     OutOfMemory,
@@ -26,12 +26,11 @@ from edgepool.scheduler.ledger.status import read_fleet, read_status
 from edgepool.scheduler.planning.fleet import Slot
 from edgepool.scheduler.planning.routing import unmet
 from edgepool.worker.board.sensors import vitals
+from edgepool.worker.log import log
 from edgepool.worker.settings import SlotPlan
 
-log = logging.getLogger("edgepool")
 _TIMEOUT_SECONDS = 2
 _MOST_DOUBTS = 3
-_POOL_FAULTS = Unavailable, Denied, RedisFault
 
 
 class Lease:
@@ -62,7 +61,7 @@ class Lease:
             self._is_away = False
 
     def leave(self) -> None:
-        with contextlib.suppress(*_POOL_FAULTS):  # Then the lease lapses by itself.
+        with contextlib.suppress(*POOL_FAULTS):  # Then the lease lapses by itself.
             slots.leave(self._link, self._slot.id)
             if self.fault:
                 slots.report_taken_out(self._link, self._slot.worker, self._slot.kind, self.fault)
@@ -73,7 +72,7 @@ class Lease:
             return  # The task may have been waiting for Redis, so its rows are not blamed.
         reason = self._reason(error)
         log.warning("a task failed: %s", reason)
-        with contextlib.suppress(*_POOL_FAULTS, JobGone):
+        with contextlib.suppress(*POOL_FAULTS, JobGone):
             if isinstance(error, PoolFull):
                 slots.report_full(self._link, self._slot.id, ticket)
             elif not isinstance(error, (Unavailable, Denied)):

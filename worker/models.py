@@ -3,7 +3,6 @@
 import functools
 import gc
 import hashlib
-import logging
 import math
 import re
 from collections.abc import Callable, Iterable, Iterator
@@ -18,8 +17,8 @@ from edgepool.ops.runtime.registry import Backends
 from edgepool.ops.wire import WireError
 from edgepool.scheduler.ledger.store import StoredStage, unpack_graph
 from edgepool.scheduler.units import megabytes
+from edgepool.worker.log import log
 
-log = logging.getLogger("edgepool")
 _MOST_HELD = 2048
 
 
@@ -51,7 +50,7 @@ class Models:
         return self._held[key].runner
 
     def _make_room(self, needed: int) -> None:
-        """The cache alone would evict only after the new weights were loaded beside the old."""
+        """Evicts before loading. `LRUCache` alone would hold the old and new weights at once."""
         held = self._held
         while held and (held.currsize + needed > self._memory or len(held) >= _MOST_HELD):
             model, memory = held.popitem()[1][1:]

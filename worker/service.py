@@ -12,11 +12,9 @@ from edgepool.scheduler.errors import Denied, Unavailable
 from edgepool.scheduler.ledger.pool import risks
 from edgepool.scheduler.ledger.slots import greet
 from edgepool.scheduler.processes import adopt_orphans, end_descendants
-from edgepool.worker.log import start_log
+from edgepool.worker.log import log, start_log
 from edgepool.worker.settings import WorkerSettings
 from edgepool.worker.supervisor import Supervisor
-
-log = logging.getLogger("edgepool")
 
 
 def serve(address: Address, settings: WorkerSettings, wait: bool) -> None:
@@ -33,7 +31,7 @@ def serve(address: Address, settings: WorkerSettings, wait: bool) -> None:
             if signals and not supervisor.is_draining:
                 log.info("finishing its tasks; signal again to stop at once")
                 supervisor.drain()
-            supervisor.step()
+            supervisor.tick()
     finally:
         end_descendants()
     if supervisor.faults:

@@ -2,7 +2,6 @@
 
 import contextlib
 import gc
-import logging
 import os
 import secrets
 import signal
@@ -22,11 +21,10 @@ from edgepool.worker.board.abilities import AbilityProbe
 from edgepool.worker.board.probe import choose_device, describe_board, measure_link, measured_speed
 from edgepool.worker.heartbeat import Heartbeat
 from edgepool.worker.lease import Lease
-from edgepool.worker.log import start_log
+from edgepool.worker.log import log, start_log
 from edgepool.worker.settings import SlotPlan
 from edgepool.worker.task import TaskRunner
 
-log = logging.getLogger("edgepool")
 TAKEN_OUT = 3
 """The exit code of a slot that does not work. One that was drained exits with 0."""
 

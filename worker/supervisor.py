@@ -1,6 +1,5 @@
 """Keeps one process running for each slot, since a Celery pool cannot route to one child."""
 
-import logging
 import time
 from collections.abc import Sequence
 from multiprocessing.connection import Connection, wait
@@ -11,9 +10,9 @@ from edgepool.ops.errors import Unsupported
 from edgepool.ops.limits import cpu_quota
 from edgepool.scheduler.broker.address import Address
 from edgepool.worker.board.probe import ForkedCall, forking, opencl_devices
+from edgepool.worker.log import log
 from edgepool.worker.settings import SlotPlan, WorkerSettings, plan_slots, usable_cores
 
-log = logging.getLogger("edgepool")
 _RESTART_SECONDS = 1
 _COOL_DOWN_SECONDS = 600
 """A slot that was taken out gets another self-test after this long."""
@@ -55,7 +54,7 @@ class Supervisor:
         self.is_draining = True
         self._slots = [slot for slot in self._slots if slot.process]
 
-    def step(self, also: Sequence[Any] = ()) -> bool:
+    def tick(self, also: Sequence[Any] = ()) -> bool:
         """Starts or stops slots, and waits a moment. True if one of `also` is readable."""
         for slot in self._slots:
             if slot.process is None and time.monotonic() >= slot.start_at:

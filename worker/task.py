@@ -1,7 +1,6 @@
 """One task, in the process that runs kernels: claim it, fetch its batch, run it, commit."""
 
 import functools
-import logging
 import time
 from dataclasses import replace
 
@@ -24,10 +23,9 @@ from edgepool.scheduler.ledger.store import (
 )
 from edgepool.scheduler.planning.fleet import Slot
 from edgepool.worker.fetching import FetchPaused, ModelFetcher
+from edgepool.worker.log import log
 from edgepool.worker.models import Models
 from edgepool.worker.settings import WorkerSettings
-
-log = logging.getLogger("edgepool")
 
 
 class TaskRunner:

@@ -1,7 +1,7 @@
 """The command line.
 
-Each module here offers a `commands` group, and imports what a command needs inside that command,
-so that `edgepool --help` answers at once.
+A module with commands offers them as a `commands` group. Each command imports what it needs when
+it runs, so that `edgepool --help` answers at once.
 """
 
 import atexit
@@ -54,9 +54,9 @@ def edgepool(
 def main() -> None:
     # No kernel uses BLAS, whose idle threads would cost start-up time and memory.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
-    # Importing and planning make many objects that last, which searches for cycles would revisit.
+    # Importing and planning make many lasting objects, which the collector would keep scanning.
     gc.set_threshold(200_000)
-    # A polite kill unwinds like Ctrl-C, so that rows are saved and child processes end.
+    # SIGTERM unwinds like Ctrl-C, so that rows are saved and child processes end.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
         app(prog_name="edgepool")
@@ -67,7 +67,7 @@ def main() -> None:
     except MemoryError:
         _stop("This machine ran out of memory. Try a smaller --batch-size.", ExitCode.FAILED)
     finally:
-        atexit.register(gc.freeze)  # A last search for cycles would take longer than a small job.
+        atexit.register(gc.freeze)  # Collecting garbage at exit takes longer than a small job.
 
 
 def _stop(message: str, code: ExitCode) -> NoReturn:

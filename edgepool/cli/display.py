@@ -1,4 +1,4 @@
-"""Workers and jobs as tables for a terminal."""
+"""Prints workers and jobs for a terminal."""
 
 import sys
 import time
@@ -24,7 +24,7 @@ def print_table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> No
 
 
 def printable(text: str) -> str:
-    """A name must not steer the terminal."""
+    """Escapes control characters, which would let a name send commands to the terminal."""
     return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
 
 

@@ -54,7 +54,7 @@ def broker(
         say(f"The pool at {address} is up, with its data in {folder}.")
         try:
             while server.poll() is None:
-                with contextlib.suppress(Error):  # Members report a Redis that is full or busy.
+                with contextlib.suppress(Error):  # Workers and clients report Redis's faults.
                     keep_time(link)
                 time.sleep(_TICK_SECONDS)
         except KeyboardInterrupt:

@@ -134,7 +134,7 @@ def _watched(client: "Pool", job: str) -> dict[str, Any]:
 
     console, said = Console(stderr=True), ""
     with Live(console=console, transient=True) as live:
-        while (report := patiently(lambda: client.status(job), 120))["state"] == "running":
+        while (report := patiently(lambda: client.status(job)))["state"] == "running":
             line = report["waiting"] or (
                 f"{report['rows']:,} of {report['total']:,} rows, {report['failed']:,} failed, "
                 f"{per_second(report['rate'])} a second, {duration(report['seconds_left'])} left"

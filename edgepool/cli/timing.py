@@ -26,7 +26,7 @@ def measure(
     batch_size: int | None,
     seconds: float,
 ) -> dict[str, Any]:
-    """A fused workload goes under the id of one of its parts. Its figures are for one row."""
+    """Each workload's figures are for one row. A fused one has the id of one of its nodes."""
     tensors = survey_assuming(graph, known).tensors
     infos = {port.name: tensors[port.name] for port in graph.inputs}
     session, row = Session(graph, backends, threads), _made_up(infos, 1)

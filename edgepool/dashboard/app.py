@@ -11,11 +11,11 @@ import prometheus_client
 import waitress.server
 
 from edgepool.dashboard.metrics import PoolCollector
-from edgepool.dashboard.observer import HISTORY_SECONDS, POOL_FAULTS, History, snapshot
+from edgepool.dashboard.observer import HISTORY_SECONDS, History, snapshot
 from edgepool.ops.errors import Refused
 from edgepool.scheduler.broker.address import Address
 from edgepool.scheduler.broker.link import Link
-from edgepool.scheduler.errors import Unavailable
+from edgepool.scheduler.errors import POOL_FAULTS, Unavailable
 from edgepool.scheduler.ledger.pool import risks
 from edgepool.scheduler.units import duration, megabytes, per_second
 
@@ -57,7 +57,7 @@ def serve(address: Address, port: int, announce: Callable[[str], None]) -> None:
 
 def create_app(link: Link, history: History) -> flask.Flask:
     app = flask.Flask(__name__)
-    # Under any other name the request comes from a web page that pointed its own name here.
+    # Any other Host header comes from a web page that uses DNS rebinding to read this one.
     app.config["TRUSTED_HOSTS"] = ["127.0.0.1", "localhost"]
     app.jinja_env.filters.update(
         duration=duration,
@@ -110,7 +110,7 @@ def stage_runs(stages: Sequence[Mapping[str, Any]]) -> list[dict[str, Any]]:
 
 
 def _chart(rates: Sequence[tuple[float, float]]) -> dict[str, Any]:
-    """A line in a box of 100 by 100."""
+    """The rates as the points of an SVG line and its area, in a box of 100 by 100."""
     peak = max(rate for _, rate in rates)
     span = min(max(rates[0][0], _SHORTEST_CHART_SECONDS), HISTORY_SECONDS)
     points = [(100 - 100 * ago / span, 100 - 95 * rate / (peak or 1)) for ago, rate in rates]

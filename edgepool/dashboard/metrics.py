@@ -7,8 +7,9 @@ from typing import Any
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
-from edgepool.dashboard.observer import POOL_FAULTS, Snapshot, snapshot
+from edgepool.dashboard.observer import Snapshot, snapshot
 from edgepool.scheduler.broker.link import Link
+from edgepool.scheduler.errors import POOL_FAULTS
 
 _OF_WORKERS = {
     "rate": ("worker_rows_per_second", "The rate of a worker's latest tasks."),
@@ -74,7 +75,7 @@ def _of_workers(pool: Snapshot) -> Iterator[Metric]:
 
 
 def _gauge(name: str, help: str, labels: str, values: Mapping[Any, float]) -> Metric:
-    """With several `labels`, which spaces part, each key of `values` is a tuple."""
+    """`labels` is separated by spaces. If there are several, each key of `values` is a tuple."""
     gauge = GaugeMetricFamily(f"edgepool_{name}", help, labels=labels.split())
     for labelled, value in values.items():
         gauge.add_metric(labelled if isinstance(labelled, tuple) else [labelled], value)

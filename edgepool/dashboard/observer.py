@@ -10,12 +10,11 @@ from typing import Any
 from edgepool.ops.runtime.registry import NAMES
 from edgepool.scheduler.broker.link import Link
 from edgepool.scheduler.client import reports
-from edgepool.scheduler.errors import Denied, RedisFault, Unavailable
+from edgepool.scheduler.errors import POOL_FAULTS
 from edgepool.scheduler.ledger.overview import read_overview
 from edgepool.scheduler.ledger.status import read_statuses
 
 HISTORY_SECONDS = 600
-POOL_FAULTS = Unavailable, Denied, RedisFault
 _SAMPLE_SECONDS = 2
 
 

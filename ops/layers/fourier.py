@@ -47,7 +47,7 @@ class Fourier(Layer):
         else:
             basis = self._basis(side, outputs, n, parts)
             if from_half:
-                basis[1 : (n + 1) // 2] *= 2  # Each of these stands for its mirror image too.
+                basis[1 : (n + 1) // 2] *= 2  # These frequencies count for their mirrors too.
             y = _applied(lowering, rows, basis[..., :1] if from_half else basis)
         return lowering.reshape(y, (*x.shape[:-2], *y.shape[1:])).moved(-2, axis)
 

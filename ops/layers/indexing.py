@@ -58,10 +58,10 @@ def _flat_index(lowering: Lowering, tuples: Tensor, sides: Shape) -> Tensor:
         return Tensor.of(0, tuples.dtype).broadcast(tuples.shape[:-1])
     apply, size = lowering.apply, math.prod(sides)
     tuples = lowering.cast(tuples, np.int64) if size * len(sides) > MAX_ELEMENTS else tuples
-    ends, steps = (Tensor.of(sizes, tuples.dtype) for sizes in (sides, dense_strides(sides)))
+    ends, strides = (Tensor.of(sizes, tuples.dtype) for sizes in (sides, dense_strides(sides)))
     index = apply("Where", apply("Less", tuples, 0), apply("Add", tuples, ends), tuples)
     within = apply("And", apply("GreaterOrEqual", index, 0), apply("Less", index, ends))
-    terms = apply("Where", within, apply("Mul", index, steps), size)
+    terms = apply("Where", within, apply("Mul", index, strides), size)
     flat = entry(terms, -1, 0)
     for axis in range(1, len(sides)):
         flat = apply("Add", flat, entry(terms, -1, axis))

@@ -87,9 +87,9 @@ class Unravel(Layer):
 
     def lower(self, lowering: Lowering, flat: Tensor, shape: Tensor) -> Tensor:
         sides = lowering.integers(shape)
-        steps = Tensor.of(dense_strides(sides), flat.dtype)
+        strides = Tensor.of(dense_strides(sides), flat.dtype)
         index = lowering.apply(
-            "Fmod", lowering.apply("Div", flat, steps), Tensor.of(sides, flat.dtype)
+            "Fmod", lowering.apply("Div", flat, strides), Tensor.of(sides, flat.dtype)
         )
         return lowering.cast(index, np.int64)
 
@@ -106,8 +106,8 @@ class ReverseSequence(Layer):
         if batch == time or lengths.shape != (x.shape[batch],):
             raise ShapeError(f"{describe(lengths)} are not the lengths of {describe(x)}")
         order = (batch, time, *(axis for axis in range(x.rank) if axis not in (batch, time)))
-        steps = Tensor.of(positions(x.shape[time]), np.int32)
+        times = Tensor.of(positions(x.shape[time]), np.int32)
         lengths = lowering.cast(lengths, np.int32).viewed((lengths.size, 1))
-        mirrored = lowering.apply("Sub", lowering.apply("Sub", lengths, 1), steps)
-        places = lowering.apply("Where", lowering.apply("Less", steps, lengths), mirrored, steps)
+        mirrored = lowering.apply("Sub", lowering.apply("Sub", lengths, 1), times)
+        places = lowering.apply("Where", lowering.apply("Less", times, lengths), mirrored, times)
         return take(lowering, x.permuted(order), places, 1, 1).unpermuted(order)

@@ -12,7 +12,7 @@ from edgepool.ops.layers.elementwise import Activation
 from edgepool.ops.layers.indexing import entry
 from edgepool.ops.layers.products import MatMul
 
-MAX_STEPS = 2**14
+MAX_TIME_STEPS = 2**14
 SIGMOID, TANH = Activation("Sigmoid"), Activation("TanH", 1, 1)
 
 
@@ -46,13 +46,15 @@ def parts(x: Tensor, count: int) -> list[Tensor]:
     return [x.sliced(x.rank - 1, range(i * each, (i + 1) * each)) for i in range(count)]
 
 
-def check_steps(x: Tensor) -> None:
-    if x.rank != 3 or not 0 < x.shape[0] <= MAX_STEPS:
-        raise ShapeError(f"it takes [1 to {MAX_STEPS:,} steps, batch, features], not {describe(x)}")
+def check_time_steps(x: Tensor) -> None:
+    if x.rank != 3 or not 0 < x.shape[0] <= MAX_TIME_STEPS:
+        raise ShapeError(
+            f"it takes [1 to {MAX_TIME_STEPS:,} steps, batch, features], not {describe(x)}"
+        )
 
 
-def stacked(lowering: Lowering, steps: Sequence[Tensor]) -> Tensor:
-    return lowering.concatenate([x.viewed((1, *x.shape)) for x in steps], 0)
+def stacked(lowering: Lowering, outputs: Sequence[Tensor]) -> Tensor:
+    return lowering.concatenate([x.viewed((1, *x.shape)) for x in outputs], 0)
 
 
 @layer
@@ -94,7 +96,7 @@ class Rnn(Layer):
     ) -> tuple[Tensor, ...]:
         require_floats(x)
         recurrent = others.recurrent.values
-        check_steps(x)
+        check_time_steps(x)
         inputs = weights.times(lowering, x, bias)
         time, batch, width = inputs.shape
         if recurrent.rank != 2 or recurrent.shape[0] != width or width % self.gates:

@@ -35,8 +35,8 @@ class GridSample(Layer):
         grid = lowering.cast(grid, x.dtype)
         pixels = lowering.reshape(image, (batch, math.prod(sides), channels))
         neighbours = [
-            self._neighbours(lowering, entry(grid, -1, len(sides) - 1 - axis), side, step)
-            for axis, (side, step) in enumerate(zip(sides, dense_strides(sides), strict=True))
+            self._neighbours(lowering, entry(grid, -1, len(sides) - 1 - axis), side, stride)
+            for axis, (side, stride) in enumerate(zip(sides, dense_strides(sides), strict=True))
         ]
         total = None
         for (place, weight), *others in itertools.product(*neighbours):
@@ -50,7 +50,7 @@ class GridSample(Layer):
         return total.moved(-1, 1)
 
     def _neighbours(
-        self, lowering: Lowering, coordinate: Tensor, side: int, step: int
+        self, lowering: Lowering, coordinate: Tensor, side: int, stride: int
     ) -> list[tuple[Tensor, Tensor]]:
         """The offset and the weight of each pixel that counts along one axis."""
         apply = lowering.apply
@@ -71,7 +71,7 @@ class GridSample(Layer):
         neighbours = []
         for at, weight in taps:
             within = apply("BoundedReLu", at, a=side - 1, b=0)
-            offset = apply("Mul", lowering.cast(within, np.int32), step)
+            offset = apply("Mul", lowering.cast(within, np.int32), stride)
             neighbours.append((offset, apply("Where", apply("Equal", at, within), weight, 0)))
         return neighbours
 

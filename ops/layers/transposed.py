@@ -67,9 +67,9 @@ class TransposeConvolution(Convolution):
             start, length = self._crop(axis - 1, x.shape[axis], stride, span)
             taps, early = -(-span // stride), -(min(start, 0) // stride)
             kernel = _spread(lowering, kernel, axis, dilation, taps * stride, summation.weight_zero)
-            steps = max(-(-(start + length) // stride), x.shape[axis])
+            stops = max(-(-(start + length) // stride), x.shape[axis])
             travels.append(
-                Travel(taps, 1, 1, taps - 1 + early, steps - x.shape[axis], steps + early)
+                Travel(taps, 1, 1, taps - 1 + early, stops - x.shape[axis], stops + early)
             )
             kept.append(range(start + early * stride, start + early * stride + length))
         y = convolve(

@@ -197,9 +197,9 @@ class PoolingIndices(Layer):
     def lower(self, lowering: Lowering, x: Tensor) -> Tensor:
         travels = self.pooling.travels(channels_last(x, "NCHW"))
         sides = x.shape[2:]
-        steps = dense_strides(sides[::-1])[::-1] if self.column_major else dense_strides(sides)
+        strides = dense_strides(sides[::-1])[::-1] if self.column_major else dense_strides(sides)
         places = Tensor.of(positions(x.size)).viewed(x.shape)
-        places = Tensor(places.storage, x.shape, (*places.strides[:2], *steps))
+        places = Tensor(places.storage, x.shape, (*places.strides[:2], *strides))
 
         def windows(x: Tensor, fill: float) -> Tensor:
             for axis, travel in enumerate(travels, 2):

@@ -50,7 +50,7 @@ class Address:
                 f"The pool is neither a URL nor a file that can be read ({error.strerror}). "
                 f"Write {_FORM}."
             ) from None
-        except (ValueError, ssl.SSLError):  # Their text may quote the password.
+        except (ValueError, ssl.SSLError):  # The error may quote the password.
             raise InputError(
                 f"The pool's URL is malformed or cut short. Write {_FORM}. "
                 "Its only options are prefix, cert and ssl_ca_certs."

@@ -18,6 +18,8 @@ from edgepool.scheduler.errors import Denied, PoolFull, RedisFault, Unavailable,
 T = TypeVar("T")
 Argument: TypeAlias = str | bytes | int | float
 log = logging.getLogger("edgepool")
+PATIENCE_SECONDS = 120
+"""How long a client waits for a Redis that has gone away."""
 _PAUSE_SECONDS = 0.1
 _ACL_IN_SCRIPT = re.compile("ACL failure in script|The user executing the script")
 
@@ -96,7 +98,7 @@ class Link:
         return RedisFault(f"{pool} failed with an error of its own: {text}.")
 
 
-def patiently(action: Callable[[], T], seconds: float) -> T:
+def patiently(action: Callable[[], T], seconds: float = PATIENCE_SECONDS) -> T:
     """Repeats an action for as long as Redis is away or full, up to a limit."""
     deadline = None
 

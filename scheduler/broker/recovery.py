@@ -38,7 +38,7 @@ def recover(data: Path) -> None:
 
 
 def _rewrite_manifest(manifest: Path, logs: list[Path]) -> None:
-    """Without it Redis would start empty. It can be rebuilt unless a rewrite was under way."""
+    """Redis starts empty without a manifest. One can be rebuilt unless a rewrite had begun."""
     bases = list(manifest.parent.glob("*.base.*"))
     if len(bases) != 1 or len(logs) != 1:
         raise _refusal(manifest, "is missing or damaged")
@@ -51,7 +51,7 @@ def _rewrite_manifest(manifest: Path, logs: list[Path]) -> None:
 def _first_damage(manifest: Path) -> tuple[Path, int] | None:
     """The file, and how many of its bytes are whole transactions, by Redis's own checker."""
     check = subprocess.run(
-        ["redis-check-aof", manifest.resolve()],  # Under this name a server is the checker.
+        ["redis-check-aof", manifest.resolve()],  # Under this name, redis-server checks a file.
         executable=shutil.which("redis-check-aof") or server_program(),
         capture_output=True,
         text=True,

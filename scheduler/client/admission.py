@@ -102,7 +102,7 @@ def open_job(
 
 
 def _abilities(request: JobRequest, placed: Sequence[Placed]) -> Abilities:
-    """Read off the very values that `open_job` packs."""
+    """What a slot must know to run the job, read from the descriptors that `open_job` packs."""
     spec = _spec(request, placed, [""] * len(placed), streamed=True, volatile=True)
     graphs = (each.stage.graph for each in placed)
     return needed_by([spec, *graphs], has_children=bool(request.pipeline.form.keys))

@@ -12,8 +12,8 @@ from edgepool.ops.compiler.tensor import Array
 from edgepool.ops.rows.batch import Batch
 from edgepool.ops.rows.pipeline import ResultForm
 from edgepool.ops.runtime.trace import tracing
-from edgepool.scheduler.broker.link import Link
-from edgepool.scheduler.client.download import LOOK_SECONDS, PATIENCE_SECONDS, Download, mark_new
+from edgepool.scheduler.broker.link import PATIENCE_SECONDS, Link
+from edgepool.scheduler.client.download import LOOK_SECONDS, Download, mark_new
 from edgepool.scheduler.client.reports import why_it_waits
 from edgepool.scheduler.errors import JobFailed, JobGone, JobTimeout
 from edgepool.scheduler.ledger.jobs import FORM_BLOB

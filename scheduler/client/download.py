@@ -14,8 +14,6 @@ from edgepool.scheduler.ledger.status import Status, read_status
 from edgepool.scheduler.ledger.store import blob_pieces, next_results, unpack_batch
 
 T = TypeVar("T")
-PATIENCE_SECONDS = 120
-"""How long a client waits for a Redis that has gone away."""
 LOOK_SECONDS = 0.5
 """How often a client that waits for results looks at the job's state."""
 _TRACE_SECONDS = 2

@@ -18,13 +18,19 @@ import numpy as np
 from edgepool.ops.compiler.tensor import Array
 from edgepool.ops.rows.batch import Batch
 from edgepool.ops.runtime.trace import TraceFile, tracing
-from edgepool.scheduler.broker.link import Link, patiently
+from edgepool.scheduler.broker.link import PATIENCE_SECONDS, Link, patiently
 from edgepool.scheduler.client.admission import admitted_plan, open_job, plan_job
-from edgepool.scheduler.client.download import PATIENCE_SECONDS, Download, mark_new
+from edgepool.scheduler.client.download import Download, mark_new
 from edgepool.scheduler.client.request import JobRequest
 from edgepool.scheduler.client.round import Round
 from edgepool.scheduler.client.upload import Upload
-from edgepool.scheduler.errors import Denied, JobFailed, JobGone, RedisFault, Unavailable
+from edgepool.scheduler.errors import (
+    POOL_FAULTS,
+    Denied,
+    JobFailed,
+    JobGone,
+    Unavailable,
+)
 from edgepool.scheduler.ledger import jobs
 from edgepool.scheduler.ledger.status import Status, read_fleet, read_status
 
@@ -66,9 +72,7 @@ class PoolRun:
         except (Unavailable, Denied) as error:
             raise JobFailed(f"{error} The same command then resumes the job.") from None
         finally:
-            with contextlib.suppress(
-                Unavailable, Denied, RedisFault
-            ):  # Then the job expires by itself.
+            with contextlib.suppress(*POOL_FAULTS):  # Then the job expires by itself.
                 (jobs.mark_collected if self._done.all() else jobs.cancel)(self._link, self.job)
             if self._request.warm:
                 self._request.warm.ended(self.job)

@@ -13,7 +13,12 @@ from edgepool.scheduler.broker.link import Link, patiently
 from edgepool.scheduler.client.admission import JobPlan, admitted_plan, open_job
 from edgepool.scheduler.client.request import JobRequest
 from edgepool.scheduler.client.upload import Upload
-from edgepool.scheduler.errors import Denied, JobFailed, JobGone, PoolFull, RedisFault, Unavailable
+from edgepool.scheduler.errors import (
+    POOL_FAULTS,
+    JobFailed,
+    JobGone,
+    PoolFull,
+)
 from edgepool.scheduler.ledger import jobs
 from edgepool.scheduler.ledger.status import read_fleet, read_status
 from edgepool.scheduler.ledger.store import free_memory, wait_until_stored
@@ -46,9 +51,7 @@ def submit(
         if not patiently(lambda: read_status(link, job), 30).submitted:
             raise JobGone(_LOST)
     except BaseException as error:
-        with contextlib.suppress(
-            Unavailable, Denied, RedisFault
-        ):  # Then the job expires by itself.
+        with contextlib.suppress(*POOL_FAULTS):  # Then the job expires by itself.
             jobs.forget(link, job)
         if isinstance(error, PoolFull):
             raise PoolFull(f"{error} The job was not taken. {_STREAM_INSTEAD}") from None

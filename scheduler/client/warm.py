@@ -1,4 +1,4 @@
-"""What makes a client's next small job on the same model cost milliseconds."""
+"""Keeps a model's placement and weights between a client's jobs, so small ones are quick."""
 
 import contextlib
 import threading
@@ -7,7 +7,7 @@ from collections.abc import Callable, Hashable, Sequence
 from cachetools import LRUCache
 
 from edgepool.scheduler.broker.link import Link
-from edgepool.scheduler.errors import Denied, RedisFault, Unavailable
+from edgepool.scheduler.errors import POOL_FAULTS
 from edgepool.scheduler.ledger import jobs
 from edgepool.scheduler.planning.placement import Placed
 
@@ -39,5 +39,5 @@ class WarmJobs:
         with self.lock:
             before, self._last = self._last, job
         if before not in (None, job):
-            with contextlib.suppress(Unavailable, Denied, RedisFault):  # Then it expires by itself.
+            with contextlib.suppress(*POOL_FAULTS):  # Then it expires by itself.
                 jobs.forget(self._link, before)

@@ -22,7 +22,7 @@ class Absence:
 
 @dataclass(frozen=True)
 class Overview:
-    """`periods` has each live slot's latest run of work, if it has finished a task of that."""
+    """`periods` has each live slot's latest run of tasks, once one of those has finished."""
 
     fleet: Fleet
     periods: Mapping[str, Period]

@@ -159,7 +159,7 @@ class _Chain:
             self._speeds[kind] = pool_speed(need, self._slots)
         if self._speeds[kind]:
             return need.work / self._speeds[kind]
-        # What no slot runs stays as short as it can, so that a refusal names what no cut mends.
+        # A stage that no slot can run is kept short, so the error names only the nodes at fault.
         too_large = any(map(need.backend_on, self._slots))
         return _UNPLACED_SECONDS * (need.nodes**2 if too_large else need.nodes + 1)
 

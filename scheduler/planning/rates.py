@@ -13,7 +13,7 @@ _OVERDUE = 3
 
 
 class FinishedTask(NamedTuple):
-    """`rows` is its rows over its job's stages. `computing` is in seconds, if the slot said."""
+    """`rows` is divided by the job's number of stages. `computing` is in seconds, if known."""
 
     job: str
     start: float
@@ -30,7 +30,7 @@ class CurrentTask(NamedTuple):
 
 @dataclass(frozen=True)
 class Period:
-    """A stretch of a slot's time that holds whole tasks, so that their size sways no rate."""
+    """A stretch of a slot's time. It holds whole tasks, so rates do not depend on their size."""
 
     start: float
     end: float
@@ -58,17 +58,17 @@ class Period:
 def recent_period(
     finished: Sequence[FinishedTask], current: CurrentTask | None, now: float
 ) -> Period | None:
-    """The slot's latest run of work. None while it is on the first task of one."""
+    """The slot's latest unbroken run of tasks. None until the first of them has finished."""
     tasks = _latest_run(finished)
     if not tasks or _is_pause(tasks, current.start if current else now):
         return None if current else Period(now, now, ())
     last, end = tasks[-1], now
-    if current:  # Its rows do not count yet, and so neither does its time, until it is overdue.
+    if current:  # An unfinished task adds no rows, so its time counts only once it is overdue.
         expected = (last.end - last.start) * max(_over(current.rows, last.rows), 1)
         end = max(current.start, now - _OVERDUE * expected if current.job == last.job else 0)
     if len(tasks) == 1:
         return Period(last.start, end, tasks)
-    # The oldest only marks the start. In a short run it is the one that fetched and compiled.
+    # The oldest task only marks the start, since it may have fetched the model and compiled.
     return Period(tasks[0].end, end, tasks[1:])
 
 

@@ -119,7 +119,7 @@ class _StageAssignment:
             self._fill(slot, wanted[slot.id])
 
     def _cover(self, stage: int) -> None:
-        """If it fits nowhere beside the others, a slot swaps stages: slow, but it finishes."""
+        """Gives a stage its first slot. If none has room, one swaps stages in and out."""
 
         def merit(slot: Slot) -> tuple[bool, bool, float]:
             load = sum(self._needs.stages[n].work for n in {stage, *self._routes[slot.id]})

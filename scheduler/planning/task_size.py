@@ -54,7 +54,7 @@ class Sizing:
         usual = min(self.most_rows, TASK_SECONDS / max(pace or self.pace, 1e-9))
         if window:
             usual = min(usual, window / (2 * slots))
-            if pace is None:  # The estimate may be far out, so no slot gets much on its word.
+            if pace is None:  # Until a task is timed the pace is a guess, so tasks stay small.
                 usual = min(usual, left / (_UNTIMED_TASKS_PER_SLOT * slots))
         share = left / (2 * TASKS_PER_SLOT * slots)
         smallest = min(usual / 4, 2 * share)

@@ -57,7 +57,7 @@ def _supervise(order: dict[str, Any], server: subprocess.Popen[bytes]) -> None:
     address = Address("127.0.0.1", order["port"], order["password"])
     supervisor = Supervisor(address, workers)
     while not supervisor.is_settled:
-        if supervisor.step([sys.stdin]):
+        if supervisor.tick([sys.stdin]):
             return
         if server.poll() is not None:
             raise Error("Its Redis did not start. Check that `redis-server --version` works.")
@@ -66,7 +66,7 @@ def _supervise(order: dict[str, Any], server: subprocess.Popen[bytes]) -> None:
     with closing(Link(address)) as link:
         mark_private(link)
     print(json.dumps(None), flush=True)
-    while not supervisor.step([sys.stdin]):
+    while not supervisor.tick([sys.stdin]):
         pass
 
 

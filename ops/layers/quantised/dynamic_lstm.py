@@ -28,7 +28,7 @@ class _IntegerMatrix(Matrix):
 
 @layer
 class DynamicLstm(Lstm):
-    """With 8-bit weights. The input, and each step's output, are quantised as they come."""
+    """With 8-bit weights. The input, and each time step's output, are quantised as they come."""
 
     def lower(  # type: ignore[override]
         self,

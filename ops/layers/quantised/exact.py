@@ -85,7 +85,7 @@ def _every_byte(like: Tensor) -> Tensor:
 
 
 def _table_behind(lowering: Lowering, y: Tensor, x: Tensor) -> Tensor | None:
-    """The table in which the last op looked up each element of `y`, by the same one of `x`."""
+    """The table that maps `x` to `y`, if the last op made `y` by looking `x` up in one."""
     if not lowering.ops or (last := lowering.ops[-1]).primitive != primitives.Gather():
         return None
     table, picks = last.inputs
@@ -172,9 +172,9 @@ def _resize(
     if layer.coordinates == "tf_crop_and_resize" or scales.clamps:
         return None
     offset = scales.output.zero_point - scales.first.zero_point * scales.ratio + _UPWARDS
-    steps = lowering.apply("Mul", lowering.cast(x, FLOAT32), scales.ratio)
-    steps = lowering.apply("Add", steps, offset)
-    return layer.resized(lowering, steps, stretches, scales.output.dtype)
+    levels = lowering.apply("Mul", lowering.cast(x, FLOAT32), scales.ratio)
+    levels = lowering.apply("Add", levels, offset)
+    return layer.resized(lowering, levels, stretches, scales.output.dtype)
 
 
 @exact.register

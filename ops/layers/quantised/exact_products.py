@@ -35,19 +35,19 @@ def _summation(
         weights.axis(own.axis) != weights.axis(axis) or len(own.scales) != weights.shape[axis]
     ):
         return None
-    step = np.float32(scales.first.scale) * own.arrays()[0]
+    sum_scale = np.float32(scales.first.scale) * own.arrays()[0]
     whole = np.zeros(())
     if bias is not None:
         scale, zero = scales.inputs[2].arrays() if scales.inputs[2] else (np.ones(()), np.zeros(()))
-        if bias.rank > 1 or len({bias.size, scale.size, step.size} - {1}) > 1:
+        if bias.rank > 1 or len({bias.size, scale.size, sum_scale.size} - {1}) > 1:
             return None
         whole = np.rint(
             (bias.array.astype(np.float64) - zero)
-            * np.where(scale == step, 1, scale / step.astype(float))
+            * np.where(scale == sum_scale, 1, scale / sum_scale.astype(float))
         )
     if not (np.abs(whole) <= 2**31).all():
         return None
-    factor = Tensor.of(step / np.float32(scales.output.scale))
+    factor = Tensor.of(sum_scale / np.float32(scales.output.scale))
     finish = Requantisation(
         Tensor.of(cast(whole, np.dtype(np.int32))), factor, scales.output, scales.bounds
     )
@@ -114,7 +114,7 @@ def _average(layer: Pooling2d, scales: Scales, lowering: Lowering, x: Tensor) ->
     summing = primitives.IntegerConvolution(window, channels, scales.first.zero_point, 0)
     total = plain_sums(lowering, summing, image, ones, (x.shape[0], *sides, channels))
     factors = Tensor.of(scales.ratio / np.maximum(np.outer(*counts), 1)[..., np.newaxis], FLOAT32)
-    steps = lowering.apply("Mul", lowering.cast(total, FLOAT32), factors)
-    steps = lowering.apply("Add", steps, scales.output.zero_point)
+    levels = lowering.apply("Mul", lowering.cast(total, FLOAT32), factors)
+    levels = lowering.apply("Add", levels, scales.output.zero_point)
     unshifted = replace(scales, output=replace(scales.output, zero_points=(0,)))
-    return from_channels_last(unshifted.stored(lowering, steps, _AWAY_FROM_ZERO), layer.layout)
+    return from_channels_last(unshifted.stored(lowering, levels, _AWAY_FROM_ZERO), layer.layout)

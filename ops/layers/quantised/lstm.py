@@ -12,15 +12,15 @@ from edgepool.ops.layers.indexing import entry, take
 from edgepool.ops.layers.products import MatMul
 from edgepool.ops.layers.quantised.integer import IntegerSummation
 from edgepool.ops.layers.quantised.quantisation import Quantisation
-from edgepool.ops.layers.recurrent import check_steps, parts, stacked
+from edgepool.ops.layers.recurrent import check_time_steps, parts, stacked
 
-_LEVELS, _GATE_STEP = 2**16, 2**-12
+_LEVELS, _GATE_SCALE = 2**16, 2**-12
 
 
 @functools.cache
-def _curves(step: float) -> Tensor:
-    """A table of tanh, and then of the sigmoid, at every 16-bit multiple of `step`."""
-    x = (np.arange(_LEVELS) - _LEVELS // 2) * step
+def _curves(scale: float) -> Tensor:
+    """A table of tanh, and then of the sigmoid, at every 16-bit multiple of `scale`."""
+    x = (np.arange(_LEVELS) - _LEVELS // 2) * scale
     curves = np.concatenate([np.tanh(x), (1 + np.tanh(x / 2)) / 2])
     return Tensor.of(np.minimum(np.rint(curves * 2**15), 2**15 - 1) / 2**15, FLOAT32)
 
@@ -47,29 +47,29 @@ class QuantisedLstm(Layer):
     def lower(
         self, lowering: Lowering, x: Tensor, weights: Tensor, recurrent: Tensor, bias: Tensor
     ) -> Tensor:
-        check_steps(x)
+        check_time_steps(x)
         apply, width = lowering.apply, bias.size // 4
         if not width or recurrent.shape != (4 * width, width) or weights.shape[:1] != bias.shape:
             raise ShapeError(f"{describe(weights)} and {describe(recurrent)} are not four gates")
         sums = apply("Add", self._sums(lowering, x, weights, self.input), bias)
         inputs = _saturated(
-            lowering, self._gate_steps(lowering, sums, self.input, self.weight_scales)
+            lowering, self._gate_levels(lowering, sums, self.input, self.weight_scales)
         )
         entries = Tensor.of(np.repeat([1, 1, 1, 0], width) * _LEVELS + _LEVELS // 2, FLOAT32)
         hidden = Tensor.of(np.full((x.shape[1], width), self.output.zero_point), self.output.dtype)
         cell, outputs = Tensor.of(0, FLOAT32), []
         for t in range(x.shape[0]):
             sums = self._sums(lowering, hidden, recurrent, self.output)
-            steps = self._gate_steps(lowering, sums, self.output, self.recurrent_scales)
-            steps = _saturated(lowering, apply("Add", steps, entry(inputs, 0, t)))
-            places = lowering.cast(apply("Add", steps, entries), np.int32)
-            hidden, cell = self._step(
-                lowering, take(lowering, _curves(_GATE_STEP), places, 0), cell
+            levels = self._gate_levels(lowering, sums, self.output, self.recurrent_scales)
+            levels = _saturated(lowering, apply("Add", levels, entry(inputs, 0, t)))
+            places = lowering.cast(apply("Add", levels, entries), np.int32)
+            hidden, cell = self._time_step(
+                lowering, take(lowering, _curves(_GATE_SCALE), places, 0), cell
             )
             outputs.append(hidden)
         return stacked(lowering, outputs)
 
-    def _step(self, lowering: Lowering, gates: Tensor, cell: Tensor) -> tuple[Tensor, Tensor]:
+    def _time_step(self, lowering: Lowering, gates: Tensor, cell: Tensor) -> tuple[Tensor, Tensor]:
         apply = lowering.apply
         admit, show, keep, candidate = parts(gates, 4)
         admit = apply("Sub", 1 - 2**-15, keep) if self.coupled else admit
@@ -85,10 +85,10 @@ class QuantisedLstm(Layer):
         summation = IntegerSummation(Tensor.of(of.arrays()[1]), Tensor.of(0, weights.dtype))
         return summation.multiply(lowering, MatMul(transpose_b=True), x, weights)
 
-    def _gate_steps(
+    def _gate_levels(
         self, lowering: Lowering, sums: Tensor, of: Quantisation, scales: tuple[float, ...]
     ) -> Tensor:
-        factors = np.repeat(scales, sums.shape[-1] // 4) * of.scale / _GATE_STEP
+        factors = np.repeat(scales, sums.shape[-1] // 4) * of.scale / _GATE_SCALE
         return lowering.apply(
             "RoundedProduct", lowering.cast(sums, FLOAT32), Tensor.of(factors, FLOAT32), 0
         )

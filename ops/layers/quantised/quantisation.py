@@ -40,8 +40,8 @@ class Quantisation:
 
     def bounds(self, low: float, high: float) -> Pair:
         """The integers that stand for two real values, with a tie going away from zero."""
-        steps = np.array([low, high]) / self.scale
-        rounded = np.trunc(steps + np.copysign(0.5, steps)) + self.zero_point
+        levels = np.array([low, high]) / self.scale
+        rounded = np.trunc(levels + np.copysign(0.5, levels)) + self.zero_point
         lowest, highest = np.clip(rounded, *limits(np.dtype(self.dtype)))
         return int(lowest), int(highest)
 
@@ -87,8 +87,8 @@ class Quantize(Layer):
             _spread(lowering, lowering.cast(values, scale.dtype), x, self.axis, self.block)
             for values in (scale, zero)
         )
-        steps = lowering.apply("RoundedQuotient", lowering.cast(x, scale.dtype), scale, offset)
-        return lowering.cast(steps, zero.dtype)
+        levels = lowering.apply("RoundedQuotient", lowering.cast(x, scale.dtype), scale, offset)
+        return lowering.cast(levels, zero.dtype)
 
 
 @layer

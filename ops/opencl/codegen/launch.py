@@ -24,7 +24,7 @@ class Hardware:
     """What kernels need to know of a device. `lanes` is how many floats a work-item takes at once.
 
     Local memory is fast only where it is `dedicated`. On Mali and on CPUs it is ordinary memory.
-    A frugal device is short of memory for weights.
+    A device that `is_frugal` is short of memory for weights.
     """
 
     is_cpu: bool

@@ -29,7 +29,7 @@ def convolution(primitive: AnyConvolution, op: p.Op, hardware: Hardware) -> list
         return [Variant(v.name, (epilogue.around(v.launches[0]),)) for v in found]
     gemm = _as_gemm(primitive, op, _constant_weights(primitive, weights, depthwise=False))
     direct = gemm.variants(hardware)
-    if hardware.is_frugal or not winograd.applies(op):  # It needs four times the weights.
+    if hardware.is_frugal or not winograd.applies(op):  # Winograd makes the weights 4x as large.
         return direct
     transformed = winograd.variants(op, gemm, hardware)
     if winograd.pays(op):

@@ -15,7 +15,7 @@ X = np.array([[3, 4], [0, 2]], np.float32)
 UNIT = [[0.6, 0.8], [0, 1]]
 
 
-def step_of(layer, *inputs):
+def op_of(layer, *inputs):
     lowering = Lowering()
     lowering.id = "the-id"
     layer.lower(lowering, *inputs)
@@ -38,7 +38,7 @@ def contents(buffer):
 
 def bound(backend, layer, *constants):
     device = Backends(1)[backend]
-    workload = device.create(step_of(layer, Tensor.new(FLOAT32, X.shape), *constants))
+    workload = device.create(op_of(layer, Tensor.new(FLOAT32, X.shape), *constants))
     inputs = [buffer_of(device, X)] + [None] * (len(workload.op.inputs) - 1)
     workload.bind(inputs, buffer_of(device, X * 0), device.allocate(workload.scratch_bytes + 1))
     return workload
@@ -51,8 +51,8 @@ def workload(backend):
 
 def test_validation_gives_a_reason_and_allocates_nothing(fast_backend):
     validate, huge = backend_class(fast_backend).validate, (2**14, 2**14)
-    assert validate(step_of(layers.Softmax(), Tensor.new("float32", huge))) is None
-    doubles = step_of(layers.Softmax(), Tensor.new("float64", huge))
+    assert validate(op_of(layers.Softmax(), Tensor.new("float32", huge))) is None
+    doubles = op_of(layers.Softmax(), Tensor.new("float64", huge))
     assert "float64" in validate(doubles)
     assert backend_class("reference").validate(doubles) is None
     with pytest.raises(Unsupported, match=r"the-id.*float64"):
