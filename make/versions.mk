@@ -2,14 +2,14 @@ OLDEST := build/oldest
 FULL += test-oldest
 
 # These pin what the locked onnx defines, or install the locked versions.
-NOT_ON_OLDEST := scheduler/importers/test_onnx_suite.py::test_each_case \
+NOT_ON_OLDEST := scheduler/importers/onnx/test_suite.py::test_each_case \
     scheduler/importers/test_docs.py test_release.py::test_the_readme_runs
 # Its pixels were recorded with Pillow 13, whose resize rounds a few of them another way.
 NOT_ON_OLDEST += edgepool/recipes/test_processors.py::test_the_pixels_are_the_processors_own[DPT
 # Its oracle is np.pad, which in NumPy 1 reflects wrongly where a pad is wider than the array.
 NOT_ON_OLDEST += ops/kernels/test_movement.py::test_pad_agrees_with_numpy
 # An old onnx's converter breaks a Reshape from before opset 5, so such a model is refused.
-NOT_ON_OLDEST += scheduler/importers/test_onnx_operators.py::test_an_opset_before_7
+NOT_ON_OLDEST += scheduler/importers/onnx/test_operators.py::test_an_opset_before_7
 # These sweep OpenCL C, Redis's own files, or kernels and faults that other tests cover.
 NOT_ON_OLDEST += ops/opencl/test_oclgrind.py ops/opencl/test_variants.py \
     ops/opencl/test_verification.py ops/neon/test_other_instruction_sets.py \

@@ -15,7 +15,7 @@ import pytest
 from onnx import external_data_helper
 
 from edgepool.hub import external_files
-from tests.scheduler.importers.onnx_text import build, floats
+from tests.support.onnx_text import build, floats
 
 ROWS = {"x": floats(3, 4)}
 WEIGHTS = {"a": floats(4, 4), "b": floats(4)}

@@ -25,7 +25,7 @@ from edgepool.ops.errors import InputError
 from edgepool.ops.rows.batch import Batch
 from edgepool.options import JobOptions
 from edgepool.outputs.journal import FORMAT
-from tests.scenes import scene, srgb_profile, swapped_profile
+from tests.support.photos import scene, srgb_profile, swapped_profile
 
 
 def put(*names, size=(4, 4), **options):

@@ -14,7 +14,7 @@ from edgepool.ops.compiler.tensor import TensorInfo
 from edgepool.options import JobOptions
 from edgepool.recipes.assembly import assemble
 from edgepool.recipes.intake import for_tensors
-from tests.scheduler.importers.tflite_file import Op, T, given, result, write
+from tests.support.tflite_file import Op, T, given, result, write
 
 EXTERNAL = Path(__file__).parents[2] / "scheduler/importers/cases/external_weights"
 

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from tests.scheduler.importers.onnx_text import agree, build, floats, ints, kinds
+from tests.support.onnx_text import agree, build, floats, ints, kinds
 
 INPUTS = {"x": floats(2, 4, 5, 6), "z": floats(2, 4, 5, 6)}
 NUMBERS = {

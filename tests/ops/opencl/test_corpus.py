@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 import edgepool
-from tests.scheduler.importers.onnx_text import assert_close, floats
 from tests.scheduler.importers.test_corpus import MODELS, TOLERANCES, model_and_rows
+from tests.support.onnx_text import assert_close, floats
 
 QUICK = ("mnist", "mobilenet_v1_025_128_uint8", "mp_blazeface", "squeezenet_fp16", "tiny_kws_int8")
 

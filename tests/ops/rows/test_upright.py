@@ -17,7 +17,7 @@ from edgepool.ops.rows.colours import in_srgb
 from edgepool.ops.rows.decode import Decode
 from edgepool.ops.rows.framing import Framing
 from edgepool.ops.rows.upright import read_upright
-from tests.scenes import scene, srgb_profile, swapped_profile
+from tests.support.photos import scene, srgb_profile, swapped_profile
 
 COLOUR, GREY = np.asarray(scene()), np.asarray(scene().convert("L"))
 GREY = np.where(GREY.max() == GREY, 255, GREY).astype(np.uint8)

@@ -19,12 +19,9 @@ from onnx.backend.test.loader import load_model_tests
 import edgepool
 from edgepool.ops.runtime.survey import survey_assuming
 from edgepool.scheduler.importers import load_model
-from tests.scheduler.importers import (
-    test_onnx_runtime_files,
-    test_tflite_operators,
-    test_tflite_quantised,
-)
-from tests.scheduler.importers.tflite_file import write
+from tests.scheduler.importers.onnx import test_runtime_files
+from tests.scheduler.importers.tflite import test_operators, test_quantised
+from tests.support.tflite_file import write
 
 SLOW_SECONDS, PATIENCE_SECONDS = 3, 120
 EXTREMES = (0, 1, -1, 2, 3, -2, 7, 255, 2**16, 2**31 - 1, -(2**31))
@@ -43,11 +40,11 @@ def seeds(folder):
                 )
         if len(model.graph.node) < 12 and model.ByteSize() < 2**14:
             files.append(model.SerializeToString())
-    ours = test_onnx_runtime_files
+    ours = test_runtime_files
     models = [ours.build(nodes, ours.IMAGES, ours.WEIGHTS, opset=8) for nodes in ours.RETIRED]
     files += [x.SerializeToString() for x in (*models, *starmap(ours.fused, ours.FUSED))]
-    quantised = [parameter.values[0] for parameter in test_tflite_quantised.OPERATORS]
-    operators = [*test_tflite_operators.OPERATORS, *quantised]
+    quantised = [parameter.values[0] for parameter in test_quantised.OPERATORS]
+    operators = [*test_operators.OPERATORS, *quantised]
     return files, [write(folder / "seed", [op]).read_bytes() for op in operators]
 
 

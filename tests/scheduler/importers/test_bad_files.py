@@ -14,8 +14,8 @@ from edgepool.ops import layers
 from edgepool.ops.errors import ModelError
 from edgepool.ops.graph import passes
 from tests.scheduler.importers import fuzz
-from tests.scheduler.importers.onnx_text import build, floats, ints
-from tests.scheduler.importers.tflite_file import Op, T, given, i32, result, write
+from tests.support.onnx_text import build, floats, ints
+from tests.support.tflite_file import Op, T, given, i32, result, write
 
 EXTERNAL = Path(__file__).parent / "cases" / "external_weights"
 X = {"x": floats(1, 2, 4, 4)}

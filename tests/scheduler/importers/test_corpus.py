@@ -15,8 +15,8 @@ from benchmarks.runtimes import corpus_inputs, litert, onnx_runtime, own_runtime
 from edgepool.ops.neon.machine import supported
 from edgepool.ops.runtime.survey import survey_assuming
 from edgepool.scheduler.importers import load_model
-from tests.scheduler.importers.onnx_text import assert_close, build, floats, ints
-from tests.scheduler.importers.test_onnx_operators import BRANCH, HALVING
+from tests.scheduler.importers.onnx.test_operators import BRANCH, HALVING
+from tests.support.onnx_text import assert_close, build, floats, ints
 
 MODELS = """deeplabv3_dm05_uint8 lstm_mnist_int8 mnist mobilenet_v1_025_128_uint8 mobilenet_v2_int8
     mp_blazeface mp_hand_landmark_lite mp_selfie_segmentation ppocr_cls ppocr_det shufflenet_v2_int8

@@ -6,7 +6,7 @@ import pytest
 import edgepool
 from benchmarks.runtimes import onnx_runtime
 from edgepool import onnx_backend
-from tests.scheduler.importers.onnx_text import assert_close, build, check, floats, ints
+from tests.support.onnx_text import assert_close, build, check, floats, ints
 
 IMAGE = floats(2, 6, 7, 9)
 

@@ -10,7 +10,7 @@ from onnx import helper, numpy_helper
 import edgepool
 from edgepool import onnx_backend
 from edgepool.ops.errors import InputError, ModelError, RowError, ShapeError
-from tests.scheduler.importers.onnx_text import assert_close, floats
+from tests.support.onnx_text import assert_close, floats
 from tests.support.table_models import forest, ml, model_of
 
 MODES = [f"BRANCH_{name}" for name in ("LEQ", "LT", "GTE", "GT", "EQ", "NEQ")]

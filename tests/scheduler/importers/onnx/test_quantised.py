@@ -9,7 +9,7 @@ from onnxruntime.quantization import QuantFormat, QuantType
 import edgepool
 from benchmarks.runtimes import onnx_runtime
 from edgepool import onnx_backend
-from tests.scheduler.importers.onnx_text import agree, build, check, floats, ints, kinds
+from tests.support.onnx_text import agree, build, check, floats, ints, kinds
 
 NETWORK = """a = Conv<pads=[1,1,1,1]>(x, w1, b1)
     r = Relu(a)

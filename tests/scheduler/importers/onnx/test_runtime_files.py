@@ -10,7 +10,7 @@ from onnxruntime.transformers.float16 import convert_float_to_float16
 
 import edgepool
 from edgepool.ops.errors import ModelError
-from tests.scheduler.importers.onnx_text import agree, build, floats, ints
+from tests.support.onnx_text import agree, build, floats, ints
 
 IMAGES = {"x": floats(2, 3, 5, 6)}
 WEIGHTS = {"w": floats(6), "b": floats(6), "lo": ints(1, -4), "hi": ints(3, 99), "ax": ints(2, 3)}

@@ -10,8 +10,8 @@ from flatbuffers import flexbuffers
 
 import edgepool
 from benchmarks.runtimes import litert
-from tests.scheduler.importers.onnx_text import floats
-from tests.scheduler.importers.tflite_file import Op, T, check, given, i32, inputs_of, result, write
+from tests.support.onnx_text import floats
+from tests.support.tflite_file import Op, T, check, given, i32, inputs_of, result, write
 
 X, Y = given(floats(2, 6, 8, 4)), given(floats(8, 1))
 POSITIVE = given(np.abs(floats(3, 5)) + 0.1)

@@ -10,7 +10,7 @@ from ai_edge_litert import schema_py_generated as schema
 
 import edgepool
 from edgepool.ops.errors import InputError
-from tests.scheduler.importers.tflite_file import Op, given, result, write
+from tests.support.tflite_file import Op, given, result, write
 
 COST, PRICE = np.array([[1], [2]], np.float32), np.array([[5], [9]], np.float32)
 

@@ -7,8 +7,8 @@ import pytest
 
 import edgepool
 from benchmarks.runtimes import litert
-from tests.scheduler.importers.onnx_text import assert_close, floats
-from tests.scheduler.importers.tflite_file import Op, T, check, given, i32, inputs_of, result, write
+from tests.support.onnx_text import assert_close, floats
+from tests.support.tflite_file import Op, T, check, given, i32, inputs_of, result, write
 
 SAME, RELU6 = 0, 3
 

@@ -8,7 +8,7 @@ from ai_edge_litert import schema_py_generated as schema
 
 import edgepool
 from benchmarks.runtimes import litert
-from tests.scheduler.importers.onnx_text import assert_close
+from tests.support.onnx_text import assert_close
 
 
 @dataclass(eq=False)
