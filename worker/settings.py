@@ -9,6 +9,7 @@ import psutil
 
 from edgepool.ops.errors import InputError
 from edgepool.ops.limits import machine_memory
+from edgepool.ops.runtime.registry import NAMES
 from edgepool.scheduler.options import LABEL_RULE, is_label
 
 _SHARE_OF_FREE_MEMORY = 0.4
@@ -80,7 +81,7 @@ def plan_slots(
     OpenCL on the CPU would compete with `neon`, so it gets a slot only when it is asked for.
     `quota` is how many cores' worth of CPU time the worker may take.
     """
-    names = worker.backends or ("neon", "opencl", "reference")
+    names = worker.backends or NAMES
     on_cpu = tuple(name for name in names if name != "opencl")
     plans = _cpu_slots(worker, on_cpu, cores, fast, quota) if on_cpu else []
     gpus = [device for device in devices if device.is_gpu]
