@@ -75,7 +75,8 @@ class Kept:
         cells, form = self.table[name], (self.table.field(name).metadata or {}).get(WRITTEN)
         if not form:
             return cells
-        return pc.if_else(_is_missing(cells), None, cells).cast(form.decode())
+        gaps = pa.nulls(len(cells), cells.type)  # With a scalar, an old Arrow garbles sliced text.
+        return pc.if_else(_is_missing(cells), gaps, cells).cast(form.decode())
 
     def values(self, name: str) -> list[Any]:
         """As Python's own values. A float32 has only the digits that it needs."""
