@@ -3,7 +3,7 @@
 import logging
 import re
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any, TypeAlias, TypeVar
 
@@ -41,7 +41,6 @@ class Link:
             socket_connect_timeout=min(timeout, 3),
             retry=Retry(NoBackoff(), 0),
             protocol=2,
-            encoding_errors="surrogateescape",
             **address.tls_options,
         )
 
@@ -52,9 +51,9 @@ class Link:
         """Makes later commands fail at once, because the private pool has been closed."""
         self._is_retired = True
 
-    def command(self, *words: Argument | wire.Piece) -> Any:
+    def command(self, name: str, *words: Argument | wire.Piece) -> Any:
         with self.client() as client:
-            return client.execute_command(*words)  # type: ignore[no-untyped-call]
+            return client.execute_command(name, *encoded(words))  # type: ignore[no-untyped-call]
 
     @contextmanager
     def client(self) -> Iterator[redis.Redis]:
@@ -96,6 +95,11 @@ class Link:
         if isinstance(error, redis.exceptions.NoPermissionError) or _ACL_IN_SCRIPT.search(text):
             return Denied(f"{pool} answers: {text}. Check its Redis user's ACL.")
         return RedisFault(f"{pool} failed with an error of its own: {text}.")
+
+
+def encoded(words: Iterable[Argument | wire.Piece]) -> list[Any]:
+    """A name need not be valid Unicode, and an old redis-py sends only text that is."""
+    return [x.encode(errors="surrogateescape") if isinstance(x, str) else x for x in words]
 
 
 def patiently(action: Callable[[], T], seconds: float = PATIENCE_SECONDS) -> T:

@@ -8,7 +8,7 @@ from typing import Any
 import redis
 
 from edgepool.ops import wire
-from edgepool.scheduler.broker.link import Argument, Link
+from edgepool.scheduler.broker.link import Argument, Link, encoded
 
 _SCRIPT = "\n".join(
     (resources.files(__package__) / "lua" / f"{part}.lua").read_text(encoding="utf-8")
@@ -42,7 +42,7 @@ def call(
     """
     inline, upload = (upload, ()) if volatile or urgent else ((), upload)
     head = _SCRIPT_HASH, 0, link.address.prefix, wire.VERSION, operation
-    words: tuple[Any, ...] = (*head, int(volatile), int(urgent), len(inline), *inline, *arguments)
+    words = encoded((*head, int(volatile), int(urgent), len(inline), *inline, *arguments))
 
     def evaluate(client: redis.Redis) -> Any:
         if not upload:
