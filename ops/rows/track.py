@@ -69,9 +69,16 @@ class PacketRun:
         return len(self.bounds) - 1
 
     def packet(self, place: int) -> Any:
-        import av
+        return padded_packet(self.content[self.bounds[place] : self.bounds[place + 1]])
 
-        return av.Packet(self.content[self.bounds[place] : self.bounds[place + 1]])
+
+def padded_packet(content: bytes) -> Any:
+    """Decoders read past a packet's end, and need zeros there. `av.Packet(content)` has none."""
+    import av
+
+    packet = av.Packet(len(content))
+    packet.update(content)
+    return packet
 
 
 def set_up(decoder: Any) -> None:

@@ -12,7 +12,7 @@ import numpy as np
 from edgepool.ops.compiler.tensor import Array
 from edgepool.ops.errors import RowError
 from edgepool.ops.rows.container import Packets, opened
-from edgepool.ops.rows.track import MAX_FRAME_PIXELS, Track
+from edgepool.ops.rows.track import MAX_FRAME_PIXELS, Track, padded_packet
 
 _A_FRAME_A_PACKET = ("h264", "hevc", "vp9", "av1", "mjpeg", "prores")
 _PROGRESSIVE_OR_UNKNOWN = (0, 1)
@@ -108,7 +108,7 @@ def _frames(context: Any, packet: Any) -> Iterator[Any]:
 def _decodes_alone(track: Track, packet: Any) -> bool:
     decoder = track.decoder()
     try:
-        return bool(decoder.decode(av.Packet(bytes(packet))) or decoder.decode(None))
+        return bool(decoder.decode(padded_packet(bytes(packet))) or decoder.decode(None))
     except av.FFmpegError:  # Damage says nothing of how the video was made.
         return True
 

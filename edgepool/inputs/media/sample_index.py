@@ -11,7 +11,7 @@ import numpy as np
 from edgepool.ops.compiler.tensor import Array
 from edgepool.ops.errors import RowError
 from edgepool.ops.rows.container import Packets
-from edgepool.ops.rows.track import Track
+from edgepool.ops.rows.track import Track, padded_packet
 
 EDGE_PACKETS = 4
 """An encoder's delay and padding lie within so many packets of the start and of the end."""
@@ -94,7 +94,7 @@ class _VorbisDurations:
     def of(self, packet: Any) -> int:
         if (mode := memoryview(packet)[0]) not in self._quarters:
             try:
-                frames = [self._decoder.decode(av.Packet(bytes(packet))) for _ in range(2)][-1]
+                frames = [self._decoder.decode(padded_packet(bytes(packet))) for _ in range(2)][-1]
             except av.FFmpegError:
                 frames = []
             if not frames:
