@@ -38,9 +38,8 @@ def remembered(file: BinaryIO, name: Path, read: Callable[[BinaryIO], bytes]) ->
         return known[len(before) :]
     is_settled = abs(time.time() - os.fstat(file.fileno()).st_ctime) >= SETTLING_SECONDS
     if before and is_settled:
-        with contextlib.suppress(
-            OSError
-        ):  # A write through a mapping is timed on a clean page only.
+        # A write through a mapping is timed on a clean page only.
+        with contextlib.suppress(OSError):
             os.fdatasync(file.fileno())
     answer = read(file)
     if before and is_settled and stamp(file) == before:

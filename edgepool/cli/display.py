@@ -109,7 +109,7 @@ def print_job(job: Mapping[str, Any]) -> None:
         for name, worker in job["workers"].items()
     ]
     if job["skipped"]:
-        lines.append(f"Files skipped, as they are not photos: {job['skipped']:,}.")
+        lines.append(f"Files skipped, as they are of another kind: {job['skipped']:,}.")
     if job["truncated"]:
         limit = f"{job['max_tokens']:,}" if "max_tokens" in job else "the model's limit of"
         lines.append(f"Rows truncated to {limit} tokens: {job['truncated']:,}.")

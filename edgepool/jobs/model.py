@@ -25,12 +25,12 @@ from edgepool.options import JobOptions
 from edgepool.recipes.assembly import Assembly, assemble
 from edgepool.recipes.constants import with_constants
 from edgepool.recipes.detectors import without_pixel_mask
-from edgepool.recipes.finding import check_options, followed_by
 from edgepool.recipes.intake import Intake, for_tensors
 from edgepool.recipes.media import for_video
 from edgepool.recipes.photos import for_photos, takes_photos
 from edgepool.recipes.sound import for_sound
 from edgepool.recipes.text import Tokens, takes_text
+from edgepool.recipes.vision_heads import check_options, followed_by
 
 Model: TypeAlias = str | os.PathLike[str] | Graph | FrozenGraph
 

@@ -148,7 +148,7 @@ def _in_tables(
     else:
         opened = _features(model, tables, paths)
     if options.keep:
-        from edgepool.inputs.tables.keeping import kept_columns
+        from edgepool.inputs.tables.kept_columns import kept_columns
 
         opened.source.kept = kept = kept_columns(list(tables.counts.items()), options)
         check_kept_names(kept.names if kept else (), opened.pipeline.form)

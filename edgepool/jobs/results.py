@@ -10,8 +10,8 @@ from edgepool.ops.compiler.tensor import Array
 from edgepool.ops.rows.batch import Batch, Column
 from edgepool.ops.rows.pipeline import ResultForm
 from edgepool.ops.rows.top_k import INDEX, SCORE
-from edgepool.outputs.findings import findings
 from edgepool.outputs.npz import LABEL
+from edgepool.outputs.object_columns import findings
 from edgepool.outputs.records import found_in
 from edgepool.scheduler.errors import RowsFailed
 

@@ -12,8 +12,8 @@ from edgepool.ops.compiler.tensor import Array
 from edgepool.ops.rows.batch import Batch
 from edgepool.ops.rows.pipeline import ResultForm
 from edgepool.ops.rows.top_k import DROPPED, INDEX, SCORE
-from edgepool.outputs.findings import findings
 from edgepool.outputs.named import Named
+from edgepool.outputs.object_columns import findings
 
 _FORMULA = re.compile(r"\s*[-=+@\uff0d\uff1d\uff0b\uff20]|[\t\r\n]")
 _PLAIN_INTEGER = re.compile(r"-?\d+")

@@ -12,8 +12,8 @@ from edgepool.ops.compiler.tensor import Array, DType
 from edgepool.ops.rows.batch import Batch
 from edgepool.ops.rows.pipeline import ResultForm
 from edgepool.ops.rows.top_k import INDEX
-from edgepool.outputs.findings import Findings, findings
 from edgepool.outputs.named import Named
+from edgepool.outputs.object_columns import Findings, findings
 
 IDS, LABEL = "_ids", "top_label"
 

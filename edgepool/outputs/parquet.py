@@ -12,8 +12,8 @@ from edgepool.ops.rows.batch import Column
 from edgepool.ops.rows.findings import FOUND
 from edgepool.ops.rows.pipeline import ResultForm
 from edgepool.ops.rows.top_k import DROPPED, INDEX, SCORE
-from edgepool.outputs.findings import Findings, findings
 from edgepool.outputs.named import Named
+from edgepool.outputs.object_columns import Findings, findings
 
 
 def write(file: BinaryIO, form: ResultForm, pieces: Iterable[Named]) -> None:

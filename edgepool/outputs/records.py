@@ -10,8 +10,8 @@ from edgepool.ops.compiler.tensor import Array
 from edgepool.ops.rows.batch import Batch, Column
 from edgepool.ops.rows.pipeline import ResultForm
 from edgepool.ops.rows.top_k import DROPPED, INDEX, SCORE
-from edgepool.outputs.findings import findings
 from edgepool.outputs.named import Named
+from edgepool.outputs.object_columns import findings
 
 _ROWS_AT_ONCE = 2048
 

@@ -19,8 +19,8 @@ from edgepool.options import JobOptions
 from edgepool.recipes import classifiers, heads
 from edgepool.recipes.description import Description
 from edgepool.recipes.embedding import with_embedding
-from edgepool.recipes.finding import finding
 from edgepool.recipes.intake import Intake
+from edgepool.recipes.vision_heads import finding
 
 _TOP_ENTRY_BYTES = 12
 

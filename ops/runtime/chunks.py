@@ -97,9 +97,8 @@ class Chunked:
 
         def work(own: Chunked) -> None:
             try:
-                with (
-                    own.arena.in_use
-                ):  # A call ended by Ctrl-C may have left a thread at work here.
+                # A call ended by Ctrl-C may have left a thread at work here.
+                with own.arena.in_use:
                     while part := _next(waiting):
                         own._fill(_rows(inputs, part), _rows(outputs, part), len(part), None)
             finally:
