@@ -1,8 +1,9 @@
 OLDEST := build/oldest
 FULL += test-oldest
 
-# These pin what the locked onnx defines, or install the locked versions.
+# These use the cases and operators of the locked onnx, or install the locked versions.
 NOT_ON_OLDEST := scheduler/importers/onnx/test_suite.py::test_each_case \
+    scheduler/importers/test_bad_files.py::test_damaged_files_never_crash \
     scheduler/importers/test_docs.py test_release.py::test_the_readme_runs
 # Its pixels were recorded with Pillow 13, whose resize rounds a few of them another way.
 NOT_ON_OLDEST += edgepool/recipes/test_processors.py::test_the_pixels_are_the_processors_own[DPT

@@ -67,6 +67,9 @@ def main() -> None:
     except MemoryError:
         _stop("This machine ran out of memory. Try a smaller --batch-size.", ExitCode.FAILED)
     finally:
+        # After Ctrl-C inside an `exec`, as while a dataclass is made, CPython ignores the exit code
+        # until another one has run.
+        exec("")
         atexit.register(gc.freeze)  # Collecting garbage at exit takes longer than a small job.
 
 

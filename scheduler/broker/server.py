@@ -1,5 +1,6 @@
 """Starts Redis. It loads little, so that a private pool's Redis is up before anything else."""
 
+import contextlib
 import os
 import re
 import shutil
@@ -48,7 +49,7 @@ def start_server(settings: Mapping[str, object], log: int | IO[str]) -> subproce
         preexec_fn=lambda: die_with_parent(signal.SIGTERM),
     )
     assert server.stdin is not None
-    with server.stdin:
+    with contextlib.suppress(BrokenPipeError), server.stdin:  # The caller sees that it has ended.
         server.stdin.write("".join(lines).encode())
     return server
 

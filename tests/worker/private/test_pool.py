@@ -1,6 +1,8 @@
 """`--workers N` and `Pool.local`, on real kernels."""
 
+import contextlib
 import json
+import os
 import signal
 import subprocess
 
@@ -14,7 +16,12 @@ from tests.support.cluster import EDGEPOOL, command, doubling_model, script, wai
 
 def marked_processes(mark):
     """Redis overwrites its environment with its title, so it is known by its folder instead."""
-    return [p for p in psutil.process_iter(["cwd"]) if p.info["cwd"] == str(mark)]
+    return [pid for pid in psutil.pids() if folder_of(pid) == str(mark)]
+
+
+def folder_of(pid):
+    with contextlib.suppress(OSError):  # The process has just ended.
+        return os.readlink(f"/proc/{pid}/cwd")
 
 
 @pytest.fixture
