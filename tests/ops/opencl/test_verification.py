@@ -108,8 +108,9 @@ INLINE OUTPUT finish(Operands o, State best) { return best.position; }
 
 
 def test_a_right_kernel_is_trusted_only_where_the_driver_compiles_it_rightly(miscompile):
-    """Mesa 25.0, on which `make test-rusticl` runs this, really miscompiles the kernel above."""
+    """Mesa 25.0, on which `make test-rusticl` runs this, miscompiles that kernel once inlined."""
     miscompile(source._read("arg_reduce.cl"), ARGMAX_ON_STRUCTS)
+    miscompile("INLINE static inline\n", "INLINE static inline __attribute__((always_inline))\n")
     backend, op = OpenCLBackend(), CASES["argmax of columns"]
     alone = next(v for v in variants(op, backend.hardware) if v.name == "teams of 1")
     is_faulty = backend.device.info.driver.startswith("rusticl 25.0.")

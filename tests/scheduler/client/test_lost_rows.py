@@ -55,3 +55,14 @@ def test_an_accepted_job_outlives_a_crash_of_a_redis_whose_disk_is_slow(tmp_path
         cluster.kill(cluster.broker)
     with Cluster(tmp_path) as restarted:
         assert restarted.start_broker().pool.status(job.id)["state"] == "running"
+
+
+def test_submit_returns_only_once_the_job_is_synced_to_the_disk(tmp_path):
+    log = tmp_path / "calls"
+    watching = ["strace", "-f", "--seccomp-bpf", "-y", "-o", log, "-e", "trace=write,fdatasync"]
+    with Cluster(tmp_path, prefix=watching) as cluster:
+        cluster.start_broker()
+        for _ in range(2):  # Redis syncs at once after a pause, but not twice within a second.
+            cluster.submit(script(1), wait=True)
+            last = [line for line in log.read_text().splitlines() if ".incr.aof>" in line][-1]
+            assert "fdatasync(" in last
