@@ -39,8 +39,10 @@ lint: environment ## Run ruff, mypy and the import contract
 check: lint ## Lint, and run the tests that need no cluster, kernel sweep or download
 	$(RUN) pytest -n auto -m 'not (slow or arm or cluster or sweep or download)'
 
+# Tests on a cluster depend on leases and time limits, so they have the machine to themselves.
 test: lint ## Lint, and run the tests
-	$(RUN) pytest
+	$(RUN) pytest -n auto -m 'not (slow or arm or cluster)'
+	$(RUN) pytest -m 'cluster and not (slow or arm)'
 
 test-full: test test-arm $(FULL) ## All tests, with the slow sweeps
 	$(RUN) pytest -m slow
