@@ -3,6 +3,7 @@
 This happens before rows are sent, since only rows whose lengths are known can be grouped exactly.
 """
 
+import functools
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 
@@ -140,11 +141,16 @@ class Tokens:
         """Pads a few rows to their neighbours' length, where that is cheaper than another plan."""
         if not self._padding.buckets:
             return chunks
+        return self._padding.joined(chunks, self._spare_tokens)
+
+    @functools.cached_property
+    def _spare_tokens(self) -> int:
+        """How many tokens of padding cost as much as a plan."""
         pipeline = self.assembly.pipeline
         work = sum(node.multiplications for node in pipeline.survey.nodes)
         sample = pipeline.survey.tensors[self._padding.ports[0].name].shape[-1]
         plan = _PLANNING_A_NODE * len(pipeline.graph.nodes)
-        return self._padding.joined(chunks, min(plan * sample // max(work, 1), _MOST_SPARE_TOKENS))
+        return min(plan * sample // max(work, 1), _MOST_SPARE_TOKENS)
 
     def _emptied(
         self, groups: dict[int, list[tuple[int, Encoded]]], descending: bool

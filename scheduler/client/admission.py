@@ -95,7 +95,8 @@ def open_job(
         jobs.keep_warm(link, job)
     with request.warm.lock if request.warm else contextlib.nullcontext():
         models = [put_graph(link, job, placed.stage.graph) for placed in plan.placed]
-    spec = _spec(request, plan.placed, models, streamed, streamed and is_persistent(link))
+    volatile = streamed and (request.warm.is_persistent if request.warm else is_persistent(link))
+    spec = _spec(request, plan.placed, models, streamed, volatile)
     jobs.describe(link, job, wire.pack(spec))
     reroute(link, job, read_fleet(link))
     return spec

@@ -37,6 +37,9 @@ class Round:
     def batches(self) -> Iterator[Batch]:
         """Ends when the pool has nothing more of the job, or the job should be planned anew."""
         upload = self._upload
+        if upload and (lone := self._lone_row(upload)) is not None:
+            yield lone
+            return
         while not self._has_all():
             is_spent = False
             if time.monotonic() >= self._look_at:
@@ -51,6 +54,16 @@ class Round:
             if is_spent and self._moved_at == moved_at:
                 return
         self.status = self._download.finish()
+
+    def _lone_row(self, upload: Upload) -> Batch | None:
+        """A warm job of one row needs no window and no look at the pool, if it comes back soon."""
+        request = self._request
+        if not request.warm or request.source.count > 1 or request.options.trace:
+            return None
+        upload.window = 1
+        self._patiently(self._send)
+        request.warm.ended()  # This job holds the model now, and the worker is busy meanwhile.
+        return next(self._download.batches(LOOK_SECONDS), None)
 
     def _has_all(self) -> bool:
         return bool(self._upload and self._is_sealed and not self._upload.in_pool)

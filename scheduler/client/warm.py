@@ -1,6 +1,7 @@
 """Keeps a model's placement and weights between a client's jobs, so small ones are quick."""
 
 import contextlib
+import functools
 import threading
 from collections.abc import Callable, Hashable, Sequence
 
@@ -9,6 +10,7 @@ from cachetools import LRUCache
 from edgepool.scheduler.broker.link import Link
 from edgepool.scheduler.errors import POOL_FAULTS
 from edgepool.scheduler.ledger import jobs
+from edgepool.scheduler.ledger.store import is_persistent
 from edgepool.scheduler.planning.placement import Placed
 
 _PLACEMENTS = 8
@@ -27,6 +29,10 @@ class WarmJobs:
         self._last: str | None = None
         self.lock = threading.Lock()
         """Held while a model is placed or sent, so that threads do not each do that."""
+
+    @functools.cached_property
+    def is_persistent(self) -> bool:
+        return is_persistent(self._link)
 
     def placed(self, key: Hashable, place: Callable[[], Sequence[Placed]]) -> Sequence[Placed]:
         with self.lock:

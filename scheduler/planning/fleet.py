@@ -1,5 +1,6 @@
 """What workers advertise, and what a job's stages need of them."""
 
+import functools
 import json
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field
@@ -69,6 +70,10 @@ class Slot:
     @classmethod
     def from_json(cls, text: str) -> Self:
         return cls(**_loaded(text))
+
+
+_slot_of = functools.lru_cache(1024)(Slot.from_json)
+"""A slot's record never changes, and a client reads the fleet several times for each job."""
 
 
 @dataclass(frozen=True)
@@ -152,7 +157,7 @@ class Fleet:
         found = json.loads(text)
         activity = found["slots"]
         slots = sorted(
-            (Slot.from_json(fields["record"]) for fields in activity.values()),
+            (_slot_of(fields["record"]) for fields in activity.values()),
             key=lambda slot: (slot.worker, slot.kind, slot.id),
         )
         return cls(

@@ -17,6 +17,7 @@ from PIL import Image
 import edgepool
 from edgepool.options import JobKeywords, JobOptions
 from edgepool.scheduler.errors import RowsFailed
+from tests.support.cluster import script
 
 ROWS = np.arange(12, dtype=np.float32).reshape(4, 3)
 
@@ -234,3 +235,13 @@ def test_a_pool_keeps_the_model_between_calls_and_nothing_after(pair, model):
 def test_a_wrong_argument_is_told_what_is_taken(negation, arguments, inputs, cause):
     with pytest.raises(edgepool.Error, match=cause):
         edgepool.Pipeline(**{"model": negation, **arguments})(inputs)
+
+
+def test_a_lone_row_that_is_slow_or_fails_comes_back(pair):
+    with edgepool.Pipeline(pair.model, pair.pool) as double:
+        for rows in (script(1), script(1, seconds=1.2), script(1)):
+            np.testing.assert_array_equal(double(rows)["y"], 2 * rows + 1)
+    graph = edgepool.Graph()
+    graph.output("y", graph.gather(np.float32([5]), graph.input("i", ["n"], "int64")))
+    with edgepool.Pipeline(graph, pair.pool) as look_up:
+        assert list(look_up([9], partial=True).failures) == [0]
