@@ -17,6 +17,7 @@ from edgepool.ops.compiler.tensor import Array
 from edgepool.ops.rows.batch import Batch
 from edgepool.ops.rows.state import first_state
 from edgepool.scheduler.client.request import JobRequest
+from edgepool.scheduler.planning.fleet import add_tasks
 
 
 def started(
@@ -85,9 +86,7 @@ class _Waves:
         total = self._summary
         total.update(job=wave["job"], tasks=total["tasks"] + wave["tasks"])
         for name, worker in wave["workers"].items():
-            own = total["workers"].setdefault(name, {"tasks": 0, "backends": []})
-            own["tasks"] += worker["tasks"]
-            own["backends"] = sorted({*own["backends"], *worker["backends"]})
+            add_tasks(total["workers"], name, worker["tasks"], worker["backends"])
 
 
 class _WithState:
@@ -104,5 +103,6 @@ class _WithState:
     def batches(self, size: Callable[[], int], skip: Array | None) -> Iterator[Batch]:
         for batch in self._source.batches(size, skip):
             states = [self._state(row) for row in batch.rows.tolist()]
-            columns = {x: np.stack([state[x] for state in states]) for x in (*states, ())[0]}
+            names = states[0] if states else ()
+            columns = {name: np.stack([state[name] for state in states]) for name in names}
             yield batch.with_columns({**batch.columns, **columns})

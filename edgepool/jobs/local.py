@@ -150,7 +150,7 @@ class LocalRun:
             return batch.failing({0: _OUT_OF_MEMORY})
         halves = batch.part(0, len(batch) // 2), batch.part(len(batch) // 2, len(batch))
         done = [self._run(half, trace) for half in halves]
-        return Batch.join([*done, Batch(batch.rows[:0], {}, batch.failures)])
+        return Batch.join([*done, batch.only_failures()])
 
     def _run_stages(self, batch: Batch, trace: TraceFile | None) -> Batch:
         for number, runner in enumerate(self._opened.runners):

@@ -57,6 +57,10 @@ class Batch:
         columns = {name: take(column, positions) for name, column in self.columns.items()}
         return Batch(self.rows[np.asarray(positions, np.intp)], columns)
 
+    def only_failures(self) -> Batch:
+        """What `part` and `only` leave out, to join with the results of the parts."""
+        return Batch(self.rows[:0], {}, self.failures)
+
     def failing(self, reasons: Mapping[int, str]) -> Batch:
         """A copy in which the entries at the given positions have failed, for the given reasons."""
         if not reasons:
@@ -94,7 +98,7 @@ def apply_step(step: RowStep, batch: Batch, threads: int) -> Batch:
     bounds = np.linspace(0, len(batch), parts + 1, dtype=int).tolist()
     with ThreadPoolExecutor(threads) as team:
         done = list(team.map(step.apply, map(batch.part, bounds, bounds[1:])))
-    return Batch.join([*done, Batch(batch.rows[:0], {}, batch.failures)])
+    return Batch.join([*done, batch.only_failures()])
 
 
 def _column_bytes(column: Any) -> int:

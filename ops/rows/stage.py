@@ -58,7 +58,7 @@ class StageRunner:
         if (splitter := self.stage.splitter) and state_names(self.stage.keeps):
             parents = [batch.part(at, at + 1) for at in range(len(batch))]
             done = [self._in_turn(parent, splitter, profiler) for parent in parents]
-            return joined_parents([*done, Batch(batch.rows[:0], {}, batch.failures)])
+            return joined_parents([*done, batch.only_failures()])
         if splitter:
             return map_children(batch, splitter.children, lambda x: self._run(x, profiler))
         if CHILDREN in batch.columns:
@@ -99,7 +99,7 @@ class StageRunner:
             positions = range(len(batch))
             halves = positions[: len(batch) // 2], positions[len(batch) // 2 :]
             parts = [self._compute(batch.only(half), profiler) for half in halves]
-            return Batch.join([*parts, Batch(batch.rows[:0], {}, batch.failures)])
+            return Batch.join([*parts, batch.only_failures()])
         passing = (name for name in columns if name.startswith(PASSING))
         return batch.with_columns({name: columns[name] for name in (*self.stage.keeps, *passing)})
 

@@ -33,6 +33,7 @@ from edgepool.scheduler.errors import (
 )
 from edgepool.scheduler.ledger import jobs
 from edgepool.scheduler.ledger.status import Status, read_fleet, read_status
+from edgepool.scheduler.planning.fleet import add_tasks
 
 log = logging.getLogger("edgepool")
 _PRIVATE_PATIENCE_SECONDS = 3
@@ -125,9 +126,7 @@ class PoolRun:
         for name, worker in status.workers.items() if status else ():
             before = earlier.workers.get(name, {}).get("tasks", 0) if earlier else 0
             if worker["tasks"] > before:
-                total = self._workers.setdefault(name, {"tasks": 0, "backends": []})
-                total["tasks"] += worker["tasks"] - before
-                total["backends"] = sorted({*total["backends"], *worker["backends"]})
+                add_tasks(self._workers, name, worker["tasks"] - before, worker["backends"])
 
     def _wait_for_workers(self) -> None:
         if self._plan.problem:

@@ -11,7 +11,7 @@ from typing import Any
 from edgepool.scheduler.broker.link import Link
 from edgepool.scheduler.errors import JobGone
 from edgepool.scheduler.ledger.script import call, key
-from edgepool.scheduler.planning.fleet import Fleet, Needs
+from edgepool.scheduler.planning.fleet import Fleet, Needs, add_tasks
 
 
 @dataclass(frozen=True)
@@ -95,9 +95,7 @@ def _workers(tally: Mapping[str, str]) -> dict[str, dict[str, Any]]:
     workers: dict[str, dict[str, Any]] = {}
     for field, tasks in sorted(tally.items()):
         name, _, backends = field.rpartition(" ")
-        worker = workers.setdefault(name, {"tasks": 0, "backends": []})
-        worker["tasks"] += int(tasks)
-        worker["backends"] = sorted({*worker["backends"], *backends.split(",")} - {""})
+        add_tasks(workers, name, int(tasks), filter(None, backends.split(",")))
     return workers
 
 

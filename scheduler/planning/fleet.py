@@ -2,7 +2,7 @@
 
 import functools
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict, dataclass, field
 from typing import Any, Self
 
@@ -174,3 +174,12 @@ class Fleet:
     def open(self) -> list[Slot]:
         """The slots that take new tasks."""
         return [slot for slot in self.slots if "draining" not in self.activity[slot.id]]
+
+
+def add_tasks(
+    workers: dict[str, dict[str, Any]], name: str, tasks: int, backends: Iterable[str]
+) -> None:
+    """Adds to a worker's entry in the `workers` of a job's summary."""
+    worker = workers.setdefault(name, {"tasks": 0, "backends": []})
+    worker["tasks"] += tasks
+    worker["backends"] = sorted({*worker["backends"], *backends})
