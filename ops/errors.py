@@ -33,5 +33,9 @@ class RowError(Error):
     """The values in a row cannot be computed on, such as an index past the end of a table."""
 
 
+class Overflow(RowError):
+    """A value outgrew float16. The executor then computes its row again in float32."""
+
+
 class DeviceError(Error):
     """A device cannot build a kernel, answers wrongly, is out of memory or hangs."""

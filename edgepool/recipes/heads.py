@@ -127,13 +127,11 @@ def _ends_in(graph: FrozenGraph, name: str, how: Scores) -> bool:
 def renamed(graph: FrozenGraph, names: Mapping[str, str]) -> FrozenGraph:
     """A tensor that already has one of the new names gives it up."""
     names = {**{new: f"{new}:model" for new in names.values()}, **names}
-
-    def rename(own: tuple[str, ...]) -> tuple[str, ...]:
-        return tuple(names.get(name, name) for name in own)
-
-    return FrozenGraph(
-        graph.inputs,
-        tuple(replace(port, name=names.get(port.name, port.name)) for port in graph.outputs),
-        tuple(replace(n, inputs=rename(n.inputs), outputs=rename(n.outputs)) for n in graph.nodes),
-        {names.get(name, name): value for name, value in graph.constants.items()},
+    return replace(
+        graph,
+        outputs=tuple(
+            replace(port, name=names.get(port.name, port.name)) for port in graph.outputs
+        ),
+        nodes=tuple(node.renamed(names) for node in graph.nodes),
+        constants={names.get(name, name): value for name, value in graph.constants.items()},
     )

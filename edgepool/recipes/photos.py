@@ -247,7 +247,7 @@ def _on_pixels(
     builder.rename(x, port.name, fresh=True)
     before = builder.graph([])
     constants = {**before.constants, **graph.constants}
-    return FrozenGraph((pixels,), graph.outputs, before.nodes + graph.nodes, constants)
+    return replace(graph, inputs=(pixels,), nodes=before.nodes + graph.nodes, constants=constants)
 
 
 def _normalised(builder: GraphBuilder, x: str, recipe: Recipe, is_grey: bool) -> str:

@@ -59,6 +59,7 @@ def batched(plan: Plan, rows: int) -> Plan:
         {name: widen(x, "stack") for name, x in plan.inputs.items()},
         {name: widen(x, "stack") for name, x in plan.outputs.items()},
         tuple(map(widen_op, plan.ops)),
+        plan.is_narrowed,
     )
 
 

@@ -6,7 +6,7 @@ import functools
 import itertools
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from edgepool.ops.compiler.primitives import Op
 from edgepool.ops.compiler.tensor import Storage, Tensor
@@ -19,9 +19,11 @@ class Plan:
     inputs: Mapping[str, Tensor]
     outputs: Mapping[str, Tensor]
     ops: tuple[Op, ...]
+    is_narrowed: bool = False
+    """Whether it computes in float16 what the graph gives in float32, so that overflow is wrong."""
 
     def with_ops(self, ops: Iterable[Op]) -> Plan:
-        return Plan(self.inputs, self.outputs, tuple(ops))
+        return Plan(self.inputs, self.outputs, tuple(ops), self.is_narrowed)
 
     def pruned(self) -> Plan:
         """Drops the ops whose output nothing reads."""
@@ -42,7 +44,7 @@ class Plan:
             x.storage for x in read if not x.is_constant and x.storage not in made
         )
         crossing = {str(i): Tensor(s, (s.size,), (1,)) for i, s in enumerate(storages)}
-        return Plan(self.inputs, crossing, first), Plan(crossing, self.outputs, rest)
+        return replace(self, outputs=crossing, ops=first), replace(self, inputs=crossing, ops=rest)
 
     def readers(self) -> defaultdict[Storage, int]:
         """How many ops read each storage. Being an output counts as one more."""

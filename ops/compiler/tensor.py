@@ -25,6 +25,7 @@ DType: TypeAlias = np.dtype[Any]
 Shape: TypeAlias = tuple[int, ...]
 
 MAX_ELEMENTS = 2**31 - 1
+FLOAT16: DType = np.dtype(np.float16)
 FLOAT32: DType = np.dtype(np.float32)
 
 memoised = functools.lru_cache(maxsize=1024)

@@ -65,6 +65,11 @@ class FrozenGraph:
     outputs: tuple[Port, ...]
     nodes: tuple[Node, ...]
     constants: Mapping[str, Array]
+    float16: bool = False
+    """Whether a backend that has float16 arithmetic may use it. The ports keep their types."""
+
+    float32_nodes: tuple[str, ...] = ()
+    """The ids of the nodes that compute in float32 even so."""
 
     @functools.cached_property
     def tensors(self) -> Mapping[str, Tensor]:
@@ -99,7 +104,8 @@ class FrozenGraph:
         made = {name for node in nodes for name in node.outputs}
         ports = {port.name: port for port in (*self.outputs, *self.inputs)}
         free = [name for name in needed if name not in made and name not in self.constants]
-        return FrozenGraph(
+        return replace(
+            self,
             inputs=tuple(ports.get(name, Port(name)) for name in free),
             outputs=tuple(ports.get(name, Port(name)) for name in outputs),
             nodes=tuple(reversed(nodes)),

@@ -40,4 +40,5 @@ def with_real_values(graph: FrozenGraph, given: Mapping[str, DTypeLike]) -> Froz
     builder.extend(FrozenGraph((), (), tuple(node.renamed(stored) for node in graph.nodes), {}))
     for port in leaving:
         convert(layers.Dequantize(), port, stored[port.name], port.name)
-    return builder.graph([real(port) for port in graph.outputs])
+    built = builder.graph([real(port) for port in graph.outputs])
+    return replace(built, float16=graph.float16, float32_nodes=graph.float32_nodes)

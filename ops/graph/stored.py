@@ -45,7 +45,7 @@ def graph_identity(graph: FrozenGraph) -> bytes:
     """Names a graph for this release, to keep what was learnt by running it."""
     nodes = [(node.layer.signature, node.inputs, node.outputs) for node in graph.nodes]
     constants = {name: mapped.identity(x) for name, x in graph.constants.items()}
-    described = wire.pack((RELEASE, graph.inputs, graph.outputs, nodes, constants))
+    described = wire.pack((RELEASE, replace(graph, nodes=(), constants={}), nodes, constants))
     return hashlib.sha256(described).digest()
 
 
@@ -59,4 +59,5 @@ def _unpacked(content: Array) -> FrozenGraph:
     constants = {
         name: np.ndarray(shape, dtype, content, at) for name, (shape, dtype, at) in places.items()
     }
-    return FrozenGraph(head.inputs, head.outputs, head.nodes, constants)
+    graph: FrozenGraph = replace(head, constants=constants)
+    return graph

@@ -6,15 +6,16 @@ import threading
 import time
 import weakref
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, Generic, NamedTuple, TypeAlias, TypeVar
 
 import numpy as np
 
+from edgepool.ops.compiler.narrowing import narrowed
 from edgepool.ops.compiler.plan import Plan
 from edgepool.ops.compiler.primitives import Op
-from edgepool.ops.compiler.tensor import Array, DType, Storage, Tensor
+from edgepool.ops.compiler.tensor import FLOAT16, Array, DType, Storage, Tensor
 from edgepool.ops.errors import BindingError, RowError, Unsupported
 from edgepool.ops.mapped import address_of, release
 
@@ -68,6 +69,9 @@ class Workload(ABC):
     scratch_bytes = 0
     can_fail = True
     """False if the kernels never set a fault, which saves a call to `fault` after every run."""
+
+    can_overflow = False
+    """True if `overflowed` may be."""
 
     def __init__(self, backend: Backend, op: Op) -> None:
         self.backend = backend
@@ -135,6 +139,10 @@ class Workload(ABC):
         """Reads and clears the flag that a kernel sets on meeting data it cannot use."""
         return None
 
+    def overflowed(self) -> bool:
+        """Reads and clears the flag that says that a value outgrew float16 in the last run."""
+        return False
+
     @abstractmethod
     def attach(
         self, inputs: Sequence[Buffer | None], output: Buffer, scratch: Buffer | None
@@ -185,17 +193,31 @@ class Backend(ABC):
         """Whether to use the backend on this machine when the user has named none."""
         return True
 
+    @property
+    def has_float16(self) -> bool:
+        """Whether this device computes in float16."""
+        return False
+
+    def takes_float16(self, op: Op) -> bool:
+        """Whether a device that `has_float16` has such a kernel for the op, whatever its types."""
+        return False
+
     def create(self, op: Op) -> Workload:
         """Packs the op's weights and picks its kernels."""
         if len(op.inputs) not in op.primitive.operands:
             raise BindingError(f"{op.id}: {op.kind} does not take {len(op.inputs)} inputs")
-        if reason := self.validate(op):
+        is_narrow = op.output.dtype == FLOAT16 and self.has_float16 and self.takes_float16(op)
+        if not is_narrow and (reason := self.validate(op)):
             raise Unsupported(f"{self.name} cannot run {op.id}: {reason}")
         return self.workload(op)
 
     def fuse(self, plan: Plan) -> Plan:
         """Applies the backend's own fusions to the plan for one row."""
         return plan
+
+    def fuse_in_float16(self, plan: Plan, kept: Collection[str]) -> Plan:
+        """`fuse`, and retypes the plan but for the nodes in `kept`."""
+        return narrowed(self.fuse(plan), self.takes_float16, kept)
 
     def batch_rows(self, plan: Plan) -> int:
         """How many rows to compute at a time, given the plan for one row."""

@@ -6,13 +6,14 @@ import contextlib
 import functools
 import itertools
 from collections import deque
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 
 from cachetools import LRUCache
 
 from edgepool.ops.compiler.batching import batched, most_rows
 from edgepool.ops.compiler.plan import Plan
 from edgepool.ops.compiler.tensor import Array, TensorInfo
+from edgepool.ops.errors import Overflow
 from edgepool.ops.runtime.arena import Arena
 from edgepool.ops.runtime.backend import Profiler
 from edgepool.ops.runtime.program import Program
@@ -22,9 +23,19 @@ Arrays = Mapping[str, Array]
 
 
 class Chunked:
-    """Runs a plan for one row on many rows. It keeps a program for each recent chunk size."""
+    """Runs a plan for one row on many rows. It keeps a program for each recent chunk size.
 
-    def __init__(self, plan: Plan, arena: Arena, may_cut: bool = True) -> None:
+    `in_float32` makes the plan for the rows that overflow in a narrowed one.
+    """
+
+    def __init__(
+        self,
+        plan: Plan,
+        arena: Arena,
+        may_cut: bool = True,
+        in_float32: Callable[[], Plan] | None = None,
+    ) -> None:
+        self._in_float32 = in_float32
         self.plan = plan
         self.arena = arena
         self._may_cut = may_cut
@@ -49,7 +60,7 @@ class Chunked:
         }
         inputs = {name: inputs[name] for name in self.plan.inputs}
         if rows == 1:
-            self.program(1).run(inputs, outputs, profiler)
+            self._run_row(inputs, outputs, profiler)
         elif profiler is None and self._is_enough_to_deal(rows):
             self._deal(inputs, outputs, rows)
         else:
@@ -66,7 +77,9 @@ class Chunked:
 
     @functools.cached_property
     def _per_thread(self) -> list[Chunked]:
-        return [Chunked(self.plan, arena) for arena in self.arena.per_thread]
+        return [
+            Chunked(self.plan, arena, True, self._in_float32) for arena in self.arena.per_thread
+        ]
 
     def _fill(self, inputs: Arrays, outputs: Arrays, rows: int, profiler: Profiler | None) -> None:
         parts = _parts(rows, -(-rows // self.batch_rows))
@@ -75,13 +88,34 @@ class Chunked:
             parts[-1] = range(rows - len(parts[0]), rows)
         given = [_rows(inputs, part) for part in parts]
         for part, now, upcoming in zip(parts, given, [*given[1:], None], strict=True):
-            if self._halves:
-                head, tail = self._halves
-                tail.program(len(part)).run(
-                    head.map(now, len(part), profiler), _rows(outputs, part), profiler
-                )
-            else:
-                self.program(len(part)).run(now, _rows(outputs, part), profiler, upcoming)
+            results = _rows(outputs, part)
+            try:
+                if self._halves:
+                    head, tail = self._halves
+                    tail.program(len(part)).run(
+                        head.map(now, len(part), profiler), results, profiler
+                    )
+                else:
+                    self.program(len(part)).run(now, results, profiler, upcoming)
+            except Overflow:
+                if self._in_float32 is None:
+                    raise
+                # Only the rows that overflow alone go to float32, so none depends on another.
+                for row in _parts(len(part), len(part)):
+                    self._run_row(_rows(now, row), _rows(results, row), profiler)
+
+    def _run_row(self, inputs: Arrays, outputs: Arrays, profiler: Profiler | None) -> None:
+        try:
+            self.program(1).run(inputs, outputs, profiler)
+        except Overflow:
+            if self._in_float32 is None:
+                raise
+            self._float32_program.run(inputs, outputs, profiler)
+
+    @functools.cached_property
+    def _float32_program(self) -> Program:
+        assert self._in_float32 is not None
+        return Program(self._in_float32(), self.arena)
 
     def _is_enough_to_deal(self, rows: int) -> bool:
         threads = self._per_thread if self._may_cut else []

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import threading
 from collections import defaultdict
 from collections.abc import Hashable, Mapping, Sequence
@@ -156,7 +157,11 @@ class Executor:
             rest = Executor(
                 segment.rest, self._names, self._backends, segment.steering, self._arenas
             )
-        return Specialised(Chunked(arena.backend.fuse(segment.plan), arena), rest)
+        fused = functools.partial(arena.backend.fuse, segment.plan)
+        if self.graph.float16 and arena.backend.has_float16:
+            plan = arena.backend.fuse_in_float16(segment.plan, set(self.graph.float32_nodes))
+            return Specialised(Chunked(plan, arena, in_float32=fused), rest)
+        return Specialised(Chunked(fused(), arena), rest)
 
     def _capable(self, plan: Plan) -> str:
         refusals = []

@@ -8,6 +8,7 @@ import numpy as np
 
 from edgepool.ops.compiler.plan import Plan
 from edgepool.ops.compiler.tensor import Array, Storage, Tensor
+from edgepool.ops.errors import Overflow, RowError
 from edgepool.ops.runtime.arena import Arena, lay_out
 from edgepool.ops.runtime.backend import BYTE, Buffer, Profiler, Workload
 from edgepool.ops.runtime.host import HostBackend, elements
@@ -28,6 +29,7 @@ class Program:
         self._scratch_bytes = max((w.scratch_bytes for w in self.workloads), default=0)
         self._launch = self.backend.sequence(self.workloads)
         self._fallible = [workload for workload in self.workloads if workload.can_fail]
+        self._narrow = [w for w in self.workloads if w.can_overflow and plan.is_narrowed]
         self._memory: Buffer | None = None
         self._views: tuple[_Views, _Views] | None = None
         self.buffers: dict[Storage, Buffer] = {}
@@ -51,7 +53,7 @@ class Program:
     def is_small(self) -> bool:
         """Whether `call` suits it."""
         ports = *self.plan.inputs.values(), *self.plan.outputs.values()
-        is_here = isinstance(self.backend, HostBackend)
+        is_here = isinstance(self.backend, HostBackend) and not self.plan.is_narrowed
         return is_here and all(x.storage.nbytes < BORROWED_BYTES for x in ports)
 
     def bind(self) -> None:
@@ -134,11 +136,17 @@ class Program:
         if profiler is None:
             self._launch()
         else:
-            for workload in self.workloads:
-                workload.execute(profiler)
+            try:
+                for workload in self.workloads:
+                    workload.execute(profiler)
+            except RowError:
+                self._check()  # An overflow may have been the cause.
+                raise
 
     def _check(self) -> None:
         try:
+            if overflowed := [workload.id for workload in self._narrow if workload.overflowed()]:
+                raise Overflow(f"{overflowed[0]}: a value is too large for float16")
             for workload in self._fallible:
                 workload.check()
         except BaseException:
