@@ -11,6 +11,7 @@ $(ARM)/python: environment
 	@scripts/arm-python $(ARM)
 
 .PHONY: bench-arm
-bench-arm: environment ## Model the tile's share of peak on Arm cores with llvm-mca
-	@scripts/require-packages llvm-19
-	$(RUN) python -m benchmarks.arm_model
+bench-arm: environment ## Model edgepool's and its peers' cycles on Arm cores
+	@scripts/require-packages gcc libc6-dev
+	$(RUN) benchmarks/arm_cycles/setup
+	$(RUN) python -m benchmarks.arm_cycles.table

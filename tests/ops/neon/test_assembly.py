@@ -5,12 +5,35 @@ import re
 import msgpack
 import pytest
 
-from benchmarks.arm_model import tile_loops
 from edgepool.ops.neon.catalogue import all_kernels
 from edgepool.ops.neon.jit.library import Compiler
 from edgepool.ops.neon.machine import INSTRUCTION_SETS
 
 TILES = list(enumerate(INSTRUCTION_SETS["neon"].tile_rows, 1))
+
+
+def inner_loops(assembly):
+    """The instructions of each block that branches back to its own label."""
+    blocks = re.split(r"^(\.LBB\w+):.*\n", assembly, flags=re.MULTILINE)
+    for label, block in zip(blocks[1::2], blocks[2::2], strict=True):
+        lines = [
+            " ".join(line.split()) for line in block.splitlines() if re.match(r"\t[a-z]", line)
+        ]
+        branches = [i for i, line in enumerate(lines) if re.match(r"(b|b\.\w+|[ct]bn?z) ", line)]
+        if branches and lines[branches[0]].endswith(label):
+            yield lines[: branches[0] + 1]
+
+
+def count(loop, mnemonic):
+    return sum(line.startswith(mnemonic) for line in loop)
+
+
+def tile_loops(compiler, vectors, method="floats", element="float32", mnemonic="fmla"):
+    """The loops that multiply, the longest first."""
+    variant = vectors, method, element, element
+    assembly = compiler.build("microkernel.gemm", variant, "tile", "assembly").decode()
+    loops = (loop for loop in inner_loops(assembly) if count(loop, mnemonic))
+    return sorted(loops, key=lambda loop: -count(loop, mnemonic))
 
 
 def loaded_bytes(loop):

@@ -1,0 +1,3 @@
+from benchmarks.arm_cycles.model import main
+
+main()
