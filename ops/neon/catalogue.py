@@ -10,6 +10,7 @@ from edgepool.ops.compiler.formulas import FORMULAS
 from edgepool.ops.compiler.primitives import Trees
 from edgepool.ops.neon.jit.library import Variant
 from edgepool.ops.neon.machine import InstructionSet
+from edgepool.ops.neon.microkernels import runnable
 from edgepool.ops.neon.support import NUMBERS
 from edgepool.ops.neon.workloads import depthwise, elementwise, pooling, trees, winograd
 
@@ -45,10 +46,13 @@ def _flat(chosen: Iterable[Any]) -> Variant:
 
 def _products(isa: InstructionSet) -> Iterator[tuple[Any, ...]]:
     """A kernel's name, and the choices for each part of its variant."""
-    vectors, results = range(1, len(isa.tile_rows) + 1), [*_BYTES, "int32"]
-    methods = ["widening" if isa.is_arm else "pairs", *["dots"] * isa.dot_product]
-    yield "microkernel.gemm", vectors, ["floats"], _FLOAT, _FLOAT
-    yield "microkernel.gemm", vectors, methods, _BYTES, results
+    results = [*_BYTES, "int32"]
+    for one in runnable(isa):
+        shapes = range(1, len(one.tile_rows(isa)) + 1), [one.name], one.elements
+        if one.accumulator == "int32":
+            yield "integer_microkernel.gemm", *shapes, results
+        else:
+            yield "microkernel.gemm", *shapes, one.elements
     yield "depthwise.lines", [*depthwise.FLOAT_WINDOWS, depthwise.ANY_WINDOW], _FLOAT, _FLOAT
     yield "depthwise.lines", [*depthwise.INTEGER_WINDOWS, depthwise.ANY_WINDOW], _BYTES, results
     for stride in (1, 2):

@@ -1,4 +1,4 @@
-"""The instruction sets: their vector widths, and the tile shapes of the GEMM microkernel."""
+"""The instruction sets: their vector widths, and the extensions that each has."""
 
 import ctypes
 import functools
@@ -8,46 +8,49 @@ from dataclasses import dataclass, replace
 
 from edgepool.ops.errors import Unsupported
 
-_AT_HWCAP, _HWCAP_DOT_PRODUCT = 16, 1 << 20
+_AT_HWCAP, _AT_HWCAP2 = 16, 26
+_CAPABILITY_BITS = {"fp16": (_AT_HWCAP, 10), "dotprod": (_AT_HWCAP, 20), "i8mm": (_AT_HWCAP2, 13)}
+"""Where Linux reports each of Arm's extensions: ASIMDHP, ASIMDDP and I8MM."""
 
 
 @dataclass(frozen=True)
 class InstructionSet:
     name: str
+    family: str
+    """The name of the set that this one extends, or its own."""
     triple: str
     cpu: str
-    features: str
+    base_features: str
     lanes: int
-    tile_rows: tuple[int, ...]
-    """The rows of the register tile that is 1, 2, ... vectors wide."""
-    dot_product: bool = False
-    """Whether one instruction multiplies and sums four bytes in each lane."""
+    extensions: tuple[str, ...] = ()
 
     @property
     def is_arm(self) -> bool:
-        return self.triple.startswith("aarch64")
+        return self.family == "neon"
+
+    @property
+    def features(self) -> str:
+        """As LLVM names them."""
+        added = [f"+{name.replace('fp16', 'fullfp16')}" for name in self.extensions]
+        return ",".join([self.base_features, *added])
 
 
 _ARM, _X86 = "aarch64-unknown-linux-gnu", "x86_64-unknown-linux-gnu"
 # Scheduled for the in-order A53, which needs it. The larger cores reorder for themselves.
-_NEON = InstructionSet("neon", _ARM, "cortex-a53", "+neon,-crypto,-aes,-sha2", 4, (8, 8, 6))
-_AVX2 = InstructionSet("avx2", _X86, "x86-64-v3", "", 8, (8, 6))
-_AVX512 = InstructionSet("avx512", _X86, "x86-64-v4", "-prefer-256-bit", 16, (8, 8, 8, 6))
+_NEON = InstructionSet("neon", "neon", _ARM, "cortex-a53", "+neon,-crypto,-aes,-sha2", 4)
+_AVX512 = InstructionSet("avx512", "avx512", _X86, "x86-64-v4", "-prefer-256-bit", 16)
 INSTRUCTION_SETS = {
     isa.name: isa
     for isa in (
         _NEON,
-        replace(_NEON, name="neon-dot", features=f"{_NEON.features},+dotprod", dot_product=True),
-        _AVX2,
+        replace(_NEON, name="neon-fp16", extensions=("fp16",)),
+        replace(_NEON, name="neon-dot", extensions=("fp16", "dotprod")),
+        replace(_NEON, name="neon-i8mm", extensions=("fp16", "dotprod", "i8mm")),
+        InstructionSet("avx2", "avx2", _X86, "x86-64-v3", "", 8),
         _AVX512,
-        replace(
-            _AVX512, name="avx512-vnni", features="-prefer-256-bit,+avx512vnni", dot_product=True
-        ),
+        replace(_AVX512, name="avx512-vnni", extensions=("avx512vnni",)),
     )
 }
-
-TABLE_PADDING = max(max(isa.tile_rows) for isa in INSTRUCTION_SETS.values())
-"""The entries that kernels write past an indirection buffer, so that it ends on a whole tile."""
 
 
 @functools.cache
@@ -55,8 +58,10 @@ def supported() -> tuple[str, ...]:
     """The instruction sets that this CPU runs, best last."""
     if platform.machine() == "aarch64":
         # Under emulation /proc/cpuinfo describes the host, and only this call tells the truth.
-        dot_product = ctypes.CDLL(None).getauxval(_AT_HWCAP) & _HWCAP_DOT_PRODUCT
-        return ("neon", "neon-dot") if dot_product else ("neon",)
+        read = ctypes.CDLL(None).getauxval
+        found = {name for name, (word, bit) in _CAPABILITY_BITS.items() if read(word) >> bit & 1}
+        arm = [isa for isa in INSTRUCTION_SETS.values() if isa.is_arm]
+        return tuple(isa.name for isa in arm if found.issuperset(isa.extensions))
     if platform.machine() != "x86_64":
         return ()
     with open("/proc/cpuinfo") as lines:

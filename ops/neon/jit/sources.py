@@ -10,7 +10,12 @@ from pathlib import Path
 
 _OPS = Path(__file__).parents[2]
 _USED_BY_ALL = ("neon/jit/*.py", "neon/kernels/__init__.py", "neon/machine.py")
-_USED_BY_NAME = ("neon/kernels/*.py", "compiler/formulas.py", "compiler/winograd.py")
+_USED_BY_NAME = (
+    "neon/kernels/*.py",
+    "neon/microkernels.py",
+    "compiler/formulas.py",
+    "compiler/winograd.py",
+)
 
 
 @functools.cache

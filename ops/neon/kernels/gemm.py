@@ -7,7 +7,7 @@ from edgepool.ops.neon.jit.memory import Bytes, Longs
 from edgepool.ops.neon.jit.simd import call, jit
 from edgepool.ops.neon.jit.vectors import address
 from edgepool.ops.neon.kernels.epilogue import activate
-from edgepool.ops.neon.machine import TABLE_PADDING
+from edgepool.ops.neon.microkernels import TABLE_PADDING
 
 
 @jit

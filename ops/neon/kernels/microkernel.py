@@ -2,26 +2,34 @@
 
 from collections.abc import Callable
 
-from numba import types
-
 from edgepool.ops.neon.jit.arguments import MicrokernelArguments
 from edgepool.ops.neon.jit.memory import Bytes
 from edgepool.ops.neon.jit.simd import Cell, intrinsic, loop, when
-from edgepool.ops.neon.jit.value import ISA, LANES, Value, clamp, convert
+from edgepool.ops.neon.jit.value import ISA, LANES, Value, clamp, fma, shuffle
 from edgepool.ops.neon.jit.vectors import at_address, load, pointer_to, prefetch, store
-from edgepool.ops.neon.kernels.epilogue import requantise
-from edgepool.ops.neon.kernels.multiply_accumulate import METHODS, WORDS_AT_ONCE, MultiplyAccumulate
+from edgepool.ops.neon.microkernels import MICROKERNELS
 
 _CACHE_LINE = 64
 
 
-class _Tile:
+class RegisterTile:
+    """Multiplies floats. A subclass replaces the loads, the product and the store.
+
+    The left factor is read in four-byte words. On Arm several are loaded at once and used by lane,
+    which saves loads.
+    """
+
+    words_at_once = 4 if ISA.is_arm else 1
+
     def __init__(
-        self, panel: MicrokernelArguments, method: MultiplyAccumulate, rows: int, vectors: int
+        self, panel: MicrokernelArguments, rows: int, vectors: int, variant: tuple[str, ...]
     ) -> None:
-        self.panel, self.method = panel, method
-        self.bias = pointer_to(panel.bias, method.accumulator)
-        start = [load(self.bias + vector * LANES) for vector in range(vectors)]
+        name, self.element, self.result = variant
+        self.panel, self.method = panel, MICROKERNELS[name]
+        self.lanes = lanes = self.method.lanes(ISA)
+        self.counts = [None] * (vectors - 1) + [panel.width - (vectors - 1) * lanes]
+        self.bias = pointer_to(panel.bias, self.method.accumulator)
+        start = [load(self.bias + vector * lanes, lanes=lanes) for vector in range(vectors)]
         self.sums = [[Cell(vector) for vector in start] for _ in range(rows)]
         self.weights = Cell(pointer_to(panel.weights, "uint8"))
 
@@ -36,74 +44,80 @@ class _Tile:
 
     def accumulate(self, first: Value, ahead: Cell, pace: Value) -> None:
         """Sums over all taps, and prefetches the next slice's weights at `pace` bytes a word."""
-        panel = self.panel
-        at_once = WORDS_AT_ONCE if self.method.substeps == 1 else max(WORDS_AT_ONCE // 2, 1)
-        whole = panel.depth & -at_once
+        panel, at_once, step = self.panel, self.words_at_once, self.method.step_words
+        start = panel.rows.shift
+        middle, stop = start + 4 * (panel.depth & -at_once), start + 4 * panel.depth
         for tap in loop(0, panel.taps):
             table = panel.rows.table + (tap * panel.rows.pitch + first)
             rows = [at_address(table[row], "uint8") for row in range(len(self.sums))]
-            for word in loop(panel.rows.shift, panel.rows.shift + 4 * whole, 4 * at_once):
+            for word in loop(start, middle, 4 * at_once):
                 prefetch(ahead.value, level=2)
                 ahead.value += pace * at_once
-                self._multiply_words([row + word for row in rows], at_once)
-            if at_once > 1:
-                for word in loop(
-                    panel.rows.shift + 4 * whole, panel.rows.shift + 4 * panel.depth, 4
-                ):
-                    self._multiply_words([row + word for row in rows], 1)
+                self.multiply([row + word for row in rows], at_once)
+            if at_once > step:
+                for word in loop(middle, stop, 4 * step):
+                    self.multiply([row + word for row in rows], step)
 
-    def _multiply_words(self, rows: list[Value], words: int) -> None:
-        method, vectors = self.method, len(self.sums[0])
+    def multiply(self, rows: list[Value], words: int) -> None:
         left: dict[int, list[Value]] = {}
-        for substep in range(words * method.substeps):
-            weights = self.weights.value
-            right = [method.right(weights + v * method.weight_bytes) for v in range(vectors)]
-            self.weights.value += vectors * method.weight_bytes
+        for packed_row in range(words // self.method.step_words * len(self.method.interleave)):
+            right = self.next_weights()
             for index, sums in enumerate(self.sums):
                 if index not in left:
-                    left[index] = method.left(rows[index], words)
+                    left[index] = self.left(rows[index], words)
                 for total, vector in zip(sums, right, strict=True):
-                    total.value = method.add_product(total.value, left[index][substep], vector)
+                    total.value = self.add_product(total.value, left[index][packed_row], vector)
 
-    def store(self, first: Value, result: str) -> None:
-        panel, vectors = self.panel, len(self.sums[0])
-        counts = [None] * (vectors - 1) + [panel.width - (vectors - 1) * LANES]
+    def next_weights(self) -> list[Value]:
+        """Loads the vectors of one packed row."""
+        method, vectors, weights = self.method, len(self.sums[0]), self.weights.value
+        nbytes = self.lanes * method.word_bytes * method.step_words // len(method.interleave)
+        self.weights.value += vectors * nbytes
+        return [self.right(weights + v * nbytes) for v in range(vectors)]
+
+    def each_lane(self, vector: Value) -> list[Value]:
+        return [shuffle(vector, vector, [lane] * self.lanes) for lane in range(vector.lanes)]
+
+    def left(self, row: Value, words: int) -> list[Value]:
+        """Loads `words` words of a row, and gives a vector for each packed row that they meet."""
+        return self.each_lane(load(pointer_to(row, self.element), lanes=words))
+
+    def right(self, weights: Value) -> Value:
+        return load(pointer_to(weights, self.method.packed), lanes=self.lanes)
+
+    def add_product(self, total: Value, left: Value, right: Value) -> Value:
+        return fma(left, right, total)
+
+    def store(self, first: Value) -> None:
         for index, sums in enumerate(self.sums):
-            at = (first + index) * panel.target.stride
-            with when(first + index < panel.rows.height, likely=True):
-                if result == "float32":
-                    with when(panel.target.adds_residual):
-                        residual = pointer_to(panel.target.residual + at, result)
-                        for v, total in enumerate(sums):
-                            total.value += load(residual + v * LANES, counts[v])
-                for v, total in enumerate(sums):
-                    out = pointer_to(panel.target.out + at, result) + v * LANES
-                    store(out, self._finished(total.value, vectors + v, result), counts[v])
+            with when(first + index < self.panel.rows.height, likely=True):
+                at = (first + index) * self.panel.target.stride
+                self.store_row(at, [total.value for total in sums])
 
-    def _finished(self, total: Value, scale_at: int, result: str) -> Value:
-        panel = self.panel
-        if result == "float32":
-            return clamp(total, panel.low, panel.high)
-        if result == "int32":
-            return total
-        scale = load(pointer_to(self.bias, "float32") + scale_at * LANES)
-        real = convert(total, types.float32) * scale
-        return requantise(real, panel.low, panel.high, panel.zero, result)
+    def store_row(self, at: Value, sums: list[Value]) -> None:
+        panel, totals = self.panel, [Cell(total) for total in sums]
+        with when(panel.target.adds_residual):
+            residual = pointer_to(panel.target.residual + at, self.result)
+            for v, total in enumerate(totals):
+                total.value += load(residual + v * self.lanes, self.counts[v], self.lanes)
+        for v, total in enumerate(totals):
+            out = pointer_to(panel.target.out + at, self.result) + v * self.lanes
+            store(out, clamp(total.value, panel.low, panel.high), self.counts[v])
 
 
-def gemm(vectors: int, method: str, element: str, result: str) -> Callable[..., None]:
+def tiled(kind: type[RegisterTile], vectors: int, *variant: str) -> Callable[..., None]:
     """The indirection buffer is padded to whole tiles. A half tile takes a short remainder."""
-    rows = ISA.tile_rows[vectors - 1]
+    rows = MICROKERNELS[variant[0]].tile_rows(ISA)[vectors - 1]
 
     @intrinsic
     def tiles(arguments: MicrokernelArguments, pace: Value) -> None:
         ahead = Cell(pointer_to(arguments.weights + arguments.weight_bytes, "uint8"))
 
         def tile(first: Value, height: int) -> None:
-            registers = _Tile(arguments, METHODS[method](element), height, vectors)
+            registers = kind(arguments, height, vectors, variant)
             registers.fetch_residual(first)
             registers.accumulate(first, ahead, pace)
-            registers.store(first, result)
+            registers.store(first)
 
         done = Cell(pace * 0)
         for first in loop(0, arguments.rows.height - rows // 2, rows):
@@ -117,3 +131,7 @@ def gemm(vectors: int, method: str, element: str, result: str) -> Callable[..., 
         tiles(arguments, min(arguments.weight_bytes // words + 1, _CACHE_LINE))
 
     return kernel
+
+
+def gemm(vectors: int, method: str, element: str, result: str) -> Callable[..., None]:
+    return tiled(RegisterTile, vectors, method, element, result)

@@ -8,7 +8,7 @@ from edgepool.ops.neon.jit.arguments import AttentionArguments, Move, Packing
 from edgepool.ops.neon.jit.calls import Call
 from edgepool.ops.neon.jit.library import kernel
 from edgepool.ops.neon.jit.memory import Bytes
-from edgepool.ops.neon.machine import TABLE_PADDING
+from edgepool.ops.neon.microkernels import TABLE_PADDING
 from edgepool.ops.neon.workloads.builder import WorkloadBuilder
 from edgepool.ops.neon.workloads.copying import mover
 from edgepool.ops.neon.workloads.elementwise import finish

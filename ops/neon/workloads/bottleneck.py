@@ -8,7 +8,7 @@ from edgepool.ops.neon.jit.arguments import BottleneckArguments, Destination, Pa
 from edgepool.ops.neon.jit.calls import Call
 from edgepool.ops.neon.jit.library import kernel
 from edgepool.ops.neon.jit.memory import Bytes
-from edgepool.ops.neon.machine import TABLE_PADDING
+from edgepool.ops.neon.microkernels import TABLE_PADDING
 from edgepool.ops.neon.workloads import depthwise
 from edgepool.ops.neon.workloads.builder import WorkloadBuilder
 from edgepool.ops.neon.workloads.elementwise import finish

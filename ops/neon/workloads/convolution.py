@@ -5,6 +5,7 @@ from edgepool.ops.neon.jit.calls import Call
 from edgepool.ops.neon.workloads import gemm
 from edgepool.ops.neon.workloads.builder import WorkloadBuilder
 from edgepool.ops.neon.workloads.depthwise import depthwise, is_depthwise
+from edgepool.ops.neon.workloads.integer_gemm import integer_convolution
 from edgepool.ops.neon.workloads.winograd import best_tiles, winograd
 
 
@@ -14,7 +15,7 @@ def convolution(
     if is_depthwise(builder.op):
         return depthwise(builder)
     if isinstance(primitive, IntegerConvolution):
-        return gemm.integer_convolution(builder, primitive)
+        return integer_convolution(builder, primitive)
     if not builder.frugal and (tiles := best_tiles(builder.op)):
         return winograd(builder, primitive, tiles)
     return gemm.float_convolution(builder, primitive)

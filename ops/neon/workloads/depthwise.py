@@ -12,7 +12,7 @@ from edgepool.ops.neon.machine import instruction_set
 from edgepool.ops.neon.workloads.builder import WorkloadBuilder
 from edgepool.ops.neon.workloads.copying import copy_call
 from edgepool.ops.neon.workloads.elementwise import finish
-from edgepool.ops.neon.workloads.gemm import integer_finish
+from edgepool.ops.neon.workloads.integer_gemm import integer_finish
 from edgepool.ops.neon.workloads.layout import ceil_div, evened, padding
 from edgepool.ops.neon.workloads.packing import Form, padded_vector
 from edgepool.ops.runtime.cores import cache_bytes

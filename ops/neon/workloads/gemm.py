@@ -1,4 +1,4 @@
-"""GEMM and indirect convolution, on floats and on bytes."""
+"""GEMM and indirect convolution."""
 
 import math
 from typing import NamedTuple
@@ -7,12 +7,12 @@ import numpy as np
 
 from edgepool.ops.compiler import primitives
 from edgepool.ops.compiler.primitives import Window
-from edgepool.ops.compiler.tensor import Array, Tensor, memoised, type_name
-from edgepool.ops.neon.jit.arguments import Finish, Geometry, IndirectConvolution, Panels
+from edgepool.ops.compiler.tensor import Array, Tensor, memoised
+from edgepool.ops.neon.jit.arguments import Geometry, IndirectConvolution, Panels
 from edgepool.ops.neon.jit.calls import Call
 from edgepool.ops.neon.jit.library import kernel
 from edgepool.ops.neon.jit.memory import Bytes, Longs
-from edgepool.ops.neon.machine import TABLE_PADDING, instruction_set
+from edgepool.ops.neon.microkernels import TABLE_PADDING
 from edgepool.ops.neon.workloads.builder import WorkloadBuilder
 from edgepool.ops.neon.workloads.copying import copy_call
 from edgepool.ops.neon.workloads.elementwise import finish
@@ -25,7 +25,7 @@ from edgepool.ops.neon.workloads.layout import (
     offsets,
     padding,
 )
-from edgepool.ops.neon.workloads.packing import ROW_MULTIPLE, Form, bias_and_scale, padded_vector
+from edgepool.ops.neon.workloads.packing import ROW_MULTIPLE, Form, padded_vector
 from edgepool.ops.runtime.cores import cache_bytes
 
 _MOST_ROWS, _FEWEST_ROWS = 768, 96
@@ -35,7 +35,7 @@ _MULTIPLICATIONS_PER_ELEMENT = 16
 _ONE_GROUP = Longs(np.zeros((1, 4), np.int64))
 
 
-class _Rows(NamedTuple):
+class LeftMatrix(NamedTuple):
     """The left matrix of the GEMM: a row for each of the `height` windows of an image."""
 
     geometry: Geometry
@@ -46,13 +46,15 @@ class _Rows(NamedTuple):
 
     @staticmethod
     @memoised
-    def of_matrix(height: int, stride: int) -> "_Rows":
-        return _Rows(geometry((1, 1, height, 0), (1, 1, height), Window((1, 1))), 1, stride, height)
+    def of_matrix(height: int, stride: int) -> "LeftMatrix":
+        return LeftMatrix(
+            geometry((1, 1, height, 0), (1, 1, height), Window((1, 1))), 1, stride, height
+        )
 
     @classmethod
     def of_image(
         cls, x: Tensor, y: Tensor, window: Window, groups: int, padding: int = 0
-    ) -> "_Rows":
+    ) -> "LeftMatrix":
         height, pixel_bytes = math.prod(y.shape[:3]), x.shape[3] * x.dtype.itemsize
         if is_pointwise(x, y, window):
             return cls.of_matrix(height, pixel_bytes)
@@ -72,7 +74,7 @@ def is_pointwise(x: Tensor, y: Tensor, window: Window) -> bool:
 
 def _call(
     builder: WorkloadBuilder,
-    rows: _Rows,
+    rows: LeftMatrix,
     form: Form,
     panels: Panels,
     weights: Bytes,
@@ -163,7 +165,7 @@ def matmul(builder: WorkloadBuilder, primitive: primitives.MatMul) -> list[Call]
             (0,) * len(spread),
             byte_strides(y)[:-2],
         )
-    rows = _Rows.of_matrix(a.shape[-2], 4 * a.strides[-2])
+    rows = LeftMatrix.of_matrix(a.shape[-2], 4 * a.strides[-2])
     panels = form.panels(finish(primitive.activations))
     return [*calls, _call(builder, rows, form, panels, weights, packed_bias(builder, bias), groups)]
 
@@ -173,8 +175,13 @@ def by_group(weights: Tensor, groups: int) -> Tensor:
     return weights.viewed((groups, weights.shape[0] // groups, *weights.shape[1:])).moved(1, -1)
 
 
-def _grouped_call(
-    builder: WorkloadBuilder, rows: _Rows, form: Form, panels: Panels, packed: Bytes, biases: Array
+def grouped_call(
+    builder: WorkloadBuilder,
+    rows: LeftMatrix,
+    form: Form,
+    panels: Panels,
+    packed: Bytes,
+    biases: Array,
 ) -> Call:
     """One GEMM for each group of a convolution. `biases` has an equal part for each group."""
     (x, weights), y = builder.op.inputs[:2], builder.op.output
@@ -187,46 +194,8 @@ def _grouped_call(
 
 def float_convolution(builder: WorkloadBuilder, primitive: primitives.Convolution) -> list[Call]:
     (x, weights, bias), y, groups = builder.op.inputs[:3], builder.op.output, primitive.groups
-    rows = _Rows.of_image(x, y, primitive.window, groups)
+    rows = LeftMatrix.of_image(x, y, primitive.window, groups)
     form = Form(rows.taps, rows.span * weights.shape[3], y.shape[3] // groups)
     packed, calls = packed_weights(builder, 1, form, by_group(weights, groups))
     panels, biases = form.panels(finish(primitive.activations)), packed_bias(builder, bias, groups)
-    return [*calls, _grouped_call(builder, rows, form, panels, packed, biases)]
-
-
-def integer_finish(primitive: primitives.IntegerConvolution) -> Finish:
-    zero = primitive.output_zero
-    return Finish(primitive.low - zero, primitive.high - zero, zero, [], 0)
-
-
-def integer_convolution(
-    builder: WorkloadBuilder, primitive: primitives.IntegerConvolution
-) -> list[Call]:
-    """The input's zero point goes into the bias, and padding holds that zero point."""
-    (x, weights, bias, scale), y, groups = builder.op.inputs, builder.op.output, primitive.groups
-    isa, zero = instruction_set(), primitive.input_zero
-    method = "widening" if isa.is_arm else "pairs"
-    if isa.dot_product and not primitive.weight_zero:
-        method = "dots"
-        zero += {"uint8": -128 * isa.is_arm, "int8": 128 * (not isa.is_arm)}[type_name(x.dtype)]
-    rows = _Rows.of_image(x, y, primitive.window, groups, primitive.input_zero)
-    form = Form(rows.taps, ceil_div(rows.span * weights.shape[3], 4), y.shape[3] // groups, method)
-    grouped, shift = by_group(weights, groups), primitive.weight_zero
-    packed = builder.packed(grouped, (form, shift), lambda w: _pack_bytes(form, w, shift))
-    totals = builder.packed(weights, "sums", lambda w: w.sum((1, 2, 3), dtype=np.int64))
-    sums = totals.view(np.int64) - shift * (weights.size // weights.shape[0])
-    adjusted = (bias.array - zero * sums).astype(np.int32)
-    biases = bias_and_scale(adjusted, scale.array, [strip.padded for strip in form.strips], groups)
-    panels = form.panels(integer_finish(primitive), type_name(x.dtype), type_name(y.dtype))
-    return [_grouped_call(builder, rows, form, panels, Bytes(packed), biases)]
-
-
-def _pack_bytes(form: Form, weights: Array, zero: int) -> Array:
-    runs = weights.reshape(len(weights), form.taps, -1, form.columns)
-    runs = runs if form.method == "dots" else runs.astype(np.int16) - zero
-    padded = np.pad(runs, [(0, 0), (0, 0), (0, 4 * form.depth - runs.shape[2]), (0, 0)])
-    if form.method == "dots":
-        padded = padded.reshape(len(weights), -1, 4, form.columns).swapaxes(2, 3)
-    elif form.method == "pairs":
-        padded = np.moveaxis(padded.reshape(len(weights), -1, 2, 2, form.columns), 2, -1)
-    return form.pack(padded)
+    return [*calls, grouped_call(builder, rows, form, panels, packed, biases)]

@@ -12,14 +12,14 @@ from edgepool.ops.neon.jit.calls import RecordList
 from edgepool.ops.neon.jit.library import kernel
 from edgepool.ops.neon.jit.memory import Bytes
 from edgepool.ops.neon.machine import instruction_set
-from edgepool.ops.neon.workloads.layout import ceil_div, evened, filled, padding
+from edgepool.ops.neon.microkernels import MICROKERNELS, Microkernel
+from edgepool.ops.neon.workloads.layout import ceil_div, evened, filled, padding, round_up
 from edgepool.ops.runtime.cores import cache_bytes
 
 ROW_MULTIPLE = 24
 """A multiple of the height of every microkernel's tile."""
 
 _SLICES_IN_CACHE = 8
-_WORD_BYTES = {"floats": 4, "dots": 4, "pairs": 8, "widening": 8}
 
 
 class Strip(NamedTuple):
@@ -40,22 +40,34 @@ class Form(NamedTuple):
     most_vectors: int = 0
 
     @property
+    def microkernel(self) -> Microkernel:
+        return MICROKERNELS[self.method]
+
+    @property
+    def is_integer(self) -> bool:
+        return self.microkernel.accumulator == "int32"
+
+    @property
+    def lanes(self) -> int:
+        return self.microkernel.lanes(instruction_set())
+
+    @property
     @memoised
     def strips(self) -> list[Strip]:
         """As few panels as can be, and equally wide, since a narrow tile is slower."""
-        isa = instruction_set()
-        vectors = ceil_div(self.columns, isa.lanes)
-        count = ceil_div(vectors, self.most_vectors or len(isa.tile_rows))
-        edges = [ceil_div(vectors * index, count) * isa.lanes for index in range(count + 1)]
+        lanes, widest = self.lanes, len(self.microkernel.tile_rows(instruction_set()))
+        vectors = ceil_div(self.columns, lanes)
+        count = ceil_div(vectors, self.most_vectors or widest)
+        edges = [ceil_div(vectors * index, count) * lanes for index in range(count + 1)]
         return [Strip(a, min(b, self.columns) - a, b - a) for a, b in itertools.pairwise(edges)]
 
     @property
     def padded_columns(self) -> int:
-        return ceil_div(self.columns, instruction_set().lanes) * instruction_set().lanes
+        return round_up(self.columns, self.lanes)
 
     @property
     def column_bytes(self) -> int:
-        return self.taps * self.depth * _WORD_BYTES[self.method]
+        return self.taps * self.depth * self.microkernel.word_bytes
 
     @property
     @memoised
@@ -67,7 +79,7 @@ class Form(NamedTuple):
 
     def pack(self, weights: Array) -> Array:
         """Packs [groups, ..., columns], which has one more axis if several values share a lane."""
-        shared = self.method in ("dots", "pairs")
+        shared = len(self.microkernel.interleave[0]) > 1
         weights = weights if shared else weights[..., np.newaxis]
         groups, *outer, _, lane = weights.shape
         packed = filled(groups * self.nbytes // weights.itemsize, dtype=weights.dtype).reshape(
@@ -87,7 +99,7 @@ class Form(NamedTuple):
         An integer GEMM has only one, since it requantises its sums as it stores them.
         """
         most = max(cache_bytes(2) // (_SLICES_IN_CACHE * 4 * self.strips[0].padded), 1)
-        if self.method != "floats" or self.taps * self.depth <= most:
+        if self.is_integer or self.taps * self.depth <= most:
             return [(0, self.taps, 0, self.depth)]
         if self.depth <= most:
             each = evened(self.taps, most // self.depth)
@@ -100,13 +112,14 @@ class Form(NamedTuple):
 @functools.lru_cache(maxsize=1024)
 def _panels(form: Form, element: str, result: str) -> Panels:
     """Cached, since every new batch size or text length asks for the same again."""
-    strips, cuts, lanes = form.strips, form.cuts(), instruction_set().lanes
+    strips, cuts, lanes = form.strips, form.cuts(), form.lanes
+    source = "integer_microkernel.gemm" if form.is_integer else "microkernel.gemm"
     slices = []
     for column, width, padded in strips:
-        code = kernel("microkernel.gemm", padded // lanes, form.method, element, result)
-        at, bias = column * form.column_bytes, column * (4 if form.method == "floats" else 8)
+        code = kernel(source, padded // lanes, form.method, element, result)
+        at, bias = column * form.column_bytes, column * (8 if form.is_integer else 4)
         for tap, taps, word, depth in cuts:
-            nbytes = taps * depth * padded * _WORD_BYTES[form.method]
+            nbytes = taps * depth * padded * form.microkernel.word_bytes
             slices.append(
                 PanelSlice(code, column, width, tap, taps, 4 * word, depth, at, nbytes, bias)
             )
@@ -123,10 +136,3 @@ def padded_vector(values: Array, groups: int = 1) -> Array:
     padded = filled(groups * form.padded_columns, dtype=values.dtype).reshape(groups, -1)
     padded[:, : form.columns] = values.reshape(groups, -1)
     return padded
-
-
-def bias_and_scale(bias: Array, scale: Array, widths: list[int], groups: int = 1) -> Array:
-    """For each run of columns its int32 bias and then its float32 scale."""
-    both = [padded_vector(x, groups).view(np.int32) for x in (bias, scale)]
-    edges = itertools.pairwise(itertools.accumulate(widths, initial=0))
-    return np.concatenate([x[:, start:stop] for start, stop in edges for x in both], axis=1)

@@ -22,7 +22,8 @@ from edgepool.ops.neon.jit.arguments import (
 from edgepool.ops.neon.jit.calls import Call
 from edgepool.ops.neon.jit.library import kernel
 from edgepool.ops.neon.jit.memory import Bytes, Floats
-from edgepool.ops.neon.machine import TABLE_PADDING, instruction_set
+from edgepool.ops.neon.machine import instruction_set
+from edgepool.ops.neon.microkernels import TABLE_PADDING
 from edgepool.ops.neon.workloads.builder import WorkloadBuilder
 from edgepool.ops.neon.workloads.elementwise import finish
 from edgepool.ops.neon.workloads.layout import (

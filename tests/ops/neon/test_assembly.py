@@ -8,8 +8,9 @@ import pytest
 from edgepool.ops.neon.catalogue import all_kernels
 from edgepool.ops.neon.jit.library import Compiler
 from edgepool.ops.neon.machine import INSTRUCTION_SETS
+from edgepool.ops.neon.microkernels import MICROKERNELS
 
-TILES = list(enumerate(INSTRUCTION_SETS["neon"].tile_rows, 1))
+TILES = list(enumerate(MICROKERNELS["floats"].tiles["neon"], 1))
 
 
 def inner_loops(assembly):
@@ -31,7 +32,8 @@ def count(loop, mnemonic):
 def tile_loops(compiler, vectors, method="floats", element="float32", mnemonic="fmla"):
     """The loops that multiply, the longest first."""
     variant = vectors, method, element, element
-    assembly = compiler.build("microkernel.gemm", variant, "tile", "assembly").decode()
+    source = "microkernel.gemm" if method == "floats" else "integer_microkernel.gemm"
+    assembly = compiler.build(source, variant, "tile", "assembly").decode()
     loops = (loop for loop in inner_loops(assembly) if count(loop, mnemonic))
     return sorted(loops, key=lambda loop: -count(loop, mnemonic))
 
@@ -57,8 +59,8 @@ def compilers():
     ("isa", "method", "element", "mnemonic", "unroll"),
     [
         ("neon", "floats", "float32", "fmla", 4),
-        ("neon-dot", "dots", "int8", "sdot", 4),
-        ("neon", "widening", "uint8", "smlal", 8),
+        ("neon-dot", "sdot", "int8", "sdot", 4),
+        ("neon", "smlal", "uint8", "smlal", 8),
     ],
 )
 def test_the_inner_loops_multiply_by_element_and_never_spill(

@@ -1,0 +1,111 @@
+"""Describes each GEMM microkernel, and chooses among them by the CPU's features."""
+
+import functools
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import numpy as np
+
+from edgepool.ops.neon.machine import InstructionSet
+
+_TILES = {"neon": (8, 8, 6), "avx2": (8, 6), "avx512": (8, 8, 8, 6)}
+_BYTES = ("int8", "uint8")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Microkernel:
+    name: str
+    needs: tuple[str, ...] = ()
+    """The extensions that the CPU must have."""
+    tiles: Mapping[str, tuple[int, ...]]
+    """For each family that runs it, the rows of the register tile 1, 2, ... vectors wide."""
+    elements: tuple[str, ...] = _BYTES
+    """The types that the left factor may have."""
+    reads_as: str = ""
+    """The one type of byte that the instruction takes. It gets the other offset by 128."""
+    accumulator: str = "int32"
+    packed: str = "int8"
+    """The type of the packed weights."""
+    weights: tuple[float, float] = (-math.inf, math.inf)
+    """The range of weights for which it is exact."""
+    interleave: tuple[tuple[int, ...], ...]
+    """The packing of one step of the depth: for each packed row, the depths that a column has
+    side by side in it."""
+
+    def tile_rows(self, isa: InstructionSet) -> tuple[int, ...]:
+        return self.tiles[isa.family]
+
+    def lanes(self, isa: InstructionSet) -> int:
+        """The columns in a vector of sums."""
+        return 4 * isa.lanes // np.dtype(self.accumulator).itemsize
+
+    @functools.cached_property
+    def word_bytes(self) -> int:
+        """The bytes of a column's packed weights that a four-byte word of the left factor meets."""
+        return 4 // np.dtype(self.elements[0]).itemsize * np.dtype(self.packed).itemsize
+
+    @functools.cached_property
+    def step_words(self) -> int:
+        return sum(map(len, self.interleave)) * np.dtype(self.elements[0]).itemsize // 4
+
+
+_FASTEST_FIRST = (
+    Microkernel(
+        name="floats",
+        tiles=_TILES,
+        elements=("float32",),
+        accumulator="float32",
+        packed="float32",
+        interleave=((0,),),
+    ),
+    Microkernel(
+        name="sdot",
+        needs=("dotprod",),
+        tiles={"neon": _TILES["neon"]},
+        reads_as="int8",
+        weights=(-128, 127),
+        interleave=((0, 1, 2, 3),),
+    ),
+    Microkernel(
+        name="vpdpbusd",
+        needs=("avx512vnni",),
+        tiles={"avx512": _TILES["avx512"]},
+        reads_as="uint8",
+        weights=(-128, 127),
+        interleave=((0, 1, 2, 3),),
+    ),
+    Microkernel(
+        name="smlal",
+        tiles={"neon": _TILES["neon"]},
+        packed="int16",
+        interleave=((0,), (1,), (2,), (3,)),
+    ),
+    Microkernel(
+        name="vpmaddwd",
+        tiles={family: _TILES[family] for family in ("avx2", "avx512")},
+        packed="int16",
+        interleave=((0, 2), (1, 3)),
+    ),
+)
+MICROKERNELS = {one.name: one for one in _FASTEST_FIRST}
+
+TABLE_PADDING = max(max(rows) for one in _FASTEST_FIRST for rows in one.tiles.values())
+"""The entries that kernels write past an indirection buffer, so that it ends on a whole tile."""
+
+
+def runnable(isa: InstructionSet) -> list[Microkernel]:
+    return [
+        one
+        for one in _FASTEST_FIRST
+        if isa.family in one.tiles and set(one.needs) <= set(isa.extensions)
+    ]
+
+
+def fastest(isa: InstructionSet, element: str, low: float = 0, high: float = 0) -> Microkernel:
+    """The microkernel for this type of left factor, by weights from `low` to `high`."""
+    return next(
+        one
+        for one in runnable(isa)
+        if element in one.elements and one.weights[0] <= low <= high <= one.weights[1]
+    )
