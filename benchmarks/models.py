@@ -1,8 +1,8 @@
 """The large models of the benchmarks and tests, from pretrained weights on Hugging Face.
 
-resnet18, resnet50 and mobilenet_v2 take `input` [batch, 3, 224, 224] with ImageNet preprocessing
-and give `logits` [batch, 1000]. They have the operators of PyTorch's own export, without needing
-PyTorch. minilm and minilm_int8 are the publisher's ONNX files.
+resnet18, resnet50, mobilenet_v2 and vit take `input` [batch, 3, 224, 224] and give `logits` [batch,
+1000]. They have the operators of PyTorch's own export, without needing PyTorch. minilm and
+minilm_int8 are the publisher's ONNX files.
 """
 
 import os
@@ -27,7 +27,7 @@ class Network:
         names = [x if isinstance(x, str) else f"{output}_{i}" for i, x in enumerate(inputs)]
         for name, x in zip(names, inputs, strict=True):
             if not isinstance(x, str):
-                self.constants.append(numpy_helper.from_array(np.asarray(x, np.float32), name))
+                self.constants.append(numpy_helper.from_array(x, name))
         self.nodes.append(helper.make_node(operator, names, [output], name=output, **attributes))
         return output
 
@@ -49,14 +49,42 @@ class Network:
         )
 
     def relu6(self, x: str) -> str:
-        return self.add("Clip", x, np.array(0), np.array(6))
+        return self.add("Clip", x, np.array(0, np.float32), np.array(6, np.float32))
 
     def blocks(self, prefix: str) -> list[str]:
         names = (f"{prefix}.{i}" for i in range(99))
         return [name for name in names if f"{name}.bn1.weight" in self.weights]
 
+    def linear(self, x: str, name: str) -> str:
+        product = self.add("MatMul", x, self.weights[f"{name}.weight"].T)
+        return self.add("Add", self.weights[f"{name}.bias"], product)
+
+    def layer_norm(self, x: str, name: str) -> str:
+        scale, shift = self.weights[f"{name}.weight"], self.weights[f"{name}.bias"]
+        return self.add("LayerNormalization", x, scale, shift, epsilon=1e-12)
+
+    def gelu(self, x: str) -> str:
+        root, one, half = (np.array(value, np.float32) for value in (2**0.5, 1, 0.5))
+        gate = self.add("Add", self.add("Erf", self.add("Div", x, root)), one)
+        return self.add("Mul", self.add("Mul", x, gate), half)
+
+    def attention(self, x: str, name: str) -> str:
+        """Twelve heads of 64 features."""
+
+        def heads(part: str, order: list[int]) -> str:
+            split = self.add("Reshape", self.linear(x, f"{name}.{part}"), np.array([0, 0, 12, 64]))
+            return self.add("Transpose", split, perm=order)
+
+        scores = self.add("MatMul", heads("query", [0, 2, 1, 3]), heads("key", [0, 2, 3, 1]))
+        weights = self.add("Softmax", self.add("Div", scores, np.array(8, np.float32)))
+        y = self.add("MatMul", weights, heads("value", [0, 2, 1, 3]))
+        y = self.add("Transpose", y, perm=[0, 2, 1, 3])
+        return self.add("Reshape", y, np.array([0, 0, -1]))
+
+    def pooled(self, x: str) -> str:
+        return self.add("Flatten", self.add("GlobalAveragePool", x))
+
     def classifier(self, x: str, head: str) -> onnx.ModelProto:
-        x = self.add("Flatten", self.add("GlobalAveragePool", x))
         self.add("Gemm", x, self.weights[f"{head}.weight"], self.weights[f"{head}.bias"], transB=1)
         self.nodes[-1].output[0] = "logits"
         first = helper.make_tensor_value_info("input", TensorProto.FLOAT, ["batch", 3, 224, 224])
@@ -80,7 +108,7 @@ def resnet(repository: str) -> onnx.ModelProto:
             if f"{block}.downsample.0.weight" in net.weights:
                 x = net.conv(x, f"{block}.downsample.0", f"{block}.downsample.1", stride)
             x = net.add("Relu", net.add("Add", y, x))
-    return net.classifier(x, "fc")
+    return net.classifier(net.pooled(x), "fc")
 
 
 def mobilenet_v2(repository: str) -> onnx.ModelProto:
@@ -94,7 +122,32 @@ def mobilenet_v2(repository: str) -> onnx.ModelProto:
             y = net.relu6(net.conv(y, f"{block}.conv_dw", f"{block}.bn2", 1 if index else stride))
             y = net.conv(y, f"{block}.conv_pwl", f"{block}.bn3")
             x = net.add("Add", y, x) if index else y
-    return net.classifier(net.relu6(net.conv(x, "conv_head", "bn2")), "classifier")
+    return net.classifier(net.pooled(net.relu6(net.conv(x, "conv_head", "bn2"))), "classifier")
+
+
+def vit(repository: str) -> onnx.ModelProto:
+    net = Network(repository)
+    kernel, bias, first, places = (
+        net.weights[f"vit.embeddings.{name}"]
+        for name in (
+            "patch_embeddings.projection.weight",
+            "patch_embeddings.projection.bias",
+            "cls_token",
+            "position_embeddings",
+        )
+    )
+    x = net.add("Conv", "input", kernel, bias, strides=[16, 16])
+    x = net.add("Transpose", net.add("Reshape", x, np.array([0, 0, -1])), perm=[0, 2, 1])
+    shape = net.add("Concat", net.add("Shape", x, end=1), np.array([1, 1]), axis=0)
+    x = net.add("Add", net.add("Concat", net.add("Expand", first, shape), x, axis=1), places)
+    for block in (f"vit.encoder.layer.{index}" for index in range(12)):
+        y = net.layer_norm(x, f"{block}.layernorm_before")
+        y = net.attention(y, f"{block}.attention.attention")
+        x = net.add("Add", net.linear(y, f"{block}.attention.output.dense"), x)
+        y = net.linear(net.layer_norm(x, f"{block}.layernorm_after"), f"{block}.intermediate.dense")
+        x = net.add("Add", net.linear(net.gelu(y), f"{block}.output.dense"), x)
+    x = net.add("Gather", net.layer_norm(x, "vit.layernorm"), np.array(0), axis=1)
+    return net.classifier(x, "classifier")
 
 
 PUBLISHED = {"minilm": "onnx/model.onnx", "minilm_int8": "onnx/model_quantized.onnx"}
@@ -102,6 +155,7 @@ BUILT = {
     "resnet18": lambda: resnet("timm/resnet18.a1_in1k"),
     "resnet50": lambda: resnet("timm/resnet50.a1_in1k"),
     "mobilenet_v2": lambda: mobilenet_v2("timm/mobilenetv2_100.ra_in1k"),
+    "vit": lambda: vit("google/vit-base-patch16-224"),
 }
 
 
