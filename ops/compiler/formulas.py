@@ -98,7 +98,8 @@ def _floored_remainder(x: Term, y: Term) -> Term:
 
 
 def _tanh_gelu(x: Term) -> Term:
-    return x * 0.5 * (1 + call("tanh", (x + x * x * x * 0.044715) * math.sqrt(2 / math.pi)))
+    """`x * (1 + tanh(u)) / 2` is `x * sigmoid(2 * u)`, which is quicker."""
+    return x / (1 + call("exp", -((x + x * x * x * 0.044715) * math.sqrt(8 / math.pi))))
 
 
 _F, _NUMBER, _BITS, _ANY = "f", "fiu", "iub", "fiub"

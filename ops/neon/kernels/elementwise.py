@@ -21,7 +21,7 @@ from edgepool.ops.neon.jit.value import (
 )
 from edgepool.ops.neon.jit.vectors import address, load, longs, pointer_to, stream, sweep
 from edgepool.ops.neon.kernels.halves import from_half, to_half
-from edgepool.ops.neon.kernels.maths import FUNCTIONS
+from edgepool.ops.neon.kernels.maths import FUNCTIONS, one_plus_exp_of_minus
 from edgepool.ops.neon.kernels.tiling import corner, place, share
 
 _BOUNDS = {"maximum": at_least, "minimum": at_most}
@@ -42,6 +42,9 @@ def render(term: Operand, leaves: Mapping[str, Value], kind: Any) -> Value:
         return as_type(term, kind)
     if not term.arguments:
         return leaves[term.operator]
+    match term:
+        case Term("add", (1, Term("exp", (Term("neg", (x,)),)))):
+            return one_plus_exp_of_minus(render(x, leaves, kind))
     values = [render(argument, leaves, kind) for argument in term.arguments]
     if term.operator in FUNCTIONS:
         return FUNCTIONS[term.operator](*values)

@@ -90,6 +90,19 @@ def exp_of_negative(x: Value) -> Value:
     return mantissa * _two_to(n)
 
 
+def one_plus_exp_of_minus(x: Value) -> Value:
+    """`1 + exp(-x)`, the divisor of a sigmoid, in half the instructions that `exp` takes.
+
+    The sum hides an underflow, so one power of two serves: it is 0 at one bound of `x`, and
+    infinite at the other.
+    """
+    x = clamp(x, -88.7, 88)
+    shifted = fma(x, -1 / _LN2, ROUNDER + _BIAS)
+    r = fma(x, -1 / _LN2, (ROUNDER + _BIAS) - shifted)
+    mantissa = _polynomial(r, [1, *_fit(lambda r: np.expm1(r * _LN2) / r, -0.5, 0.501, 4)])
+    return fma(mantissa, _from_bits(_bits(shifted) << _MANTISSA_BITS), 1)
+
+
 def expm1(x: Value) -> Value:
     return where(operate("abs", x) < 0.34, x * _near_zero_expm1(x), exp(x) - 1)
 
