@@ -1,6 +1,7 @@
 """The matrices of Winograd's F(m, r) along one axis, by Toom and Cook's construction."""
 
 import functools
+import itertools
 from typing import NamedTuple
 
 import numpy as np
@@ -28,35 +29,48 @@ class Matrices(NamedTuple):
 
 
 class Method(NamedTuple):
-    """A strided correlation is the sum of `stride` plain ones, on every `stride`-th element."""
+    """A strided correlation is the sum of `stride` plain ones, on every `stride`-th element.
+
+    These phases share their points, so their products are summed before one output transform. A
+    phase with a tap fewer has no product at infinity.
+    """
 
     outputs: int
     taps: int
     stride: int
 
     @property
-    def phases(self) -> list[Matrices]:
-        return [
-            _matrices(self.outputs, len(range(i, self.taps, self.stride)))
-            for i in range(self.stride)
-        ]
+    def matrices(self) -> Matrices:
+        return _matrices(self.outputs, -(-self.taps // self.stride))
 
     @property
     def inputs(self) -> int:
-        """The number of inputs in a tile, which is also the number of multiplications."""
+        """The number of inputs in a tile, which is also the number of multiplications.
+
+        Product `i` belongs to the point `i // stride` of the phase `i % stride`.
+        """
         return (self.outputs - 1) * self.stride + self.taps
 
     @property
+    def points(self) -> int:
+        return -(-self.inputs // self.stride)
+
+    @property
     def weights(self) -> NDArray[np.float64]:
-        taps = np.eye(self.taps)
-        return np.vstack([m.weights @ taps[i :: self.stride] for i, m in enumerate(self.phases)])
+        woven = np.kron(self.matrices.weights, np.eye(self.stride))
+        return np.asarray(woven[: self.inputs, : self.taps], np.float64)
+
+    @property
+    def sums(self) -> list[list[tuple[int, int]]]:
+        """For each pair of points in a square tile, the (column, row) of the products to add."""
+        products = range(self.inputs)
+        points = [products[at : at + self.stride] for at in products[:: self.stride]]
+        return [list(itertools.product(*pair)) for pair in itertools.product(points, points)]
 
 
 @functools.cache
 def _matrices(outputs: int, taps: int) -> Matrices:
     side = outputs + taps - 1
-    if taps == 1:
-        return Matrices(np.eye(side), np.ones((side, 1)), np.eye(side), 0)
     points = np.array(_POINTS[side], float)
     into = np.zeros((side, side))
     for index in range(side - 1):

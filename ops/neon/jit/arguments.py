@@ -304,11 +304,16 @@ INTO, MULTIPLY, OUT_OF = 1, 2, 4
 
 
 class Winograd(NamedTuple):
-    """A part runs `stages` on some tiles. Stages in separate calls pass planes through `shared`."""
+    """A part runs `stages` on some tiles. Stages in separate calls pass planes through `shared`.
+
+    Output plane `i` sums the products of the input planes from `firsts[i]` to `firsts[i + 1]`.
+    `panels` are for sums of one, two and four.
+    """
 
     into: Code
     source: Transform
-    panels: Panels
+    panels: list[Panels]
+    firsts: Longs
     weights: Bytes
     plane_bytes: int
     plane_count: int

@@ -25,10 +25,12 @@ from edgepool.ops.neon.jit.vectors import (
     longs,
     splat,
     store,
+    sweep,
 )
 from edgepool.ops.neon.kernels.epilogue import activate
 from edgepool.ops.neon.kernels.gemm import list_rows, plain_gemm
 from edgepool.ops.neon.kernels.tiling import ceil_div
+from edgepool.ops.neon.microkernels import TABLE_PADDING
 
 
 def _combined(coefficients: Iterable[float], values: Iterable[Value]) -> Value:
@@ -65,13 +67,9 @@ def _collect(m: Matrices, d: Sequence[Value]) -> list[Value]:
 
 
 def _forward(m: Method, d: Sequence[Value]) -> list[Value]:
-    return [x for i, phase in enumerate(m.phases) for x in _spread(phase, d[i :: m.stride])]
-
-
-def _backward(m: Method, d: Sequence[Value]) -> list[Value]:
-    products = iter(d)
-    parts = [_collect(phase, [next(products) for _ in phase.into]) for phase in m.phases]
-    return [sum(terms[1:], terms[0]) for terms in zip(*parts, strict=True)]
+    """A short phase is filled up with any value, which only its unused last product reads."""
+    phases = [_spread(m.matrices, [*d[i :: m.stride], d[0]][: m.points]) for i in range(m.stride)]
+    return [phases[i % m.stride][i // m.stride] for i in range(m.inputs)]
 
 
 @jit
@@ -91,21 +89,18 @@ def _locate(t: Transform, tile: int, outputs: int, side: int, table: Longs) -> N
 
 def into(outputs: int, taps: int, stride: int) -> Callable[..., None]:
     m = Method(outputs, taps, stride)
-    side = m.inputs
+    side, order = m.inputs, [product for products in m.sums for product in products]
 
     @intrinsic
     def transform(t: Transform, table: Value, planes: Value) -> None:
-        for at in loop(0, t.geometry.channels, LANES):
-            count = t.geometry.channels - at
+        for at, count in sweep(t.geometry.channels):
             lines = [
                 _forward(m, [load(_pixel(table, i * side + j) + at, count) for j in range(side)])
                 for i in range(side)
             ]
-            plane = planes + at
-            for column in zip(*lines, strict=True):
-                for vector in _forward(m, column):
-                    store(plane, vector)
-                    plane += t.plane_stride
+            for x, column in enumerate(zip(*lines, strict=True)):
+                for y, vector in enumerate(_forward(m, column)):
+                    store(planes + (at + order.index((x, y)) * t.plane_stride), vector)
 
     def kernel(some: Transforming, part: int, scratch: Bytes) -> None:
         t, first, total, planes = some
@@ -123,20 +118,20 @@ def _pixel(table: Value, index: int) -> Value:
 def out_of(outputs: int, taps: int, stride: int) -> Callable[..., None]:
     """The output transform. Pixels of a tile that lie outside the image go to the scratch."""
     m = Method(outputs, taps, stride)
-    side = m.inputs
+    side = m.points
 
     @intrinsic
     def transform(t: Transform, table: Value, planes: Value) -> None:
-        for at in loop(0, t.geometry.channels, LANES):
-            count, plane, columns = t.geometry.channels - at, planes + at, []
+        for at, count in sweep(t.geometry.channels):
+            plane, columns = planes + at, []
             for _ in range(side):
                 columns.append(
-                    _backward(m, [load(plane + i * t.plane_stride) for i in range(side)])
+                    _collect(m.matrices, [load(plane + i * t.plane_stride) for i in range(side)])
                 )
                 plane += side * t.plane_stride
             bias = load(t.bias + at, count)
             for i, line in enumerate(zip(*columns, strict=True)):
-                sums = [vector + bias for vector in _backward(m, line)]
+                sums = [vector + bias for vector in _collect(m.matrices, line)]
                 for adds_residual in either(t.target.adds_residual):
                     for j, total in enumerate(sums):
                         if adds_residual:
@@ -170,26 +165,28 @@ def convolve() -> Callable[..., None]:
 
     def kernel(w: Winograd, part: int, scratch: Bytes) -> None:
         source, target, first, planes = w.source, w.target, 0, range(part, part + 1)
-        total, before = w.tiles, w.shared
+        total, before, inputs = w.tiles, w.shared, w.firsts[w.plane_count]
         if w.stages != MULTIPLY:
             first, planes = part * w.tiles_per_part, range(w.plane_count)
             total = min(w.tiles_per_part, w.tiles - first)
-        after = before + (w.plane_count * source.plane_stride + first * target.tile_stride)
+        after = before + (inputs * source.plane_stride + first * target.tile_stride)
         before = before + first * source.tile_stride
         if w.stages == INTO | MULTIPLY | OUT_OF:
             before = floats(scratch + w.planes_at)
-            after = before + w.plane_count * source.plane_stride
+            after = before + inputs * source.plane_stride
         if w.stages & INTO:
             call(w.into, Transforming(source, first, total, before), 0, scratch)
         if w.stages & MULTIPLY:
-            list_rows(longs(scratch), as_bytes(before), 4 * source.tile_stride, total)
+            table, pitch = longs(scratch), total + TABLE_PADDING
+            for tap in range(w.firsts[1]):
+                start = as_bytes(before + tap * source.plane_stride)
+                list_rows(table + tap * pitch, start, 4 * source.tile_stride, total)
             for plane in planes:
-                rows = Rows(longs(scratch), 0, total, 4 * plane * source.plane_stride)
-                weights, out = (
-                    w.weights + plane * w.plane_bytes,
-                    after + plane * target.plane_stride,
-                )
-                plain_gemm(w.panels, rows, weights, as_bytes(out), 4 * target.tile_stride)
+                lead = w.firsts[plane]
+                rows = Rows(table, pitch, total, 4 * lead * source.plane_stride)
+                panels = w.panels[(w.firsts[plane + 1] - lead) // 2]
+                weights, out = w.weights + lead * w.plane_bytes, after + plane * target.plane_stride
+                plain_gemm(panels, rows, weights, as_bytes(out), 4 * target.tile_stride)
         if w.stages & OUT_OF:
             call(w.out_of, Transforming(target, first, total, after), 0, scratch)
 

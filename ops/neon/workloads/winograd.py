@@ -1,5 +1,6 @@
 """Chooses a Winograd tile for a convolution by estimated cost, and runs it."""
 
+import itertools
 import math
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -31,6 +32,7 @@ from edgepool.ops.neon.workloads.layout import (
     ceil_div,
     evened,
     geometry,
+    longs,
     padding,
     round_up,
 )
@@ -67,10 +69,15 @@ class Tiles:
         return self.method.inputs**2
 
     @property
+    def sums(self) -> int:
+        """The number of planes after the products."""
+        return self.method.points**2
+
+    @property
     def cached_tiles(self) -> int:
         """How many tiles fit in the cache beside the weights."""
         room = cache_bytes(2) - self.planes * self.form.nbytes
-        return max(room // (4 * self.planes * (self.form.depth + self.form.columns)), 0)
+        return max(room // (4 * (self.planes * self.form.depth + self.sums * self.form.columns)), 0)
 
     @property
     def per_part(self) -> int:
@@ -84,10 +91,11 @@ class Tiles:
     @property
     def cost(self) -> float:
         lanes, form = instruction_set().lanes, self.form
-        vectors = self.total * (ceil_div(form.depth, lanes) + ceil_div(form.columns, lanes))
+        vectors = self.planes * ceil_div(form.depth, lanes)
+        vectors += self.sums * ceil_div(form.columns, lanes)
         cached = form.depth + form.columns <= _CACHED_CHANNELS
         each = _CACHED_TRANSFORM_COST if cached else _TRANSFORM_COST
-        return self.planes * (_product_cost(form, self.total) + each * vectors)
+        return self.planes * _product_cost(form, self.total) + each * self.total * vectors
 
 
 def _product_cost(form: Form, rows: int) -> float:
@@ -145,15 +153,26 @@ def _best_tiles(weights: Shape, output: Shape, stride: int) -> Tiles | None:
 
 
 def _transformed(builder: WorkloadBuilder, tiles: Tiles, weights: Array) -> Array:
-    outputs, taps, _, inputs = weights.shape
-    by_tap = tiles.form.pack(weights.transpose(1, 2, 3, 0).reshape(taps**2, inputs, outputs))
-    one_axis = tiles.method.weights
-    # Planes are numbered by column first, as the transforms store them.
-    matrix = np.einsum("yi,xj->xyij", one_axis, one_axis).astype(np.float32, order="C")
+    outputs, side, _, inputs = weights.shape
+    by_tap = tiles.form.pack(weights.transpose(1, 2, 3, 0).reshape(side**2, inputs, outputs))
+    one_axis, sums = tiles.method.weights, tiles.method.sums
+    terms = [np.outer(one_axis[y], one_axis[x]) for products in sums for x, y in products]
+    matrix = np.array(terms, np.float32)
     planes = aligned_bytes(tiles.planes * tiles.form.nbytes)
     mixing = Mixing(Floats(matrix), len(by_tap), Floats(by_tap), Floats(planes), by_tap.shape[1])
     builder.run_now(Call(kernel("winograd.mix"), mixing, tiles.planes))
+    by_plane, size = planes.reshape(tiles.planes, -1), tiles.form.column_bytes
+    for first, last in itertools.pairwise(_firsts(tiles.method)):
+        if last > first + 1:  # The planes of a sum are the taps of one GEMM, so each panel has all.
+            taps = by_plane[first:last]
+            panels = [taps[:, s.column * size :][:, : s.padded * size] for s in tiles.form.strips]
+            taps.reshape(-1)[:] = np.concatenate(panels, axis=None)
     return planes
+
+
+@memoised
+def _firsts(method: Method) -> Shape:
+    return tuple(itertools.accumulate(map(len, method.sums), initial=0))
 
 
 def _transform(
@@ -175,15 +194,16 @@ def winograd(builder: WorkloadBuilder, primitive: Convolution, tiles: Tiles) -> 
     before, after = geometry(x.shape, y.shape, window), geometry(y.shape, y.shape, Window((1, 1)))
     source = _transform(builder, builder.input(0), before, held, ending)
     target = _transform(builder, builder.output(), after, held, ending)
-    plane_bytes = 4 * tiles.planes * (source.plane_stride + target.plane_stride)
-    small = aligned(max(16 * tiles.planes + 4 * form.padded_columns, 8 * (held + TABLE_PADDING)))
+    plane_bytes = 4 * (tiles.planes * source.plane_stride + tiles.sums * target.plane_stride)
+    small = aligned(max(16 * tiles.planes + 4 * form.padded_columns, 32 * (held + TABLE_PADDING)))
     record = arguments.Winograd(
         kernel("winograd.into", *variant),
         source,
-        form.panels(finish(())),
+        [form._replace(taps=n).panels(finish(())) for n in (1, 2, 4)[: 2 * variant.stride - 1]],
+        longs(_firsts(variant)),
         Bytes(builder.packed(weights, (form, variant), lambda w: _transformed(builder, tiles, w))),
         form.nbytes,
-        tiles.planes,
+        tiles.sums,
         kernel("winograd.out_of", *variant),
         target,
         tiles.total,
@@ -195,5 +215,5 @@ def winograd(builder: WorkloadBuilder, primitive: Convolution, tiles: Tiles) -> 
     code, parts = kernel("winograd.convolve"), ceil_div(tiles.total, record.tiles_per_part)
     if not apart:
         return [Call(code, record, parts, small + plane_bytes)]
-    stages = (INTO, parts), (MULTIPLY, tiles.planes), (OUT_OF, parts)
+    stages = (INTO, parts), (MULTIPLY, tiles.sums), (OUT_OF, parts)
     return [Call(code, record._replace(stages=stage), count, small) for stage, count in stages]

@@ -28,7 +28,7 @@ from edgepool.ops.opencl.workloads.gemm import Gemm, panels, panels_size
 from edgepool.ops.opencl.workloads.strides import Walk
 from edgepool.ops.opencl.workloads.tilings import PANEL
 
-(_MATRICES,) = Method(outputs=4, taps=3, stride=1).phases
+_MATRICES = Method(outputs=4, taps=3, stride=1).matrices
 _TERMS = 36
 
 
