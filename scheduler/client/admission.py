@@ -1,19 +1,21 @@
 """Plans a job for the live fleet, and opens it in the ledger."""
 
 import contextlib
+import functools
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from edgepool.ops import wire
+from edgepool.ops.graph.frozen import FrozenGraph
 from edgepool.ops.runtime.registry import NAMES, checked_names
 from edgepool.scheduler.broker.link import Link
+from edgepool.scheduler.client.background import Background
 from edgepool.scheduler.client.request import JobRequest
+from edgepool.scheduler.client.uplink import Uplink
 from edgepool.scheduler.errors import NoWorker
-from edgepool.scheduler.ledger import jobs
-from edgepool.scheduler.ledger.jobs import reroute
-from edgepool.scheduler.ledger.status import read_fleet
-from edgepool.scheduler.ledger.store import JobSpec, StoredStage, is_persistent, put_graph
+from edgepool.scheduler.ledger import trips
+from edgepool.scheduler.ledger.store import JobSpec, StoredStage, graph_hash, pack_graph
+from edgepool.scheduler.ledger.trips import PoolState
 from edgepool.scheduler.planning.fleet import Abilities, Needs, Slot
 from edgepool.scheduler.planning.placement import Placed, place_models
 from edgepool.scheduler.planning.routing import capable, unmet
@@ -21,6 +23,7 @@ from edgepool.scheduler.planning.task_size import Sizing, sizing
 from edgepool.scheduler.planning.vocabulary import needed_by
 
 _SILENT_SECONDS = 3
+_PIECES_AT_ONCE = 8
 
 
 @dataclass(frozen=True)
@@ -64,42 +67,78 @@ def plan_job(request: JobRequest, slots: Sequence[Slot]) -> JobPlan:
     return JobPlan(placed, needs, sizes, unmet(needs, slots))
 
 
-def admitted_plan(link: Link, request: JobRequest, can_wait: bool = True) -> JobPlan:
+def admitted_plan(
+    link: Link, request: JobRequest, can_wait: bool = True
+) -> tuple[JobPlan, PoolState]:
     """Refuses a job that no live worker can run, unless it is to wait for one."""
     deadline = time.monotonic() + _SILENT_SECONDS
-    fleet = read_fleet(link)
+    pool = trips.read_pool(link)
     # Just after Redis restarts, every worker is silent until its next heartbeat.
-    while (plan := plan_job(request, fleet.open)).problem and fleet.silent:
+    while (plan := plan_job(request, pool.fleet.open)).problem and pool.fleet.silent:
         if time.monotonic() > deadline:
             break
         time.sleep(0.5)
-        fleet = read_fleet(link)
+        pool = trips.read_pool(link)
     if plan.problem and not (request.options.wait and can_wait):
         refused = "".join(
             f" The worker {name} was refused, as it speaks wire version {version}."
-            for name, version in fleet.refused.items()
+            for name, version in pool.fleet.refused.items()
         )
         mend = ", or add --wait to queue the job" if can_wait else ""
         raise NoWorker(f"{plan.problem}{mend}.{refused}")
-    return plan
+    return plan, pool
 
 
 def open_job(
-    link: Link, job: str, request: JobRequest, plan: JobPlan, streamed: bool, resumed: int = 0
+    link: Link,
+    job: str,
+    request: JobRequest,
+    plan: JobPlan,
+    pool: PoolState,
+    resumed: int = 0,
+    check_room: Callable[[int], None] | None = None,
 ) -> JobSpec:
-    """Replaces any job of this id. It is then ready for its rows, less the `resumed` ones."""
-    pipeline, source, options = request.pipeline, request.source, request.options
-    notes = {**source.notes, "resumed": resumed}
-    jobs.open_job(link, job, pipeline.name, int(source.count), options.priority, plan.needs, notes)
-    if request.warm:
-        jobs.keep_warm(link, job)
-    with request.warm.lock if request.warm else contextlib.nullcontext():
-        models = [put_graph(link, job, placed.stage.graph) for placed in plan.placed]
-    volatile = streamed and (request.warm.is_persistent if request.warm else is_persistent(link))
-    spec = _spec(request, plan.placed, models, streamed, volatile)
-    jobs.describe(link, job, wire.pack(spec))
-    reroute(link, job, read_fleet(link))
+    """Replaces any job of this id. It is then ready for its rows, less the `resumed` ones.
+
+    With `check_room` the job is not streamed, and sets room aside for its rows. That function gets
+    the bytes that other jobs have set aside, and may refuse the job before its model is sent.
+    """
+    pipeline, source, warm = request.pipeline, request.source, request.warm
+    streamed, one_thread = check_room is None, warm.lock if warm else contextlib.nullcontext()
+    with one_thread:
+        models = [graph_hash(placed.stage.graph) for placed in plan.placed]
+    spec = _spec(request, plan.placed, models, streamed, streamed and pool.is_persistent)
+    opening = trips.Opening(
+        pipeline.name,
+        int(source.count),
+        request.options.priority,
+        plan.needs,
+        {**source.notes, "resumed": resumed},
+        spec,
+        None if streamed else (plan.sizing.resting_bytes, int(source.row_bytes)),
+        is_warm=bool(warm),
+        replaces=warm.succeed() if warm else None,
+    )
+    missing, promised = trips.open_job(link, job, opening, pool.fleet)
+    if check_room:
+        check_room(promised)
+    for model, placed in dict(zip(models, plan.placed, strict=True)).items():
+        if model in missing:
+            with one_thread:
+                if not (warm and trips.has_model(link, job, model)):
+                    _send_model(link, job, model, placed.stage.graph)
     return spec
+
+
+def _send_model(link: Link, job: str, model: str, graph: FrozenGraph) -> None:
+    pieces = pack_graph(graph)
+    with Background() as background:
+        uplink = Uplink(link, background)
+        step = 1 if uplink.is_far else _PIECES_AT_ONCE
+        for start in range(0, len(pieces), step):
+            part = slice(start, start + step)
+            uplink.send(functools.partial(trips.add_to_model, link, job, model, pieces, part))
+        uplink.finish()
 
 
 def _abilities(request: JobRequest, placed: Sequence[Placed]) -> Abilities:

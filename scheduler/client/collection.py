@@ -12,21 +12,28 @@ from edgepool.ops.compiler.tensor import Array
 from edgepool.ops.rows.batch import Batch
 from edgepool.ops.rows.pipeline import ResultForm
 from edgepool.ops.runtime.trace import tracing
-from edgepool.scheduler.broker.link import PATIENCE_SECONDS, Link
-from edgepool.scheduler.client.download import LOOK_SECONDS, Download, mark_new
+from edgepool.scheduler.broker.link import PATIENCE_SECONDS, Link, patiently
+from edgepool.scheduler.client.background import Background
+from edgepool.scheduler.client.download import (
+    LOOK_SECONDS,
+    Download,
+    mark_new,
+    present,
+    row_numbers,
+)
 from edgepool.scheduler.client.reports import why_it_waits
 from edgepool.scheduler.errors import JobFailed, JobGone, JobTimeout
-from edgepool.scheduler.ledger.jobs import FORM_BLOB
-from edgepool.scheduler.ledger.status import Status, read_fleet
+from edgepool.scheduler.ledger import trips
+from edgepool.scheduler.ledger.status import Status
 
 log = logging.getLogger("edgepool")
 
 
 def submitted_form(link: Link, job: str) -> tuple[ResultForm, list[str | int] | None, Array | None]:
     """The form of the job's results, the ids unless rows go by number, and any kept columns."""
-    download = Download(link, job, None, PATIENCE_SECONDS, consumes=False)
-    _collectable(download)
-    form, ids, *kept = wire.unpack_pieces(download.blob(FORM_BLOB))
+    status, pieces = patiently(lambda: trips.read_form(link, job))
+    _collectable(status)
+    form, ids, *kept = wire.unpack_pieces(present(job, pieces))
     if ids is not None:
         ids = [x.decode(errors="surrogateescape") if isinstance(x, bytes) else x for x in ids]
     return form, ids, kept[0] if kept else None
@@ -37,16 +44,22 @@ def submitted_batches(
 ) -> Iterator[Batch]:
     """Each of `count` rows once, as they finish. The results stay in the pool."""
     deadline = math.inf if timeout is None else time.monotonic() + timeout
-    seen = np.zeros(count, bool)
-    with tracing(trace) as file:
-        download = Download(link, job, file, PATIENCE_SECONDS, consumes=False)
+    seen, missing = np.zeros(count, bool), count
+    with tracing(trace) as file, Background() as background:
+        download = Download(link, job, file, PATIENCE_SECONDS, background, consumes=False)
         try:
-            yield from (batch for batch in _to_end(download, deadline) if mark_new(seen, batch))
+            for batch in _to_end(download, deadline):
+                if mark_new(seen, batch):
+                    missing -= len(row_numbers(batch))
+                    yield batch
+                if missing <= 0 and seen.all():
+                    break
         except JobGone:
-            _collectable(download)  # If the job has stopped, this raises its reason.
+            _collectable(download.status())  # If the job has stopped, this raises its reason.
             raise
-    if missing := count - np.count_nonzero(seen):
-        _collectable(download)  # Another client may have deleted the results meanwhile.
+        download.await_traces()
+    if missing := int(count - np.count_nonzero(seen)):
+        _collectable(download.status())  # Another client may have deleted the results meanwhile.
         raise JobFailed(
             f"Redis lost {missing:,} of the rows of the job {job}. "
             "Check that it evicts nothing, and submit the job again."
@@ -55,22 +68,29 @@ def submitted_batches(
 
 def _to_end(download: Download, deadline: float) -> Iterator[Batch]:
     said, done = None, 0
-    while (status := _collectable(download)).state != "done":
-        if time.monotonic() > deadline:
-            raise JobTimeout(f"The job {status.job} has {status.done} of {status.count} rows done.")
-        if status.done == done:
-            waiting = why_it_waits(status, download.patiently(read_fleet, download.link))
-            if waiting and waiting != said:
-                log.warning("The job is waiting. %s.", waiting)
-            said = waiting
-        done = status.done
-        yield from download.batches(LOOK_SECONDS)
-    yield from download.batches(wait=0)
-    download.finish()
+    download.look_in(0)
+    while True:
+        download.wait()
+        if look := download.news():
+            status = _collectable(look.status)
+            if status.state == "done" and look.is_drained:
+                return
+            if status.state != "done" and time.monotonic() > deadline:
+                raise JobTimeout(
+                    f"The job {status.job} has {status.done} of {status.count} rows done."
+                )
+            if status.state != "done" and status.done == done:
+                waiting = why_it_waits(status, look.pool.fleet)
+                if waiting and waiting != said:
+                    log.warning("The job is waiting. %s.", waiting)
+                said = waiting
+            done = status.done
+            download.look_in(LOOK_SECONDS)
+        yield from download.arrived()
 
 
-def _collectable(download: Download) -> Status:
-    status, job = download.status(), download.job
+def _collectable(status: Status) -> Status:
+    job = status.job
     if status.error:
         raise JobFailed(f"The job {job} has no results. {status.error}")
     if status.collected:

@@ -12,8 +12,8 @@ from edgepool.scheduler.client.request import JobRequest
 from edgepool.scheduler.client.upload import Upload
 from edgepool.scheduler.errors import JobFailed, JobGone, PoolFull
 from edgepool.scheduler.ledger import jobs
-from edgepool.scheduler.ledger.status import Status, read_fleet, read_status
-from edgepool.scheduler.ledger.store import free_memory
+from edgepool.scheduler.ledger.status import Status
+from edgepool.scheduler.ledger.trips import Look
 from edgepool.scheduler.planning.routing import unmet
 
 log = logging.getLogger("edgepool")
@@ -28,96 +28,86 @@ class Round:
         self.status: Status | None = None
         self._request, self._upload, self._download = request, upload, download
         self._link, self._job, self._patiently = download.link, download.job, download.patiently
-        self._is_sealed = upload is None
-        self._look_at = 0.0
         self._moved_at = time.monotonic()
         self._problem: str | None = None
         self._failed = 0
 
     def batches(self) -> Iterator[Batch]:
         """Ends when the pool has nothing more of the job, or the job should be planned anew."""
-        upload = self._upload
-        if upload and (lone := self._lone_row(upload)) is not None:
-            yield lone
-            return
-        while not self._has_all():
-            is_spent = False
-            if time.monotonic() >= self._look_at:
-                status = self._patiently(self._look)
-                if self._needs_new_plan(status):
+        try:
+            yield from self._stream(self._upload) if self._upload else self._leftovers()
+        except JobGone:
+            self._check(self._download.status())  # If the job has stopped, this raises its reason.
+            raise
+
+    def _stream(self, upload: Upload) -> Iterator[Batch]:
+        download = self._download
+        sending = download.background.start(upload.send, is_awaited=True)
+
+        def has_failed() -> bool:
+            return sending.done() and sending.exception() is not None
+
+        def due() -> int:
+            return max(upload.batches_out, 1) if upload.in_pool > 0 else 0
+
+        download.look_in(_EAGER_LOOK_SECONDS if upload.unread > 1 else LOOK_SECONDS)
+        taken = 0  # The rows that the pool had taken before the latest look began.
+        while not upload.is_all_back:
+            download.wait(due, has_failed)
+            for batch in self._receive():
+                yield batch
+                upload.came_back(batch)
+            if has_failed():
+                sending.result()
+            if look := download.news():
+                if self._is_over(look, is_owed=upload.back < taken):
                     return
-                is_spent = not status.unfinished and (not upload or upload.in_pool > 0)
-            if not is_spent:
-                self._patiently(self._send)
-            moved_at = self._moved_at
-            yield from self._receive(wait=0 if is_spent else LOOK_SECONDS)
-            if is_spent and self._moved_at == moved_at:
-                return
-        self.status = self._download.finish()
+                upload.fit_window(look.pool, look.status.pace)
+                if upload.uplink.full and upload.in_pool <= 0:
+                    self._check_room(upload.uplink.full)
+                is_eager = upload.unread and look.status.pace is None
+                download.look_in(_EAGER_LOOK_SECONDS if is_eager else LOOK_SECONDS)
+                taken = upload.arrived
+        download.await_traces()
 
-    def _lone_row(self, upload: Upload) -> Batch | None:
-        """A warm job of one row needs no window and no look at the pool, if it comes back soon."""
-        request = self._request
-        if not request.warm or request.source.count > 1 or request.options.trace:
-            return None
-        upload.window = 1
-        self._patiently(self._send)
-        request.warm.ended()  # This job holds the model now, and the worker is busy meanwhile.
-        return next(self._download.batches(LOOK_SECONDS), None)
+    def _leftovers(self) -> Iterator[Batch]:
+        self._download.look_in(0)
+        while True:
+            self._download.wait()
+            yield from self._receive()
+            if look := self._download.news():
+                if self._is_over(look, is_owed=True):
+                    return
+                self._download.look_in(
+                    LOOK_SECONDS if look.status.unfinished else _EAGER_LOOK_SECONDS
+                )
 
-    def _has_all(self) -> bool:
-        return bool(self._upload and self._is_sealed and not self._upload.in_pool)
-
-    def _look(self) -> Status:
-        jobs.acknowledge(self._link, self._job)
-        jobs.reap(self._link)
-        self.status = status = read_status(self._link, self._job)
-        if status.error:
-            raise JobFailed(f"The job {self._job} stopped. {status.error}")
-        if status.is_full:
-            self._check_room(PoolFull(f"The pool at {self._link.address} has no room for results."))
-        slots = read_fleet(self._link).open
+    def _is_over(self, look: Look, is_owed: bool) -> bool:
+        status, slots = look.status, look.pool.fleet.open
+        self._check(status)
         problem = unmet(status.needs, slots)
         if problem and problem != self._problem:
             log.warning("Waiting for a worker. %s.", problem)
         self._problem = problem
-        if upload := self._upload:
-            upload.fit_window(upload.plan.slot_count(slots), status.pace, free_memory(self._link))
-        is_eager = upload and status.pace is None
-        self._look_at = time.monotonic() + (_EAGER_LOOK_SECONDS if is_eager else LOOK_SECONDS)
-        return status
+        if is_owed and look.is_drained and not status.unfinished:
+            return True
+        # The workers that are left may be able to run the model if it is cut in other places.
+        allowed = [slot for slot in slots if slot.id not in status.needs.barred]
+        is_stuck = problem and unmet(status.needs, allowed)
+        return bool(is_stuck) and not plan_job(self._request, allowed).problem
 
-    def _needs_new_plan(self, status: Status) -> bool:
-        """The workers that are left may be able to run the model if it is cut in other places."""
-        if not self._problem:
-            return False
-        slots = self._patiently(read_fleet, self._link).open
-        slots = [slot for slot in slots if slot.id not in status.needs.barred]
-        return bool(unmet(status.needs, slots)) and not plan_job(self._request, slots).problem
+    def _check(self, status: Status) -> None:
+        self.status = status
+        if status.error:
+            raise JobFailed(f"The job {self._job} stopped. {status.error}")
+        if status.is_full:
+            self._check_room(PoolFull(f"The pool at {self._link.address} has no room for results."))
 
-    def _send(self) -> None:
-        if self._upload is None or self._is_sealed:
-            return
-        try:
-            self._upload.top_up(self._link, self._job)
-        except PoolFull as error:  # Collecting results makes room.
-            if not self._upload.in_pool:
-                self._check_room(error)
-        if not self._upload.unsent:
-            jobs.seal(self._link, self._job)
-            self._is_sealed = True
-
-    def _receive(self, wait: float) -> Iterator[Batch]:
-        try:
-            for batch in self._download.batches(wait):
-                self._name_failures(batch)
-                yield batch
-                self._moved_at = time.monotonic()
-                if self._upload:
-                    self._upload.came_back(batch)
-        except JobGone:
-            self._patiently(self._look)  # If the job has stopped, this raises its reason.
-            raise
+    def _receive(self) -> Iterator[Batch]:
+        for batch in self._download.arrived():
+            self._name_failures(batch)
+            yield batch
+            self._moved_at = time.monotonic()
 
     def _name_failures(self, batch: Batch) -> None:
         """Tells the ledger the ids of the failed rows that `status` shows."""

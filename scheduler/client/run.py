@@ -20,9 +20,11 @@ from edgepool.ops.rows.batch import Batch
 from edgepool.ops.runtime.trace import TraceFile, tracing
 from edgepool.scheduler.broker.link import PATIENCE_SECONDS, Link, patiently
 from edgepool.scheduler.client.admission import admitted_plan, open_job, plan_job
+from edgepool.scheduler.client.background import Background
 from edgepool.scheduler.client.download import Download, mark_new
 from edgepool.scheduler.client.request import JobRequest
 from edgepool.scheduler.client.round import Round
+from edgepool.scheduler.client.uplink import Uplink
 from edgepool.scheduler.client.upload import Upload
 from edgepool.scheduler.errors import (
     POOL_FAULTS,
@@ -31,8 +33,9 @@ from edgepool.scheduler.errors import (
     JobGone,
     Unavailable,
 )
-from edgepool.scheduler.ledger import jobs
-from edgepool.scheduler.ledger.status import Status, read_fleet, read_status
+from edgepool.scheduler.ledger import jobs, trips
+from edgepool.scheduler.ledger.status import Status, read_status
+from edgepool.scheduler.ledger.store import JobSpec
 from edgepool.scheduler.planning.fleet import add_tasks
 
 log = logging.getLogger("edgepool")
@@ -55,8 +58,11 @@ class PoolRun:
         self._link, self._request = link, request
         self._done = np.zeros(request.source.count, bool) if skip is None else skip.copy()
         self._patience = _PRIVATE_PATIENCE_SECONDS if is_private else PATIENCE_SECONDS
-        self._plan = admitted_plan(link, request, can_wait=not is_private)
+        self._plan, self._pool = admitted_plan(link, request, can_wait=not is_private)
         self._workers: dict[str, dict[str, Any]] = {}
+        self._earlier: dict[str, dict[str, Any]] = {}
+        self._status: Status | None = None
+        """The last that was seen of the latest round, whose tasks are not yet in `_workers`."""
         self.job = secrets.token_hex(6)
         self._can_adopt = bool(key) and not is_private
         if key and self._can_adopt:
@@ -73,12 +79,16 @@ class PoolRun:
         except (Unavailable, Denied) as error:
             raise JobFailed(f"{error} The same command then resumes the job.") from None
         finally:
-            with contextlib.suppress(*POOL_FAULTS):  # Then the job expires by itself.
-                (jobs.mark_collected if self._done.all() else jobs.cancel)(self._link, self.job)
+            with contextlib.suppress(*POOL_FAULTS, JobGone):  # Then the job expires by itself.
+                if self._done.all():
+                    self._status = trips.close_job(self._link, self.job)
+                else:
+                    jobs.cancel(self._link, self.job)
             if self._request.warm:
                 self._request.warm.ended(self.job)
 
     def summary(self) -> dict[str, Any]:
+        self._count()
         tasks = sum(worker["tasks"] for worker in self._workers.values())
         return {"job": self.job, "tasks": tasks, "workers": self._workers}
 
@@ -90,12 +100,16 @@ class PoolRun:
             return
         if earlier.state in ("running", "done") and not earlier.collected:
             patiently(lambda: jobs.seal(self._link, self.job), self._patience)
-            yield from self._play(None, trace, earlier)
+            self._earlier = earlier.workers
+            yield from self._play(None, trace)
+            if not self._done.all():
+                self._plan_anew()
 
     def _rounds(self, trace: TraceFile | None) -> Iterator[Batch]:
         fruitless = 0
         while not self._done.all():
             before = np.count_nonzero(self._done)
+            self._count()
             self._wait_for_workers()
             with contextlib.suppress(JobGone):
                 yield from self._play(patiently(self._open, _OPENING_SECONDS), trace)
@@ -106,27 +120,34 @@ class PoolRun:
                 log.warning("The pool no longer has the unfinished rows, so they are sent again.")
                 self._plan_anew()
 
-    def _open(self) -> Upload:
+    def _open(self) -> JobSpec:
         resumed = int(np.count_nonzero(self._done))
-        spec = open_job(self._link, self.job, self._request, self._plan, True, resumed)
-        return Upload(self._request.source, self._plan, self._done.copy(), spec.volatile)
+        return open_job(self._link, self.job, self._request, self._plan, self._pool, resumed)
 
-    def _play(
-        self, upload: Upload | None, trace: TraceFile | None, earlier: Status | None = None
-    ) -> Iterator[Batch]:
-        download = Download(self._link, self.job, trace, self._patience, consumes=True)
-        round = Round(self._request, upload, download)
-        try:
-            with contextlib.suppress(JobGone):
+    def _play(self, spec: JobSpec | None, trace: TraceFile | None) -> Iterator[Batch]:
+        """Without the `spec` of a newly opened job, it sends no rows."""
+        with Background() as background, contextlib.suppress(JobGone):
+            download = Download(self._link, self.job, trace, self._patience, background, True)
+            upload = None
+            if spec:
+                uplink = Uplink(self._link, background, self._patience)
+                upload = Upload(
+                    uplink, self.job, self._request.source, self._plan, self._done.copy()
+                )
+                upload.fit_window(self._pool, None)
+            round = Round(self._request, upload, download)
+            try:
                 yield from (batch for batch in round.batches() if mark_new(self._done, batch))
-        finally:
-            self._count(round.status, earlier)
+            finally:
+                self._status = round.status
 
-    def _count(self, status: Status | None, earlier: Status | None) -> None:
-        for name, worker in status.workers.items() if status else ():
-            before = earlier.workers.get(name, {}).get("tasks", 0) if earlier else 0
+    def _count(self) -> None:
+        """Adds the latest round's tasks, less those that were done for an earlier client."""
+        for name, worker in self._status.workers.items() if self._status else ():
+            before = self._earlier.get(name, {}).get("tasks", 0)
             if worker["tasks"] > before:
                 add_tasks(self._workers, name, worker["tasks"] - before, worker["backends"])
+        self._status, self._earlier = None, {}
 
     def _wait_for_workers(self) -> None:
         if self._plan.problem:
@@ -136,5 +157,5 @@ class PoolRun:
             self._plan_anew()
 
     def _plan_anew(self) -> None:
-        fleet = patiently(lambda: read_fleet(self._link), self._patience)
-        self._plan = plan_job(self._request, fleet.open)
+        self._pool = patiently(lambda: trips.read_pool(self._link), self._patience)
+        self._plan = plan_job(self._request, self._pool.fleet.open)

@@ -1,6 +1,7 @@
 """Hands a whole job to a pool, which finishes it with no client."""
 
 import contextlib
+import functools
 import secrets
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
@@ -11,7 +12,9 @@ from edgepool.ops import wire
 from edgepool.ops.errors import Refused
 from edgepool.scheduler.broker.link import Link, patiently
 from edgepool.scheduler.client.admission import JobPlan, admitted_plan, open_job
+from edgepool.scheduler.client.background import Background
 from edgepool.scheduler.client.request import JobRequest
+from edgepool.scheduler.client.uplink import Uplink
 from edgepool.scheduler.client.upload import Upload
 from edgepool.scheduler.errors import (
     POOL_FAULTS,
@@ -19,9 +22,10 @@ from edgepool.scheduler.errors import (
     JobGone,
     PoolFull,
 )
-from edgepool.scheduler.ledger import jobs
-from edgepool.scheduler.ledger.status import read_fleet, read_status
-from edgepool.scheduler.ledger.store import free_memory, wait_until_stored
+from edgepool.scheduler.ledger import jobs, trips
+from edgepool.scheduler.ledger.status import read_status
+from edgepool.scheduler.ledger.store import wait_until_stored
+from edgepool.scheduler.ledger.trips import PoolState
 from edgepool.scheduler.units import megabytes
 
 KEEP_SECONDS = 7 * 24 * 3600
@@ -29,6 +33,7 @@ KEEP_SECONDS = 7 * 24 * 3600
 
 _USABLE_SHARE = 0.8
 _ID_OVERHEAD = 4
+_SIGN_OF_LIFE_SECONDS = 5
 _LOST = "The pool lost the job while it was on the way. Submit it again."
 _STREAM_INSTEAD = "Use `edgepool run` (`Pool.run` in Python), which streams the rows."
 
@@ -40,13 +45,15 @@ def submit(
 
     `ids` and the `kept` columns wait there for whoever collects the job. No worker reads them.
     """
-    plan = admitted_plan(link, request)
+    plan, pool = admitted_plan(link, request)
     job = secrets.token_hex(6)
     names = None if ids is None else list(ids)
     weights = sum(need.weights for need in plan.needs.stages)
-    _reserve(link, job, request, plan, weights + _form_bytes(names, kept))
+    needed = weights + _form_bytes(names, kept) + request.source.count * plan.sizing.resting_bytes
+    check_room = functools.partial(_check_room, needed, pool.free_bytes)
     try:
-        _send(link, job, request, plan, names, kept)
+        open_job(link, job, request, plan, pool, check_room=check_room)
+        _send(link, job, request, plan, pool, names, kept)
         wait_until_stored(link)
         if not patiently(lambda: read_status(link, job), 30).submitted:
             raise JobGone(_LOST)
@@ -59,12 +66,9 @@ def submit(
     return job
 
 
-def _reserve(link: Link, job: str, request: JobRequest, plan: JobPlan, more_bytes: int) -> None:
+def _check_room(needed: int, free_bytes: float, promised: int) -> None:
     """Refuses a job unless its rows and results fit beside those that other jobs will yet make."""
-    source, row_bytes = request.source, plan.sizing.resting_bytes
-    promised = jobs.reserve(link, job, row_bytes, int(source.row_bytes))
-    needed = more_bytes + source.count * row_bytes
-    if needed > (free := max(_USABLE_SHARE * free_memory(link) - promised, 0)):
+    if needed > (free := max(_USABLE_SHARE * free_bytes - promised, 0)):
         others = " beside the jobs that it is running" if promised else ""
         raise Refused(
             f"The job is too large to submit: it takes about {megabytes(needed)}, and the pool's "
@@ -87,22 +91,26 @@ def _send(
     job: str,
     request: JobRequest,
     plan: JobPlan,
+    pool: PoolState,
     ids: Sequence[str | int] | None,
     kept: memoryview | None,
 ) -> None:
-    open_job(link, job, request, plan, streamed=False)
-    _reserve(link, job, request, plan, _form_bytes(ids, kept))  # Now other clients see it.
     form = replace(request.pipeline.form, count=request.source.count)
     names = None if ids is None else list(map(_packable, ids))
     cells = [] if kept is None else [np.frombuffer(kept, np.uint8)]
-    jobs.attach_form(link, job, wire.pack_pieces([form, names, *cells]))
-    if ids:
-        jobs.attach_ids(link, job, ids)
-    upload = Upload(request.source, plan, None)
-    upload.slots = plan.slot_count(read_fleet(link).open)
-    upload.top_up(link, job)
-    if upload.unsent or jobs.seal(link, job, KEEP_SECONDS) != upload.sent:
-        with contextlib.suppress(JobGone):
-            if reason := read_status(link, job).error:
-                raise JobFailed(f"The job {job} stopped. {reason}")
-        raise JobGone(_LOST)
+    pieces = wire.pack_pieces([form, names, *cells])
+    with Background() as background:
+        uplink = Uplink(link, background)
+        upload = Upload(uplink, job, request.source, plan, None)
+        upload.slots = plan.slot_count(pool.fleet.open)
+        uplink.send(lambda _: trips.attach(link, job, pieces, ids))
+        sending = background.start(lambda: upload.send(KEEP_SECONDS), is_awaited=True)
+        try:
+            while not background.wait_for(sending.done, _SIGN_OF_LIFE_SECONDS):
+                trips.keep_alive(link, job)
+            sending.result()
+        except JobGone:
+            with contextlib.suppress(JobGone):
+                if reason := read_status(link, job).error:
+                    raise JobFailed(f"The job {job} stopped. {reason}") from None
+            raise JobGone(_LOST) from None

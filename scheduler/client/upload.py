@@ -1,69 +1,141 @@
-"""Sends a job's rows to the pool."""
+"""Reads a job's rows and sends them to the pool."""
+
+import collections
+import math
+import time
 
 import numpy as np
 
 from edgepool.ops.compiler.tensor import Array
 from edgepool.ops.rows.batch import Batch
-from edgepool.scheduler.broker.link import Link
 from edgepool.scheduler.client.admission import JobPlan
 from edgepool.scheduler.client.download import row_numbers
 from edgepool.scheduler.client.request import BatchSource
-from edgepool.scheduler.ledger import jobs
+from edgepool.scheduler.client.uplink import TRIP_BYTES, Uplink
+from edgepool.scheduler.ledger import trips
 from edgepool.scheduler.ledger.store import pack_batch
-from edgepool.scheduler.planning.task_size import TASKS_PER_SLOT
+from edgepool.scheduler.ledger.trips import Packed, PoolState, Turn
+from edgepool.scheduler.planning.task_size import TASK_SECONDS, TASKS_PER_SLOT
+
+_GATHERING_SECONDS = 0.01
+_TRIP_BATCHES = 256
+_TRIPS_A_TURNOVER = 8
+"""Over twice the round trips from a task's end until the batch that replaces it is in the pool."""
 
 
 class Upload:
-    """Without a `window` it sends every row. With one, it keeps only that many in the pool.
+    """It sends every row, unless `fit_window` has it keep only so many in the pool.
 
-    `sent` counts batches, and `in_pool` the rows within the window that are not back.
+    `send` runs on a thread of its own. Each count is changed by one thread at a time.
     """
 
     def __init__(
-        self, source: BatchSource, plan: JobPlan, skip: Array | None, volatile: bool = False
+        self, uplink: Uplink, job: str, source: BatchSource, plan: JobPlan, skip: Array | None
     ) -> None:
-        self.plan = plan
-        self.unsent = source.count - (0 if skip is None else int(np.count_nonzero(skip)))
-        self.sent = self.in_pool = 0
+        self.uplink, self.plan, self._job = uplink, plan, job
+        self._total = source.count - (0 if skip is None else int(np.count_nonzero(skip)))
+        self.unread = self._total
         self.slots = 1
-        self.pace: float | None = None
-        self.window: int | None = None
+        self.arrived = self.back = self._numbered = 0
+        self._pace: float | None = None
+        self._window: int | None = None
+        self._is_volatile = False
         self._batches = source.batches(self._rows, skip)
-        self._next: Batch | None = None
-        self._volatile = volatile
+        self._row_bytes = max(source.row_bytes, 1)
+        self._batch_bytes = TRIP_BYTES if uplink.is_far else math.inf
         self._first_rows: set[int] = set()
-        """One row of each batch in the pool. A batch may come back in parts."""
+        """One row of each batch that is not back. A batch may come back in parts."""
+        self._returns: collections.deque[float] = collections.deque()
+        """When the latest batches came back."""
 
-    def fit_window(self, slots: int, pace: float | None, free_bytes: float) -> None:
+    @property
+    def in_pool(self) -> int:
+        """The rows that the pool has taken and not given back."""
+        return self.arrived - self.back
+
+    @property
+    def is_all_back(self) -> bool:
+        return self.back >= self._total
+
+    @property
+    def batches_out(self) -> int:
+        return len(self._first_rows)
+
+    def fit_window(self, pool: PoolState, pace: float | None) -> None:
         """Enough rows to keep the slots busy, as far as Redis has room for them."""
         sizing = self.plan.sizing
-        self.slots, self.pace = max(slots, 1), pace
-        self.window = sizing.window(self.slots, free_bytes + self.in_pool * sizing.row_bytes)
+        self.slots, self._pace = max(self.plan.slot_count(pool.fleet.open), 1), pace
+        self._window = sizing.window(self.slots, pool.free_bytes + self.in_pool * sizing.row_bytes)
+        self._is_volatile = pool.is_persistent
+        self.uplink.background.notify()
 
-    def top_up(self, link: Link, job: str) -> None:
-        """If this raises, the next call sends the same batch again."""
-        while self.unsent and self._has_room():
-            batch = self._next = next(self._batches) if self._next is None else self._next
-            number, pieces = self.sent + 1, pack_batch(batch)
-            if not jobs.add_batch(link, job, number, len(batch), pieces, self._volatile):
-                return
-            rows = row_numbers(batch)
-            self._next, self.sent = None, number
-            self.unsent -= len(rows)
-            if self.window:
-                self._first_rows.update(rows[:1])
-                self.in_pool += len(rows)
+    def send(self, keep_seconds: int | None = None) -> None:
+        """Returns when the pool has taken every row, and knows that no more will come."""
+        self._dispatch(keep_seconds)
+        while self.unread:
+            self._dispatch(keep_seconds)
+        self.uplink.finish()
 
     def came_back(self, batch: Batch) -> None:
-        rows = row_numbers(batch)
+        rows, now = row_numbers(batch), time.monotonic()
         self._first_rows.difference_update(rows)
-        self.in_pool = max(self.in_pool - len(rows), 0)
+        self.back += len(rows)
+        self._returns.append(now)
+        while self._returns[0] < now - _TRIPS_A_TURNOVER * self.uplink.link.round_trip:
+            self._returns.popleft()
+        self.uplink.background.notify()
+
+    def _dispatch(self, keep_seconds: int | None) -> None:
+        """Reads the batches for one trip, and starts it."""
+        unread, first = self.unread, self._numbered + 1
+        group, nbytes = self._gather()
+        rows, is_last = unread - self.unread, not self.unread
+        self._numbered += len(group)
+
+        def trip(turn: Turn) -> None:
+            link, start = self.uplink.link, time.monotonic()
+            ending = is_last, keep_seconds
+            trips.add_batches(link, self._job, first, group, self._is_volatile, *ending, turn)
+            self.arrived += rows
+            if nbytes >= TRIP_BYTES // 2:
+                a_stream = nbytes / (time.monotonic() - start)
+                self._batch_bytes = max(a_stream * 2 * TASK_SECONDS, TRIP_BYTES)
+
+        self.uplink.send(trip)
+
+    def _gather(self) -> tuple[list[Packed], int]:
+        """While a trip is under way, small batches wait for it or for enough others."""
+        group: list[Packed] = []
+        nbytes, deadline = 0, math.inf
+
+        def is_idle() -> bool:
+            return not self.uplink.under_way() and bool(group)
+
+        while self.unread and nbytes < TRIP_BYTES and len(group) < _TRIP_BATCHES:
+            self.uplink.background.wait_for(lambda: is_idle() or self._has_room())
+            if is_idle() and (time.monotonic() > deadline or not self._has_room()):
+                break
+            deadline = min(deadline, time.monotonic() + _GATHERING_SECONDS)
+            batch = next(self._batches)
+            rows, pieces = row_numbers(batch), pack_batch(batch)
+            self.unread -= len(rows)
+            if self._window:
+                self._first_rows.update(rows[:1])
+            group.append((len(batch), pieces))
+            nbytes += sum(map(len, pieces))
+        return group, nbytes
 
     def _has_room(self) -> bool:
-        if not (self.window and self.in_pool):
+        """Beside the slots' own batches, there are as many as finish while one is replaced."""
+        if not (self._window and (out := self._total - self.unread - self.back) > 0):
             return True
-        is_few = len(self._first_rows) < TASKS_PER_SLOT * self.slots
-        return is_few and self.in_pool + self._rows() <= self.window
+        travelling = len(self._returns) + self.uplink.streams if self.uplink.is_far else 0
+        is_few = self.batches_out < TASKS_PER_SLOT * self.slots + travelling
+        return is_few and out + self._rows() <= self._window
 
     def _rows(self) -> int:
-        return self.plan.sizing.rows(self.unsent + self.in_pool, self.slots, self.pace, self.window)
+        """A batch that took long to send would leave the slots idle at a job's start and end."""
+        left = self._total - self.back if self._window else self.unread
+        on_the_link = TASK_SECONDS * self._row_bytes / self._batch_bytes
+        paces = self._pace, on_the_link or self._pace
+        return min(self.plan.sizing.rows(left, self.slots, pace, self._window) for pace in paces)

@@ -1,7 +1,6 @@
 """Keeps a model's placement and weights between a client's jobs, so small ones are quick."""
 
 import contextlib
-import functools
 import threading
 from collections.abc import Callable, Hashable, Sequence
 
@@ -10,7 +9,6 @@ from cachetools import LRUCache
 from edgepool.scheduler.broker.link import Link
 from edgepool.scheduler.errors import POOL_FAULTS
 from edgepool.scheduler.ledger import jobs
-from edgepool.scheduler.ledger.store import is_persistent
 from edgepool.scheduler.planning.placement import Placed
 
 _PLACEMENTS = 8
@@ -30,20 +28,21 @@ class WarmJobs:
         self.lock = threading.Lock()
         """Held while a model is placed or sent, so that threads do not each do that."""
 
-    @functools.cached_property
-    def is_persistent(self) -> bool:
-        return is_persistent(self._link)
-
     def placed(self, key: Hashable, place: Callable[[], Sequence[Placed]]) -> Sequence[Placed]:
         with self.lock:
             if key not in self._placed:
                 self._placed[key] = place()
             return self._placed[key]
 
-    def ended(self, job: str | None = None) -> None:
-        """Lets go of the job that ended before this one."""
+    def succeed(self, job: str | None = None) -> str | None:
+        """Gives the job that has held the model so far, which the caller is to forget."""
         with self.lock:
             before, self._last = self._last, job
+        return before
+
+    def ended(self, job: str | None = None) -> None:
+        """Lets go of the job that ended before this one."""
+        before = self.succeed(job)
         if before not in (None, job):
             with contextlib.suppress(*POOL_FAULTS):  # Then it expires by itself.
                 jobs.forget(self._link, before)

@@ -6,9 +6,9 @@ from collections.abc import Iterable, Mapping, Sequence
 
 from edgepool.ops import wire
 from edgepool.scheduler.broker.link import Link
-from edgepool.scheduler.ledger.script import call, storable
+from edgepool.scheduler.ledger.script import Trip, call, storable
 from edgepool.scheduler.planning.fleet import Fleet, Needs
-from edgepool.scheduler.planning.routing import route
+from edgepool.scheduler.planning.routing import Routes, route
 
 FORM_BLOB = "form"
 """Holds the form of a submitted job's results, and its ids."""
@@ -17,7 +17,7 @@ _IDS_A_PIECE = 256
 
 
 def open_job(
-    link: Link,
+    link: Link | Trip,
     job: str,
     name: str,
     rows: int,
@@ -31,20 +31,11 @@ def open_job(
     call(link, "open", job, name.encode(errors="replace"), *counts, *described)
 
 
-def keep_warm(link: Link, job: str) -> None:
-    """Has the job hold its models for some minutes after it has been collected."""
-    call(link, "keep_warm", job)
-
-
-def describe(link: Link, job: str, spec: bytes) -> None:
-    call(link, "describe", job, spec)
-
-
-def attach_form(link: Link, job: str, pieces: Sequence[wire.Piece]) -> None:
+def attach_form(link: Link | Trip, job: str, pieces: Sequence[wire.Piece]) -> None:
     call(link, "attach", job, FORM_BLOB, upload=pieces)
 
 
-def attach_ids(link: Link, job: str, ids: Sequence[str | int]) -> None:
+def attach_ids(link: Link | Trip, job: str, ids: Sequence[str | int]) -> None:
     """Lets the ledger name the first rows that fail."""
     runs = (ids[start : start + _IDS_A_PIECE] for start in range(0, len(ids), _IDS_A_PIECE))
     pieces = [json.dumps([storable(str(id)) for id in run]).encode() for run in runs]
@@ -60,26 +51,9 @@ def name_failure(link: Link, job: str, row: int, id: str | int) -> None:
     call(link, "name_failure", job, row, storable(str(id)))
 
 
-def reserve(link: Link, job: str, row_bytes: int, sent_bytes: int) -> int:
-    """Sets room aside for an open job's rows. Returns the bytes that other jobs may yet take."""
-    return int(call(link, "reserve", job, row_bytes, max(row_bytes - sent_bytes, 0)))
-
-
-def add_batch(
-    link: Link, job: str, number: int, rows: int, pieces: Sequence[wire.Piece], volatile: bool
-) -> bool:
-    """Batches are numbered from 1. False if the job has stopped or is gone."""
-    return bool(call(link, "add", job, number, rows, upload=pieces, volatile=volatile))
-
-
 def seal(link: Link, job: str, keep_seconds: int | None = None) -> int:
     """Says that no more rows will come. Returns how many batches the job has had."""
     return int(call(link, "seal", job, *filter(None, [keep_seconds])))
-
-
-def acknowledge(link: Link, job: str, *results: bytes) -> None:
-    """Deletes results that the client has saved, and tells the ledger that the client is alive."""
-    call(link, "acknowledge", job, *results)
 
 
 def mark_collected(link: Link, job: str) -> None:
@@ -92,11 +66,6 @@ def cancel(link: Link, job: str) -> None:
 
 def forget(link: Link, job: str) -> None:
     call(link, "forget", job)
-
-
-def reap(link: Link) -> None:
-    """Removes dead slots and expired jobs, as any live slot's heartbeat would."""
-    call(link, "reap")
 
 
 def drain_worker(link: Link, name: str) -> bool:
@@ -114,6 +83,10 @@ def reroute(link: Link, job: str, fleet: Fleet) -> None:
         slot: {stage for stage, mark in enumerate(marks) if mark == "1"}
         for slot, marks in found["routes"].items()
     }
+    set_routes(link, job, needs, fleet, previous)
+
+
+def set_routes(link: Link | Trip, job: str, needs: Needs, fleet: Fleet, previous: Routes) -> None:
     fields = []
     for slot, stages in route(needs, fleet.open, previous).items():
         if stages:

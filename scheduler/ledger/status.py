@@ -54,7 +54,11 @@ class Status:
 
 
 def read_status(link: Link, job: str) -> Status:
-    if (reply := call(link, "status", job)) is None:
+    return status_from(link, job, call(link, "status", job))
+
+
+def status_from(link: Link, job: str, reply: bytes | None) -> Status:
+    if reply is None:
         raise JobGone(
             f"The job {job} is gone from the pool at {link.address}, or was never there. Jobs "
             "expire, and go if Redis restarts without its data. `edgepool jobs` lists what is left."

@@ -3,9 +3,9 @@
 import hashlib
 import time
 import weakref
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from typing import Any
 
 from edgepool.ops import wire
 from edgepool.ops.graph.frozen import FrozenGraph
@@ -13,9 +13,8 @@ from edgepool.ops.rows.batch import Batch, RowStep
 from edgepool.ops.rows.children import Splitter
 from edgepool.scheduler.broker.link import Link, patiently
 from edgepool.scheduler.errors import JobGone, PoolFull
-from edgepool.scheduler.ledger.script import call, key
+from edgepool.scheduler.ledger.script import key
 
-_PIECES_AT_ONCE = 8
 _hashes: weakref.WeakKeyDictionary[FrozenGraph, str] = weakref.WeakKeyDictionary()
 _STORING_SECONDS = 60
 
@@ -80,25 +79,13 @@ def unpack_graph(pieces: Iterable[wire.Piece]) -> FrozenGraph:
     return replace(graph, constants=dict(zip(head[1], weights, strict=True)))
 
 
-def put_graph(link: Link, job: str, graph: FrozenGraph) -> str:
-    """Sends a graph unless the pool has it, and returns its hash."""
+def graph_hash(graph: FrozenGraph) -> str:
     if (model := _hashes.get(graph)) is None:
         digest = hashlib.sha256()
         for piece in pack_graph(graph):
             digest.update(piece)
         model = _hashes[graph] = digest.hexdigest()
-    if not call(link, "hold_model", job, model, "none"):
-        _upload(link, job, model, pack_graph(graph))
     return model
-
-
-def _upload(link: Link, job: str, model: str, pieces: Sequence[wire.Piece]) -> None:
-    for start in range(0, len(pieces), _PIECES_AT_ONCE):
-        end = start + _PIECES_AT_ONCE
-        link.command("RPUSH", key(link, "job", job, "upload"), *pieces[start:end])
-        stored = call(link, "hold_model", job, model, "more" if end < len(pieces) else len(pieces))
-        if stored < 0 or (end >= len(pieces) and not stored):
-            raise JobGone(f"The pool lost the job {job} while its model was on the way.")
 
 
 def read_spec(link: Link, job: str) -> JobSpec:
@@ -121,31 +108,6 @@ def blob_pieces(link: Link, job: str, blob: str) -> list[bytes]:
     return pieces
 
 
-class Result(NamedTuple):
-    """An entry among a job's results: a batch's blob, or a worker, a slot and a task's spans."""
-
-    id: bytes
-    blob: str | None
-    trace: Any
-
-
-def next_results(link: Link, job: str, after: bytes, wait: float) -> list[Result]:
-    """The entries after the one with the given id, waiting a while for the first."""
-    blocking = ("BLOCK", round(wait * 1000)) if wait else ()
-    stream = key(link, "job", job, "results")
-    reply = link.command("XREAD", "COUNT", 64, *blocking, "STREAMS", stream, after)
-    return [
-        Result(id, None, wire.unpack(fields[b"trace"]))
-        if b"trace" in fields
-        else Result(id, fields[b"blob"].decode(), None)
-        for id, fields in (reply[0][1] if reply else ())
-    ]
-
-
-def is_persistent(link: Link) -> bool:
-    return bool(link.command("INFO", "persistence")["aof_enabled"])
-
-
 def wait_until_stored(link: Link) -> None:
     """Returns once Redis has synced to its disk all that it was sent, if it keeps a file at all."""
 
@@ -166,10 +128,3 @@ def wait_until_stored(link: Link) -> None:
     time.sleep(1.1)  # Redis starts a sync once a second.
     while persistence()["aof_pending_bio_fsync"]:
         time.sleep(0.02)
-
-
-def free_memory(link: Link) -> float:
-    """The bytes that Redis may still take."""
-    memory = link.command("INFO", "memory")
-    limit = memory["maxmemory"] or memory["total_system_memory"]
-    return float(max(limit - memory["used_memory"], 0))

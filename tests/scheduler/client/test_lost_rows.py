@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from edgepool.scheduler.errors import JobFailed, JobGone
-from edgepool.scheduler.ledger.jobs import add_batch
+from edgepool.scheduler.ledger.trips import add_batches
 from tests.support.cluster import Cluster, script, wait_for
 
 
@@ -32,8 +32,9 @@ def test_a_batch_that_was_done_twice_is_streamed_once(pair):
 
 def test_a_job_is_dropped_if_a_batch_goes_missing_on_the_way_in(cluster):
     job, link = cluster.submit(script(2), batch_size=1, wait=True), cluster.pool.link
-    assert add_batch(link, job.id, 2, 1, [b"a repeat"], volatile=False)
-    assert not add_batch(link, job.id, 4, 1, [b"one too far"], volatile=False)
+    add_batches(link, job.id, 2, [(1, [b"a repeat"])], volatile=False)
+    with pytest.raises(JobGone):
+        add_batches(link, job.id, 4, [(1, [b"one too far"])], volatile=False)
     with pytest.raises(JobGone):
         job.status()
     assert cluster.leftovers() == []

@@ -1,0 +1,209 @@
+"""A client's dealings with the ledger. Each function takes one round trip, whatever it does."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple, TypeAlias
+
+from edgepool.ops import wire
+from edgepool.scheduler.broker.link import Link
+from edgepool.scheduler.errors import JobGone
+from edgepool.scheduler.ledger import jobs
+from edgepool.scheduler.ledger.script import Trip, call, key
+from edgepool.scheduler.ledger.status import Status, status_from
+from edgepool.scheduler.ledger.store import JobSpec
+from edgepool.scheduler.planning.fleet import Fleet, Needs
+
+Turn: TypeAlias = Callable[[], object] | None
+"""Returns once the trip before this one has run. The data travels meanwhile."""
+Packed: TypeAlias = tuple[int, Sequence[wire.Piece]]
+"""A batch's count of rows, and its pieces."""
+_LISTED_RESULTS = 256
+
+
+class PoolState(NamedTuple):
+    """`free_bytes` is what Redis may still take."""
+
+    fleet: Fleet
+    free_bytes: float
+    is_persistent: bool
+
+
+def read_pool(link: Link) -> PoolState:
+    trip = Trip(link)
+    _ask_for_pool(trip)
+    return _pool_from(*trip.send())
+
+
+def _ask_for_pool(trip: Trip) -> None:
+    trip.call("fleet")
+    trip.command("INFO", "memory", "persistence")
+
+
+def _pool_from(fleet: bytes, info: Mapping[str, Any]) -> PoolState:
+    free = (info["maxmemory"] or info["total_system_memory"]) - info["used_memory"]
+    return PoolState(Fleet.from_json(fleet), float(max(free, 0)), bool(info["aof_enabled"]))
+
+
+@dataclass(frozen=True)
+class Opening:
+    """`room` is the bytes to set aside for each row, and how many of those the row takes as sent.
+
+    A job that `is_warm` holds its models for some minutes after it has been collected. The job that
+    it `replaces` is forgotten once this one holds them.
+    """
+
+    name: str
+    rows: int
+    priority: int
+    needs: Needs
+    notes: Mapping[str, int]
+    spec: JobSpec
+    room: tuple[int, int] | None
+    is_warm: bool
+    replaces: str | None
+
+
+def open_job(link: Link, job: str, opening: Opening, fleet: Fleet) -> tuple[set[str], int]:
+    """Gives the models that the pool lacks, and the bytes that other jobs have set aside."""
+    trip, models = Trip(link), [stage.model for stage in opening.spec.stages]
+    described = opening.name, opening.rows, opening.priority, opening.needs, opening.notes
+    jobs.open_job(trip, job, *described)
+    for model in models:
+        trip.call("hold_model", job, model, "none")
+    if opening.is_warm:
+        trip.call("keep_warm", job)
+    if opening.replaces not in (None, job):
+        trip.call("forget", str(opening.replaces))
+    trip.call("describe", job, wire.pack(opening.spec))
+    jobs.set_routes(trip, job, opening.needs, fleet, {})
+    if opening.room:
+        row_bytes, sent_bytes = opening.room
+        trip.call("reserve", job, row_bytes, max(row_bytes - sent_bytes, 0))
+    _, *replies = trip.send()
+    missing = {model for model, is_held in zip(models, replies, strict=False) if is_held != 1}
+    return missing, int(replies[-1]) if opening.room else 0
+
+
+def has_model(link: Link, job: str, model: str) -> bool:
+    return bool(call(link, "hold_model", job, model, "none") == 1)
+
+
+def add_to_model(
+    link: Link, job: str, model: str, pieces: Sequence[wire.Piece], part: slice, turn: Turn
+) -> None:
+    """Sends a part of a graph's pieces. The parts must run in order, and each once."""
+    trip, is_last = Trip(link, atomic=True), part.stop >= len(pieces)
+    trip.command("RPUSH", key(link, "job", job, "upload"), *pieces[part])
+    trip.call("hold_model", job, model, len(pieces) if is_last else "more")
+    if (stored := trip.send(turn)[1]) < 0 or (is_last and not stored):
+        raise JobGone(f"The pool lost the job {job} while its model was on the way.")
+
+
+def attach(
+    link: Link, job: str, form: Sequence[wire.Piece], ids: Sequence[str | int] | None
+) -> None:
+    trip = Trip(link)
+    jobs.attach_form(trip, job, form)
+    if ids:
+        jobs.attach_ids(trip, job, ids)
+    trip.send()
+
+
+def add_batches(
+    link: Link,
+    job: str,
+    first: int,
+    batches: Sequence[Packed],
+    volatile: bool,
+    seals: bool = False,
+    keep_seconds: int | None = None,
+    turn: Turn = None,
+) -> None:
+    """A job's batches are numbered from 1, and must run in order. A repeat adds nothing."""
+    trip = Trip(link, atomic=True)
+    for number, (rows, pieces) in enumerate(batches, first):
+        trip.call("add", job, number, rows, upload=pieces, volatile=volatile)
+    if seals:
+        trip.call("seal", job, *filter(None, [keep_seconds]))
+    if trip.send(turn)[-1] != (first + len(batches) - 1 if seals else 1):
+        raise JobGone(f"The pool lost the job {job} while its rows were on the way.")
+
+
+def keep_alive(link: Link, job: str) -> None:
+    call(link, "acknowledge", job)
+
+
+class Result(NamedTuple):
+    """An entry among a job's results: a batch's blob, or a worker, a slot and a task's spans."""
+
+    id: bytes
+    blob: str | None
+    trace: Any
+
+
+def next_results(
+    link: Link, job: str, after: bytes, wait: float, saved: Sequence[bytes]
+) -> list[Result]:
+    """Deletes the `saved` entries, and gives those `after` an id, waiting a while for the first."""
+    trip, blocking = Trip(link), ("BLOCK", round(wait * 1000)) if wait else ()
+    if saved:
+        trip.call("acknowledge", job, *saved)
+    trip.command(
+        "XREAD", "COUNT", _LISTED_RESULTS, *blocking, "STREAMS", _results(link, job), after
+    )
+    reply = trip.send()[-1]
+    return [
+        Result(id, None, wire.unpack(fields[b"trace"]))
+        if b"trace" in fields
+        else Result(id, fields[b"blob"].decode(), None)
+        for id, fields in (reply[0][1] if reply else ())
+    ]
+
+
+def read_blobs(link: Link, job: str, names: Sequence[str]) -> list[list[bytes]]:
+    """The pieces of each. One that has been deleted has none."""
+    return link.exchange([("LRANGE", key(link, "job", job, "blob", x), 0, -1) for x in names])
+
+
+def read_form(link: Link, job: str) -> tuple[Status, list[bytes]]:
+    trip = Trip(link)
+    trip.call("status", job)
+    trip.command("LRANGE", key(link, "job", job, "blob", jobs.FORM_BLOB), 0, -1)
+    status, pieces = trip.send()
+    return status_from(link, job, status), pieces
+
+
+class Look(NamedTuple):
+    """`is_drained` says that the client had been given every result that the job then had."""
+
+    status: Status
+    pool: PoolState
+    is_drained: bool
+
+
+def look(link: Link, job: str, after: bytes, saved: Sequence[bytes] | None) -> Look:
+    """A run's client names the entries that it has `saved`, and so shows that it is alive.
+
+    It also removes dead slots and expired jobs, as any live slot's heartbeat would.
+    """
+    trip = Trip(link)
+    if saved is not None:
+        trip.call("acknowledge", job, *saved)
+        trip.call("reap")
+    trip.call("status", job)
+    trip.command("XREAD", "COUNT", 1, "STREAMS", _results(link, job), after)
+    _ask_for_pool(trip)
+    *_, status, more, fleet, info = trip.send()
+    return Look(status_from(link, job, status), _pool_from(fleet, info), not more)
+
+
+def close_job(link: Link, job: str) -> Status:
+    """Lets the pool delete the results, and gives the job's last state."""
+    trip = Trip(link)
+    trip.call("collected", job)
+    trip.call("status", job)
+    return status_from(link, job, trip.send()[-1])
+
+
+def _results(link: Link, job: str) -> str:
+    return key(link, "job", job, "results")
