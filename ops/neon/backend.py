@@ -1,12 +1,15 @@
 """The `neon` backend: validation, its own fusions, and workloads made of kernel calls."""
 
 import copy
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from typing import Any
+
+import numpy as np
 
 from edgepool.ops.compiler import primitives as p
 from edgepool.ops.compiler.attention import fuse_attention
 from edgepool.ops.compiler.fusion import rewrite
+from edgepool.ops.compiler.narrowing import narrowed
 from edgepool.ops.compiler.plan import Plan
 from edgepool.ops.compiler.primitives import Op
 from edgepool.ops.compiler.tensor import Array
@@ -15,8 +18,9 @@ from edgepool.ops.mapped import address_of
 from edgepool.ops.neon.jit.arguments import Dispatch
 from edgepool.ops.neon.jit.calls import Call, Words
 from edgepool.ops.neon.jit.library import allow_compilers
-from edgepool.ops.neon.machine import supported
-from edgepool.ops.neon.support import refusal
+from edgepool.ops.neon.jit.memory import Longs
+from edgepool.ops.neon.machine import instruction_set, supported
+from edgepool.ops.neon.support import has_float16_kernel, makes_float16, refusal
 from edgepool.ops.neon.team import Schedule, Team
 from edgepool.ops.neon.workloads import (
     attention,
@@ -77,9 +81,21 @@ class NeonBackend(HostBackend):
     def validate(op: Op) -> str | None:
         return refusal(op) if type(op.primitive) in _CALLS else f"it has no {op.kind} kernel"
 
+    @property
+    def has_float16(self) -> bool:
+        return instruction_set().has_float16
+
+    def takes_float16(self, op: Op) -> bool:
+        return isinstance(op.primitive, Bottleneck) or has_float16_kernel(op)
+
     def fuse(self, plan: Plan) -> Plan:
-        plan = plan if self.frugal else gather_strides(plan)
-        return rewrite(fuse_attention(plan), [fuse_bottleneck])
+        return self._fuse_convolutions(fuse_attention(plan))
+
+    def fuse_in_float16(self, plan: Plan, kept: Collection[str]) -> Plan:
+        return self._fuse_convolutions(narrowed(fuse_attention(plan), self.takes_float16, kept))
+
+    def _fuse_convolutions(self, plan: Plan) -> Plan:
+        return rewrite(plan if self.frugal else gather_strides(plan), [fuse_bottleneck])
 
     def batch_rows(self, plan: Plan) -> int:
         return chunking.batch_rows(plan, self.team.threads)
@@ -122,6 +138,8 @@ class _NeonWorkload(Workload):
         self.scratch_bytes = builder.shared_bytes + self._own_bytes * team.threads
         self.scratch_address = 0
         self.can_fail = bool(builder.faults)
+        self.can_overflow = makes_float16(op)
+        self._overflow = np.zeros(1, np.int64) if self.can_overflow else None
         self._builder = builder
         self._words: list[Words] = []
         self._schedule: Schedule | None = None
@@ -129,7 +147,7 @@ class _NeonWorkload(Workload):
     def dispatches(self) -> list[Dispatch]:
         first, stride = self._builder.shared_bytes, self._own_bytes
         return [
-            Dispatch(call.code, words.address, call.parts, first, stride)
+            Dispatch(call.code, words.address, call.parts, first, stride, Longs(self._overflow))
             for call, words in zip(self._calls, self._arguments(), strict=True)
         ]
 
@@ -151,6 +169,12 @@ class _NeonWorkload(Workload):
             if flag[0]:
                 raised, flag[0] = error, 0
         return raised
+
+    def overflowed(self) -> bool:
+        if self._overflow is None or not self._overflow[0]:
+            return False
+        self._overflow[0] = 0
+        return True
 
     def _arguments(self) -> list[Words]:
         """Laid out on first use, so that a whole plan's kernels are known before any compiles."""

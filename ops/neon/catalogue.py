@@ -27,7 +27,6 @@ _WITHOUT_VARIANTS = (
     "depthwise.convolve",
     "bottleneck.run",
     "winograd.convolve",
-    "winograd.mix",
     "ranking.suppress",
 )
 
@@ -35,7 +34,7 @@ _WITHOUT_VARIANTS = (
 def all_kernels(isa: InstructionSet) -> list[tuple[str, Variant]]:
     """The slowest to compile come first, so that the compilers end together."""
     kernels: list[tuple[str, Variant]] = [(name, ()) for name in _WITHOUT_VARIANTS]
-    for name, *choices in (*_products(isa), *_others(), *_formulas()):
+    for name, *choices in (*_products(isa), *_others(isa), *_formulas()):
         kernels += [(name, _flat(chosen)) for chosen in itertools.product(*choices)]
     return kernels
 
@@ -53,26 +52,37 @@ def _products(isa: InstructionSet) -> Iterator[tuple[Any, ...]]:
             yield "integer_microkernel.gemm", *shapes, results
         else:
             yield "microkernel.gemm", *shapes, one.elements
-    yield "depthwise.lines", [*depthwise.FLOAT_WINDOWS, depthwise.ANY_WINDOW], _FLOAT, _FLOAT
+    yield "depthwise.lines", [*depthwise.FLOAT_WINDOWS, depthwise.ANY_WINDOW], _alike(isa)
     yield "depthwise.lines", [*depthwise.INTEGER_WINDOWS, depthwise.ANY_WINDOW], _BYTES, results
-    for stride in (1, 2):
+    yield "winograd.mix", _floats(isa)
+    for stride, element in itertools.product((1, 2), _floats(isa)):
         for taps in range(stride + 1, _LONGEST_WINOGRAD_WINDOW):
-            yield "winograd.into", winograd.methods(taps, stride)
-            yield "winograd.out_of", winograd.methods(taps, stride)
-    yield "attention.attend", [0, 1, -1]
+            yield "winograd.into", winograd.methods(taps, stride, element), [element]
+            yield "winograd.out_of", winograd.methods(taps, stride, element), [element]
+    yield "attention.attend", [0, 1, -1], _floats(isa)
 
 
-def _others() -> Iterator[tuple[Any, ...]]:
-    yield "pooling.pool", sorted(pooling.VARIANTS)
+def _floats(isa: InstructionSet) -> list[str]:
+    return [*_FLOAT, *["float16"] * isa.has_float16]
+
+
+def _alike(isa: InstructionSet) -> list[tuple[str, str]]:
+    """Each type of float, as that of both an input and a result."""
+    return [(name, name) for name in _floats(isa)]
+
+
+def _others(isa: InstructionSet) -> Iterator[tuple[Any, ...]]:
+    yield "pooling.pool", sorted(v for v in pooling.VARIANTS if v[1] in (*_floats(isa), *_BYTES))
+    yield "reduction.run", ["Sum", "Max"], _alike(isa)[1:], _BOTH
     for function in ("Mean", "Softmax", "LogSoftmax", "UnitLength", "Standardise"):
-        yield "reduction.run", [function], _FLOAT, _FLOAT, _BOTH
+        yield "reduction.run", [function], _alike(isa), _BOTH
     yield "reduction.run", ["Sum", "Product", "Max", "Min"], [(t, t) for t in NUMBERS], _BOTH
     yield "reduction.run", ["ArgMax", "ArgMin"], NUMBERS, _INDICES, _BOTH
     yield "reduction.accumulate", ["Sum", "Product"], NUMBERS
     yield "indexing.gather", _SIZES, [*_INDICES, *_BYTES], _BOTH
     yield "indexing.scatter", ["Replace"], [f"uint{8 * size}" for size in _SIZES], _INDICES
     yield "indexing.scatter", ["Add", "Mul", "Maximum", "Minimum"], NUMBERS, _INDICES
-    yield "indexing.resample", [*_FLOAT, *_BYTES], _BOTH
+    yield "indexing.resample", [*_floats(isa), *_BYTES], _BOTH
     yield "trees.trees", _TREE_FUNCTIONS, range(trees.UNROLLED_WIDTH + 1), [trees.ROWS_AT_ONCE]
     yield "ranking.top_k", NUMBERS, _BOTH
     yield "copying.move", _SIZES, ["element", "turn"], _BOTH

@@ -29,15 +29,23 @@ class InstructionSet:
         return self.family == "neon"
 
     @property
+    def has_float16(self) -> bool:
+        return "fp16" in self.extensions
+
+    @property
     def features(self) -> str:
         """As LLVM names them."""
-        added = [f"+{name.replace('fp16', 'fullfp16')}" for name in self.extensions]
+        halves = "fullfp16" if self.is_arm else "f16c"
+        added = [f"+{name.replace('fp16', halves)}" for name in self.extensions]
         return ",".join([self.base_features, *added])
 
 
 _ARM, _X86 = "aarch64-unknown-linux-gnu", "x86_64-unknown-linux-gnu"
 # Scheduled for the in-order A53, which needs it. The larger cores reorder for themselves.
 _NEON = InstructionSet("neon", "neon", _ARM, "cortex-a53", "+neon,-crypto,-aes,-sha2", 4)
+_AVX2 = InstructionSet("avx2", "avx2", _X86, "x86-64-v3", "", 8)
+_FOR_TESTS = replace(_AVX2, name="avx2-fp16", extensions=("fp16",))
+"""It rounds each result to float16 as Arm does, which is slow, so it runs only if it is named."""
 _AVX512 = InstructionSet("avx512", "avx512", _X86, "x86-64-v4", "-prefer-256-bit", 16)
 INSTRUCTION_SETS = {
     isa.name: isa
@@ -46,7 +54,8 @@ INSTRUCTION_SETS = {
         replace(_NEON, name="neon-fp16", extensions=("fp16",)),
         replace(_NEON, name="neon-dot", extensions=("fp16", "dotprod")),
         replace(_NEON, name="neon-i8mm", extensions=("fp16", "dotprod", "i8mm")),
-        InstructionSet("avx2", "avx2", _X86, "x86-64-v3", "", 8),
+        _AVX2,
+        _FOR_TESTS,
         _AVX512,
         replace(_AVX512, name="avx512-vnni", extensions=("avx512vnni",)),
     )
@@ -82,7 +91,7 @@ def instruction_set() -> InstructionSet:
             "Use the opencl or reference backend here."
         )
     name = os.environ.get("EDGEPOOL_ISA") or names[-1]
-    if name not in names:
+    if name not in names and not (name == _FOR_TESTS.name and "avx2" in names):
         raise Unsupported(
             f"This CPU cannot run EDGEPOOL_ISA={name}. Choose from {', '.join(names)}."
         )

@@ -41,13 +41,18 @@ class Microkernel:
         return 4 * isa.lanes // np.dtype(self.accumulator).itemsize
 
     @functools.cached_property
+    def word(self) -> int:
+        """The size of the unit that a depth counts: one float, or four bytes."""
+        return 2 if self.accumulator == "float16" else 4
+
+    @functools.cached_property
     def word_bytes(self) -> int:
-        """The bytes of a column's packed weights that a four-byte word of the left factor meets."""
-        return 4 // np.dtype(self.elements[0]).itemsize * np.dtype(self.packed).itemsize
+        """The bytes of a column's packed weights that a word of the left factor meets."""
+        return self.word // np.dtype(self.elements[0]).itemsize * np.dtype(self.packed).itemsize
 
     @functools.cached_property
     def step_words(self) -> int:
-        return sum(map(len, self.interleave)) * np.dtype(self.elements[0]).itemsize // 4
+        return sum(map(len, self.interleave)) * np.dtype(self.elements[0]).itemsize // self.word
 
 
 _FASTEST_FIRST = (
@@ -57,6 +62,15 @@ _FASTEST_FIRST = (
         elements=("float32",),
         accumulator="float32",
         packed="float32",
+        interleave=((0,),),
+    ),
+    Microkernel(
+        name="halves",
+        needs=("fp16",),
+        tiles=_TILES,
+        elements=("float16",),
+        accumulator="float16",
+        packed="float16",
         interleave=((0,),),
     ),
     Microkernel(

@@ -2,7 +2,7 @@
 
 from edgepool.ops.compiler import primitives as p
 from edgepool.ops.compiler.primitives import Op
-from edgepool.ops.compiler.tensor import FLOAT32, DType, memoised, type_name
+from edgepool.ops.compiler.tensor import FLOAT16, FLOAT32, DType, memoised, type_name
 
 _FLOAT = ("float32",)
 NUMBERS = (*_FLOAT, *(f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)))
@@ -16,6 +16,31 @@ _FLOAT_ONLY = (
     p.Suppress,
     p.Trees,
 )
+
+
+_LONGEST_AVERAGED_SIDE = 32
+"""Pooling sums in its own type, along each side in turn."""
+
+
+def has_float16_kernel(op: Op) -> bool:
+    """Whether a CPU with float16 arithmetic can run the op in that type."""
+    match op.primitive:
+        case p.Pooling(function="Average", window=window):
+            return max(window.kernel) <= _LONGEST_AVERAGED_SIDE
+        case p.Pooling(function="Max") | p.Reduce(function="Mean" | "Sum" | "Max"):
+            return True
+    normalising = p.Softmax, p.UnitLength, p.Standardise
+    moving = p.Copy, p.Gather, p.Resample
+    return isinstance(
+        op.primitive, (p.FloatProduct, p.Attention, p.Elementwise, *normalising, *moving)
+    )
+
+
+def makes_float16(op: Op) -> bool:
+    """Whether the op rounds any value to float16."""
+    if isinstance(op.primitive, p.Elementwise):
+        return any(i.dtype == FLOAT16 for i in op.primitive.program)
+    return op.output.dtype == FLOAT16 and not isinstance(op.primitive, p.Copy | p.Gather)
 
 
 def _types(primitive: p.Primitive) -> tuple[str, ...] | None:

@@ -11,7 +11,7 @@ from edgepool.ops.mapped import address_of
 from edgepool.ops.neon.jit.arguments import Dispatch, Dispatches
 from edgepool.ops.neon.jit.calls import Call, Words
 from edgepool.ops.neon.jit.library import kernel
-from edgepool.ops.neon.jit.memory import SCRATCH, Bytes
+from edgepool.ops.neon.jit.memory import SCRATCH, Bytes, Longs
 from edgepool.ops.neon.threads import CancellableWork, HelperThreads
 
 _POINTER, _INTEGER = ctypes.c_void_p, ctypes.c_int64
@@ -45,7 +45,8 @@ class Team:
     def run_call(self, call: Call) -> None:
         """Runs a call that needs no scratch memory and no bound buffer."""
         words = Words([call.arguments])
-        self.run(Schedule([Dispatch(call.code, words.address, call.parts, 0, 0)], self.threads), 0)
+        dispatch = Dispatch(call.code, words.address, call.parts, 0, 0, Longs())
+        self.run(Schedule([dispatch], self.threads), 0)
 
     def run(self, schedule: Schedule, scratch: int) -> None:
         """Returns when all parts are done. A helper that wakes later finds nothing to take."""

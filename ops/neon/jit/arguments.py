@@ -10,13 +10,17 @@ from edgepool.ops.neon.jit.memory import Bytes, Code, Floats, Ints, Longs
 
 
 class Dispatch(NamedTuple):
-    """One kernel call for the threads. Thread `t` has the scratch from `first + t * stride` on."""
+    """One kernel call for the threads. Thread `t` has the scratch from `first + t * stride` on.
+
+    The flag `overflow`, unless it is null, is set if a float overflows during the call.
+    """
 
     code: Code
     arguments: int
     parts: int
     first: int
     stride: int
+    overflow: Longs
 
 
 class Dispatches(NamedTuple):
@@ -131,6 +135,7 @@ class Finish(NamedTuple):
     zero: int
     activations: list[Operation]
     length: int
+    itemsize: int = 4
 
 
 class Rows(NamedTuple):
@@ -278,7 +283,7 @@ class BottleneckArguments(NamedTuple):
 class Transform(NamedTuple):
     """A transform between an image and Winograd's planes, which are [plane, tile, channel].
 
-    Strides count floats.
+    Strides count four bytes, whatever the type of float.
     """
 
     geometry: Geometry
@@ -386,7 +391,8 @@ class Packing(NamedTuple):
 class AttentionArguments(NamedTuple):
     """Keys and values are packed at the start of the scratch. Each `*_at` is an offset in it.
 
-    `heads` holds five offsets for each head: into `q`, `k`, `v`, `mask` and `out`.
+    `heads` holds five offsets for each head: into `q`, `k`, `v`, `mask` and `out`. The mask and the
+    logits are always float32. Scores of that type are their own logits.
     """
 
     q: Bytes
@@ -408,6 +414,7 @@ class AttentionArguments(NamedTuple):
     value_panels: Panels
     values_at: int
     scores_at: int
+    logits_at: int
     score_stride: int
     table_at: int
     statistics_at: int

@@ -28,6 +28,21 @@ BUILDERS: list[Any] = []
 """A stack of IR builders. Instructions are emitted into the last one."""
 
 
+class _HalfType(types.Float):  # type: ignore[misc]
+    """Numba has no float16 on CPUs."""
+
+
+@register_model(_HalfType)
+class _HalfModel(models.PrimitiveModel):  # type: ignore[misc]
+    def __init__(self, manager: Any, half: _HalfType) -> None:
+        super().__init__(manager, half, ir.HalfType())
+
+
+HALF = _HalfType("float16")
+for symbol in ("__extendhfsf2", "__truncsfhf2"):  # Only in Numba's own code, which never runs.
+    binding.add_symbol(symbol, 1)
+
+
 class VectorType(types.Type):  # type: ignore[misc]
     def __init__(self, element: Any, lanes: int) -> None:
         self.element, self.lanes = element, lanes
@@ -46,7 +61,12 @@ def llvm_type(kind: Any) -> Any:
 
 def element_type(name: str) -> Any:
     """Numba's type for a NumPy name."""
-    return getattr(types, "boolean" if name == "bool" else name)
+    return {"bool": types.boolean, "float16": HALF}.get(name) or getattr(types, name)
+
+
+def lanes_of(element: Any) -> int:
+    """The lanes that kernels compute on at once. A register holds twice as many halves."""
+    return 2 * LANES if str(element) == "float16" else LANES
 
 
 def emit() -> Any:
@@ -146,6 +166,8 @@ def convert(x: Value, element: Any) -> Value:
     source, kind = x.element, x.like(element)
     if source == element:
         return x
+    if HALF in (source, element) and types.float32 not in (source, element):
+        return convert(convert(x, types.float32), element)
     if element == types.boolean:
         return operate("not", operate("equal", x, 0))
     signed = getattr(source, "signed", False)
@@ -158,6 +180,11 @@ def convert(x: Value, element: Any) -> Value:
     else:
         instruction = ("sext" if signed else "zext") if wider else "trunc"
     return Value(getattr(emit(), instruction)(x.code, llvm_type(kind)), kind)
+
+
+def widened(x: Value) -> Value:
+    """Halves as float32, and any other type as it is."""
+    return convert(x, types.float32) if x.element == HALF else x
 
 
 def _saturated(x: Value, element: Any) -> Value:
@@ -188,6 +215,8 @@ def unified(*operands: Any) -> list[Value]:
 def fma(x: Any, y: Any, z: Any) -> Value:
     """`x * y + z`, rounded once. Nothing else is ever contracted, so results are reproducible."""
     a, b, c = unified(x, y, z)
+    if a.element == HALF and not ISA.is_arm:  # LLVM would call a library for each lane.
+        return convert(fma(*map(widened, (a, b, c))), HALF)
     return call_llvm("llvm.fma", a.kind, [a, b, c], a.kind)
 
 

@@ -8,6 +8,7 @@ from numba import types
 
 from edgepool.ops.neon.jit.simd import Cell, either, intrinsic, loop, when
 from edgepool.ops.neon.jit.value import (
+    HALF,
     ISA,
     LANES,
     Scalar,
@@ -15,8 +16,10 @@ from edgepool.ops.neon.jit.value import (
     VectorType,
     as_type,
     call_llvm,
+    convert,
     element_type,
     emit,
+    lanes_of,
     llvm_type,
     operate,
     reinterpret,
@@ -29,6 +32,11 @@ _MASKS_ARE_FREE = ISA.name.startswith("avx512")
 def pointer_to(pointer: Any, element: str) -> Value:
     """The same address, for another type. A bool in memory is a byte."""
     return reinterpret(pointer, types.CPointer(element_type(element.replace("bool", "uint8"))))
+
+
+def typed(element: str) -> Callable[..., Any]:
+    """An intrinsic that views bytes as this type."""
+    return intrinsic(lambda pointer: pointer_to(pointer, element))
 
 
 def at_address(address: Value, element: str) -> Value:
@@ -56,8 +64,8 @@ def as_bytes(pointer: Value) -> Value:
     return pointer_to(pointer, "uint8")
 
 
-def splat(value: Any, element: str = "float32", lanes: int = LANES) -> Value:
-    return as_type(value, VectorType(element_type(element), lanes))
+def splat(value: Any, element: str = "float32", lanes: int = 0) -> Value:
+    return as_type(value, VectorType(element_type(element), lanes or lanes_of(element)))
 
 
 def lane_numbers(element: str = "int32", lanes: int = LANES) -> Value:
@@ -70,50 +78,97 @@ def first_lanes(count: Any, lanes: int = LANES) -> Value:
     return operate("less", lane_numbers(lanes=lanes), count)
 
 
-def load(pointer: Any, count: Any = None, lanes: int = LANES) -> Value:
+def load(pointer: Any, count: Any = None, lanes: int = 0) -> Value:
     """Loads a vector, or only its first `count` lanes with zeros in the others."""
+    lanes = lanes or lanes_of(pointer.kind.dtype)
     kind = VectorType(pointer.kind.dtype, lanes)
     source = reinterpret(pointer, types.CPointer(kind))
     if count is None:
         return Value(emit().load(source.code, align=1), kind)
     loaded = Cell(as_type(0, kind))
     for is_whole in (False,) if _MASKS_ARE_FREE else either(count >= lanes):
-        arguments = source, as_type(1, types.int32), first_lanes(count, lanes), loaded.value
         if is_whole:
             loaded.value = load(pointer, None, lanes)
-        else:
+        elif _has_masks(kind):
+            arguments = source, as_type(1, types.int32), first_lanes(count, lanes), loaded.value
             loaded.value = call_llvm("llvm.masked.load", kind, arguments, kind, source.kind)
+        else:
+            for at, size in _pieces(count, lanes, from_last=True):
+                piece = load(pointer + at, None, size)
+                piece = shuffle(piece, piece, [min(i, size - 1) for i in range(lanes)])
+                picks = [*range(size), *range(lanes, 2 * lanes - size)]
+                loaded.value = shuffle(piece, loaded.value, picks)
     return loaded.value
 
 
 def store(pointer: Any, vector: Value, count: Any = None) -> None:
-    target = reinterpret(pointer, types.CPointer(vector.kind))
+    """Floats are rounded if the pointer is to halves."""
+    vector = convert(vector, HALF) if pointer.kind.dtype == HALF else vector
+    target, lanes = reinterpret(pointer, types.CPointer(vector.kind)), vector.lanes
     if count is None:
         emit().store(vector.code, target.code, align=1)
         return
-    for is_whole in (False,) if _MASKS_ARE_FREE else either(count >= vector.lanes):
+    for is_whole in (False,) if _MASKS_ARE_FREE else either(count >= lanes):
         if is_whole:
             store(pointer, vector)
-        else:
-            mask = first_lanes(count, vector.lanes)
-            arguments = vector, target, as_type(1, types.int32), mask
+        elif _has_masks(vector.kind):
+            arguments = vector, target, as_type(1, types.int32), first_lanes(count, lanes)
             call_llvm("llvm.masked.store", None, arguments, vector.kind, target.kind)
+        else:
+            rest, start = Cell(vector), reinterpret(pointer, types.CPointer(vector.element))
+            for at, size in _pieces(count, lanes):
+                store(start + at, shuffle(rest.value, rest.value, range(size)))
+                picks = [(i + size) % lanes for i in range(lanes)]
+                rest.value = shuffle(rest.value, rest.value, picks)
+
+
+class _VolatileLoad(ir.LoadInstr):  # type: ignore[misc]
+    def descr(self, pieces: list[str]) -> None:
+        super().descr(pieces)
+        pieces[-1] = pieces[-1].replace("load ", "load volatile ", 1)
+
+
+def reload(pointer: Any, lanes: int = 0) -> Value:
+    """Loads a vector that a sum starts from, where LLVM would copy it from another register.
+
+    On Arm such a copy takes a vector pipe from the multiplications, and a load does not. The cores
+    that came before float16 gain nothing.
+    """
+    vector = load(pointer, None, lanes)
+    if ISA.is_arm and ISA.has_float16:
+        vector.code.__class__ = _VolatileLoad
+    return vector
+
+
+def _has_masks(kind: VectorType) -> bool:
+    """Where the CPU has none, LLVM would test and move each lane alone."""
+    return _MASKS_ARE_FREE or (not ISA.is_arm and kind.element.bitwidth >= 32)
+
+
+def _pieces(count: Any, lanes: int, from_last: bool = False) -> Iterator[tuple[Value, int]]:
+    """Cuts a tail into powers of two, as (start, size). Each runs only if the tail has it."""
+    count = operate("maximum", 0, as_type(count, types.int64))
+    sizes = [2**bit for bit in range((lanes - 1).bit_length())]
+    for size in sizes if from_last else reversed(sizes):
+        with when(count & size):
+            yield count & (-2 * size), size
 
 
 def load_every(pointer: Value, stride: Any, count: Any = None) -> Value:
     """Every `stride`-th element. A stride known at compile time to be 0, 1 or 2 is fast."""
+    kind = VectorType(pointer.kind.dtype, lanes := lanes_of(pointer.kind.dtype))
     if stride == 0:
-        return as_type(pointer[0], VectorType(pointer.kind.dtype, LANES))
+        return as_type(pointer[0], kind)
     if stride == 1:
         return load(pointer, count)
     if stride == 2 and count is None:
-        low, high = load(pointer), load(pointer + (LANES - 1))
-        return shuffle(low, high, [2 * i + (2 * i >= LANES) for i in range(LANES)])
+        low, high = load(pointer), load(pointer + (lanes - 1))
+        return shuffle(low, high, [2 * i + (2 * i >= lanes) for i in range(lanes)])
     if stride == 2:
-        low, high = (load(pointer + at, 2 * count - 1 - at) for at in (0, LANES))
-        return shuffle(low, high, range(0, 2 * LANES, 2))
-    loaded = Cell(as_type(0, VectorType(pointer.kind.dtype, LANES)))
-    for lane in loop(0, LANES if count is None else operate("minimum", LANES, count)):
+        low, high = (load(pointer + at, 2 * count - 1 - at) for at in (0, lanes))
+        return shuffle(low, high, range(0, 2 * lanes, 2))
+    loaded = Cell(as_type(0, kind))
+    for lane in loop(0, lanes if count is None else operate("minimum", lanes, count)):
         code = emit().insert_element(loaded.value.code, pointer[lane * stride].code, lane.code)
         loaded.value = Value(code, loaded.value.kind)
     return loaded.value
@@ -168,7 +223,7 @@ def copy_run(target: Value, source: Value, length: Value) -> None:
 def stream(pointer: Value, vector: Value, count: Any, past_cache: Any) -> None:
     """Like `store`, but if `past_cache` is set, an aligned vector gets a non-temporal store."""
     nbytes = min(vector.lanes * vector.element.bitwidth // 8, 64)
-    if count is not None:
+    if count is not None or pointer.kind.dtype == HALF:
         store(pointer, vector, count)
         return
     misaligned = address(pointer) & (nbytes - 1)

@@ -22,7 +22,7 @@ def _expand(
     while start < stop:
         slot = start % b.ring_lines
         lines = min(stop - start, b.ring_lines - slot)
-        out = ring + (slot * width * pitch - 4 * column)
+        out = ring + (slot * width * pitch - b.expand.itemsize * column)
         rows, target = Rows(table, 0, lines * width, 0), Destination(0, out, out, pitch)
         gemm(b.expand, range(panel, panel + 1), rows, b.expand_weights, b.expand_bias, target)
         start, table = start + lines, table + lines * width
@@ -61,7 +61,7 @@ def run() -> Callable[..., None]:
                 piece = b.expand.slices[panel * b.expand.cuts]
                 ring = scratch + (b.rings + panel * b.ring_bytes)
                 _expand(b, panel, table, start, expanded, ring)
-                columns = moved(into_band, 4 * piece.column)
+                columns = moved(into_band, b.expand.itemsize * piece.column)
                 some_lines(depthwise, ring, first, height, piece.column, piece.width, columns)
             _project(
                 b, table, band, (image * g.out_height + first) * g.out_width, height * g.out_width

@@ -5,15 +5,15 @@ from collections.abc import Callable
 from numba import types
 
 from edgepool.ops.neon.jit.arguments import Depthwise, Depthwises, Destination
-from edgepool.ops.neon.jit.memory import Bytes, Floats
+from edgepool.ops.neon.jit.memory import Bytes
 from edgepool.ops.neon.jit.simd import Cell, call, intrinsic, jit, loop, when
 from edgepool.ops.neon.jit.value import (
     ISA,
-    LANES,
     Value,
     clamp,
     convert,
     fma,
+    lanes_of,
     operate,
     shuffle,
     whole,
@@ -41,21 +41,24 @@ class _Slider:
     ) -> None:
         self.d, self.at, self.count, self.vectors = d, at, count, vectors
         self.height, self.width, self.stride, self.element, self.result = variant
+        self.is_float = self.element.startswith("float")
+        self.sums = self.element if self.is_float else "float32"
+        self.lanes = lanes = lanes_of(self.sums)
         taps = self.height * self.width
         self.kept = [self._weight(tap) for tap in range(taps)] if taps <= _WEIGHTS_KEPT else []
-        bias = pointer_to(d.bias, "float32" if self.element == "float32" else "int32") + 2 * at
-        self.bias = self._joined(bias, 2 * LANES)
-        self.scale = self._joined(pointer_to(bias, "float32") + LANES, 2 * LANES)
-        self.start = self.bias if self.element == "float32" else splat(0, lanes=vectors * LANES)
+        bias = pointer_to(d.bias, self.element if self.is_float else "int32") + 2 * at
+        self.bias = self._joined(bias, 2 * lanes)
+        self.scale = self._joined(pointer_to(bias, self.sums) + lanes, 2 * lanes)
+        self.start = self.bias if self.is_float else splat(0, lanes=vectors * lanes)
 
-    def _joined(self, first: Value | Floats, apart: int) -> Value:
+    def _joined(self, first: Value, apart: int) -> Value:
         if self.vectors == 1:
             return load(first)
-        return shuffle(load(first), load(first + apart), range(2 * LANES))
+        return shuffle(load(first), load(first + apart), range(2 * self.lanes))
 
     def _weight(self, tap: Value | int) -> Value:
-        taps = self.height * self.width
-        return self._joined(self.d.weights + (self.at * taps + tap * LANES), taps * LANES)
+        taps, weights = self.height * self.width, pointer_to(self.d.weights, self.sums)
+        return self._joined(weights + (self.at * taps + tap * self.lanes), taps * self.lanes)
 
     def all_lines(self) -> None:
         for y in loop(0, self.d.height):
@@ -93,22 +96,22 @@ class _Slider:
                 total.value = fma(x, weight, total.value)
 
     def _pixel(self, start: Value) -> Value:
-        x = load(pointer_to(start, self.element) + self.at, self.count, self.vectors * LANES)
-        if self.element == "float32":
+        x = load(pointer_to(start, self.element) + self.at, self.count, self.vectors * self.lanes)
+        if self.is_float:
             return x
         return convert(convert(x, types.int32) - self.d.input_zero, types.float32)
 
     def _store(self, offset: Value, total: Value) -> None:
         d, target = self.d, self.d.target
-        if self.result == "float32":
+        if self.is_float:
             summed = Cell(total)
             with when(target.adds_residual, likely=False):
-                residual = pointer_to(target.residual + offset, "float32") + self.at
+                residual = pointer_to(target.residual + offset, self.result) + self.at
                 summed.value += load(residual, self.count, total.lanes)
             total = clamp(summed.value, d.low, d.high)
         else:
             total = whole(total) + self.bias
-        if self.result not in ("float32", "int32"):
+        if self.result in ("int8", "uint8"):
             real = convert(total, types.float32) * self.scale
             total = requantise(real, d.low, d.high, d.zero, self.result)
         store(pointer_to(target.out + offset, self.result) + self.at, total, self.count)
@@ -142,14 +145,15 @@ def lines(height: int, width: int, stride: int, element: str, result: str) -> Ca
     slider = _Slider if height else _AnyWindow
     variant = height, width, stride, element, result
     # Two vectors at once halve the loop's overhead, where the registers hold both.
-    vectors = 2 if height * width <= _WEIGHTS_KEPT and ISA.name != "avx2" else 1
+    vectors = 2 if height * width <= _WEIGHTS_KEPT and ISA.family != "avx2" else 1
+    lanes = lanes_of(element)
 
     @intrinsic
     def slide(d: Depthwise) -> None:
-        whole = d.channels & -(vectors * LANES)
-        for at in loop(0, whole, vectors * LANES):
+        whole = d.channels & -(vectors * lanes)
+        for at in loop(0, whole, vectors * lanes):
             slider(d, variant, at, None, vectors).all_lines()
-        for at in loop(whole, d.channels, LANES):
+        for at in loop(whole, d.channels, lanes):
             slider(d, variant, at, d.channels - at, 1).all_lines()
 
     def kernel(d: Depthwise, part: int, scratch: Bytes) -> None:
@@ -172,7 +176,7 @@ def some_lines(
 
     `x` and `target` point at the first of those channels.
     """
-    d = plan.first
+    d, size = plan.first, plan.finish.itemsize
     piece = Depthwise(
         x,
         d.pixel_bytes,
@@ -186,8 +190,8 @@ def some_lines(
         d.stride,
         d.dilation,
         channels,
-        d.weights + channel * d.kernel_height * d.kernel_width,
-        d.bias + 8 * channel,
+        d.weights + channel * d.kernel_height * d.kernel_width * size // 4,
+        d.bias + 2 * size * channel,
         d.padding,
         d.input_zero,
         target,

@@ -3,13 +3,12 @@
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from numba import types
-
 from edgepool.ops.compiler.formulas import FORMULAS, Operand, Term
 from edgepool.ops.neon.jit.arguments import Block, Formulas, Move
 from edgepool.ops.neon.jit.memory import Bytes
 from edgepool.ops.neon.jit.simd import call, intrinsic
 from edgepool.ops.neon.jit.value import (
+    ISA,
     LANES,
     Value,
     as_type,
@@ -17,23 +16,26 @@ from edgepool.ops.neon.jit.value import (
     at_most,
     convert,
     element_type,
+    lanes_of,
     operate,
+    widened,
 )
 from edgepool.ops.neon.jit.vectors import address, load, longs, pointer_to, stream, sweep
-from edgepool.ops.neon.kernels.halves import from_half, to_half
 from edgepool.ops.neon.kernels.maths import FUNCTIONS, one_plus_exp_of_minus
 from edgepool.ops.neon.kernels.tiling import corner, place, share
 
 _BOUNDS = {"maximum": at_least, "minimum": at_most}
+_IN_HALVES = (
+    *("Add", "Sub", "Mul", "Div", "Maximum", "Minimum", "Neg", "Abs", "Linear", "ReLu", "PRelu"),
+    *("BoundedReLu", "LeakyReLu", "HardSigmoid", "HardSwish", "Sigmoid", "Swish", "Gelu", "Erf"),
+)
 
 
-def _lanes(term: Operand) -> int:
+def _vectors(term: Operand) -> int:
     """Two vectors at once hide the latency of a long formula, but slow a short one's streaming."""
     if not isinstance(term, Term):
-        return LANES
-    return (
-        2 * LANES if term.operator in FUNCTIONS else max(map(_lanes, term.arguments), default=LANES)
-    )
+        return 1
+    return 2 if term.operator in FUNCTIONS else max(map(_vectors, term.arguments), default=1)
 
 
 def render(term: Operand, leaves: Mapping[str, Value], kind: Any) -> Value:
@@ -53,29 +55,26 @@ def render(term: Operand, leaves: Mapping[str, Value], kind: Any) -> Value:
     return operate(term.operator, *values)
 
 
-def _read(pointer: Bytes, dtype: str, at: Value, count: Value | None, lanes: int) -> Value:
-    vector = load(pointer_to(pointer, dtype.replace("float16", "uint16")) + at, count, lanes)
-    return from_half(vector) if dtype == "float16" else convert(vector, element_type(dtype))
-
-
 def _write(block: Block, dtype: str, at: Value, vector: Value, count: Value | None) -> None:
-    target = pointer_to(block.out, dtype.replace("float16", "uint16")) + at
-    if dtype == "float16":
-        vector = to_half(convert(vector, types.float32))
-    else:
-        vector = convert(convert(vector, element_type(dtype)), target.kind.dtype)
+    target = pointer_to(block.out, dtype) + at
+    vector = convert(convert(vector, element_type(dtype)), target.kind.dtype)
     stream(target, vector, count, block.past_cache)
 
 
 def formula(name: str, result: str, *dtypes: str) -> Callable[..., None]:
-    lanes = _lanes(FORMULAS[name].term)
+    """Halves are widened to float32, unless both the CPU and the formula can do without."""
+    in_halves = ISA.has_float16 and name in _IN_HALVES
+    widest = max(map(lanes_of, (result, *dtypes))) if in_halves or name == "Cast" else LANES
+    lanes = _vectors(FORMULAS[name].term) * widest
+
+    def read(pointer: Bytes, dtype: str, at: Value, count: Value | None) -> Value:
+        vector = convert(load(pointer_to(pointer, dtype) + at, count, lanes), element_type(dtype))
+        return vector if in_halves else widened(vector)
 
     @intrinsic
     def apply(block: Block) -> None:
         for at, count in sweep(block.length, lanes):
-            inputs = [
-                _read(p, t, at, count, lanes) for p, t in zip(block[1:4], dtypes, strict=False)
-            ]
+            inputs = [read(p, t, at, count) for p, t in zip(block[1:4], dtypes, strict=False)]
             kind = inputs[-1].kind
             leaves = dict(zip("xyz", inputs, strict=False))
             leaves.update(a=as_type(block.a, kind), b=as_type(block.b, kind))

@@ -21,7 +21,7 @@ def requantise(real: Value, low: Any, high: Any, zero: Any, element: str) -> Val
 @jit
 def activate(finish: Finish, out: Bytes, rows: int, width: int, stride: int) -> None:
     """Applies the activations other than clamps, in place, while the output is in the cache."""
-    if stride == 4 * width:
+    if stride == finish.itemsize * width:
         rows, width = 1, rows * width
     for index in range(finish.length):
         activation = finish.activations[index]

@@ -12,7 +12,7 @@ from typing import TypeAlias
 from numba import types
 
 from edgepool.ops.neon.jit.simd import Cell, loop
-from edgepool.ops.neon.jit.value import LANES, Scalar, Value, as_type, operate, shuffle
+from edgepool.ops.neon.jit.value import LANES, Scalar, Value, as_type, operate, shuffle, widened
 from edgepool.ops.neon.jit.vectors import (
     across_lanes,
     first_lanes,
@@ -48,7 +48,8 @@ class Place:
         return self
 
     def load(self, tensor: Value) -> Value:
-        return load(tensor + self.offset, self.count)
+        """Halves are widened, so that all statistics are float32."""
+        return widened(load(tensor + self.offset, self.count, LANES))
 
     def store(self, tensor: Value, vector: Value, past_cache: Value | int = 0) -> Value:
         stream(tensor + self.offset, vector, self.count, past_cache)

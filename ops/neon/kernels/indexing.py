@@ -1,7 +1,6 @@
 """Kernels that read or write through indices."""
 
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 from numba import types
@@ -9,15 +8,10 @@ from numba import types
 from edgepool.ops.neon.jit.arguments import Picking, Resampling
 from edgepool.ops.neon.jit.memory import Bytes
 from edgepool.ops.neon.jit.simd import Cell, intrinsic, jit, loop
-from edgepool.ops.neon.jit.value import LANES, Value, convert, operate
-from edgepool.ops.neon.jit.vectors import copy_run, load, pointer_to, splat, store, sweep
+from edgepool.ops.neon.jit.value import Value, convert, lanes_of, operate
+from edgepool.ops.neon.jit.vectors import copy_run, load, pointer_to, splat, store, sweep, typed
 from edgepool.ops.neon.kernels.epilogue import requantise
 from edgepool.ops.neon.kernels.tiling import ceil_div, share
-
-
-def typed(element: str) -> Callable[..., Any]:
-    """An intrinsic that views bytes as this type."""
-    return intrinsic(lambda pointer: pointer_to(pointer, element))
 
 
 @jit
@@ -77,16 +71,17 @@ def scatter(function: str, element: str, index_type: str) -> Callable[..., None]
 def resample(result: str, is_scalar: int) -> Callable[..., None]:
     @intrinsic
     def entry(r: Resampling, outer: Value, index: Value) -> None:
-        x = pointer_to(r.x, "float32") + outer * r.length * r.inner
+        element = result if result == "float16" else "float32"
+        x = pointer_to(r.x, element) + outer * r.length * r.inner
         out = pointer_to(r.out, result) + (outer * r.entries + index) * r.inner
-        lanes = 1 if is_scalar else LANES
-        for at, count in [(0, None)] if is_scalar else sweep(r.inner):
-            total = Cell(splat(0, lanes=lanes))
+        lanes = 1 if is_scalar else lanes_of(element)
+        for at, count in [(0, None)] if is_scalar else sweep(r.inner, lanes):
+            total = Cell(splat(0, element, lanes))
             for tap in loop(index * r.taps, (index + 1) * r.taps):
                 place = convert(r.places[tap], types.int64)
                 total.value += load(x + (place * r.inner + at), count, lanes) * r.weights[tap]
             value = total.value
-            if result != "float32":
+            if result != element:
                 value = requantise(value, np.iinfo(result).min, np.iinfo(result).max, 0, result)
             store(out + at, value, count)
 

@@ -1,5 +1,7 @@
 """Transcendental functions on float32 vectors, to a few units in the last place.
 
+`erf` and `one_plus_exp_of_minus` also take halves.
+
 The polynomials are fitted here, at compile time, to the functions that they stand for.
 """
 
@@ -14,6 +16,7 @@ from numpy.polynomial import Chebyshev, Polynomial
 
 from edgepool.ops.neon.jit.simd import Cell, when
 from edgepool.ops.neon.jit.value import (
+    HALF,
     ROUNDER,
     Value,
     as_type,
@@ -96,11 +99,14 @@ def one_plus_exp_of_minus(x: Value) -> Value:
     The sum hides an underflow, so one power of two serves: it is 0 at one bound of `x`, and
     infinite at the other.
     """
-    x = clamp(x, -88.7, 88)
-    shifted = fma(x, -1 / _LN2, ROUNDER + _BIAS)
-    r = fma(x, -1 / _LN2, (ROUNDER + _BIAS) - shifted)
-    mantissa = _polynomial(r, [1, *_fit(lambda r: np.expm1(r * _LN2) / r, -0.5, 0.501, 4)])
-    return fma(mantissa, _from_bits(_bits(shifted) << _MANTISSA_BITS), 1)
+    is_half = x.element == HALF
+    low, high, degree = (-11, 10.3, 2) if is_half else (-88.7, 88, 4)
+    bits, bias, integer = (10, 15, types.int16) if is_half else (_MANTISSA_BITS, _BIAS, types.int32)
+    x, rounder = clamp(x, low, high), 1.5 * 2**bits + bias
+    shifted = fma(x, -1 / _LN2, rounder)
+    r = fma(x, -1 / _LN2, rounder - shifted)
+    mantissa = _polynomial(r, [1, *_fit(lambda r: np.expm1(r * _LN2) / r, -0.5, 0.501, degree)])
+    return fma(mantissa, reinterpret(reinterpret(shifted, x.like(integer)) << bits, x.kind), 1)
 
 
 def expm1(x: Value) -> Value:
@@ -193,6 +199,8 @@ def _saturating(x: Value, function: Callable[[float], float], limit: float, degr
 
 
 def erf(x: Value) -> Value:
+    if x.element == HALF:  # The bound keeps the square from overflowing.
+        return _saturating(clamp(x, -3, 3), math.erf, 2.6, 2)
     return _saturating(x, math.erf, 3.85, 5)
 
 

@@ -15,7 +15,7 @@ _CACHE_LINE = 64
 class RegisterTile:
     """Multiplies floats. A subclass replaces the loads, the product and the store.
 
-    The left factor is read in four-byte words. On Arm several are loaded at once and used by lane,
+    The left factor is read in words. On Arm several are loaded at once and used by lane,
     which saves loads.
     """
 
@@ -45,17 +45,17 @@ class RegisterTile:
     def accumulate(self, first: Value, ahead: Cell, pace: Value) -> None:
         """Sums over all taps, and prefetches the next slice's weights at `pace` bytes a word."""
         panel, at_once, step = self.panel, self.words_at_once, self.method.step_words
-        start = panel.rows.shift
-        middle, stop = start + 4 * (panel.depth & -at_once), start + 4 * panel.depth
+        start, size = panel.rows.shift, self.method.word
+        middle, stop = start + size * (panel.depth & -at_once), start + size * panel.depth
         for tap in loop(0, panel.taps):
             table = panel.rows.table + (tap * panel.rows.pitch + first)
             rows = [at_address(table[row], "uint8") for row in range(len(self.sums))]
-            for word in loop(start, middle, 4 * at_once):
+            for word in loop(start, middle, size * at_once):
                 prefetch(ahead.value, level=2)
                 ahead.value += pace * at_once
                 self.multiply([row + word for row in rows], at_once)
             if at_once > step:
-                for word in loop(middle, stop, 4 * step):
+                for word in loop(middle, stop, size * step):
                     self.multiply([row + word for row in rows], step)
 
     def multiply(self, rows: list[Value], words: int) -> None:
@@ -105,6 +105,10 @@ class RegisterTile:
             store(out, clamp(total.value, panel.low, panel.high), self.counts[v])
 
 
+class _HalfTile(RegisterTile):
+    words_at_once = 8 if ISA.is_arm else 1
+
+
 def tiled(kind: type[RegisterTile], vectors: int, *variant: str) -> Callable[..., None]:
     """The indirection buffer is padded to whole tiles. A half tile takes a short remainder."""
     rows = MICROKERNELS[variant[0]].tile_rows(ISA)[vectors - 1]
@@ -134,4 +138,6 @@ def tiled(kind: type[RegisterTile], vectors: int, *variant: str) -> Callable[...
 
 
 def gemm(vectors: int, method: str, element: str, result: str) -> Callable[..., None]:
-    return tiled(RegisterTile, vectors, method, element, result)
+    return tiled(
+        _HalfTile if method == "halves" else RegisterTile, vectors, method, element, result
+    )

@@ -14,7 +14,17 @@ import numpy as np
 from edgepool.ops.neon.jit.arguments import Geometry, PoolingArguments
 from edgepool.ops.neon.jit.memory import Bytes
 from edgepool.ops.neon.jit.simd import Cell, either, intrinsic, loop
-from edgepool.ops.neon.jit.value import LANES, Scalar, Value, as_type, clamp, fma, operate
+from edgepool.ops.neon.jit.value import (
+    LANES,
+    Scalar,
+    Value,
+    as_type,
+    clamp,
+    convert,
+    fma,
+    lanes_of,
+    operate,
+)
 from edgepool.ops.neon.jit.vectors import (
     load,
     load_every,
@@ -62,7 +72,7 @@ class _Passes:
     ) -> None:
         """Fills `line` from the input's pixels `left` to `right`, which may lie in the padding."""
         g, size = p.geometry, np.dtype(self.element).itemsize
-        lowest = -math.inf if self.element == "float32" else np.iinfo(self.element).min
+        lowest = -math.inf if self.element.startswith("float") else np.iinfo(self.element).min
         lanes = LANES * 4 // size
         blank = splat(lowest if self.function == "Max" else 0, self.element, lanes)
         start, stop = (clamp(as_type(edge, left.kind), left, right) for edge in (0, g.width))
@@ -90,13 +100,15 @@ class _Passes:
         runs = operate("where", p.by_pixel > 0, pixels, 1)
         length = operate("where", p.by_pixel > 0, 1, pixels) * g.channels
         whole_lines, apart = index * g.out_width * g.channels, g.dilation_x * g.channels
-        line_share = p.line_shares[y]
+        line_share, lanes = p.line_shares[y], lanes_of(self.element)
+        # The line is padded, so it needs no mask, unless a sum of stale halves could overflow.
+        is_padded = self.stride and (self.function, self.element) != ("Average", "float16")
         for run in loop(0, runs):
             start = pointer_to(line, self.element) + run * g.stride_x * g.channels
             place = (first + run) * g.channels
             out = pointer_to(p.out, self.element) + (whole_lines + place)
-            for at, count in sweep(length):
-                seen = None if self.stride else count  # The line is padded, so no mask is needed.
+            for at, count in sweep(length, lanes):
+                seen = None if is_padded else count
                 total = Cell(load_every(start + at * stride, stride, seen))
                 for tap in _taps(self.width, 1, g.kernel_width):
                     more = load_every(start + (at * stride + tap * apart), stride, seen)
@@ -109,7 +121,11 @@ class _Passes:
                     )
                     result = self._response(p, load(x, count), fma(total.value, p.alpha, p.k))
                 else:
-                    shares = load(p.column_shares + (place + at), count) if self.uneven else p.share
+                    shares = (
+                        load(p.column_shares + (place + at), count, lanes)
+                        if self.uneven
+                        else p.share
+                    )
                     result = self._pooled(total.value, line_share * shares)
                 prefetch(out + (at + _BYTES_AHEAD // 4))
                 store(out + at, result, count)
@@ -130,6 +146,7 @@ class _Passes:
     def _pooled(self, total: Value, share: Value) -> Value:
         if self.function == "Max":
             return operate("where", share > 0, total, 0) if self.uneven else total
+        share = convert(share, total.element)
         return total * share if self.function == "Average" else operate("sqrt", total * share)
 
     def _response(self, p: PoolingArguments, x: Value, base: Value) -> Value:

@@ -8,7 +8,7 @@ import numpy as np
 from edgepool.ops.neon.jit.arguments import Ranking
 from edgepool.ops.neon.jit.memory import Floats, Ints
 from edgepool.ops.neon.jit.simd import jit
-from edgepool.ops.neon.kernels.indexing import typed
+from edgepool.ops.neon.jit.vectors import typed
 
 
 @jit

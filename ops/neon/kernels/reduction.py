@@ -21,10 +21,14 @@ _REDUCING = ("Sum", "Mean", "Product", "Max", "Min", "ArgMax", "ArgMin")
 _STATISTIC_BYTES = 8
 
 
+def _summed_type(x: Value) -> str:
+    return str(x.kind.dtype).replace("float16", "float32")
+
+
 def _extreme(
     walk: Walk, function: str, combine: Callable[[Value, Value], Value], x: Value
 ) -> Value:
-    element = str(x.kind.dtype)
+    element = _summed_type(x)
     limits: Any = np.iinfo(element) if element != "float32" else None
     lowest, highest = (limits.min, limits.max) if limits else (-math.inf, math.inf)
     neutral = splat(lowest if function.endswith("Max") else highest, element)
@@ -36,7 +40,7 @@ def _reduce(walk: Walk, function: str, x: Value, out: Value, lines: Lines) -> No
         total = _extreme(walk, function, functools.partial(operate, f"{function.lower()}imum"), x)
     else:
         combine, neutral = (operator.mul, 1) if function == "Product" else (operator.add, 0)
-        total = walk.fold(combine, splat(neutral, str(x.kind.dtype)), lambda place: place.load(x))
+        total = walk.fold(combine, splat(neutral, _summed_type(x)), lambda place: place.load(x))
     walk.give(out, lambda total: total / lines.length if function == "Mean" else total, total)
 
 

@@ -4,13 +4,15 @@ from collections.abc import Callable
 
 from numba import types
 
-from edgepool.ops.neon.jit.arguments import Dispatches
-from edgepool.ops.neon.jit.memory import Longs
+from edgepool.ops.neon.jit.arguments import Dispatch, Dispatches
+from edgepool.ops.neon.jit.memory import Bytes, Longs
 from edgepool.ops.neon.jit.simd import call, intrinsic, jit
-from edgepool.ops.neon.jit.value import Value, as_type, call_llvm, emit
+from edgepool.ops.neon.jit.value import ISA, Value, as_type, call_llvm, emit
+from edgepool.ops.neon.jit.vectors import address
 from edgepool.ops.neon.kernels.tiling import ceil_div
 
 _SPINS_BEFORE_YIELDING = 2000
+_FE_OVERFLOW = 4 if ISA.is_arm else 8
 
 
 @intrinsic
@@ -38,6 +40,26 @@ def _wait(counter: Longs, value: int) -> None:
             _give_way()
 
 
+@intrinsic
+def _clear_overflow() -> None:
+    call_llvm("feclearexcept", types.int32, [as_type(_FE_OVERFLOW, types.int32)])
+
+
+@intrinsic
+def _has_overflowed() -> Value:
+    return call_llvm("fetestexcept", types.int32, [as_type(_FE_OVERFLOW, types.int32)])
+
+
+@jit
+def _call_part(dispatch: Dispatch, part: int, scratch: Bytes) -> None:
+    """The CPU's sticky flag, which each thread has, shows an overflow even if a clamp hid it."""
+    if address(dispatch.overflow):
+        _clear_overflow()
+    call(dispatch.code, dispatch.arguments, part, scratch)
+    if address(dispatch.overflow) and _has_overflowed():
+        dispatch.overflow[0] = 1
+
+
 def run() -> Callable[..., None]:
     """A thread does its own share of each dispatch, whose data may be in its cache, and then steals
     from the others. So a slow or late thread delays only the part that it holds.
@@ -55,7 +77,7 @@ def run() -> Callable[..., None]:
                 first, taken = ceil_div(dispatch.parts * owner, threads), done + (1 + owner)
                 part = first + _increment(taken)
                 while part < ceil_div(dispatch.parts * (owner + 1), threads):
-                    call(dispatch.code, dispatch.arguments, part, scratch)
+                    _call_part(dispatch, part, scratch)
                     _increment(done)
                     part = first + _increment(taken)
             _wait(done, dispatch.parts)

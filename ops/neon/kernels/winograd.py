@@ -1,5 +1,6 @@
 """Winograd's minimal filtering: transform, multiply plane by plane, and transform back."""
 
+import functools
 from collections.abc import Callable, Iterable, Sequence
 
 from edgepool.ops.compiler.winograd import Matrices, Method
@@ -15,7 +16,7 @@ from edgepool.ops.neon.jit.arguments import (
 )
 from edgepool.ops.neon.jit.memory import Bytes, Longs
 from edgepool.ops.neon.jit.simd import Cell, call, either, intrinsic, jit, loop
-from edgepool.ops.neon.jit.value import LANES, Value, clamp, fma
+from edgepool.ops.neon.jit.value import LANES, Value, clamp, fma, lanes_of
 from edgepool.ops.neon.jit.vectors import (
     address,
     as_bytes,
@@ -23,6 +24,7 @@ from edgepool.ops.neon.jit.vectors import (
     floats,
     load,
     longs,
+    pointer_to,
     splat,
     store,
     sweep,
@@ -75,32 +77,34 @@ def _forward(m: Method, d: Sequence[Value]) -> list[Value]:
 @jit
 def _locate(t: Transform, tile: int, outputs: int, side: int, table: Longs) -> None:
     """The addresses of a tile's pixels. Those outside the image are the padding's."""
-    g = t.geometry
+    g, pixel_bytes = t.geometry, t.geometry.channels * t.finish.itemsize
     rest, across = divmod(tile, ceil_div(g.out_width, outputs))
     image, down = divmod(rest, ceil_div(g.out_height, outputs))
     for i in range(side):
         y = down * outputs * g.stride_y - g.top + i
-        line = t.image + (image * g.height + y) * g.width * g.channels
+        line = address(t.image) + (image * g.height + y) * g.width * pixel_bytes
         for j in range(side):
             x = across * outputs * g.stride_x - g.left + j
             inside = (y >= 0) & (y < g.height) & (x >= 0) & (x < g.width)
-            table[i * side + j] = address(line + x * g.channels if inside else t.padding)
+            table[i * side + j] = line + x * pixel_bytes if inside else address(t.padding)
 
 
-def into(outputs: int, taps: int, stride: int) -> Callable[..., None]:
+def into(outputs: int, taps: int, stride: int, element: str) -> Callable[..., None]:
     m = Method(outputs, taps, stride)
     side, order = m.inputs, [product for products in m.sums for product in products]
 
     @intrinsic
     def transform(t: Transform, table: Value, planes: Value) -> None:
-        for at, count in sweep(t.geometry.channels):
+        for at, count in sweep(t.geometry.channels, lanes_of(element)):
+            pixel = functools.partial(_pixel, table, element, at)
             lines = [
-                _forward(m, [load(_pixel(table, i * side + j) + at, count) for j in range(side)])
+                _forward(m, [load(pixel(i * side + j), count) for j in range(side)])
                 for i in range(side)
             ]
             for x, column in enumerate(zip(*lines, strict=True)):
                 for y, vector in enumerate(_forward(m, column)):
-                    store(planes + (at + order.index((x, y)) * t.plane_stride), vector)
+                    plane = planes + order.index((x, y)) * t.plane_stride
+                    store(pointer_to(plane, element) + at, vector)
 
     def kernel(some: Transforming, part: int, scratch: Bytes) -> None:
         t, first, total, planes = some
@@ -111,33 +115,34 @@ def into(outputs: int, taps: int, stride: int) -> Callable[..., None]:
     return kernel
 
 
-def _pixel(table: Value, index: int) -> Value:
-    return at_address(table[index], "float32")
+def _pixel(table: Value, element: str, channel: Value, index: int) -> Value:
+    return at_address(table[index], element) + channel
 
 
-def out_of(outputs: int, taps: int, stride: int) -> Callable[..., None]:
+def out_of(outputs: int, taps: int, stride: int, element: str) -> Callable[..., None]:
     """The output transform. Pixels of a tile that lie outside the image go to the scratch."""
     m = Method(outputs, taps, stride)
     side = m.points
 
     @intrinsic
     def transform(t: Transform, table: Value, planes: Value) -> None:
-        for at, count in sweep(t.geometry.channels):
-            plane, columns = planes + at, []
+        for at, count in sweep(t.geometry.channels, lanes_of(element)):
+            plane, columns = floats(pointer_to(planes, element) + at), []
+            pixel = functools.partial(_pixel, table, element, at)
+            seen = count if element == "float16" else None  # Stale halves could overflow.
             for _ in range(side):
-                columns.append(
-                    _collect(m.matrices, [load(plane + i * t.plane_stride) for i in range(side)])
-                )
+                starts = [pointer_to(plane + i * t.plane_stride, element) for i in range(side)]
+                columns.append(_collect(m.matrices, [load(start, seen) for start in starts]))
                 plane += side * t.plane_stride
-            bias = load(t.bias + at, count)
+            bias = load(pointer_to(t.bias, element) + at, count)
             for i, line in enumerate(zip(*columns, strict=True)):
                 sums = [vector + bias for vector in _collect(m.matrices, line)]
                 for adds_residual in either(t.target.adds_residual):
                     for j, total in enumerate(sums):
                         if adds_residual:
-                            total += load(_pixel(table, (outputs + i) * outputs + j) + at, count)
+                            total += load(pixel((outputs + i) * outputs + j), count)
                         finished = clamp(total, t.finish.low, t.finish.high)
-                        store(_pixel(table, i * outputs + j) + at, finished, count)
+                        store(pixel(i * outputs + j), finished, count)
 
     def kernel(some: Transforming, part: int, scratch: Bytes) -> None:
         t, first, total, planes = some
@@ -193,7 +198,7 @@ def convolve() -> Callable[..., None]:
     return kernel
 
 
-def mix() -> Callable[..., None]:
+def mix(element: str) -> Callable[..., None]:
     """The weight transform, on weights that are already packed. Each part makes one plane."""
 
     @intrinsic
@@ -203,7 +208,7 @@ def mix() -> Callable[..., None]:
             for term in loop(0, m.terms):
                 x = load(m.x + (term * m.length + at))
                 total.value = fma(x, m.matrix[index * m.terms + term], total.value)
-            store(m.out + (index * m.length + at), total.value)
+            store(pointer_to(m.out, element) + (index * m.length + at), total.value)
 
     def kernel(m: Mixing, part: int, scratch: Bytes) -> None:
         plane(m, part)

@@ -3,7 +3,7 @@
 import math
 
 from edgepool.ops.compiler import primitives
-from edgepool.ops.compiler.tensor import Tensor
+from edgepool.ops.compiler.tensor import Tensor, type_name
 from edgepool.ops.neon.jit.arguments import AttentionArguments, Move, Packing
 from edgepool.ops.neon.jit.calls import Call
 from edgepool.ops.neon.jit.library import kernel
@@ -21,14 +21,14 @@ def _packings(form: Form, matrix: Tensor) -> list[Packing]:
     row, column = byte_strides(matrix)[-2:]
     return [
         Packing(
-            mover(4, form.depth, width, matrix.strides[-2:], (padded, 1)),
+            mover(form.word, form.depth, width, matrix.strides[-2:], (padded, 1)),
             Move(
                 Bytes(None, first * column),
                 row,
                 column,
                 Bytes(None, first * form.column_bytes),
-                4 * padded,
-                4,
+                form.word * padded,
+                form.word,
                 form.depth,
                 width,
             ),
@@ -40,11 +40,13 @@ def _packings(form: Form, matrix: Tensor) -> list[Packing]:
 def attention(builder: WorkloadBuilder, primitive: primitives.Attention) -> list[Call]:
     (q, k, v, mask), y = builder.op.inputs, builder.op.output
     *batch, queries, keys = mask.shape
-    key_form, value_form = Form(1, k.shape[-2], keys), Form(1, keys, v.shape[-1])
-    score_stride = 4 * key_form.padded_columns
+    key_form = Form.of_floats(y.dtype, 1, k.shape[-2], keys)
+    value_form, size = Form.of_floats(y.dtype, 1, keys, v.shape[-1]), y.dtype.itemsize
+    score_stride = size * key_form.padded_columns
     block = evened(queries, max(cache_bytes(1) // (2 * score_stride), ROW_MULTIPLE), ROW_MULTIPLE)
     scores_at = aligned(key_form.nbytes) + aligned(value_form.nbytes)
-    table_at, stride = scores_at + block * score_stride, mask.strides[-1]
+    logits_at = scores_at + (size < 4) * block * score_stride
+    table_at, stride = logits_at + block * 4 * key_form.padded_columns, mask.strides[-1]
     statistics_at = table_at + 8 * (block + TABLE_PADDING)
     arguments = AttentionArguments(
         builder.input(0),
@@ -55,10 +57,10 @@ def attention(builder: WorkloadBuilder, primitive: primitives.Attention) -> list
         offsets(tuple(batch), *(byte_strides(x)[:-2] for x in (q, k, v, mask, y))),
         queries,
         keys,
-        4 * q.strides[-2],
+        size * q.strides[-2],
         4 * mask.strides[-2],
         stride,
-        4 * y.strides[-2],
+        size * y.strides[-2],
         primitive.scale,
         _packings(key_form, k),
         key_form.panels(finish(())),
@@ -66,11 +68,12 @@ def attention(builder: WorkloadBuilder, primitive: primitives.Attention) -> list
         value_form.panels(finish(())),
         aligned(key_form.nbytes),
         scores_at,
+        logits_at,
         score_stride,
         table_at,
         statistics_at,
         block,
         value_form.columns,
     )
-    code = kernel("attention.attend", stride if stride in (0, 1) else -1)
+    code = kernel("attention.attend", stride if stride in (0, 1) else -1, type_name(y.dtype))
     return [Call(code, arguments, math.prod(batch), statistics_at + 4 * block)]

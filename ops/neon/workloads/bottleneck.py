@@ -74,9 +74,10 @@ def fuse_bottleneck(op: Op, sole_producer: SoleProducer) -> Op | None:
 def _pointwise(builder: WorkloadBuilder, op: Op) -> tuple[Panels, Bytes, Bytes]:
     assert isinstance(op.primitive, Convolution)
     weights, bias = op.inputs[1:3]
-    form = Form(1, weights.shape[3], weights.shape[0])
+    form = Form.of_floats(op.output.dtype, 1, weights.shape[3], weights.shape[0])
     packed, _ = packed_weights(builder, 1, form, by_group(weights, 1))
-    return form.panels(finish(op.primitive.activations)), packed, Bytes(packed_bias(builder, bias))
+    ending = finish(op.primitive.activations, op.output.dtype)
+    return form.panels(ending), packed, Bytes(packed_bias(builder, bias))
 
 
 def bottleneck(builder: WorkloadBuilder, primitive: Bottleneck) -> list[Call]:
@@ -89,13 +90,13 @@ def bottleneck(builder: WorkloadBuilder, primitive: Bottleneck) -> list[Call]:
     per_band = evened(per_part, ceil_div(_PIXELS_PER_BAND, out_width))
     reach = (per_band - 1) * window.strides[0] + (window.kernel[0] - 1) * window.dilations[0] + 1
     ring_lines = min(reach, height) if primitive.expand else height
-    project = _pointwise(builder, primitive.project)
+    project, size = _pointwise(builder, primitive.project), y.dtype.itemsize
     if primitive.expand is None:
-        expand, pitch = (project[0]._replace(total=0), *project[1:]), 4 * channels
+        expand, pitch = (project[0]._replace(total=0), *project[1:]), size * channels
     else:
         expand = _pointwise(builder, primitive.expand)
-        pitch = aligned(4 * expand[0].slices[0].width)
-    band_pitch = aligned(4 * channels)
+        pitch = aligned(size * expand[0].slices[0].width)
+    band_pitch = aligned(size * channels)
     band = aligned(8 * (max(ring_lines * width, per_band * out_width) + TABLE_PADDING))
     rings, ring_bytes = band + per_band * out_width * band_pitch, ring_lines * width * pitch
     into_band = Destination(False, Bytes(), Bytes(), band_pitch)
@@ -103,7 +104,7 @@ def bottleneck(builder: WorkloadBuilder, primitive: Bottleneck) -> list[Call]:
     record = BottleneckArguments(
         geometry(wide.shape, middle.output.shape, window),
         builder.input(0),
-        4 * x.shape[3],
+        size * x.shape[3],
         *expand,
         lines._replace(lines_per_part=per_part),
         *project,

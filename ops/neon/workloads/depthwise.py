@@ -3,7 +3,7 @@
 import numpy as np
 
 from edgepool.ops.compiler.primitives import Convolution, IntegerConvolution, Op, Window
-from edgepool.ops.compiler.tensor import Array, Shape, memoised, type_name
+from edgepool.ops.compiler.tensor import FLOAT16, Array, Shape, memoised, type_name
 from edgepool.ops.neon.jit.arguments import Depthwise, Depthwises, Destination
 from edgepool.ops.neon.jit.calls import Call
 from edgepool.ops.neon.jit.library import kernel
@@ -58,10 +58,11 @@ def plan(
         ending, windows = integer_finish(primitive), INTEGER_WINDOWS
         biases = _by_vector(bias.array, op.inputs[3].array)
     else:
-        zeros, ending, windows = (0, 0), finish(primitive.activations), FLOAT_WINDOWS
-        biases = builder.packed(bias, "depthwise", lambda values: _by_vector(values, values))
+        zeros, ending, windows = (0, 0), finish(primitive.activations, y.dtype), FLOAT_WINDOWS
+        key = "depthwise", y.dtype.char
+        biases = builder.packed(bias, key, lambda b: _by_vector(*[b.astype(y.dtype)] * 2))
     taps = weights.size // channels
-    form = Form(taps, 1, channels, most_vectors=1)
+    form = Form(taps, 1, channels, "halves" if y.dtype == FLOAT16 else "floats", 1)
 
     def pack(values: Array) -> Array:
         return form.pack(

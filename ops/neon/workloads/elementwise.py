@@ -8,7 +8,7 @@ import numpy as np
 from edgepool.ops.compiler import primitives
 from edgepool.ops.compiler.formulas import FORMULAS
 from edgepool.ops.compiler.primitives import Function, Instruction
-from edgepool.ops.compiler.tensor import DType, Shape, Tensor, memoised
+from edgepool.ops.compiler.tensor import FLOAT32, DType, Shape, Tensor, memoised, type_name
 from edgepool.ops.neon.jit.arguments import Finish, Formulas, Operation, TiledView, TileGrid
 from edgepool.ops.neon.jit.calls import Call, RecordList
 from edgepool.ops.neon.jit.library import kernel
@@ -19,7 +19,6 @@ from edgepool.ops.neon.workloads.layout import aligned, ceil_div, filled
 
 _BLOCK_ELEMENTS = 1024
 _TABLE_BYTES = 512
-_NO_FINISH = Finish(-math.inf, math.inf, 0, [], 0)
 CONVERTING = {
     "RoundedProduct": "float32",
     "RoundedQuotient": "float32",
@@ -111,17 +110,16 @@ def _operations(
     return RecordList(operations), max(blocks) + 1, max(np.dtype(t).itemsize for t in dtypes)
 
 
-def finish(functions: Sequence[Function]) -> Finish:
+def finish(functions: Sequence[Function], dtype: DType = FLOAT32) -> Finish:
     """The epilogue for some activations. Leading clamps merge into one, applied in registers."""
-    if not functions:
-        return _NO_FINISH
     low, high, rest = -math.inf, math.inf, list(functions)
     while rest and rest[0].name in ("ReLu", "BoundedReLu"):
         first = rest.pop(0)
         floor, ceiling = (0.0, math.inf) if first.name == "ReLu" else (first.b, first.a)
         low, high = (min(max(bound, floor), ceiling) for bound in (low, high))
+    name = type_name(dtype)
     operations = [
-        Operation(kernel("elementwise.formula", f.name, "float32", "float32"), 0, 0, 0, 0, f.a, f.b)
+        Operation(kernel("elementwise.formula", f.name, name, name), 0, 0, 0, 0, f.a, f.b)
         for f in rest
     ]
-    return Finish(low, high, 0, operations, len(operations))
+    return Finish(low, high, 0, operations, len(operations), dtype.itemsize)

@@ -7,7 +7,7 @@ import numpy as np
 
 from edgepool.ops.compiler import primitives
 from edgepool.ops.compiler.primitives import Window
-from edgepool.ops.compiler.tensor import Array, Tensor, memoised
+from edgepool.ops.compiler.tensor import FLOAT16, Array, Tensor, memoised
 from edgepool.ops.neon.jit.arguments import Geometry, IndirectConvolution, Panels
 from edgepool.ops.neon.jit.calls import Call
 from edgepool.ops.neon.jit.library import kernel
@@ -82,7 +82,7 @@ def _call(
     groups: Longs,
 ) -> Call:
     """Cuts the rows into blocks, each of which stays in the cache while it meets every panel."""
-    row_bytes = 4 * form.taps * form.depth
+    row_bytes = form.word * form.taps * form.depth
     count = len(groups.base) if isinstance(groups.base, np.ndarray) else 1
     most = min(max(cache_bytes(2) // (2 * row_bytes), _FEWEST_ROWS), _MOST_ROWS)
     work = form.column_bytes * form.columns // (4 * _MULTIPLICATIONS_PER_ELEMENT)
@@ -134,24 +134,30 @@ def packed_weights(
 
         return Bytes(builder.packed(view, form, pack)), []
     split = group_axes()
-    target, calls = builder.shared(groups * form.nbytes), []
+    target, calls, size = builder.shared(groups * form.nbytes), [], form.word
     for column, width, padded in form.strips:
         piece = view.sliced(view.rank - 1, range(column, column + width))
-        outer = [form.nbytes // 4 * math.prod(view.shape[i + 1 : split]) for i in range(split)]
+        outer = [form.nbytes // size * math.prod(view.shape[i + 1 : split]) for i in range(split)]
         inner = [padded * math.prod(view.shape[i + 1 : -1]) for i in range(split, view.rank - 1)]
-        source = builder.input(index).at(4 * (piece.offset - view.offset)), piece.strides
+        source = builder.input(index).at(size * (piece.offset - view.offset)), piece.strides
         place = target.at(column * form.column_bytes), (*outer, *inner, 1)
-        calls.append(copy_call(builder, piece.shape, 4, source, place))
+        calls.append(copy_call(builder, piece.shape, size, source, place))
+        if width < padded and view.dtype == FLOAT16:  # Stale values there could overflow.
+            shape, rest = (*piece.shape[:-1], padded - width), (place[0].at(size * width), place[1])
+            zeros = Bytes(padding(size)), (0,) * len(shape)
+            calls.append(copy_call(builder, shape, size, zeros, rest))
     return target, calls
 
 
 def packed_bias(builder: WorkloadBuilder, bias: Tensor, groups: int = 1) -> Array:
-    return builder.packed(bias, ("bias", groups), lambda values: padded_vector(values, groups))
+    dtype = builder.op.output.dtype
+    form = "bias", groups, dtype.char
+    return builder.packed(bias, form, lambda values: padded_vector(values.astype(dtype), groups))
 
 
 def matmul(builder: WorkloadBuilder, primitive: primitives.MatMul) -> list[Call]:
     (a, b, bias), y = builder.op.inputs[:3], builder.op.output
-    form = Form(1, b.shape[-2], b.shape[-1])
+    form = Form.of_floats(y.dtype, 1, b.shape[-2], b.shape[-1])
     for axis in range(b.rank - 2):  # Weights that several products share are packed once.
         b = b if b.strides[axis] else b.sliced(axis, range(1))
     weights, calls = packed_weights(builder, 1, form, b)
@@ -165,8 +171,8 @@ def matmul(builder: WorkloadBuilder, primitive: primitives.MatMul) -> list[Call]
             (0,) * len(spread),
             byte_strides(y)[:-2],
         )
-    rows = LeftMatrix.of_matrix(a.shape[-2], 4 * a.strides[-2])
-    panels = form.panels(finish(primitive.activations))
+    rows = LeftMatrix.of_matrix(a.shape[-2], byte_strides(a)[-2])
+    panels = form.panels(finish(primitive.activations, y.dtype))
     return [*calls, _call(builder, rows, form, panels, weights, packed_bias(builder, bias), groups)]
 
 
@@ -195,7 +201,10 @@ def grouped_call(
 def float_convolution(builder: WorkloadBuilder, primitive: primitives.Convolution) -> list[Call]:
     (x, weights, bias), y, groups = builder.op.inputs[:3], builder.op.output, primitive.groups
     rows = LeftMatrix.of_image(x, y, primitive.window, groups)
-    form = Form(rows.taps, rows.span * weights.shape[3], y.shape[3] // groups)
+    form = Form.of_floats(y.dtype, rows.taps, rows.span * weights.shape[3], y.shape[3] // groups)
     packed, calls = packed_weights(builder, 1, form, by_group(weights, groups))
-    panels, biases = form.panels(finish(primitive.activations)), packed_bias(builder, bias, groups)
+    panels, biases = (
+        form.panels(finish(primitive.activations, y.dtype)),
+        packed_bias(builder, bias, groups),
+    )
     return [*calls, grouped_call(builder, rows, form, panels, packed, biases)]

@@ -6,13 +6,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from edgepool.ops.compiler.tensor import Array, memoised
+from edgepool.ops.compiler.tensor import Array, DType, memoised, type_name
 from edgepool.ops.neon.jit.arguments import Finish, Panels, PanelSlice
 from edgepool.ops.neon.jit.calls import RecordList
 from edgepool.ops.neon.jit.library import kernel
 from edgepool.ops.neon.jit.memory import Bytes
 from edgepool.ops.neon.machine import instruction_set
-from edgepool.ops.neon.microkernels import MICROKERNELS, Microkernel
+from edgepool.ops.neon.microkernels import MICROKERNELS, Microkernel, fastest
 from edgepool.ops.neon.workloads.layout import ceil_div, evened, filled, padding, round_up
 from edgepool.ops.runtime.cores import cache_bytes
 
@@ -20,6 +20,8 @@ ROW_MULTIPLE = 24
 """A multiple of the height of every microkernel's tile."""
 
 _SLICES_IN_CACHE = 8
+_LONGEST_HALF_SUM = 256
+"""A sum of halves starts afresh after this many terms, so that its rounding stays small."""
 
 
 class Strip(NamedTuple):
@@ -31,13 +33,18 @@ class Strip(NamedTuple):
 
 
 class Form(NamedTuple):
-    """The packed form of a matrix [taps, depth, columns]. `depth` counts four-byte input words."""
+    """The packed form of a matrix [taps, depth, columns]. `depth` counts input words."""
 
     taps: int
     depth: int
     columns: int
     method: str = "floats"
     most_vectors: int = 0
+
+    @staticmethod
+    @memoised
+    def of_floats(dtype: DType, taps: int, depth: int, columns: int) -> "Form":
+        return Form(taps, depth, columns, fastest(instruction_set(), type_name(dtype)).name)
 
     @property
     def microkernel(self) -> Microkernel:
@@ -46,6 +53,10 @@ class Form(NamedTuple):
     @property
     def is_integer(self) -> bool:
         return self.microkernel.accumulator == "int32"
+
+    @property
+    def word(self) -> int:
+        return self.microkernel.word
 
     @property
     def lanes(self) -> int:
@@ -74,21 +85,23 @@ class Form(NamedTuple):
     def nbytes(self) -> int:
         return self.padded_columns * self.column_bytes
 
-    def panels(self, finish: Finish, element: str = "float32", result: str = "float32") -> Panels:
-        return Panels(*_panels(self, element, result)[:-1], finish)
+    def panels(self, finish: Finish, element: str = "", result: str = "") -> Panels:
+        """The types of the left factor and of the result are those of the sums, unless given."""
+        own = self.microkernel.accumulator
+        return Panels(*_panels(self, element or own, result or own)[:-1], finish)
 
-    def pack(self, weights: Array) -> Array:
-        """Packs [groups, ..., columns], which has one more axis if several values share a lane."""
+    def pack(self, weights: Array, held_as: str = "") -> Array:
+        """Packs [groups, ..., columns], which has one more axis if several values share a lane.
+
+        With `held_as` the order is the same, but the values have that type.
+        """
         shared = len(self.microkernel.interleave[0]) > 1
         weights = weights if shared else weights[..., np.newaxis]
         groups, *outer, _, lane = weights.shape
-        packed = filled(groups * self.nbytes // weights.itemsize, dtype=weights.dtype).reshape(
-            groups, -1
-        )
+        size = np.dtype(dtype := self.microkernel.packed).itemsize
+        packed = filled(groups * self.nbytes // size, dtype=held_as or dtype).reshape(groups, -1)
         for column, width, padded in self.strips:
-            start, stop = (
-                n * self.column_bytes // weights.itemsize for n in (column, column + padded)
-            )
+            start, stop = (n * self.column_bytes // size for n in (column, column + padded))
             panel = packed[:, start:stop].reshape(groups, *outer, padded, lane)
             panel[..., :width, :] = weights[..., column : column + width, :]
         return packed
@@ -98,7 +111,8 @@ class Form(NamedTuple):
 
         An integer GEMM has only one, since it requantises its sums as it stores them.
         """
-        most = max(cache_bytes(2) // (_SLICES_IN_CACHE * 4 * self.strips[0].padded), 1)
+        most = max(cache_bytes(2) // (_SLICES_IN_CACHE * self.word * self.strips[0].padded), 1)
+        most = min(most, _LONGEST_HALF_SUM) if self.method == "halves" else most
         if self.is_integer or self.taps * self.depth <= most:
             return [(0, self.taps, 0, self.depth)]
         if self.depth <= most:
@@ -117,11 +131,13 @@ def _panels(form: Form, element: str, result: str) -> Panels:
     slices = []
     for column, width, padded in strips:
         code = kernel(source, padded // lanes, form.method, element, result)
-        at, bias = column * form.column_bytes, column * (8 if form.is_integer else 4)
+        at, bias = column * form.column_bytes, column * (8 if form.is_integer else form.word)
         for tap, taps, word, depth in cuts:
             nbytes = taps * depth * padded * form.microkernel.word_bytes
             slices.append(
-                PanelSlice(code, column, width, tap, taps, 4 * word, depth, at, nbytes, bias)
+                PanelSlice(
+                    code, column, width, tap, taps, form.word * word, depth, at, nbytes, bias
+                )
             )
             at += nbytes
     zeros, unfinished = Bytes(padding(4 * form.padded_columns)), Finish(0, 0, 0, [], 0)
@@ -132,7 +148,7 @@ def _panels(form: Form, element: str, result: str) -> Panels:
 
 def padded_vector(values: Array, groups: int = 1) -> Array:
     """A bias, with each group's part filled to whole vectors."""
-    form = Form(1, 1, len(values) // groups)
+    form = Form(1, 1, len(values) // groups, "halves" if values.itemsize == 2 else "floats")
     padded = filled(groups * form.padded_columns, dtype=values.dtype).reshape(groups, -1)
     padded[:, : form.columns] = values.reshape(groups, -1)
     return padded

@@ -22,6 +22,8 @@ _ANY, _SMALL, _BYTES = (0, 0), [(2, 2), (3, 3)], ["int8", "uint8"]
 VARIANTS = frozenset(
     (function, element, *sides, stride, beta, uneven)
     for choices in [
+        (["Max", "Average"], ["float16"], [_ANY, *_SMALL], [1], [0.0], [0]),
+        (["Max", "Average"], ["float16"], [_ANY], [0, 1], [0.0], [1]),
         (["Max"], ["float32", *_BYTES], [_ANY, *_SMALL], [1, 2], [0.0], [0]),
         (["Max"], ["float32"], [(5, 5), (1, 2), (1, 3)], [1], [0.0], [0]),
         (["Average", "L2"], ["float32"], [_ANY, *_SMALL], [1, 2], [0.0], [0]),
@@ -33,7 +35,7 @@ VARIANTS = frozenset(
     ]
     for function, element, sides, stride, beta, uneven in itertools.product(*choices)
 )
-"""The kernels that exist. The last two lines take any window, and the others are faster."""
+"""The kernels that exist. Those with `_ANY` and a last 1 take any window, and others are faster."""
 
 
 def _shares(

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from edgepool.ops.compiler.primitives import Convolution, Op, Window
-from edgepool.ops.compiler.tensor import Array, Shape, memoised
+from edgepool.ops.compiler.tensor import FLOAT16, Array, DType, Shape, memoised, type_name
 from edgepool.ops.compiler.winograd import Method
 from edgepool.ops.neon.jit import arguments
 from edgepool.ops.neon.jit.arguments import (
@@ -40,19 +40,19 @@ from edgepool.ops.neon.workloads.packing import ROW_MULTIPLE, Form
 from edgepool.ops.runtime.cores import cache_bytes
 from edgepool.ops.runtime.host import aligned_bytes
 
-_POINTS = (4, 5, 6, 7)
-"""Beyond 7 points, rounding errors would near 1e-4 in a deep network."""
+_MOST_POINTS = {"float32": 7, "float16": 6}
+"""With more, rounding would near 1e-4 in a deep network of float32, and 1e-2 in one of float16."""
 
 _MOST_PLANES = 121
 _MOST_WEIGHT_BYTES = 40 * 2**20
-_MANY_IMAGES = 64
+_FEW_IMAGES, _MANY_IMAGES = 2, 64
 
 # Costs are in vector multiply-adds, of which a core does about two a cycle.
 _BYTES_FETCHED_PER_COST = 4
 _CACHED_TRANSFORM_COST, _TRANSFORM_COST = 6, 14
 """The cost of transforming one vector of one plane, within the second-level cache and beyond it."""
 
-_CACHED_CHANNELS = 256
+_CACHED_PIXEL_BYTES = 1024
 _ROWS_PER_PASS = 3 * ROW_MULTIPLE
 
 
@@ -77,7 +77,8 @@ class Tiles:
     def cached_tiles(self) -> int:
         """How many tiles fit in the cache beside the weights."""
         room = cache_bytes(2) - self.planes * self.form.nbytes
-        return max(room // (4 * (self.planes * self.form.depth + self.sums * self.form.columns)), 0)
+        each = self.planes * self.form.depth + self.sums * self.form.columns
+        return max(room // (self.form.word * each), 0)
 
     @property
     def per_part(self) -> int:
@@ -90,10 +91,10 @@ class Tiles:
 
     @property
     def cost(self) -> float:
-        lanes, form = instruction_set().lanes, self.form
+        lanes, form = self.form.lanes, self.form
         vectors = self.planes * ceil_div(form.depth, lanes)
         vectors += self.sums * ceil_div(form.columns, lanes)
-        cached = form.depth + form.columns <= _CACHED_CHANNELS
+        cached = form.word * (form.depth + form.columns) <= _CACHED_PIXEL_BYTES
         each = _CACHED_TRANSFORM_COST if cached else _TRANSFORM_COST
         return self.planes * _product_cost(form, self.total) + each * self.total * vectors
 
@@ -107,16 +108,18 @@ def _product_cost(form: Form, rows: int) -> float:
 
 
 def direct_cost(op: Op) -> float:
-    return _direct_cost(op.inputs[1].shape, op.output.shape)
+    return _direct_cost(op.inputs[1].shape, op.output.shape, op.output.dtype)
 
 
-def _direct_cost(weights: Shape, output: Shape) -> float:
-    return _product_cost(Form(1, math.prod(weights[1:]), weights[0]), math.prod(output[:3]))
+def _direct_cost(weights: Shape, output: Shape, dtype: DType) -> float:
+    form = Form.of_floats(dtype, 1, math.prod(weights[1:]), weights[0])
+    return _product_cost(form, math.prod(output[:3]))
 
 
 @memoised
-def methods(taps: int, stride: int) -> list[Method]:
-    found = [Method(points - ceil_div(taps, stride) + 1, taps, stride) for points in _POINTS]
+def methods(taps: int, stride: int, element: str) -> list[Method]:
+    counts = range(4, _MOST_POINTS[element] + 1)
+    found = [Method(points - ceil_div(taps, stride) + 1, taps, stride) for points in counts]
     return [m for m in found if m.outputs > 1 and m.inputs**2 <= _MOST_PLANES]
 
 
@@ -129,13 +132,13 @@ def best_tiles(op: Op) -> Tiles | None:
     square = window.kernel[1] == taps and window.strides[1] == stride and window.dilations == (1, 1)
     if not (square and weights.is_constant and primitive.groups == 1 and stride < min(taps, 3)):
         return None
-    return _best_tiles(weights.shape, op.output.shape, stride)
+    return _best_tiles(weights.shape, op.output.shape, stride, op.output.dtype)
 
 
 @memoised
-def _best_tiles(weights: Shape, output: Shape, stride: int) -> Tiles | None:
+def _best_tiles(weights: Shape, output: Shape, stride: int, dtype: DType) -> Tiles | None:
     images, height, width, outputs = output
-    form = Form(1, weights[3], outputs)
+    form = Form.of_floats(dtype, 1, weights[3], outputs)
 
     def cheapest(methods: Iterable[Method], images: int) -> list[Tiles]:
         tiles = (
@@ -145,22 +148,29 @@ def _best_tiles(weights: Shape, output: Shape, stride: int) -> Tiles | None:
         return sorted(tiles, key=lambda tiles: tiles.cost)[:1]
 
     most_planes = _MOST_WEIGHT_BYTES // form.nbytes
-    fitting = [m for m in methods(weights[1], stride) if m.inputs**2 <= most_planes]
+    known = methods(weights[1], stride, type_name(dtype))
+    fitting = [m for m in known if m.inputs**2 <= most_planes]
+    if dtype == FLOAT16:  # Methods round so differently in halves that a batch must not choose.
+        best = [t.method for t in cheapest(fitting, _FEW_IMAGES)]
+        direct = _direct_cost(weights, (_FEW_IMAGES, *output[1:]), dtype)
+        pays = any(t.cost < 0.9 * direct for t in cheapest(best, _FEW_IMAGES))
+        return cheapest(best, images)[0] if pays else None
     # Each method needs weights of its own, so all batch sizes make do with two of them.
     finalists = [tiles.method for count in (1, _MANY_IMAGES) for tiles in cheapest(fitting, count)]
-    direct = _direct_cost(weights, output)
+    direct = _direct_cost(weights, output, dtype)
     return next((t for t in cheapest(finalists, images) if t.cost < 0.9 * direct), None)
 
 
 def _transformed(builder: WorkloadBuilder, tiles: Tiles, weights: Array) -> Array:
     outputs, side, _, inputs = weights.shape
-    by_tap = tiles.form.pack(weights.transpose(1, 2, 3, 0).reshape(side**2, inputs, outputs))
+    taps = weights.transpose(1, 2, 3, 0).reshape(side**2, inputs, outputs)
+    by_tap, element = tiles.form.pack(taps, "float32"), tiles.form.microkernel.packed
     one_axis, sums = tiles.method.weights, tiles.method.sums
     terms = [np.outer(one_axis[y], one_axis[x]) for products in sums for x, y in products]
     matrix = np.array(terms, np.float32)
     planes = aligned_bytes(tiles.planes * tiles.form.nbytes)
     mixing = Mixing(Floats(matrix), len(by_tap), Floats(by_tap), Floats(planes), by_tap.shape[1])
-    builder.run_now(Call(kernel("winograd.mix"), mixing, tiles.planes))
+    builder.run_now(Call(kernel("winograd.mix", element), mixing, tiles.planes))
     by_plane, size = planes.reshape(tiles.planes, -1), tiles.form.column_bytes
     for first, last in itertools.pairwise(_firsts(tiles.method)):
         if last > first + 1:  # The planes of a sum are the taps of one GEMM, so each panel has all.
@@ -178,9 +188,13 @@ def _firsts(method: Method) -> Shape:
 def _transform(
     builder: WorkloadBuilder, image: Bytes, shape: Geometry, held: int, ending: Finish
 ) -> Transform:
-    pitch = round_up(shape.channels, instruction_set().lanes)
+    dtype = builder.op.output.dtype
+    pitch = round_up(ceil_div(shape.channels * dtype.itemsize, 4), instruction_set().lanes)
     plane = round_up(held * pitch, 32) + 16  # An odd number of cache lines avoids set conflicts.
-    zeros, bias = padding(4 * shape.channels), np.ascontiguousarray(builder.op.inputs[2].array)
+    zeros, bias = (
+        padding(4 * shape.channels),
+        np.ascontiguousarray(builder.op.inputs[2].array, dtype),
+    )
     pointers = Floats.of(image), Floats(zeros)
     return Transform(shape, *pointers, plane, pitch, Floats(bias), builder.target(3), ending)
 
@@ -190,21 +204,21 @@ def winograd(builder: WorkloadBuilder, primitive: Convolution, tiles: Tiles) -> 
     form, variant, window = tiles.form, tiles.method, primitive.window
     # With too few blocks of tiles for the threads, each stage is a call that they all share.
     apart = builder.threads > 1 and tiles.total < 3 * builder.threads * tiles.per_part
-    held, ending = tiles.total if apart else tiles.per_part, finish(primitive.activations)
+    held, ending = tiles.total if apart else tiles.per_part, finish(primitive.activations, y.dtype)
     before, after = geometry(x.shape, y.shape, window), geometry(y.shape, y.shape, Window((1, 1)))
     source = _transform(builder, builder.input(0), before, held, ending)
     target = _transform(builder, builder.output(), after, held, ending)
     plane_bytes = 4 * (tiles.planes * source.plane_stride + tiles.sums * target.plane_stride)
     small = aligned(max(16 * tiles.planes + 4 * form.padded_columns, 32 * (held + TABLE_PADDING)))
     record = arguments.Winograd(
-        kernel("winograd.into", *variant),
+        kernel("winograd.into", *variant, type_name(y.dtype)),
         source,
         [form._replace(taps=n).panels(finish(())) for n in (1, 2, 4)[: 2 * variant.stride - 1]],
         longs(_firsts(variant)),
         Bytes(builder.packed(weights, (form, variant), lambda w: _transformed(builder, tiles, w))),
         form.nbytes,
         tiles.sums,
-        kernel("winograd.out_of", *variant),
+        kernel("winograd.out_of", *variant, type_name(y.dtype)),
         target,
         tiles.total,
         builder.per_part(tiles.total, tiles.planes * form.depth) if apart else held,

@@ -11,6 +11,7 @@ from edgepool.ops.neon.machine import INSTRUCTION_SETS
 from edgepool.ops.neon.microkernels import MICROKERNELS
 
 TILES = list(enumerate(MICROKERNELS["floats"].tiles["neon"], 1))
+FLAGS = "feclearexcept", "fetestexcept"
 
 
 def inner_loops(assembly):
@@ -32,7 +33,7 @@ def count(loop, mnemonic):
 def tile_loops(compiler, vectors, method="floats", element="float32", mnemonic="fmla"):
     """The loops that multiply, the longest first."""
     variant = vectors, method, element, element
-    source = "microkernel.gemm" if method == "floats" else "integer_microkernel.gemm"
+    source = "microkernel.gemm" if "float" in element else "integer_microkernel.gemm"
     assembly = compiler.build(source, variant, "tile", "assembly").decode()
     loops = (loop for loop in inner_loops(assembly) if count(loop, mnemonic))
     return sorted(loops, key=lambda loop: -count(loop, mnemonic))
@@ -59,6 +60,7 @@ def compilers():
     ("isa", "method", "element", "mnemonic", "unroll"),
     [
         ("neon", "floats", "float32", "fmla", 4),
+        ("neon-dot", "halves", "float16", "fmla", 8),
         ("neon-dot", "sdot", "int8", "sdot", 4),
         ("neon", "smlal", "uint8", "smlal", 8),
     ],
@@ -70,7 +72,7 @@ def test_the_inner_loops_multiply_by_element_and_never_spill(
     products = [line for line in loops[0] if line.startswith(mnemonic)]
     assert len(products) == rows * vectors * unroll
     assert all(re.search(r"\[\d\]$", line) for line in products)
-    operand_bytes = 16 * rows + 64 * vectors if unroll == 4 else 8 * rows + 64 * vectors
+    operand_bytes = 8 * rows + 64 * vectors if method == "smlal" else 16 * (rows + unroll * vectors)
     assert loaded_bytes(loops[0]) == operand_bytes
     for loop in loops:
         assert not [line for line in loop if "[sp" in line or line.startswith("st")]
@@ -89,4 +91,4 @@ def test_one_kernel_of_each_kind_links_for_arm(compilers):
     for name, variant in dict(all_kernels(INSTRUCTION_SETS["neon-dot"])).items():
         image, entry, calls = msgpack.unpackb(compilers["neon-dot"].build(name, variant, "k"))
         assert entry < len(image)
-        assert set(calls) <= {"memcpy", "memmove", "memset", "sched_yield"}
+        assert set(calls) <= {"memcpy", "memmove", "memset", "sched_yield", *FLAGS}

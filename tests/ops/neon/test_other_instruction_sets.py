@@ -12,10 +12,10 @@ from edgepool.ops.neon.machine import supported
 KERNELS = Path(__file__).parents[1] / "kernels"
 
 
-@pytest.mark.parametrize("name", supported()[:-1])
+@pytest.mark.parametrize("name", [*supported()[:-1], *["avx2-fp16"] * ("avx2" in supported())])
 def test_kernel_suite(name):
     # Plain AVX-512 differs from the best only in how it multiplies bytes.
-    chosen = "neon and integer" if name == "avx512" else "neon"
+    chosen = {"avx512": "neon and integer", "avx2-fp16": "neon and float16"}.get(name, "neon")
     command = [
         sys.executable,
         "-m",
