@@ -26,9 +26,13 @@ from edgepool.scheduler.options import (
 Scores = Literal["softmax", "sigmoid"]
 Embed = Literal["auto", "mean", "cls", "last"]
 Resize = Literal["stretch", "crop", "letterbox"]
+Precision = Literal["float32", "float16", "int8", "auto"]
 Decimal = Literal[".", ","]
 Names = str | Sequence[str]
 File = str | os.PathLike[str]
+
+SAMPLE_ROWS = 96
+"""The most rows that a precision is measured on."""
 
 
 class HasJobModel(Protocol):
@@ -230,6 +234,22 @@ class JobOptions(RunOptions):
         in_digest=False,
     )
 
+    # A journal keeps the scales themselves, so the rows that gave them may go.
+    precision: Precision = option(
+        "float32",
+        one_of(Precision),
+        "HOW",
+        "float32, float16, int8, or auto: the fastest mix that keeps the answers.",
+    )
+    calibrate: Any = option(
+        None,
+        lambda rows: rows,
+        "INPUT",
+        "Rows to measure a precision on, in place of a sample of the job's. May repeat.",
+        list[str],
+        in_digest=False,
+    )
+
     # What comes out. The digest has the labels themselves, and not their file's name.
     outputs: tuple[str, ...] = option(
         (), names, "NAME", "Keep only this output of the model. May repeat.", list[str]
@@ -316,6 +336,8 @@ class JobKeywords(TypedDict, total=False):
     constant: Mapping[str, Any] | Names
     limit: int | None
     update: bool
+    precision: Precision
+    calibrate: Any
     outputs: Names
     embed: Embed | None
     scores: Scores | None

@@ -11,6 +11,7 @@ from edgepool.jobs.engine import Engine
 from edgepool.jobs.flow import run_to_file, run_to_memory
 from edgepool.jobs.local import LocalEngine
 from edgepool.jobs.model import JobModel, Model
+from edgepool.jobs.narrowing import in_precision, sampled_first
 from edgepool.jobs.opening import Inputs, open_inputs
 from edgepool.jobs.pool_engine import PoolEngine, WarmPoolEngine
 from edgepool.jobs.results import Results
@@ -101,16 +102,19 @@ class Pipeline:
 
         A row that failed gives `{"id": ..., "error": ...}`.
         """
-        options = self.job_model.options
+        engine, model, options = self._engine, self.job_model, self.job_model.options
 
         def run(rows: Any, first: int = 0) -> Iterator[Record]:
-            return job_records(self._engine, open_inputs(self.job_model, rows), options, first)
+            opened = open_inputs(model, rows)
+            pipeline, _ = in_precision(engine, model, opened)
+            return job_records(engine, opened._replace(pipeline=pipeline), options, first)
 
         if is_whole(inputs):
             return run(inputs)
         rows: Any = inputs
+        rows = first_rows(rows, options.limit)
         at_once = 1 if isinstance(self._engine, LocalEngine) else _CHUNKS_ON_A_POOL
-        return chunked_records(first_rows(rows, options.limit), run, at_once)
+        return chunked_records(sampled_first(engine, model, rows), run, at_once)
 
 
 def _engine(pool: Any, options: JobOptions) -> Engine:

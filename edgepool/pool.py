@@ -91,13 +91,15 @@ class Pool:
 
         Inputs are a dict of arrays, or paths. Job options are keywords.
         """
+        from edgepool.jobs.narrowing import in_precision
         from edgepool.jobs.opening import open_inputs
         from edgepool.scheduler.client.request import JobRequest
         from edgepool.scheduler.client.submission import submit
 
         loaded = _loaded(model, options, is_submitted=True)
         loaded.options.refuse_update()
-        pipeline, source, _ = open_inputs(loaded, inputs)
+        _, source, _ = opened = open_inputs(loaded, inputs)
+        pipeline, _ = in_precision(self.engine, loaded, opened)
         kept = source.kept.to_bytes() if source.kept else None
         job = submit(self.link, JobRequest(pipeline, source, loaded.options), source.ids(), kept)
         return Job(self.engine, job, loaded.options.trace)

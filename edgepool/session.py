@@ -18,6 +18,7 @@ from edgepool.ops.graph.aliases import by_port_name
 from edgepool.ops.graph.frozen import FrozenGraph, Port
 from edgepool.ops.graph.real_values import with_real_values
 from edgepool.ops.graph.schema import decode
+from edgepool.ops.quantiser.report import PrecisionReport
 from edgepool.ops.rows.batch import Batch
 from edgepool.ops.rows.row_axis import (
     Enter,
@@ -33,6 +34,7 @@ from edgepool.ops.runtime.executor import CACHED_SHAPES, Executor
 from edgepool.ops.runtime.program import Program
 from edgepool.ops.runtime.registry import Backends, checked_names
 from edgepool.ops.runtime.survey import Survey, survey, survey_assuming
+from edgepool.options import JobOptions, Precision
 
 _Signature = tuple[object, ...]
 
@@ -40,7 +42,8 @@ _Signature = tuple[object, ...]
 class Session:
     """Runs a model here, on the given backends or on those present. Threads may share it.
 
-    `threads` is for the CPU's kernels, and is all its fast cores by default.
+    `threads` is for the CPU's kernels, and is all its fast cores by default. `calibration` has
+    rows, as `map` takes them, on which `precision` is set and measured.
     """
 
     def __init__(
@@ -48,6 +51,8 @@ class Session:
         model: str | os.PathLike[str] | Graph | FrozenGraph,
         backends: str | Iterable[str] | None = None,
         threads: int | None = None,
+        precision: Precision = "float32",
+        calibration: Mapping[str, ArrayLike] | None = None,
     ) -> None:
         self._graph = as_graph(model)
         self._allowed = None if backends is None else checked_names(backends)
@@ -58,6 +63,12 @@ class Session:
         ] = {}
         self._small: dict[_Signature, Program] = {}
         self._lock = threading.Lock()
+        self.precision: PrecisionReport | None = None
+        """What was chosen below float32, and the agreement that was measured."""
+        if JobOptions.of(precision=precision).precision != "float32":
+            self._narrow(precision, calibration)
+        elif calibration is not None:
+            raise InputError("calibration is for a precision of float16, int8 or auto. Give one.")
         with contextlib.suppress(ShapeError):  # No usual size fits, so wait for a real one.
             self._partition(self._graph, survey_assuming(self._graph, {}))
 
@@ -105,10 +116,7 @@ class Session:
         A quantised model takes floats or its own type, and gives real values.
         An output whose shape differs between rows comes as an array of arrays.
         """
-        arrays = self._arrays(inputs)
-        counts = {name: len(x) if x.ndim else 0 for name, x in arrays.items()}
-        if len(set(counts.values())) != 1 or not (count := min(counts.values())):
-            raise InputError(f"Every input needs the same number of rows, from 1, not {counts}.")
+        count = _row_count(arrays := self._arrays(inputs))
         with self._lock:
             enter, graph, leave = self._row_form(arrays)
             batch = enter.apply(Batch(np.arange(count), arrays))
@@ -117,6 +125,23 @@ class Session:
                 columns.update(executor.map(columns, count, profiler))
         left = leave.apply(batch.with_columns(columns)).columns
         return {p.name: _own(p, as_array(left[p.name]), p.name in arrays) for p in self.outputs}
+
+    def _narrow(self, precision: str, calibration: Mapping[str, ArrayLike] | None) -> None:
+        from edgepool.jobs.precision.choosing import Question, choose, narrow_graph
+        from edgepool.jobs.precision.sample import sample_in_memory
+        from edgepool.jobs.precision.trials import Machine
+
+        graph, sample = self._graph, None
+        if calibration is None:
+            found = survey_assuming(graph, {})
+        else:
+            rows = Batch(np.arange(_row_count(arrays := self._arrays(calibration))), arrays)
+            infos = {name: TensorInfo(x.dtype, x.shape[1:]) for name, x in arrays.items()}
+            enter, found, _ = row_form(graph, infos)
+            sample = sample_in_memory(rows, enter)
+        machine = Machine(self._allowed, self._backends.threads)
+        self.precision, scheme = choose(Question(precision, graph, found, sample, True, machine))
+        self._graph = narrow_graph(graph, scheme)
 
     def _remember(self, key: _Signature, inputs: Mapping[str, Array]) -> None:
         """Lets later inputs like these, which needed no conversion, skip the checks."""
@@ -152,6 +177,13 @@ class Session:
     def _partition(self, graph: FrozenGraph, found: Survey) -> None:
         runners = open_stages(graph, found, self._allowed, "auto", self._backends)
         self._executors[graph] = [runner.executor for runner in runners]
+
+
+def _row_count(arrays: Mapping[str, Array]) -> int:
+    counts = {name: len(x) if x.ndim else 0 for name, x in arrays.items()}
+    if len(set(counts.values())) != 1 or not (count := min(counts.values())):
+        raise InputError(f"Every input needs the same number of rows, from 1, not {counts}.")
+    return count
 
 
 def _signature(inputs: Any) -> _Signature:

@@ -152,4 +152,8 @@ class RunOptions:
     def given(self) -> dict[str, Any]:
         """The options that differ from their defaults."""
         usual = vars(type(self)())
-        return {name: value for name, value in vars(self).items() if value != usual[name]}
+        return {
+            name: value
+            for name, value in vars(self).items()
+            if (value is not None if usual[name] is None else value != usual[name])
+        }

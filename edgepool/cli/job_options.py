@@ -2,7 +2,7 @@
 
 import functools
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -44,6 +44,16 @@ def takes_job_options(command: Callable[..., None]) -> Callable[..., None]:
     gather.__dict__["__signature__"] = inspect.Signature(parameters)
     gather.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
     return gather
+
+
+def precision_lines(summary: Mapping[str, Any]) -> list[str]:
+    """What each model of a job below float32 chose, and the agreement that it measured."""
+    titles = {"precision": "Precision", "then_precision": "Precision of the second model"}
+    if summary.keys().isdisjoint(titles):
+        return []
+    from edgepool.ops.quantiser.report import PrecisionReport
+
+    return [f"{titles[key]}: {PrecisionReport(**summary[key])}" for key in titles if key in summary]
 
 
 def _parameter(name: str, declared: Option) -> inspect.Parameter:

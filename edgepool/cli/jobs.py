@@ -12,6 +12,7 @@ from edgepool.cli.job_options import (
     ModelArgument,
     OutOption,
     OverwriteFlag,
+    precision_lines,
     takes_job_options,
 )
 from edgepool.cli.pool_option import PoolOption, connected
@@ -36,7 +37,12 @@ def submit(
 ) -> None:
     """Hand a job to a pool and print its id. The workers finish it alone."""
     with connected(pool) as client:
-        report = client.submit(model, inputs, **options.given()).status()
+        submitted = client.submit(model, inputs, **options.given())
+        report = submitted.status()
+        if options.precision != "float32" or options.then:
+            report |= submitted.form.precisions
+    for line in precision_lines(report):
+        say(line)
     job = report["job"]
     if report["waiting"]:
         say(f"The job is queued. {report['waiting']}.")

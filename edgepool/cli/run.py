@@ -14,6 +14,7 @@ from edgepool.cli.job_options import (
     ModelArgument,
     OutOption,
     OverwriteFlag,
+    precision_lines,
     takes_job_options,
 )
 from edgepool.cli.pool_option import PoolOption
@@ -105,6 +106,7 @@ def _described(summary: Mapping[str, Any], out: Path, errors: Path) -> str:
         kind = ".txt or .md" if "max_tokens" in summary else kind
         lines.append(f"Files skipped, as they are not {kind or 'photos'}: {skipped:,}.")
         lines[-1] += f" They are {names}{more}."
+    lines += precision_lines(summary)
     if failed := summary["failed"]:
         lines.append(f"Rows that failed: {failed:,}. See {errors}, then use --retry-failed.")
     return "\n".join(lines)

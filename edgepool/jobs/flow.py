@@ -11,6 +11,7 @@ from edgepool.inputs.source import NoRows, Source
 from edgepool.jobs.carrying import started
 from edgepool.jobs.engine import Engine
 from edgepool.jobs.model import JobModel
+from edgepool.jobs.narrowing import in_precision
 from edgepool.jobs.opening import Inputs, open_inputs
 from edgepool.jobs.progress import progress_bar
 from edgepool.jobs.results import MemorySink, Results
@@ -41,7 +42,8 @@ def run_to_memory(
     engine: Engine, model: JobModel, inputs: Inputs, progress: bool = False
 ) -> Results:
     model.options.refuse_update()
-    pipeline, source, _ = open_inputs(model, inputs)
+    _, source, _ = opened = open_inputs(model, inputs)
+    pipeline, _ = in_precision(engine, model, opened)
     run = started(engine, JobRequest(pipeline, source, model.options))
     sink = MemorySink(pipeline.form)
     with contextlib.closing(run.batches()) as batches:
@@ -64,7 +66,7 @@ def run_to_file(
     `read_back` is given all that was written, in memory.
     """
     try:
-        pipeline, source, paths = open_inputs(model, inputs)
+        pipeline, source, paths = opened = open_inputs(model, inputs)
     except NoRows:
         if how.update and not (how.overwrite or read_back) and (summary := _as_it_is(target)):
             return summary
@@ -79,7 +81,11 @@ def run_to_file(
         source = resumed_source(sink, source, recipe, how, roots)
         journal = sink.journal
         resumed, saved = journal.count(DONE), source.count - journal.count(MISSING)
-        digest = hashlib.sha256((recipe + source.fingerprint).encode()).hexdigest()
+        pipeline, choices = in_precision(engine, model, opened, journal.precisions)
+        with target.writing():
+            journal.keep_precisions(choices)
+        identity = b"".join([(recipe + source.fingerprint).encode(), *choices])
+        digest = hashlib.sha256(identity).hexdigest()
         run = started(
             engine,
             JobRequest(pipeline, source, model.options),
@@ -96,7 +102,8 @@ def run_to_file(
             read_back(collect(pipeline.form, source.ids(), journal.in_order(), source.kept))
     counts = {"rows": source.count, "failed": journal.count(FAILED), "resumed": resumed}
     notes = {"skipped": 0, "truncated": 0, **source.notes}
-    named = {"first_skipped": first_skipped} if first_skipped else {}
+    named: dict[str, Any] = {"first_skipped": first_skipped} if first_skipped else {}
+    named |= pipeline.form.precisions
     return {**run.summary(), "state": "done", **counts, **many, **notes, **named}
 
 

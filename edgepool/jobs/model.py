@@ -53,6 +53,8 @@ class JobModel:
             raise InputError(f"A model is a path, an hf:// address or a Graph, not {kind}.")
         self.options, self.reads_texts = options, reads_texts
         check_options(options)
+        if options.calibrate is not None and options.precision == "float32":
+            raise InputError("--calibrate needs --precision float16, int8 or auto. Add that.")
         self.is_submitted = is_submitted
         self.address = os.fspath(model) if isinstance(model, str | os.PathLike) else None
         self._whole = graph = as_graph(model if self.address is None else model_file(self.address))
@@ -60,9 +62,14 @@ class JobModel:
         self.graph = with_constants(_with_outputs(graph, options.outputs), self._fixed)
         if options.detect:
             self.graph = without_pixel_mask(self.graph)
-        self._then = _second(options.then) if options.then else None
+        self.second = _second(options.then) if options.then else None
         self._assemblies: dict[Hashable, Assembly] = {}
         self._lock = threading.RLock()
+
+    @property
+    def narrows(self) -> bool:
+        """Whether this model, or the second, may run below float32."""
+        return self.options.precision != "float32" or bool(self.second and self.second.narrows)
 
     def photo_pipeline(self) -> RowPipeline:
         return self._photos().pipeline
@@ -110,14 +117,14 @@ class JobModel:
             )
         # The model's own names are put in when the output is written, and change no saved row.
         labels = pipeline.form.labels if self.options.labels or self.options.classes else None
-        second = [self._then.digest(self._then.photo_pipeline())] if self._then else []
+        second = [self.second.digest(self.second.photo_pipeline())] if self.second else []
         return hashlib.sha256(json.dumps([origin, labels, *second]).encode()).hexdigest()
 
     def files(self) -> list[str]:
         """The paths that the user gave, besides the inputs."""
         given = self.address, *self.options.given().values(), *self.options.constant.values()
         own = [value for value in given if isinstance(value, str) and value != self.options.trace]
-        return own + (self._then.files() if self._then else [])
+        return own + (self.second.files() if self.second else [])
 
     def takes(self, kind: Kind) -> bool:
         if kind == "photos":
@@ -136,7 +143,7 @@ class JobModel:
 
     def _assemble(self, intake: Intake) -> Assembly:
         assembly = assemble(intake, self.address, self.options)
-        if then := self._then:
+        if then := self.second:
             both = followed_by(assembly.pipeline, then.photo_pipeline(), then.options)
             return assembly._replace(pipeline=both)
         return assembly

@@ -1,5 +1,6 @@
 """Opens a job's inputs as a source, and picks the model's pipeline for their kind."""
 
+import copy
 import os
 import sys
 from collections.abc import Iterable, Mapping, Sequence
@@ -49,6 +50,16 @@ def open_inputs(model: JobModel, inputs: Inputs) -> Opened:
     opened = _opened(model, inputs)
     check_folders(opened.pipeline.form, opened.paths)
     return opened
+
+
+def open_calibration(model: JobModel) -> Opened:
+    """The rows of `--calibrate`. They are read as the job's own are, but without `--limit`."""
+    plain = copy.copy(model)  # It shares the model's pipelines.
+    plain.options = replace(model.options, limit=None, list_skipped=False)
+    try:
+        return _opened(plain, model.options.calibrate)
+    except InputError as error:
+        raise InputError(f"Cannot use --calibrate: {error}") from None
 
 
 def _opened(model: JobModel, inputs: Inputs) -> Opened:

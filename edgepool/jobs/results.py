@@ -23,6 +23,7 @@ class Results(dict[str, Array]):
     """Each output, with an entry for each record, in input order.
 
     `ids` has the id of each entry, and `failures` the reason for each row that failed, by its id.
+    `precision` says what a job below float32 chose, and the agreement that it measured.
     """
 
     def __init__(
@@ -40,6 +41,7 @@ class Results(dict[str, Array]):
         self._found = findings(form, batch) if form.finds else None
         if form.labels and form.top and len(batch):
             self[LABEL] = form.label_array(self[INDEX])
+        self.precision = form.precision
         self._kept = own = kept and kept.of(batch.rows)
         self.update({x: own.column(x).to_numpy() for x in own.names} if own else {})
         self._form, self._failed = form, dict(sorted(batch.failures.items()))

@@ -12,6 +12,7 @@ from edgepool.scheduler.options import flag
 _OWN = {
     *("preprocess", "size", "resize", "mean", "std", "bgr", "geometry", "constant"),
     *("outputs", "embed", "scores", "top_k", "min_score", "labels", "backends", "require"),
+    *("precision", "calibrate"),
     *("threads", "batch_size", "split"),
 }
 """The options that a second model may have. The last change no result, and the job's are used."""

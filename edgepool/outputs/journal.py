@@ -37,6 +37,7 @@ class Journal:
     """`state` says of each row whether it is MISSING, DONE or FAILED."""
 
     stamps: Array | None
+    precisions: tuple[bytes, ...]
 
     def __init__(self, file: BinaryIO) -> None:
         self._log = AppendLog(file)
@@ -54,6 +55,8 @@ class Journal:
                 self.stamps = entry["stamps"]
             elif "ids" in entry:
                 self._id_offsets[entry["piece"] :] = array.array("q", [start])
+            elif "precisions" in entry:
+                self.precisions = entry["precisions"]
             elif "published" in entry:
                 self.is_published, self.is_for_updates = True, entry.get("for_updates", False)
             else:
@@ -113,6 +116,12 @@ class Journal:
         self._log.append({"stamps": stamps})
         self.stamps = stamps
 
+    def keep_precisions(self, choices: tuple[bytes, ...]) -> None:
+        """The scales of a job below float32, which all its rows must share."""
+        if choices != self.precisions:
+            self._log.append({"precisions": choices})
+            self.precisions = choices
+
     def ids(self) -> Iterator[str | int] | None:
         entries = (next(self._log.scan(offset))[2] for offset in self._id_offsets)
         return (id for entry in entries for id in entry["ids"]) if self._id_offsets else None
@@ -160,6 +169,7 @@ class Journal:
     def _forget(self, count: int) -> None:
         self.state = np.zeros(count, np.uint8)
         self.stamps = None
+        self.precisions = ()
         self.is_published = self.is_for_updates = False
         self._offsets, self._firsts = array.array("q"), array.array("q")
         self._id_offsets: array.array[int] = array.array("q")

@@ -46,6 +46,7 @@ from edgepool.ops.layers.quantised.quantisation import (
     Quantisation,
     Quantize,
 )
+from edgepool.ops.layers.quantised.scaled import QuantizeRows, ScaledConvolution, ScaledMatMul
 from edgepool.ops.layers.recurrent import Gru, Rnn
 from edgepool.ops.layers.reductions import ArgMinMax, GlobalPooling, Reduce
 from edgepool.ops.layers.resizing import Resize
@@ -123,6 +124,7 @@ __all__ = [
     "Quantised",
     "QuantisedLstm",
     "Quantize",
+    "QuantizeRows",
     "Range",
     "Reduce",
     "Reshape",
@@ -133,6 +135,8 @@ __all__ = [
     "Rnn",
     "RoiAlign",
     "RotaryEmbedding",
+    "ScaledConvolution",
+    "ScaledMatMul",
     "ScatterElements",
     "ScatterNd",
     "SelfAttention",

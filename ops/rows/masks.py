@@ -45,6 +45,13 @@ class FindClasses:
         done = batch.with_columns({**others, FOUND: found, SIZE: sizes, MASK: files})
         return done.failing(reasons)
 
+    def best_classes(self, output: Array) -> Array:
+        """For each of the model's own pixels."""
+        planes = self._planes(output)
+        if self.layout in ("indices", "chance"):
+            return np.asarray(planes[0] if self.layout == "indices" else planes[0] >= 0.5)
+        return np.asarray(planes.argmax(axis=0))
+
     def _planes(self, output: Array) -> Array:
         """[classes, height, width]."""
         output = output.squeeze()

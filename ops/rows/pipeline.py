@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from typing import NamedTuple
+from dataclasses import asdict, dataclass, replace
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from edgepool.ops.compiler.tensor import Array
 from edgepool.ops.graph.frozen import FrozenGraph
 from edgepool.ops.graph.schema import decode
+from edgepool.ops.quantiser.report import PrecisionReport
 from edgepool.ops.rows.batch import Batch, RowStep
 from edgepool.ops.rows.children import KEY, Splitter, flattened
 from edgepool.ops.rows.findings import FOUND, SIZE, THEN, Finds
@@ -42,6 +43,13 @@ class ResultForm:
     """The form of a second model's results for each object."""
     pictures: tuple[tuple[str, str], ...] = ()
     """The columns that hold pictures, with the folder that each is saved in."""
+    precision: PrecisionReport | None = None
+
+    @property
+    def precisions(self) -> dict[str, dict[str, Any]]:
+        """For a summary: the report of each model that was asked to run below float32."""
+        reports = {"precision": self.precision, "then_precision": self.then and self.then.precision}
+        return {key: asdict(report) for key, report in reports.items() if report}
 
     @property
     def plain_names(self) -> tuple[str, ...]:

@@ -1,0 +1,112 @@
+"""A graph's precision and its narrow form, from the cache where that has them."""
+
+import hashlib
+from dataclasses import replace
+from pathlib import Path
+from typing import NamedTuple
+
+from edgepool.jobs.precision.measures import measure_for
+from edgepool.jobs.precision.sample import Sample
+from edgepool.jobs.precision.search import Decision, Search, described
+from edgepool.jobs.precision.trials import Machine
+from edgepool.ops import wire
+from edgepool.ops.cache import code_digest, read_entry, write_entry
+from edgepool.ops.errors import InputError
+from edgepool.ops.graph.frozen import FrozenGraph
+from edgepool.ops.graph.stored import graph_identity, store_graph, stored_graph
+from edgepool.ops.quantiser.applying import narrowed_graph
+from edgepool.ops.quantiser.report import PrecisionReport
+from edgepool.ops.quantiser.scheme import Scheme
+from edgepool.ops.quantiser.structure import structure
+from edgepool.ops.rows.batch import RowStep
+from edgepool.ops.rows.state import first_state
+from edgepool.ops.runtime.survey import Survey
+from edgepool.options import SAMPLE_ROWS
+
+_FEWEST_ROWS, _FEWEST_MULTIPLICATIONS = SAMPLE_ROWS, 2e10
+"""A smaller job ends before `auto` would have measured it."""
+
+_SAMPLED_SHARE, _LEAST_SAMPLE, _FLOAT16_SAMPLE = 0.25, 36, 24
+_CODE = code_digest(Path(__file__).parent)
+
+
+class Question(NamedTuple):
+    """`steps` are those around the graph. A sample that `is_given` stands for a job of any size."""
+
+    asked: str
+    graph: FrozenGraph
+    survey: Survey
+    sample: Sample | None
+    is_given: bool
+    machine: Machine
+    steps: tuple[RowStep, ...] = ()
+    embeds: bool = False
+
+
+def choose(question: Question) -> Decision:
+    asked, graph, survey, sample, is_given, machine, steps, embeds = question
+    if why := _reason_for_float32(question):
+        return Decision(PrecisionReport(asked, note=why))
+    if sample is None:
+        return _unmeasured(question)
+    wanted = _FLOAT16_SAMPLE if asked == "float16" else SAMPLE_ROWS
+    if asked == "auto" and not is_given:
+        wanted = min(max(int(sample.size * _SAMPLED_SHARE), _LEAST_SAMPLE), wanted)
+    key = _CODE, graph_identity(graph), asked, machine.name, steps, embeds, sample.digest(wanted)
+    entry = Path("precisions", hashlib.sha256(wire.pack(key)).hexdigest()[:32])
+    if packed := read_entry(entry):
+        return unpacked(packed)
+    found = structure(graph, survey)
+    if not found.work and (asked == "int8" or not machine.has_float16):
+        return Decision(PrecisionReport(asked, note="The model has no float product to quantise."))
+    if not len(rows := sample.rows(wanted)):
+        return Decision(PrecisionReport(asked, note="No row of the sample could be read."))
+    search = Search(asked, graph, found, measure_for(graph, steps, embeds), machine, rows)
+    choice = {"float16": search.float16, "int8": search.int8, "auto": search.fastest}[asked]()
+    write_entry(entry, packed_choice(choice))
+    return choice
+
+
+def narrow_graph(graph: FrozenGraph, scheme: Scheme) -> FrozenGraph:
+    """Quantised weights are mapped from the cache, as a model file's are."""
+    if not scheme.products:
+        return replace(graph, float16=scheme.float16)
+    key = graph_identity(graph) + scheme.to_bytes()
+    return stored_graph(key) or store_graph(key, narrowed_graph(graph, scheme))
+
+
+def packed_choice(choice: Decision) -> bytes:
+    return wire.pack((choice.report, choice.scheme.to_bytes()))
+
+
+def unpacked(packed: bytes) -> Decision:
+    report, scheme = wire.unpack(packed)
+    return Decision(report, Scheme.from_bytes(scheme))
+
+
+def _reason_for_float32(question: Question) -> str | None:
+    asked, graph, survey, sample, is_given, machine, *_ = question
+    if first_state(graph):
+        return "The model carries state, in which errors would add up."
+    if asked == "float16" and not machine.has_float16:
+        return "This machine has no float16 arithmetic."
+    if asked == "auto" and sample and not is_given:
+        work = sample.size * sum(node.multiplications for node in survey.nodes)
+        if sample.size < _FEWEST_ROWS or work < _FEWEST_MULTIPLICATIONS:
+            return "The job is too small to repay the measuring. --calibrate measures it anyway."
+    return None
+
+
+def _unmeasured(question: Question) -> Decision:
+    """float16 needs no rows, and nor do matrix products, which take their scales as they run."""
+    asked, found = question.asked, structure(question.graph, question.survey)
+    if asked == "auto" or (asked == "int8" and found.convolutions):
+        raise InputError(
+            f"precision={asked!r} needs rows to measure this model on. "
+            f"Give calibration={{{question.graph.inputs[0].name!r}: rows}}."
+        )
+    scheme = Scheme(float16=True)
+    if asked == "int8":
+        scheme = Scheme(tuple(found.work), weight_bits=question.machine.weight_bits)
+    report = replace(described(asked, scheme, found), note="There were no rows to measure it on.")
+    return Decision(report, scheme)

@@ -1,0 +1,82 @@
+"""Products of 8-bit tensors that give real values."""
+
+from edgepool.ops.compiler import primitives
+from edgepool.ops.compiler.lowering import Lowering
+from edgepool.ops.compiler.tensor import FLOAT32, Tensor
+from edgepool.ops.layers.base import Layer, channel_axis, layer, require_floats
+from edgepool.ops.layers.convolutions import Convolution
+from edgepool.ops.layers.elementwise import Activation, activate
+from edgepool.ops.layers.products import MatMul
+from edgepool.ops.layers.quantised.integer import IntegerProduct
+from edgepool.ops.layers.reductions import collapse
+
+_LEAST_WIDTH = 1e-30
+
+
+@layer
+class QuantizeRows(Layer):
+    """Each vector along the last axis as uint8 over its own range: `x = stored * step + low`.
+
+    Gives `stored`, `step` and `low`. No token's values depend on another token, or on padding.
+    """
+
+    def lower(self, lowering: Lowering, x: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        require_floats(x)
+        apply = lowering.apply
+        low, high = (
+            collapse(lowering, x, [x.axis(-1)], reduce)
+            for reduce in (primitives.Reduce("Min"), primitives.Reduce("Max"))
+        )
+        step = apply("Maximum", apply("Mul", apply("Sub", high, low), 1 / 255), _LEAST_WIDTH)
+        levels = apply("RoundedProduct", apply("Sub", x, low), apply("Div", 1, step), 0)
+        return lowering.cast(levels, "uint8"), step, low
+
+
+@layer
+class ScaledConvolution(Layer):
+    """`sums * scale + bias` in float32, with a scale and a bias for each output channel."""
+
+    convolution: Convolution
+    activation: Activation | None = None
+
+    def lower(
+        self,
+        lowering: Lowering,
+        x: Tensor,
+        weights: Tensor,
+        zero: Tensor,
+        scale: Tensor,
+        bias: Tensor,
+    ) -> Tensor:
+        sums = IntegerProduct(self.convolution).lower(lowering, x, weights, zero)
+        axis = channel_axis(sums, self.convolution.layout)
+        y = lowering.cast(sums.moved(axis, -1), FLOAT32)
+        y = lowering.apply("Add", lowering.apply("Mul", y, scale), bias)
+        return activate(lowering, y, self.activation).moved(-1, axis)
+
+
+@layer
+class ScaledMatMul(Layer):
+    """What `QuantizeRows` gives, by int8 weights [outputs, depth] with a `scale` for each output.
+
+    `totals` has the sum of each output's real weights.
+    """
+
+    activation: Activation | None = None
+
+    def lower(
+        self,
+        lowering: Lowering,
+        x: Tensor,
+        weights: Tensor,
+        step: Tensor,
+        low: Tensor,
+        scale: Tensor,
+        totals: Tensor,
+        bias: Tensor | None = None,
+    ) -> Tensor:
+        apply = lowering.apply
+        sums = IntegerProduct(MatMul(transpose_b=True)).lower(lowering, x, weights)
+        y = apply("Mul", apply("Mul", lowering.cast(sums, FLOAT32), scale), step)
+        y = apply("Add", y, apply("Mul", low.broadcast(y.shape), totals))
+        return activate(lowering, y if bias is None else apply("Add", y, bias), self.activation)
