@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from edgepool.jobs.precision.measures import Measure, Verdict
-from edgepool.jobs.precision.trials import Machine, Variant, speed_up
+from edgepool.jobs.precision.trials import Machine, TrialGraph, speed_up
 from edgepool.ops.errors import InputError
 from edgepool.ops.graph.frozen import FrozenGraph
 from edgepool.ops.quantiser.applying import narrowed_graph
@@ -33,7 +33,7 @@ class Decision(NamedTuple):
 class _Candidate(NamedTuple):
     scheme: Scheme
     verdict: Verdict
-    trial: Variant
+    trial: TrialGraph
 
 
 class Search:
@@ -51,7 +51,7 @@ class Search:
         self._asked, self._graph, self._structure = asked, graph, found
         self._measure, self._machine = measure, machine
         share = {"float16": 0, "int8": 2 / 3, "auto": 1 / 3}[asked]
-        self._exact = Variant(machine, graph, rows)
+        self._exact = TrialGraph(machine, graph, rows)
         count = math.ceil(len(rows) * share) if found.convolutions or asked == "auto" else 0
         count = min(count, max(len(rows) - 1, 1))
         self._calibrating = rows.part(0, count)
@@ -96,7 +96,7 @@ class Search:
     def _calibration(self) -> Calibration | None:
         graph, found, rows, statistics = self._graph, self._structure, self._calibrating, {}
         if found.convolutions:
-            done = Variant(self._machine, observer := observing(graph, found), rows).run(rows)
+            done = TrialGraph(self._machine, observer := observing(graph, found), rows).run(rows)
             columns = {port.name: done.columns[port.name] for port in observer.outputs if len(done)}
             if not (columns and (statistics := gathered(columns))):
                 return None
@@ -104,7 +104,7 @@ class Search:
 
     def _tried(self, scheme: Scheme, on: tuple[Batch, Batch] | None = None) -> _Candidate:
         rows, answers = on or (self._judging, self._answers)
-        trial = Variant(self._machine, narrowed_graph(self._graph, scheme), rows)
+        trial = TrialGraph(self._machine, narrowed_graph(self._graph, scheme), rows)
         done = trial.run(rows)
         if done.failures or not all(self._are_finite(done)):
             return _Candidate(scheme, Verdict("finite results", 0, math.inf), trial)

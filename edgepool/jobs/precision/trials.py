@@ -43,7 +43,7 @@ class Machine:
         return 7 if supported() and instruction_set().name in ("avx2", "avx512") else 8
 
 
-class Variant:
+class TrialGraph:
     """A graph that is open on the machine. `like` has rows of the types that it will get."""
 
     def __init__(self, machine: Machine, graph: FrozenGraph, like: Batch) -> None:
@@ -66,7 +66,7 @@ class Variant:
         return time.perf_counter() - start
 
 
-def speed_up(exact: Variant, other: Variant, rows: Batch) -> float:
+def speed_up(exact: TrialGraph, other: TrialGraph, rows: Batch) -> float:
     """The two take turns and the best of each counts, so that other work does not tip the scale."""
     first = rows.part(0, 1)
     count = math.ceil(_TIMED_SECONDS / min(exact.seconds(first), exact.seconds(first)))
