@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from edgepool.ops.neon.jit.arguments import MicrokernelArguments
 from edgepool.ops.neon.jit.memory import Bytes
-from edgepool.ops.neon.jit.simd import Cell, intrinsic, loop, when
+from edgepool.ops.neon.jit.simd import Cell, either, intrinsic, loop, when
 from edgepool.ops.neon.jit.value import ISA, LANES, Value, clamp, fma, shuffle
 from edgepool.ops.neon.jit.vectors import at_address, load, pointer_to, prefetch, store
 from edgepool.ops.neon.microkernels import MICROKERNELS
@@ -89,10 +89,15 @@ class RegisterTile:
         return fma(left, right, total)
 
     def store(self, first: Value) -> None:
-        for index, sums in enumerate(self.sums):
-            with when(first + index < self.panel.rows.height, likely=True):
-                at = (first + index) * self.panel.target.stride
-                self.store_row(at, [total.value for total in sums])
+        """Nearly all tiles are whole, and their stores need no test for each row and vector."""
+        panel, counts = self.panel, self.counts
+        is_tall = first + len(self.sums) <= panel.rows.height
+        for is_whole in either(is_tall & (counts[-1] >= self.lanes)):
+            self.counts = [None] * len(counts) if is_whole else counts
+            for index, sums in enumerate(self.sums):
+                with when(is_whole or first + index < panel.rows.height, likely=True):
+                    at = (first + index) * panel.target.stride
+                    self.store_row(at, [total.value for total in sums])
 
     def store_row(self, at: Value, sums: list[Value]) -> None:
         panel, totals = self.panel, [Cell(total) for total in sums]
