@@ -16,6 +16,8 @@ from edgepool.ops.compiler.functions import apply
 from edgepool.ops.compiler.plan import Plan
 from edgepool.ops.compiler.primitives import Elementwise, Function, Instruction, Op
 from edgepool.ops.compiler.tensor import FLOAT32, DType, Storage, Tensor, memoised
+from edgepool.ops.compiler.trimming import trimmed
+from edgepool.ops.compiler.upsampling import convolve_before_upsampling
 
 SoleProducer: TypeAlias = Callable[[Tensor], Op | None]
 """The op that wrote a tensor's storage, if only the op in hand reads it."""
@@ -23,6 +25,7 @@ SoleProducer: TypeAlias = Callable[[Tensor], Op | None]
 Rule: TypeAlias = Callable[[Op, SoleProducer], Op | None]
 
 MAX_INSTRUCTIONS = 24
+_MOST_PIECES = 16
 
 
 def rewrite(plan: Plan, rules: Sequence[Rule]) -> Plan:
@@ -53,7 +56,8 @@ def rewrite(plan: Plan, rules: Sequence[Rule]) -> Plan:
 
 def fuse(plan: Plan) -> Plan:
     """The fusions that every backend gets."""
-    return rewrite(rewrite(plan.pruned(), [_epilogue, _standardise_affine]), [_chain, _absorb_cast])
+    plan = convolve_before_upsampling(rewrite(plan.pruned(), [_epilogue, _standardise_affine]))
+    return trimmed(rewrite(plan, [_chain, _absorb_cast, _copy_into_place]))
 
 
 def single_instruction(op: Op) -> tuple[Instruction, list[Tensor]] | None:
@@ -146,6 +150,35 @@ def _standardise_affine(op: Op, sole_producer: SoleProducer) -> Op | None:
             scale = _folded("Mul", scale, vector) if function == "Mul" else scale
             inputs = data, scale, _folded(function, shift, vector)
             return _written_by(op, producer, producer.primitive, inputs)
+    return None
+
+
+def _copy_into_place(op: Op, sole_producer: SoleProducer) -> Op | None:
+    """Fuses two copies, of which one joins pieces, so each piece goes straight to its place."""
+    if not isinstance(op.primitive, p.Copy) or len(op.inputs) > _MOST_PIECES:
+        return None
+    for index, (x, (strides, offset)) in enumerate(
+        zip(op.inputs, op.primitive.places, strict=True)
+    ):
+        first = sole_producer(x)
+        if first is None or not isinstance(first.primitive, p.Copy):
+            continue
+        order, between = x.memory_order, first.output
+        if len(op.inputs) == len(first.inputs) == 1 or not x.permuted(order).is_dense:
+            continue
+        place = Tensor(op.output.storage, x.shape, strides, offset)
+        target = place.permuted(order).reshaped(between.shape)
+        if target is None or any(own != between.strides for own, _ in first.primitive.places):
+            continue
+        axes = list(zip(between.shape, between.strides, target.strides, strict=True))
+        places, inputs = list(op.primitive.places), list(op.inputs)
+        places[index : index + 1] = [
+            (target.strides, offset + sum(at // old % side * new for side, old, new in axes))
+            for _, at in first.primitive.places
+        ]
+        inputs[index : index + 1] = first.inputs
+        if len(inputs) <= _MOST_PIECES:
+            return Op(op.id, p.Copy(tuple(places)), tuple(inputs), op.output)
     return None
 
 

@@ -12,7 +12,7 @@ from edgepool.ops.layers.movement import framed
 from edgepool.ops.layers.products import multiply
 from edgepool.ops.layers.windows import slide
 
-_LONG = 1024
+_LONG = 256
 """From this length on, a transform is factored: that saves most of the multiplications."""
 
 
@@ -39,6 +39,8 @@ class Fourier(Layer):
             raise ShapeError(f"{describe(x)} has no transform of length {n} along axis {axis}")
         side = min(side, n // 2 + 1 if from_half else n)
         outputs = n // 2 + 1 if self.one_sided and not self.inverse else n
+        if n == side == 1 and parts == 2 and not from_half:
+            return x.sliced(axis, range(1))
         x = x.sliced(axis, range(side)).moved(axis, -2)
         rows = lowering.reshape(x, (math.prod(x.shape[:-2]), side, parts))
         radix = max(p for p in range(1, min(math.isqrt(n), 256) + 1) if n % p == 0)
@@ -55,14 +57,16 @@ class Fourier(Layer):
         """One Cooley-Tukey step for a length of `p * q`, on [rows, inputs, parts].
 
         Input `a * q + b` is summed over `a` for each `c`, then over `b` for output `c + d * p`.
+        The first product has its basis on the left, so that neither needs a transposed input.
         """
         (rows, side, parts), n, each = x.shape, p * q, -(-outputs // p)
         x = framed(lowering, x, {1: (0, n - side)}, Tensor.of(0, x.dtype)) if side < n else x
-        x = lowering.reshape(x, (rows, p, q, parts)).moved(1, 2)
-        y = _applied(lowering, x, self._basis(p, p, p, parts))
+        x = lowering.reshape(x, (rows, p, q, parts)).moved(3, 2)
+        first = Tensor.of(self._basis(p, p, p, parts).reshape(p * parts, 2 * p).T, x.dtype)
+        y = multiply(lowering, first, lowering.reshape(x, (rows, p * parts, q)))
         second = self._basis(q, each * p, n, 2) * (p if self.inverse else 1)
-        second = np.moveaxis(second.reshape(q, 2, each, p, 2), 3, 0)
-        y = _applied(lowering, y.moved(2, 0), second).moved(0, 2)
+        second = second.reshape(q, 2, each, p, 2).transpose(3, 1, 0, 2, 4)
+        y = _applied(lowering, y.viewed((rows, p, 2, q)).moved(1, 0), second).moved(0, 2)
         return lowering.reshape(y, (rows, each * p, 2)).sliced(1, range(outputs))
 
     def _basis(self, inputs: int, outputs: int, n: int, parts: int) -> Array:

@@ -1,5 +1,6 @@
 """Resizing, one axis after another, by places and weights that the shapes decide."""
 
+import functools
 import math
 from typing import Literal, NamedTuple
 
@@ -142,10 +143,11 @@ class Resize(Layer):
         if self.mode != "nearest" and stretches and x.dtype.kind != "f":
             x = lowering.cast(x, FLOAT32)
         sources = [self._sources(stretch) for stretch in stretches]
-        for stretch, source in zip(stretches, sources, strict=True):
-            if self.mode == "nearest":
-                x = _picked(lowering, x, stretch.axis, self._nearest(stretch, source))
-            else:
+        if self.mode == "nearest":
+            pairs = zip(stretches, sources, strict=True)
+            x = _picked(lowering, x, {pair[0].axis: self._nearest(*pair) for pair in pairs})
+        else:
+            for stretch, source in zip(stretches, sources, strict=True):
                 narrows = stretch is stretches[-1] and np.dtype(dtype).name in ("int8", "uint8")
                 taps = self._taps(stretch, source)
                 x = resample(lowering, x, stretch.axis, *taps, dtype if narrows else None)
@@ -209,5 +211,26 @@ class Resize(Layer):
         return places, weights / np.where(totals == 0, 1, totals)
 
 
-def _picked(lowering: Lowering, x: Tensor, axis: int, places: Array) -> Tensor:
-    return lowering.along(x, [axis], lambda x: take(lowering, x, Tensor.of(places, np.int32), 1))
+def _picked(lowering: Lowering, x: Tensor, places: dict[int, Array]) -> Tensor:
+    """Takes the given places along some axes. Where these only repeat pixels, that is one copy."""
+    order = x.memory_order
+    repeats = {axis: len(own) // x.shape[axis] for axis, own in places.items()}
+    if (
+        order[-1:]
+        and order[-1] not in places
+        and all(
+            np.array_equal(own, positions(x.shape[axis]).repeat(repeats[axis]))
+            for axis, own in places.items()
+        )
+    ):
+        sides, strides = [], []
+        for axis in order:
+            sides += [x.shape[axis], repeats[axis]] if axis in places else [x.shape[axis]]
+            strides += [x.strides[axis], 0] if axis in places else [x.strides[axis]]
+        repeated = Tensor(x.storage, tuple(sides), tuple(strides), x.offset)
+        shape = [x.shape[axis] * repeats.get(axis, 1) for axis in order]
+        return lowering.reshape(repeated, shape).unpermuted(order)
+    for axis, own in places.items():
+        pick = functools.partial(take, lowering, indices=Tensor.of(own, np.int32), axis=1)
+        x = lowering.along(x, [axis], pick)
+    return x

@@ -36,6 +36,11 @@ from edgepool.ops.neon.workloads import (
 from edgepool.ops.neon.workloads.bottleneck import Bottleneck, bottleneck, fuse_bottleneck
 from edgepool.ops.neon.workloads.builder import WorkloadBuilder
 from edgepool.ops.neon.workloads.convolution import convolution
+from edgepool.ops.neon.workloads.joined import (
+    JoinedConvolution,
+    joined_convolution,
+    read_pieces_in_place,
+)
 from edgepool.ops.neon.workloads.layout import aligned
 from edgepool.ops.neon.workloads.stem import gather_strides
 from edgepool.ops.runtime.backend import Backend, Buffer, Workload
@@ -61,6 +66,7 @@ _CALLS: dict[type[p.Primitive], Callable[[WorkloadBuilder, Any], list[Call]]] = 
     p.Trees: trees.trees,
     p.Attention: attention.attention,
     Bottleneck: bottleneck,
+    JoinedConvolution: joined_convolution,
 }
 _PAGE_BYTES, _WORD_BYTES = 4096, 4
 
@@ -95,7 +101,8 @@ class NeonBackend(HostBackend):
         return self._fuse_convolutions(narrowed(fuse_attention(plan), self.takes_float16, kept))
 
     def _fuse_convolutions(self, plan: Plan) -> Plan:
-        return rewrite(plan if self.frugal else gather_strides(plan), [fuse_bottleneck])
+        plan = plan if self.frugal else gather_strides(plan)
+        return read_pieces_in_place(rewrite(plan, [fuse_bottleneck]))
 
     def batch_rows(self, plan: Plan) -> int:
         return chunking.batch_rows(plan, self.team.threads)

@@ -201,10 +201,18 @@ class Panels(NamedTuple):
     finish: Finish
 
 
+class TapSource(NamedTuple):
+    """Where one tap of a GEMM reads its first row, and how far apart its rows are."""
+
+    start: Bytes
+    stride: int
+
+
 class IndirectConvolution(NamedTuple):
     """A convolution, or a plain GEMM, whose taps each read `span` adjacent pixels.
 
-    `groups` holds four offsets for each product: into `x`, `weights`, `bias` and `out`.
+    `groups` holds four offsets for each product: into `x`, `weights`, `bias` and `out`. If there
+    are `joined` of the `sources`, each tap reads one of those in place of `x`.
     """
 
     geometry: Geometry
@@ -222,6 +230,8 @@ class IndirectConvolution(NamedTuple):
     panels_per_part: int
     pitch: int
     patches: int
+    sources: list[TapSource]
+    joined: int
 
 
 class Depthwise(NamedTuple):

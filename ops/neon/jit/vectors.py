@@ -215,9 +215,18 @@ def prefetch(pointer: Any, level: int = 1) -> None:
 
 @intrinsic
 def copy_run(target: Value, source: Value, length: Value) -> None:
-    lanes = LANES * 32 // target.kind.dtype.bitwidth
-    for at, count in sweep(length, lanes):
-        store(target + at, load(source + at, count, lanes), count)
+    """Copies by the widest vector that fits. The last one overlaps, as masked stores are slow."""
+
+    def copy(lanes: int) -> None:
+        for fits in either(length >= lanes):
+            if fits:
+                for at in loop(0, length - lanes, lanes):
+                    store(target + at, load(source + at, lanes=lanes))
+                store(target + (length - lanes), load(source + (length - lanes), lanes=lanes))
+            elif lanes > 1:
+                copy(lanes // 2)
+
+    copy(LANES * 32 // target.kind.dtype.bitwidth)
 
 
 def stream(pointer: Value, vector: Value, count: Any, past_cache: Any) -> None:

@@ -7,6 +7,7 @@ from edgepool.ops.neon.jit.memory import Bytes
 from edgepool.ops.neon.jit.simd import call, either, intrinsic, loop
 from edgepool.ops.neon.jit.value import LANES, Value, operate, shuffle
 from edgepool.ops.neon.jit.vectors import (
+    copy_run,
     load,
     load_every,
     pointer_to,
@@ -42,34 +43,33 @@ def _by_element(r: _Rectangle, is_tall: int) -> None:
 
 def _by_row(r: _Rectangle, stride: int) -> None:
     """Copies row by row to contiguous columns, from columns `stride` elements apart."""
-    lanes = LANES * max(4 // r.itemsize, 1) if stride == 1 else LANES
     for row in loop(0, r.move.rows):
         source, target = r.source(row, 0), r.target(row, 0)
-        for at, count in sweep(r.move.columns, lanes):
-            here = source + at * stride
-            vector = load(here, count, lanes) if stride == 1 else load_every(here, stride, count)
-            store(target + at, vector, count)
+        if stride == 1:
+            copy_run(target, source, r.move.columns)
+        else:
+            for at, count in sweep(r.move.columns):
+                store(target + at, load_every(source + at * stride, stride, count), count)
 
 
 def _turn(r: _Rectangle, past_cache: int) -> None:
-    """Transposes in squares of vectors. The source is column-major and the target row-major."""
-    for row in loop(0, r.move.rows, LANES):
-        for column in loop(0, r.move.columns, LANES):
-            rows, columns = r.move.rows - row, r.move.columns - column
-            for is_whole in either((rows >= LANES) & (columns >= LANES)):
-                if is_whole:
-                    square = [load(r.source(row, column + i)) for i in range(LANES)]
-                    for i, vector in enumerate(transposed(square)):
-                        prefetch(r.source(row + 4 * LANES, column + i))
-                        stream(r.target(row + i, column), vector, None, past_cache)
-                else:
-                    _turn_edge(r, row, column, rows, columns)
+    """Transposes in squares of vectors, of which the last on each axis overlaps the one before.
 
-
-def _turn_edge(r: _Rectangle, row: Value, column: Value, rows: Value, columns: Value) -> None:
-    for i in loop(0, operate("minimum", rows, LANES)):
-        vector = load_every(r.source(row + i, column), r.move.source_column / r.itemsize, columns)
-        store(r.target(row + i, column), vector, columns)
+    The source is column-major and the target row-major.
+    """
+    last_row, last_column = r.move.rows - LANES, r.move.columns - LANES
+    for has_squares in either((last_row >= 0) & (last_column >= 0)):
+        if not has_squares:
+            _by_element(r, False)
+            continue
+        for down in loop(0, r.move.rows, LANES):
+            for across in loop(0, r.move.columns, LANES):
+                row = operate("minimum", down, last_row)
+                column = operate("minimum", across, last_column)
+                square = [load(r.source(row, column + i)) for i in range(LANES)]
+                for i, vector in enumerate(transposed(square)):
+                    prefetch(r.source(row + 4 * LANES, column + i))
+                    stream(r.target(row + i, column), vector, None, past_cache)
 
 
 def _weave(r: _Rectangle, columns: int) -> None:

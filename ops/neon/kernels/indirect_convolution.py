@@ -72,7 +72,10 @@ def convolve() -> Callable[..., None]:
         group, down = divmod(rest, ceil_div(p.height, p.rows_per_part))
         offsets, first = p.groups + 4 * group, down * p.rows_per_part
         height, done = min(p.rows_per_part, p.height - first), 0
-        while done < height:
+        for tap in range(p.joined):
+            start, stride = p.sources[tap]
+            _list_addresses(table + tap * p.pitch, address(start) + first * stride, stride, height)
+        while done < height and not p.joined:
             length = min(height - done, g.out_width - (first + done) % g.out_width)
             patch = _locate(p, p.x + offsets[0], first + done, length, table + done, patch)
             done += length

@@ -92,7 +92,7 @@ class RegisterTile:
         """Nearly all tiles are whole, and their stores need no test for each row and vector."""
         panel, counts = self.panel, self.counts
         is_tall = first + len(self.sums) <= panel.rows.height
-        for is_whole in either(is_tall & (counts[-1] >= self.lanes)):
+        for is_whole in either(is_tall & (panel.width >= len(counts) * self.lanes)):
             self.counts = [None] * len(counts) if is_whole else counts
             for index, sums in enumerate(self.sums):
                 with when(is_whole or first + index < panel.rows.height, likely=True):

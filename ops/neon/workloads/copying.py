@@ -3,7 +3,7 @@
 import math
 
 from edgepool.ops.compiler import primitives
-from edgepool.ops.compiler.tensor import Shape, coalesce, memoised
+from edgepool.ops.compiler.tensor import Shape, coalesce, memoised, memory_order
 from edgepool.ops.neon.jit.arguments import Copying, TiledView, TileGrid
 from edgepool.ops.neon.jit.calls import Call
 from edgepool.ops.neon.jit.library import kernel
@@ -14,6 +14,8 @@ from edgepool.ops.neon.workloads.layout import ceil_div, evened, longs
 
 _TILE_ELEMENTS = 2**14
 _MOST_WOVEN = 4
+_FEW_ROWS, _FEW_ELEMENTS = 8, 256
+"""A rectangle as small as this takes longer to find than to copy."""
 
 
 def mover(
@@ -39,6 +41,8 @@ def rectangles(shape: Shape, *strides: Shape) -> tuple[Shape, list[Shape], bool]
         return (1, *sides), [(0, *s) for s in merged], False
     turned = next((s.index(1) for s in merged if s[-1] not in (0, 1) and 1 in s), None)
     rows = len(sides) - 2 if turned is None else turned
+    if turned is None and sides[-2] < _FEW_ROWS and sides[-2] * sides[-1] < _FEW_ELEMENTS:
+        rows = next((axis for axis in range(rows, -1, -1) if sides[axis] >= _FEW_ROWS), rows)
     order = [*(axis for axis in range(len(sides) - 1) if axis != rows), rows, -1]
     ordered = [tuple(s[i] for i in order) for s in merged]
     return tuple(sides[i] for i in order), ordered, turned is not None
@@ -72,7 +76,11 @@ def copy_call(
     target: tuple[Bytes, Shape],
 ) -> Call:
     """A strided copy. `source` and `target` each give a first element and strides."""
-    shape, strides = coalesce(shape, [source[1], target[1]])
+    order = memory_order(shape, target[1])
+    shape, *strides = (
+        tuple([own[axis] for axis in order]) for own in (shape, source[1], target[1])
+    )
+    shape, strides = coalesce(shape, strides)
     run, is_run = shape[-1], len(shape) > 1 and all(own[-1] == 1 for own in strides)
     is_word = is_run and run * itemsize in (2, 4, 8)
     if is_word and not any(n % run for own in strides for n in own[:-1]):

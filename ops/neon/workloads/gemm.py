@@ -8,7 +8,7 @@ import numpy as np
 from edgepool.ops.compiler import primitives
 from edgepool.ops.compiler.primitives import Window
 from edgepool.ops.compiler.tensor import FLOAT16, Array, Tensor, memoised
-from edgepool.ops.neon.jit.arguments import Geometry, IndirectConvolution, Panels
+from edgepool.ops.neon.jit.arguments import Geometry, IndirectConvolution, Panels, TapSource
 from edgepool.ops.neon.jit.calls import Call
 from edgepool.ops.neon.jit.library import kernel
 from edgepool.ops.neon.jit.memory import Bytes, Longs
@@ -43,6 +43,7 @@ class LeftMatrix(NamedTuple):
     pixel_bytes: int
     height: int
     padding: int = 0
+    sources: tuple[TapSource, ...] = ()
 
     @staticmethod
     @memoised
@@ -102,13 +103,15 @@ def _call(
         panels,
         weights,
         Bytes(bias),
-        builder.target(3 if builder.op.output.dtype.kind == "f" else None),
+        builder.target(3 if builder.op.output.dtype.kind == "f" and not rows.sources else None),
         groups,
         rows.height,
         down,
         across,
         pitch,
         patches,
+        list(rows.sources),
+        len(rows.sources),
     )
     parts = count * ceil_div(rows.height, down) * ceil_div(panels.total, across)
     scratch = patches + (rows.span > 1) * down * row_bytes + 4
@@ -198,10 +201,13 @@ def grouped_call(
     return _call(builder, rows, form, panels, packed, biases, groups)
 
 
-def float_convolution(builder: WorkloadBuilder, primitive: primitives.Convolution) -> list[Call]:
+def float_convolution(
+    builder: WorkloadBuilder, primitive: primitives.Convolution, rows: LeftMatrix | None = None
+) -> list[Call]:
     (x, weights, bias), y, groups = builder.op.inputs[:3], builder.op.output, primitive.groups
-    rows = LeftMatrix.of_image(x, y, primitive.window, groups)
-    form = Form.of_floats(y.dtype, rows.taps, rows.span * weights.shape[3], y.shape[3] // groups)
+    rows = rows or LeftMatrix.of_image(x, y, primitive.window, groups)
+    depth = math.prod(weights.shape[1:]) // rows.taps
+    form = Form.of_floats(y.dtype, rows.taps, depth, y.shape[3] // groups)
     packed, calls = packed_weights(builder, 1, form, by_group(weights, groups))
     panels, biases = (
         form.panels(finish(primitive.activations, y.dtype)),
