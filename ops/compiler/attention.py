@@ -24,7 +24,7 @@ def _attention(op: Op, sole_producer: SoleProducer) -> Op | None:
     softmax = sole_producer(weights) if weights.is_dense else None
     if softmax is None or not isinstance(softmax.primitive, p.Softmax) or softmax.primitive.log:
         return None
-    if softmax.output.shape[1:] != (weights.shape[-1], 1) or bias.array.any():
+    if softmax.output.shape[1:] != (weights.shape[-1], 1) or not bias.is_zero():
         return None
     scale, mask, first = 1.0, Tensor.of(0, FLOAT32), sole_producer(softmax.inputs[0])
     if first is not None and isinstance(first.primitive, p.Elementwise):
@@ -37,7 +37,7 @@ def _attention(op: Op, sole_producer: SoleProducer) -> Op | None:
     if first is None or not isinstance(first.primitive, p.MatMul):
         return None
     q, k, bias, *residual = first.inputs
-    if first.output.shape != weights.shape or bias.array.any():
+    if first.output.shape != weights.shape or not bias.is_zero():
         return None
     for function in first.primitive.activations:
         if function.name != "Linear" or function.b:

@@ -192,7 +192,7 @@ def _chain(op: Op, sole_producer: SoleProducer) -> Op | None:
             continue
         if any(other.storage is x.storage and not other.is_dense for other in op.inputs):
             continue
-        for shape in dict.fromkeys((op.output.shape, producer.output.shape)):
+        for shape in (op.output.shape, producer.output.shape):
             if joined := _joined(producer, op, shape):
                 return joined
     return None
@@ -239,6 +239,8 @@ def _joined(first: Op, second: Op, shape: Sequence[int]) -> Op | None:
         operands.append(None if is_result else numbers.setdefault(view, len(numbers)))
     if len(numbers) not in Elementwise.operands:
         return None
+    assert isinstance(first.primitive, Elementwise)
+    assert isinstance(second.primitive, Elementwise)
     primitive = _chained(first.primitive, second.primitive, len(first.inputs), *operands)
     output = second.output.viewed(shape)
     return Op(second.id, primitive, tuple(numbers), output) if primitive else None

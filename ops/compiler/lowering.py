@@ -9,6 +9,7 @@ import math
 import operator
 import weakref
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -16,12 +17,14 @@ from numpy.typing import DTypeLike
 from edgepool.ops.compiler.evaluation import evaluate
 from edgepool.ops.compiler.formulas import FORMULAS
 from edgepool.ops.compiler.primitives import Copy, Elementwise, Instruction, Op, Primitive
+from edgepool.ops.compiler.replay.tape import opaque
 from edgepool.ops.compiler.tensor import (
     Array,
     DType,
     Shape,
     Storage,
     Tensor,
+    TensorInfo,
     broadcast_shapes,
     dense_strides,
     memoised,
@@ -51,26 +54,27 @@ class Lowering:
 
     def values(self, tensor: Tensor) -> Array:
         """The values of one of the layer's own inputs. Ask before emitting anything."""
-        if not tensor.is_constant:
-            raise DependsOnData(tensor)
-        return tensor.array
+        return _known(tensor).array
+
+    def numbers(self, tensor: Tensor) -> list[Any]:
+        return list(_known(tensor).listed())
 
     def integers(self, tensor: Tensor) -> list[int]:
         if tensor.dtype.kind not in "iu" or tensor.size > _MOST_INTEGERS:
             raise ShapeError(f"expected a short list of integers, not {describe(tensor)}")
-        integers: list[int] = self.values(tensor).reshape(-1).tolist()
-        return integers
+        return self.numbers(tensor)
 
     def number(self, tensor: Tensor) -> float:
         if tensor.size != 1:
             raise ShapeError(f"expected one number, not {describe(tensor)}")
-        number: float = self.values(tensor).item()
+        number: float = self.numbers(tensor)[0]
         return number
 
     def integer(self, tensor: Tensor) -> int:
-        if not math.isfinite(number := self.number(tensor)):
+        number: Any = self.number(tensor)
+        if tensor.dtype.kind == "f" and not math.isfinite(number):
             raise ShapeError(f"expected an integer, not {number}")
-        return int(number)
+        return number if tensor.dtype.kind in "iu" else int(number)
 
     def emit(
         self,
@@ -83,17 +87,11 @@ class Lowering:
         output = Tensor.new(inputs[0].dtype if dtype is None else dtype, shape)
         if not output.storage.size:
             return output
-        op = Op(self.id, primitive, tuple(inputs), output)
         for tensor in inputs:
             if tensor.storage.constant is None:
-                self.ops.append(op)
+                self.ops.append(Op(self.id, primitive, tuple(inputs), output))
                 return output
-        if op.multiplications > MAX_FOLDED_ELEMENTS * 16 or output.size > MAX_FOLDED_ELEMENTS:
-            raise ShapeError(f"a constant of shape {list(shape)} is too large to compute")
-        try:
-            return Tensor.of(evaluate(op, [tensor.array for tensor in inputs]))
-        except RowError as error:
-            raise ShapeError(str(error)) from None
+        return _evaluated(self.id, primitive, tuple(inputs), output.info)
 
     def dense(self, tensor: Tensor) -> Tensor:
         if tensor.is_dense:
@@ -185,11 +183,29 @@ class Lowering:
         return self.emit(primitive, views, shape, primitive.program[0].dtype).unpermuted(order)
 
 
+def _known(tensor: Tensor) -> Tensor:
+    if not tensor.is_constant:
+        raise DependsOnData(tensor)
+    return tensor
+
+
+@opaque
+def _evaluated(id: str, primitive: Primitive, inputs: tuple[Tensor, ...], to: TensorInfo) -> Tensor:
+    op = Op(id, primitive, inputs, Tensor.new(*to))
+    if op.multiplications > MAX_FOLDED_ELEMENTS * 16 or op.output.size > MAX_FOLDED_ELEMENTS:
+        raise ShapeError(f"a constant of shape {list(to.shape)} is too large to compute")
+    try:
+        return Tensor.of(evaluate(op, [tensor.array for tensor in inputs]))
+    except RowError as error:
+        raise ShapeError(str(error)) from None
+
+
 def derived(constant: Tensor, form: object, derive: Callable[[Tensor], Tensor]) -> Tensor:
     """A new constant, made once for each `form` however many time steps and plans ask for it.
 
     It lasts as long as the storage of `constant`, so it must not be a view of that.
     """
+    constant.storage.reads += 1
     known = _derived.setdefault(constant.storage, {})
     key = form, constant.shape, constant.strides, constant.offset
     if key not in known:
@@ -259,7 +275,7 @@ def _order_for_reshaping(tensor: Tensor, shape: Sequence[int]) -> list[int]:
 
     So shuffling the channels of an NHWC tensor leaves it in NHWC.
     """
-    ends = set(itertools.accumulate(shape, operator.mul))
+    ends = list(itertools.accumulate(shape, operator.mul))
     runs: list[list[int]] = [[]]
     for axis, size in enumerate(itertools.accumulate(tensor.shape, operator.mul)):
         runs[-1].append(axis)

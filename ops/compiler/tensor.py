@@ -12,12 +12,14 @@ import itertools
 import math
 import operator
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
+from edgepool.ops.compiler.replay.tape import memoised as memoised
+from edgepool.ops.compiler.replay.tape import opaque, pinned
 from edgepool.ops.errors import ShapeError
 
 Array: TypeAlias = NDArray[Any]
@@ -27,9 +29,6 @@ Shape: TypeAlias = tuple[int, ...]
 MAX_ELEMENTS = 2**31 - 1
 FLOAT16: DType = np.dtype(np.float16)
 FLOAT32: DType = np.dtype(np.float32)
-
-memoised = functools.lru_cache(maxsize=1024)
-"""For a pure function of sizes, whose small result its callers do not change."""
 
 
 class TensorInfo(NamedTuple):
@@ -54,13 +53,21 @@ class Storage:
     dtype: DType
     size: int
     constant: Array | None = None
+    reads: int = field(default=0, init=False, repr=False)
+    """Counts the calls of `values`, by which a caller can tell that some code made none."""
+
+    def values(self) -> Array:
+        """The elements of a constant, for code whose outcome depends on them."""
+        assert self.constant is not None
+        self.reads += 1
+        return pinned(self.constant)
 
     @property
     def nbytes(self) -> int:
         return self.size * self.dtype.itemsize
 
 
-@dataclass(unsafe_hash=True, slots=True)
+@dataclass(slots=True)
 class Tensor:
     """A view of a storage. Strides and offset count elements; strides may be zero or negative."""
 
@@ -69,6 +76,10 @@ class Tensor:
     strides: Shape
     offset: int = 0
 
+    def __hash__(self) -> int:
+        """Leaves out whatever may be an open size, which hashing would pin."""
+        return hash((self.storage, type(self.offset) is int and self.offset))
+
     @classmethod
     def new(cls, dtype: DTypeLike, shape: Sequence[int]) -> Tensor:
         """A dense tensor on a storage of its own. An empty one is a constant."""
@@ -76,14 +87,16 @@ class Tensor:
         storage = Storage(np.dtype(dtype), size, None if size else np.empty(0, dtype))
         return cls(storage, shape, strides)
 
-    @classmethod
-    def of(cls, value: Array | float | Sequence[Any], dtype: DTypeLike | None = None) -> Tensor:
+    @staticmethod
+    @opaque
+    def of(value: Array | float | Sequence[Any], dtype: DTypeLike | None = None) -> Tensor:
         """A constant. It shares the memory of an array that is already dense."""
         array = np.asarray(value, dtype, order="C")
         storage = Storage(array.dtype, array.size, array.reshape(-1))
-        return cls(storage, array.shape, _dense_strides(array.shape))
+        return Tensor(storage, array.shape, _dense_strides(array.shape))
 
     @staticmethod
+    @opaque
     @functools.lru_cache(maxsize=256)
     def neutral(value: int, dtype: DType, length: int) -> Tensor:
         """A vector of zeros or of ones. All plans share it, and so share its packed form."""
@@ -119,14 +132,23 @@ class Tensor:
         """The value of a constant that repeats one element, else None."""
         if self.storage.constant is None or not _repeats(self.shape, self.strides):
             return None
-        value: float = self.storage.constant[self.offset].item()
+        value: float = self.storage.values()[self.offset].item()
         return value
 
     @property
     def array(self) -> Array:
         """The values of a constant."""
-        assert self.storage.constant is not None
-        return self.over(self.storage.constant)
+        return self.over(self.storage.values())
+
+    @opaque
+    def listed(self) -> tuple[Any, ...]:
+        """The values of a short constant, as Python's numbers."""
+        return tuple(self.array.ravel().tolist())
+
+    @opaque
+    def is_zero(self) -> bool:
+        """Whether all values of a constant are."""
+        return not self.array.any()
 
     @property
     def memory_order(self) -> Shape:
@@ -165,12 +187,16 @@ class Tensor:
 
     def sliced(self, axis: int, indices: range) -> Tensor:
         """The given indices along one axis. The caller keeps them in bounds."""
+        return self.part(axis, indices.start, len(indices), indices.step)
+
+    def part(self, axis: int, start: int, count: int, step: int = 1) -> Tensor:
+        """`sliced` without a `range`, which would pin an open size."""
         shape, strides = list(self.shape), list(self.strides)
-        shape[axis] = len(indices)
-        if not indices:
+        shape[axis] = count
+        if not count:
             return Tensor.new(self.dtype, shape)
-        strides[axis] *= indices.step if len(indices) > 1 else 1
-        offset = self.offset + indices.start * self.strides[axis]
+        strides[axis] *= step if step != 1 and count > 1 else 1
+        offset = self.offset + start * self.strides[axis]
         return Tensor(self.storage, tuple(shape), tuple(strides), offset)
 
     def reshaped(self, shape: Sequence[int]) -> Tensor | None:
@@ -197,7 +223,7 @@ def checked_size(shape: Sequence[int]) -> int:
 def checked_axis(axis: int, rank: int) -> int:
     if not -rank <= axis < rank:
         raise ShapeError(f"a tensor with {rank} axes has no axis {axis}")
-    return axis % rank
+    return operator.index(axis) % rank
 
 
 def dense_strides(shape: Sequence[int]) -> Shape:
@@ -278,11 +304,13 @@ def _reshaped(shape: Shape, strides: Shape, wanted: Shape, is_dense: bool) -> Sh
 
 @memoised
 def broadcast_shapes(*shapes: Shape) -> Shape:
-    try:
-        return np.broadcast_shapes(*shapes)
-    except ValueError:
-        listed = " and ".join(str(list(shape)) for shape in shapes)
-        raise ShapeError(f"the shapes {listed} do not broadcast together") from None
+    rank, sides = max(map(len, shapes)), []
+    for own in zip(*[(1,) * (rank - len(shape)) + shape for shape in shapes], strict=True):
+        sides.append(side := next((n for n in own if n != 1), 1))
+        if side < 0 or any(n not in (side, 1) for n in own):
+            listed = " and ".join(str(list(shape)) for shape in shapes)
+            raise ShapeError(f"the shapes {listed} do not broadcast together")
+    return tuple(sides)
 
 
 def coalesce(shape: Sequence[int], strides: Sequence[Sequence[int]]) -> tuple[Shape, list[Shape]]:

@@ -61,9 +61,9 @@ def _cut(op: Op, views: list[Tensor]) -> Op | None:
     first, last = min(lows) // size, max(highs) // size
     if 2 * (last + 1 - first) > op.output.shape[axis]:
         return None
-    rows = range(first, last + 1)
-    inputs = [x.sliced(axis, rows) if index in sliced else x for index, x in enumerate(op.inputs)]
-    return Op(op.id, op.primitive, tuple(inputs), op.output.sliced(axis, rows))
+    rows = axis, first, last + 1 - first
+    inputs = [x.part(*rows) if index in sliced else x for index, x in enumerate(op.inputs)]
+    return Op(op.id, op.primitive, tuple(inputs), op.output.part(*rows))
 
 
 def _relocated(ops: list[Op], kept: dict[Storage, Tensor]) -> list[Op]:

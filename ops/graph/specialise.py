@@ -4,7 +4,7 @@ import functools
 import inspect
 import typing
 from collections import deque
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -12,6 +12,7 @@ import numpy as np
 from edgepool.ops.compiler.fusion import fuse
 from edgepool.ops.compiler.lowering import DependsOnData, Lowering
 from edgepool.ops.compiler.plan import Plan
+from edgepool.ops.compiler.replay.tape import opaque
 from edgepool.ops.compiler.tensor import Array, Tensor, TensorInfo
 from edgepool.ops.errors import ShapeError
 from edgepool.ops.graph.control import Control
@@ -19,6 +20,8 @@ from edgepool.ops.graph.frozen import FrozenGraph, Node
 from edgepool.ops.layers import Layer
 
 MAX_UNFOLDED_NODES = 100_000
+_Inputs = Sequence[Tensor | None]
+_PASSED_ELEMENTS = 4096
 _SHAPE_ELEMENTS, _REMEMBERED_FOLDS = 16, 4096
 _folds: dict[tuple[object, ...], tuple[Tensor, ...]] = {}
 """What layers made of tiny constants. All of a model's blocks do the same arithmetic on shapes."""
@@ -55,6 +58,7 @@ def specialise(graph: FrozenGraph, inputs: Mapping[str, TensorInfo | Array]) -> 
     if blocked:
         rest = _rest(replace(graph, nodes=tuple(blocked)), tensors)
         names = [port.name for port in rest.inputs]
+        steering.update(name for name in names if tensors[name].is_constant)
     outputs = {}
     for name in names:
         lowering.id = graph.makers.get(name, name)
@@ -107,20 +111,33 @@ def check_inputs(node: Node) -> None:
 
 def _lowered(lowering: Lowering, node: Node, tensors: Mapping[str, Tensor]) -> tuple[Tensor, ...]:
     lowering.id, inputs = node.id, [tensors[name] if name else None for name in node.inputs]
-    key = _fold_key(node.layer, inputs)
+    check_inputs(node)
+    try:
+        if all(x is None or x.storage.constant is not None for x in inputs):
+            outputs = _folded(node.layer, *inputs)
+        else:
+            outputs = _outputs(lowering, node.layer, inputs)
+    except ShapeError as error:
+        raise _blamed(node, error) from None
+    if len(outputs) < len(node.outputs):
+        raise _blamed(node, ShapeError(f"it has {len(outputs)} output(s), not {len(node.outputs)}"))
+    return outputs
+
+
+def _outputs(lowering: Lowering, layer: Layer, inputs: _Inputs) -> tuple[Tensor, ...]:
+    result = layer.lower(lowering, *inputs)
+    return (result,) if isinstance(result, Tensor) else result
+
+
+@opaque
+def _folded(layer: Layer, *inputs: Tensor | None) -> tuple[Tensor, ...]:
+    key = _fold_key(layer, inputs)
     if key is None or (outputs := _folds.get(key)) is None:
-        check_inputs(node)
-        try:
-            result = node.layer.lower(lowering, *inputs)
-        except ShapeError as error:
-            raise _blamed(node, error) from None
-        outputs = (result,) if isinstance(result, Tensor) else result
+        outputs = _outputs(Lowering(), layer, inputs)
         if key and all(map(_is_tiny, outputs)):
             if len(_folds) >= _REMEMBERED_FOLDS:
                 _folds.clear()
             _folds[key] = outputs = tuple(map(_detached, outputs))
-    if len(outputs) < len(node.outputs):
-        raise _blamed(node, ShapeError(f"it has {len(outputs)} output(s), not {len(node.outputs)}"))
     return outputs
 
 
@@ -134,7 +151,7 @@ def _detached(x: Tensor) -> Tensor:
     return Tensor(storage, x.shape, x.strides, x.offset)
 
 
-def _fold_key(layer: Layer, inputs: list[Tensor | None]) -> tuple[object, ...] | None:
+def _fold_key(layer: Layer, inputs: _Inputs) -> tuple[object, ...] | None:
     key: list[object] = []
     for x in inputs:
         if x is None or (values := x.storage.constant) is None or values.size > _SHAPE_ELEMENTS:
@@ -164,7 +181,11 @@ def _check_inputs(kind: type, present: tuple[bool, ...]) -> None:
 
 
 def _rest(graph: FrozenGraph, tensors: Mapping[str, Tensor]) -> FrozenGraph:
-    """What is left of the graph once `tensors` have values."""
+    """What is left of the graph once `tensors` have values.
+
+    Small constants that were computed stay inputs, so that it is the same graph at other sizes.
+    """
     rest = graph.section([port.name for port in graph.outputs], given=tensors)
-    known = {p.name: tensors[p.name].array for p in rest.inputs if tensors[p.name].is_constant}
-    return replace(rest.with_constants(known), outputs=graph.outputs)
+    given = {port.name: tensors[port.name] for port in rest.inputs}
+    large = {n: x.array for n, x in given.items() if x.is_constant and x.size > _PASSED_ELEMENTS}
+    return replace(rest.with_constants(large), outputs=graph.outputs)

@@ -7,8 +7,10 @@ from dataclasses import FrozenInstanceError, dataclass, fields
 from typing import Any, ClassVar, Literal, TypeVar, dataclass_transform
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from edgepool.ops.compiler.lowering import describe
+from edgepool.ops.compiler.replay.tape import opaque
 from edgepool.ops.compiler.tensor import Array, Tensor, TensorInfo
 from edgepool.ops.errors import ModelError, ShapeError
 from edgepool.ops.wire import pack, travels
@@ -88,6 +90,12 @@ def positions(count: int) -> Array:
     if not 0 <= count <= MAX_TABLE_ENTRIES:
         raise ShapeError(f"it needs a table of {count:,} entries, over {MAX_TABLE_ENTRIES:,}")
     return np.arange(count, dtype=np.int64)
+
+
+@opaque
+def counting(count: int, dtype: DTypeLike) -> Tensor:
+    """`positions` as a constant."""
+    return Tensor.of(positions(count), dtype)
 
 
 def is_plain_vector(x: Tensor, wanted: TensorInfo) -> bool:

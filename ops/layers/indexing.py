@@ -45,7 +45,7 @@ def put(
 def entry(x: Tensor, axis: int, index: int) -> Tensor:
     """One entry along an axis, without that axis."""
     axis = x.axis(axis)
-    return without(x.sliced(axis, range(index, index + 1)), [axis])
+    return without(x.part(axis, index, 1), [axis])
 
 
 def _flat_index(lowering: Lowering, tuples: Tensor, sides: Shape) -> Tensor:
@@ -75,7 +75,7 @@ def _cut_to(data: Tensor, indices: Tensor, axis: int) -> Tensor:
     for other, side in enumerate(indices.shape):
         if other != axis and side > data.shape[other]:
             raise ShapeError(f"{describe(indices)} exceeds {describe(data)} on axis {other}")
-        data = data if other == axis else data.sliced(other, range(side))
+        data = data if other == axis else data.part(other, 0, side)
     return data
 
 
@@ -90,8 +90,8 @@ class Gather(Layer):
         axis = data.axis(self.axis)
         length = data.shape[axis]
         is_number = indices.is_constant and not indices.rank and indices.dtype.kind == "i"
-        if is_number and -length <= int(indices.array) < length:
-            return entry(data, axis, int(indices.array) % length)
+        if is_number and -length <= (index := lowering.integer(indices)) < length:
+            return entry(data, axis, index + length * (index < 0))
         shared = self.shared + indices.rank * (self.shared < 0)
         return take(lowering, data, indices, axis, shared)
 

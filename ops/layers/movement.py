@@ -84,7 +84,7 @@ class Pad(Layer):
         for axis, before, after in zip(chosen, counts, counts[len(chosen) :], strict=False):
             side = x.shape[axis]
             length = checked_size([before + side + after])
-            x = x.sliced(axis, range(max(-before, 0), side - max(-after, 0)))
+            x = x.part(axis, max(-before, 0), max(side + min(before, 0) + min(after, 0), 0))
             first = min(max(before, 0), length)
             margins[axis] = first, length - first - x.shape[axis]
         sides = [side + sum(margins.get(axis, ())) for axis, side in enumerate(x.shape)]

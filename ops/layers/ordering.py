@@ -9,7 +9,7 @@ from edgepool.ops.compiler import primitives
 from edgepool.ops.compiler.lowering import Lowering, describe
 from edgepool.ops.compiler.tensor import Tensor, dense_strides
 from edgepool.ops.errors import ShapeError
-from edgepool.ops.layers.base import Layer, layer, positions
+from edgepool.ops.layers.base import Layer, counting, layer
 from edgepool.ops.layers.indexing import put, take
 from edgepool.ops.layers.movement import framed
 
@@ -50,14 +50,15 @@ class Cumulative(Layer):
         axis = x.axis(lowering.integer(along))
         if x.dtype.kind == "b":
             raise ShapeError(f"it takes numbers, not {describe(x)}")
-        order = range(x.shape[axis])[:: -1 if self.reverse else 1]
-        x = x.sliced(axis, order)
+        length = x.shape[axis]
+        order = (length - 1, length, -1) if self.reverse else (0, length, 1)
+        x = x.part(axis, *order)
         if self.exclusive and x.size:
             neutral = Tensor.of(self.function == "Product", x.dtype)
-            x = framed(lowering, x.sliced(axis, range(len(order) - 1)), {axis: (1, 0)}, neutral)
+            x = framed(lowering, x.part(axis, 0, length - 1), {axis: (1, 0)}, neutral)
         running = primitives.Accumulate(self.function)
         y = lowering.along(x, [axis], lambda x: lowering.emit(running, [x], x.shape))
-        return y.sliced(axis, order)
+        return y.part(axis, *order)
 
 
 @layer
@@ -72,12 +73,11 @@ class NonZero(Layer):
         ranks = Cumulative().lower(lowering, lowering.cast(chosen, np.int32), Tensor.of(1))
         # Each chosen element goes to its rank, counted from 1. All others go to the spare place 0.
         targets = lowering.apply("Where", chosen, ranks, 0)
-        places = Tensor.of(positions(size).reshape(1, size, 1), np.int32)
-        packed = put(
-            lowering, Tensor.of(np.zeros((1, size + 1, 1), np.int32)), targets, places, "Replace"
-        )
-        flat = packed.viewed((size + 1, 1)).sliced(0, range(1, size + 1))
-        count = ranks.viewed((size,)).sliced(0, range(size - 1, size))
+        places = counting(size, np.int32).viewed((1, size, 1))
+        zeros = Tensor.of(0, np.int32).broadcast((1, size + 1, 1))
+        packed = put(lowering, zeros, targets, places, "Replace")
+        flat = packed.viewed((size + 1, 1)).part(0, 1, size)
+        count = ranks.viewed((size,)).part(0, size - 1, 1)
         return flat, lowering.cast(count, np.int64)
 
 
@@ -106,7 +106,7 @@ class ReverseSequence(Layer):
         if batch == time or lengths.shape != (x.shape[batch],):
             raise ShapeError(f"{describe(lengths)} are not the lengths of {describe(x)}")
         order = (batch, time, *(axis for axis in range(x.rank) if axis not in (batch, time)))
-        times = Tensor.of(positions(x.shape[time]), np.int32)
+        times = counting(x.shape[time], np.int32)
         lengths = lowering.cast(lengths, np.int32).viewed((lengths.size, 1))
         mirrored = lowering.apply("Sub", lowering.apply("Sub", lengths, 1), times)
         places = lowering.apply("Where", lowering.apply("Less", times, lengths), mirrored, times)

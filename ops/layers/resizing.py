@@ -9,7 +9,8 @@ from numpy.typing import DTypeLike
 
 from edgepool.ops.compiler import primitives
 from edgepool.ops.compiler.lowering import Lowering, describe
-from edgepool.ops.compiler.tensor import FLOAT32, Array, Shape, Tensor, checked_size
+from edgepool.ops.compiler.replay.tape import opaque
+from edgepool.ops.compiler.tensor import FLOAT32, Array, DType, Shape, Tensor, checked_size
 from edgepool.ops.errors import ShapeError
 from edgepool.ops.layers.base import Layer, layer, positions
 from edgepool.ops.layers.indexing import take
@@ -35,22 +36,22 @@ class Stretch(NamedTuple):
     region: tuple[float, float]
 
 
+def tap_tables(places: Array, weights: Array, side: int, dtype: DType) -> tuple[Tensor, Tensor]:
+    """The constants of `resample`. A place beyond the side reads the nearest end."""
+    return Tensor.of(np.clip(places, 0, side - 1), np.int32), Tensor.of(weights, dtype)
+
+
 def resample(
     lowering: Lowering,
     x: Tensor,
     axis: int,
-    places: Array,
-    weights: Array,
+    tables: tuple[Tensor, Tensor],
     dtype: DTypeLike | None = None,
 ) -> Tensor:
-    """Weighted sums along an axis. A place beyond it reads the nearest end."""
-    tables = [
-        Tensor.of(np.clip(places, 0, x.shape[axis] - 1), np.int32),
-        Tensor.of(weights, x.dtype),
-    ]
+    """Weighted sums along an axis."""
 
     def work(x: Tensor) -> Tensor:
-        shape = x.shape[0], len(places), x.shape[2]
+        shape = x.shape[0], tables[0].shape[0], x.shape[2]
         return lowering.emit(primitives.Resample(), [x, *tables], shape, dtype)
 
     return lowering.along(x, [axis], work)
@@ -111,10 +112,28 @@ class Resize(Layer):
             raise ShapeError(
                 f"it needs a size or scale for each of the axes {axes} of {describe(x)}"
             )
-        wanted = lowering.values(target).tolist()
-        if not all(0 < value < 2**31 and (target is scales or value >= 1) for value in wanted):
+        if self.coordinates != "tf_crop_and_resize" or not (region and region.size):
+            region = None
+        elif region.shape != (2 * len(axes),):
+            raise ShapeError(f"{describe(region)} is no region of {len(axes)} axes")
+        bounds = lowering.numbers(region) if region else [0.0] * len(axes) + [1.0] * len(axes)
+        wanted = lowering.numbers(target)
+        changed = self._changed(x.size, axes, sides, wanted, target is scales, bounds)
+        return sorted(changed, key=lambda stretch: abs(x.strides[stretch.axis]))
+
+    @opaque
+    def _changed(
+        self,
+        size: int,
+        axes: list[int],
+        sides: list[int],
+        wanted: list[float],
+        are_scales: bool,
+        bounds: list[float],
+    ) -> list[Stretch]:
+        if not all(0 < value < 2**31 and (are_scales or value >= 1) for value in wanted):
             raise ShapeError(f"there is no resizing by {wanted}")
-        if target is scales:
+        if are_scales:
             factors = wanted
             lengths = [
                 int(np.float32(f) * np.float32(n)) for f, n in zip(wanted, sides, strict=True)
@@ -125,16 +144,10 @@ class Resize(Layer):
             if self.aspect != "stretch":
                 factors = [(min if self.aspect == "not_larger" else max)(factors)] * len(axes)
                 lengths = [int(factors[0] * side + 0.5) for side in sides]
-        checked_size([x.size // math.prod(sides), *lengths])
-        bounds = [0.0] * len(axes) + [1.0] * len(axes)
-        if self.coordinates == "tf_crop_and_resize" and region and region.size:
-            if region.shape != (len(bounds),):
-                raise ShapeError(f"{describe(region)} is no region of {len(axes)} axes")
-            bounds = lowering.values(region).tolist()
+        checked_size([size // math.prod(sides), *lengths])
         regions = zip(bounds, bounds[len(axes) :], strict=False)
         found = map(Stretch, axes, sides, lengths, factors, regions)
-        changed = [s for s in found if (s.length, s.scale, s.region) != (s.side, 1, (0, 1))]
-        return sorted(changed, key=lambda stretch: abs(x.strides[stretch.axis]))
+        return [s for s in found if (s.length, s.scale, s.region) != (s.side, 1, (0, 1))]
 
     def resized(
         self, lowering: Lowering, x: Tensor, stretches: list[Stretch], dtype: DTypeLike
@@ -142,18 +155,16 @@ class Resize(Layer):
         """Interpolated values are rounded to the nearest, where `dtype` holds integers."""
         if self.mode != "nearest" and stretches and x.dtype.kind != "f":
             x = lowering.cast(x, FLOAT32)
-        sources = [self._sources(stretch) for stretch in stretches]
         if self.mode == "nearest":
-            pairs = zip(stretches, sources, strict=True)
-            x = _picked(lowering, x, {pair[0].axis: self._nearest(*pair) for pair in pairs})
+            x = _picked(lowering, x, {s.axis: self._nearest(s) for s in stretches})
         else:
-            for stretch, source in zip(stretches, sources, strict=True):
+            for stretch in stretches:
                 narrows = stretch is stretches[-1] and np.dtype(dtype).name in ("int8", "uint8")
-                taps = self._taps(stretch, source)
-                x = resample(lowering, x, stretch.axis, *taps, dtype if narrows else None)
-        for stretch, source in zip(stretches, sources, strict=True):
-            outside = (source < 0) | (source > stretch.side - 1)
-            if self.coordinates == "tf_crop_and_resize" and outside.any():
+                tables = self._taps(stretch, x.dtype)
+                x = resample(lowering, x, stretch.axis, tables, dtype if narrows else None)
+        for stretch in stretches if self.coordinates == "tf_crop_and_resize" else ():
+            source = self._sources(stretch)
+            if (outside := (source < 0) | (source > stretch.side - 1)).any():
                 mask = Tensor.of(outside.reshape(-1, *[1] * (x.rank - stretch.axis - 1)))
                 fill = lowering.cast(Tensor.of(self.extrapolation), x.dtype)
                 x = lowering.apply("Where", mask, fill, x)
@@ -187,15 +198,19 @@ class Resize(Layer):
                 sources = unscaled(x + 0.5) - 0.5
         return sources
 
-    def _nearest(self, stretch: Stretch, source: Array) -> Array:
-        rounding = self.rounding
+    @opaque
+    def _nearest(self, stretch: Stretch) -> Tensor:
+        source, rounding = self._sources(stretch), self.rounding
         if rounding == "simple":
             rounding = "ceil" if stretch.scale < 1 else "floor"
         shift = {"round_prefer_floor": -0.5, "round_prefer_ceil": 0.5}.get(rounding, 0)
         whole = np.ceil if rounding in ("ceil", "round_prefer_floor") else np.floor
-        return np.asarray(np.clip(whole(source.astype(np.float64) + shift), 0, stretch.side - 1))
+        places = whole(source.astype(np.float64) + shift)
+        return Tensor.of(np.clip(places, 0, stretch.side - 1), np.int32)
 
-    def _taps(self, stretch: Stretch, source: Array) -> tuple[Array, Array]:
+    @opaque
+    def _taps(self, stretch: Stretch, dtype: DType) -> tuple[Tensor, Tensor]:
+        source = self._sources(stretch)
         narrowing = min(stretch.scale, 1) if self.antialias else 1
         radius = math.ceil((1 if self.mode == "linear" else 2) / narrowing)
         centres = np.clip(source.astype(np.float64), -1, stretch.side)[:, np.newaxis]
@@ -208,21 +223,21 @@ class Resize(Layer):
         if self.exclude_outside:
             weights[(places < 0) | (places >= stretch.side)] = 0
         totals = weights.sum(1, keepdims=True)
-        return places, weights / np.where(totals == 0, 1, totals)
+        return tap_tables(places, weights / np.where(totals == 0, 1, totals), stretch.side, dtype)
 
 
-def _picked(lowering: Lowering, x: Tensor, places: dict[int, Array]) -> Tensor:
+@opaque
+def _repeats(places: Tensor, side: int) -> int:
+    """How many times the places repeat each element in turn, or 0 if they do something else."""
+    count = places.size // side
+    return count if np.array_equal(places.array, positions(side).repeat(count)) else 0
+
+
+def _picked(lowering: Lowering, x: Tensor, places: dict[int, Tensor]) -> Tensor:
     """Takes the given places along some axes. Where these only repeat pixels, that is one copy."""
     order = x.memory_order
-    repeats = {axis: len(own) // x.shape[axis] for axis, own in places.items()}
-    if (
-        order[-1:]
-        and order[-1] not in places
-        and all(
-            np.array_equal(own, positions(x.shape[axis]).repeat(repeats[axis]))
-            for axis, own in places.items()
-        )
-    ):
+    repeats = {axis: _repeats(own, x.shape[axis]) for axis, own in places.items()}
+    if order[-1:] and order[-1] not in places and all(repeats.values()):
         sides, strides = [], []
         for axis in order:
             sides += [x.shape[axis], repeats[axis]] if axis in places else [x.shape[axis]]
@@ -231,6 +246,6 @@ def _picked(lowering: Lowering, x: Tensor, places: dict[int, Array]) -> Tensor:
         shape = [x.shape[axis] * repeats.get(axis, 1) for axis in order]
         return lowering.reshape(repeated, shape).unpermuted(order)
     for axis, own in places.items():
-        pick = functools.partial(take, lowering, indices=Tensor.of(own, np.int32), axis=1)
+        pick = functools.partial(take, lowering, indices=own, axis=1)
         x = lowering.along(x, [axis], pick)
     return x

@@ -11,7 +11,7 @@ from edgepool.ops.compiler.tensor import Array, Shape, Tensor, dense_strides
 from edgepool.ops.errors import ShapeError
 from edgepool.ops.layers.base import Layer, layer, positions, require_floats
 from edgepool.ops.layers.indexing import entry, take
-from edgepool.ops.layers.resizing import resample
+from edgepool.ops.layers.resizing import resample, tap_tables
 from edgepool.ops.layers.windows import channels_last
 
 _MAX_SPATIAL_AXES = 3
@@ -106,7 +106,8 @@ class RoiAlign(Layer):
             for axis, (places, _) in taps.items():
                 crop = crop.sliced(axis, range(places.min(), places.max() + 1))
             for axis, (places, weights) in taps.items():
-                crop = resample(lowering, crop, axis, places - places.min(), weights)
+                tables = tap_tables(places - places.min(), weights, crop.shape[axis], crop.dtype)
+                crop = resample(lowering, crop, axis, tables)
             crops.append(crop)
         return lowering.concatenate(crops, 0)
 

@@ -1,6 +1,6 @@
 """Layers that take a part of a tensor, as a view."""
 
-import numpy as np
+import itertools
 
 from edgepool.ops.compiler.lowering import Lowering
 from edgepool.ops.compiler.tensor import Tensor, checked_axis
@@ -31,8 +31,10 @@ class Slice(Layer):
         for axis, first, last, step in zip(
             map(x.axis, chosen), firsts, lasts, strides, strict=True
         ):
-            side = x.shape[axis]
-            x = x.sliced(axis, range(side)[max(first, -side) : last : step])
+            side, back = x.shape[axis], step < 0
+            first = min(max(first + side * (first < 0), 0), side - back)
+            last = min(max(last + side * (last < 0), -back), side - back)
+            x = x.part(axis, first, max(-((first - last) // step), 0), step)
         return x
 
 
@@ -89,7 +91,7 @@ class Crop(Layer):
             end = side if length == -1 else first + length
             if not 0 <= first <= end <= side:
                 raise ShapeError(f"{first} to {end} is not within a side of {side}")
-            x = x.sliced(axis, range(first, end))
+            x = x.part(axis, first, end - first)
         return x
 
 
@@ -122,8 +124,8 @@ class Split(Layer):
             lengths[lengths.index(-1)] = side - sum(lengths) - 1
         if len(lengths) != self.count or sum(lengths) != side or min(lengths, default=-1) < 0:
             raise ShapeError(f"a side of {side} does not split into {self.count} as {lengths}")
-        ends = np.cumsum(lengths).tolist()
-        return tuple(x.sliced(axis, range(e - n, e)) for n, e in zip(lengths, ends, strict=True))
+        ends = itertools.accumulate(lengths)
+        return tuple(x.part(axis, end - n, n) for n, end in zip(lengths, ends, strict=True))
 
 
 @layer

@@ -71,7 +71,7 @@ class TransposeConvolution(Convolution):
             travels.append(
                 Travel(taps, 1, 1, taps - 1 + early, stops - x.shape[axis], stops + early)
             )
-            kept.append(range(start + early * stride, start + early * stride + length))
+            kept.append((start + early * stride, length))
         y = convolve(
             lowering, x, self._by_phase(lowering, kernel, strides), travels, self.groups, summation
         )
@@ -80,8 +80,8 @@ class TransposeConvolution(Convolution):
         sides = [travel.stops * stride for travel, stride in zip(travels, strides, strict=True)]
         y = lowering.dense(y.permuted((0, *interleaved, count + 1, y.rank - 1)))
         y = y.viewed((x.shape[0], *sides, kernel.shape[0]))
-        for axis, indices in enumerate(kept, 1):
-            y = y.sliced(axis, indices)
+        for axis, (start, length) in enumerate(kept, 1):
+            y = y.part(axis, start, length)
         return y
 
     def _crop(self, axis: int, side: int, stride: int, span: int) -> tuple[int, int]:

@@ -1,7 +1,7 @@
 """The `neon` backend: validation, its own fusions, and workloads made of kernel calls."""
 
 import copy
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Hashable, Sequence
 from typing import Any
 
 import numpy as np
@@ -16,7 +16,7 @@ from edgepool.ops.compiler.tensor import Array
 from edgepool.ops.errors import RowError
 from edgepool.ops.mapped import address_of
 from edgepool.ops.neon.jit.arguments import Dispatch
-from edgepool.ops.neon.jit.calls import Call, Words
+from edgepool.ops.neon.jit.calls import Call
 from edgepool.ops.neon.jit.library import allow_compilers
 from edgepool.ops.neon.jit.memory import Longs
 from edgepool.ops.neon.machine import instruction_set, supported
@@ -33,6 +33,7 @@ from edgepool.ops.neon.workloads import (
     reduction,
     trees,
 )
+from edgepool.ops.neon.workloads.blueprint import Blueprint, LaidOut, likeness
 from edgepool.ops.neon.workloads.bottleneck import Bottleneck, bottleneck, fuse_bottleneck
 from edgepool.ops.neon.workloads.builder import WorkloadBuilder
 from edgepool.ops.neon.workloads.convolution import convolution
@@ -41,7 +42,6 @@ from edgepool.ops.neon.workloads.joined import (
     joined_convolution,
     read_pieces_in_place,
 )
-from edgepool.ops.neon.workloads.layout import aligned
 from edgepool.ops.neon.workloads.stem import gather_strides
 from edgepool.ops.runtime.backend import Backend, Buffer, Workload
 from edgepool.ops.runtime.cores import default_threads
@@ -120,7 +120,15 @@ class NeonBackend(HostBackend):
         self.team.side_by_side(works)
 
     def workload(self, op: Op) -> Workload:
-        return _NeonWorkload(self, op)
+        builder = WorkloadBuilder(self, op, self.team.threads, self.team.run_call)
+        return _NeonWorkload(self, op, Blueprint(builder, _CALLS[type(op.primitive)]))
+
+    def create_all(self, ops: Sequence[Op]) -> list[Workload]:
+        keys, firsts = [*map(likeness, ops)], dict[Hashable, Any]()
+        for op, key in zip(ops, keys, strict=True):
+            if key not in firsts:
+                firsts[key] = self.create(op)
+        return [firsts[key].for_op(op) for op, key in zip(ops, keys, strict=True)]
 
     def sequence(self, workloads: Sequence[Workload]) -> Callable[[], None]:
         own = [workload for workload in workloads if isinstance(workload, _NeonWorkload)]
@@ -136,33 +144,44 @@ class NeonBackend(HostBackend):
 
 
 class _NeonWorkload(Workload):
-    def __init__(self, backend: NeonBackend, op: Op) -> None:
+    def __init__(
+        self, backend: NeonBackend, op: Op, blueprint: Blueprint, laid_out: LaidOut | None = None
+    ) -> None:
         super().__init__(backend, op)
-        self._team = team = backend.team
-        builder = WorkloadBuilder(backend, op, team.threads, team.run_call)
-        self._calls = _CALLS[type(op.primitive)](builder, op.primitive)
-        self._own_bytes = aligned(max([call.scratch_bytes for call in self._calls]))
-        self.scratch_bytes = builder.shared_bytes + self._own_bytes * team.threads
+        self._team, builder = backend.team, blueprint.builder
+        self._calls = laid_out or blueprint
+        self._shared_bytes, self._own_bytes = builder.shared_bytes, blueprint.own_bytes
+        self.scratch_bytes = self._shared_bytes + self._own_bytes * builder.threads
         self.scratch_address = 0
         self.can_fail = bool(builder.faults)
         self.can_overflow = makes_float16(op)
         self._overflow = np.zeros(1, np.int64) if self.can_overflow else None
-        self._builder = builder
-        self._words: list[Words] = []
+        self._faults = builder.faults
         self._schedule: Schedule | None = None
 
+    def for_op(self, op: Op) -> Workload:
+        """The workload for an op with the same `likeness`. Ask before this one is used."""
+        assert isinstance(self._calls, Blueprint)
+        assert isinstance(self.backend, NeonBackend)
+        if op is self.op:
+            return self
+        laid_out = self._calls.for_twin(op, self.backend)
+        if laid_out is None:
+            return self.backend.create(op)
+        return _NeonWorkload(self.backend, op, self._calls, laid_out)
+
     def dispatches(self) -> list[Dispatch]:
-        first, stride = self._builder.shared_bytes, self._own_bytes
+        first, stride = self._shared_bytes, self._own_bytes
         return [
-            Dispatch(call.code, words.address, call.parts, first, stride, Longs(self._overflow))
-            for call, words in zip(self._calls, self._arguments(), strict=True)
+            Dispatch(code, words.address, parts, first, stride, Longs(self._overflow))
+            for code, words, parts in self._laid_out().calls
         ]
 
     def attach(
         self, inputs: Sequence[Buffer | None], output: Buffer, scratch: Buffer | None
     ) -> None:
         addresses = [b.address if b else 0 for b in (*inputs, output, scratch)]
-        for words in self._arguments():
+        for _, words, _ in self._laid_out().calls:
             words.attach(addresses)
         self.scratch_address = addresses[-1]
 
@@ -172,7 +191,7 @@ class _NeonWorkload(Workload):
 
     def fault(self) -> RowError | None:
         raised = None
-        for flag, error in self._builder.faults:
+        for flag, error in self._faults:
             if flag[0]:
                 raised, flag[0] = error, 0
         return raised
@@ -183,7 +202,8 @@ class _NeonWorkload(Workload):
         self._overflow[0] = 0
         return True
 
-    def _arguments(self) -> list[Words]:
+    def _laid_out(self) -> LaidOut:
         """Laid out on first use, so that a whole plan's kernels are known before any compiles."""
-        self._words = self._words or [Words([call.arguments]) for call in self._calls]
-        return self._words
+        if isinstance(self._calls, Blueprint):
+            self._calls = self._calls.laid_out
+        return self._calls

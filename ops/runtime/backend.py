@@ -211,6 +211,10 @@ class Backend(ABC):
             raise Unsupported(f"{self.name} cannot run {op.id}: {reason}")
         return self.workload(op)
 
+    def create_all(self, ops: Sequence[Op]) -> list[Workload]:
+        """Workloads that will only ever run one after another."""
+        return [self.create(op) for op in ops]
+
     def fuse(self, plan: Plan) -> Plan:
         """Applies the backend's own fusions to the plan for one row."""
         return plan
@@ -259,7 +263,7 @@ class Backend(ABC):
         with self._packing:
             packed = self._packed.get(key)
             if packed is None:
-                packed = self._packed[key] = Packed(pack(tensor.array), source)
+                packed = self._packed[key] = Packed(pack(tensor.over(source)), source)
                 release(source)
         return packed
 

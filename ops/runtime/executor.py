@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import threading
+import weakref
 from collections import defaultdict
 from collections.abc import Hashable, Mapping, Sequence
 from typing import NamedTuple
@@ -11,18 +12,19 @@ from typing import NamedTuple
 import numpy as np
 from cachetools import LRUCache
 
-from edgepool.ops.compiler.plan import Plan
+from edgepool.ops.compiler.replay.replayer import Replayer
 from edgepool.ops.compiler.tensor import Array, TensorInfo
-from edgepool.ops.errors import DeviceError, Unsupported
+from edgepool.ops.errors import DeviceError
 from edgepool.ops.graph.duplicates import without_duplicates
 from edgepool.ops.graph.frozen import FrozenGraph
-from edgepool.ops.graph.specialise import specialise
+from edgepool.ops.graph.specialise import Segment
 from edgepool.ops.runtime.arena import Arena
 from edgepool.ops.runtime.backend import Profiler
 from edgepool.ops.runtime.chunks import Chunked
 from edgepool.ops.runtime.columns import Column, joined_rows, take
+from edgepool.ops.runtime.planner import PlanRequest, in_float32, planned
 from edgepool.ops.runtime.program import Program
-from edgepool.ops.runtime.registry import Backends, backend_class
+from edgepool.ops.runtime.registry import Backends
 
 CACHED_SHAPES = 32
 
@@ -56,13 +58,14 @@ class Executor:
         arenas: dict[str, Arena] | None = None,
     ) -> None:
         self.graph = graph
-        self._lean = None if arenas is None else graph
+        self._is_rest = arenas is not None
         self.used: set[str] = set()
         self._names = names
         self._backends = backends
         self._steering = steering
         self._arenas = {} if arenas is None else arenas
         self._specialised: LRUCache[Hashable, Specialised] = LRUCache(CACHED_SHAPES)
+        self._rests = weakref.WeakValueDictionary[FrozenGraph, Executor]()
         self._lock = threading.Lock()
 
     def run(
@@ -144,34 +147,23 @@ class Executor:
         self.used.add(chunked.arena.backend.name)
         return outputs, rest
 
+    @functools.cached_property
+    def _lean(self) -> FrozenGraph:
+        return self.graph if self._is_rest else without_duplicates(self.graph)
+
+    @functools.cached_property
+    def _planned(self) -> Replayer[PlanRequest, tuple[str, Segment]]:
+        return Replayer(functools.partial(planned, self._lean, self._backends))
+
     def _specialise(self, row: Mapping[str, Array]) -> Specialised:
-        self._lean = self._lean or without_duplicates(self.graph)
-        segment = specialise(
-            self._lean,
-            {n: x.copy() if n in self._steering else TensorInfo.of(x) for n, x in row.items()},
-        )
-        name = self._capable(segment.plan)
+        given = {n: x.copy() if n in self._steering else TensorInfo.of(x) for n, x in row.items()}
+        request = PlanRequest(given, tuple(self._names), tuple(self._backends.failed))
+        name, segment = self._planned(request)
         arena = self._arenas.setdefault(name, Arena(self._backends[name]))
         rest = None
-        if segment.rest is not None:
-            rest = Executor(
+        if segment.rest is not None and (rest := self._rests.get(segment.rest)) is None:
+            rest = self._rests[segment.rest] = Executor(
                 segment.rest, self._names, self._backends, segment.steering, self._arenas
             )
-        fused = functools.partial(arena.backend.fuse, segment.plan)
-        if self.graph.float16 and arena.backend.has_float16:
-            plan = arena.backend.fuse_in_float16(segment.plan, set(self.graph.float32_nodes))
-            return Specialised(Chunked(plan, arena, in_float32=fused), rest)
-        return Specialised(Chunked(fused(), arena), rest)
-
-    def _capable(self, plan: Plan) -> str:
-        refusals = []
-        for name in self._names:
-            validate = backend_class(name).validate
-            refused = next(((op.id, why) for op in plan.ops if (why := validate(op))), None)
-            if refused is not None:
-                refusals.append(f"{name} refuses {refused[0]!r}: {refused[1]}")
-            elif self._backends.works(name):
-                return name
-        if failures := [why for name, why in self._backends.failed.items() if name in self._names]:
-            raise DeviceError(f"{failures[0]} Allow another backend too, such as neon.")
-        raise Unsupported(f"{'; '.join(refusals)}. Allow another backend, such as reference.")
+        wide = functools.partial(in_float32, self._lean, arena.backend, request)
+        return Specialised(Chunked(segment.plan, arena, in_float32=wide), rest)

@@ -23,7 +23,7 @@ class Program:
     def __init__(self, plan: Plan, arena: Arena) -> None:
         self.plan = plan
         self.backend = arena.backend
-        self.workloads = [self.backend.create(op) for op in plan.ops]
+        self.workloads = self.backend.create_all(plan.ops)
         self._arena = arena
         self._offsets, self._tensor_bytes = lay_out(plan)
         self._scratch_bytes = max((w.scratch_bytes for w in self.workloads), default=0)

@@ -3,7 +3,7 @@
 import array
 import functools
 import struct
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple, TypeVar
 
 from edgepool.ops.mapped import address_of
@@ -25,27 +25,46 @@ class Call(NamedTuple):
 class Words:
     """Records one after another, in eight bytes a field. A list is a pointer to more of them."""
 
+    __slots__ = ("_bound", "_held", "_inner", "_words", "address", "arrays")
+
     def __init__(self, records: Sequence[Record]) -> None:
-        self._held = records
+        self.arrays: list[tuple[int, Any]] = []
+        """The place of each pointer into an array, and that array."""
+
+        self._held: list[object] = []
         self._words = words = array.array("q")
         self._bound: list[tuple[int, int, int]] = []
-        self._lists: list[tuple[int, Sequence[Record]]] = []
+        lists: list[tuple[int, Sequence[Record]]] = []
         for record in records:
-            self._append(record)
-        for place, inner in self._lists:  # It grows as it is read.
+            self._append(record, lists)
+        for place, inner in lists:  # It grows as it is read.
             words[place] = len(words)
             for record in inner:
-                self._append(record)
+                self._append(record, lists)
         self.address: int = words.buffer_info()[0]
-        for place, _ in self._lists:
+        self._inner = tuple([place for place, _ in lists])
+        for place in self._inner:
             words[place] = self.address + 8 * words[place]
+
+    def moved(self, shifts: Mapping[int, int]) -> "Words":
+        """A copy in which pointers into arrays are shifted, by the id of each array."""
+        other = Words.__new__(Words)
+        other.arrays, other._held = self.arrays, self._held
+        other._bound, other._inner = self._bound, self._inner
+        other._words = words = self._words[:]
+        other.address = words.buffer_info()[0]
+        for place in self._inner:
+            words[place] += other.address - self.address
+        for place, base in self.arrays:
+            words[place] += shifts.get(id(base), 0)
+        return other
 
     def attach(self, addresses: Sequence[int]) -> None:
         """Fills in the pointers into bound buffers."""
         for place, index, offset in self._bound:
             self._words[place] = addresses[index] + offset
 
-    def _append(self, record: Record) -> None:
+    def _append(self, record: Record, lists: list[tuple[int, Sequence[Record]]]) -> None:
         layout, values, start = _layout(type(record)), list(record), len(self._words)
         for at in layout.records:
             values[at : at + 1] = values[at]
@@ -55,11 +74,13 @@ class Words:
                 self._bound.append((start + at, base, values[at]))
             elif base is not None:
                 values[at] += address_of(base)
+                self.arrays.append((start + at, base))
         for at in layout.others:
             if type(values[at]) is list:
-                self._lists.append((start + at, values[at]))
+                lists.append((start + at, values[at]))
                 values[at] = 0
             else:
+                self._held.append(values[at])
                 values[at] = values[at].address
         self._words.frombytes(layout.form.pack(*values))
 
@@ -89,7 +110,7 @@ def _layout(record: type) -> _Layout:
 
 
 class RecordList(list[R]):
-    """Records that point into no bound buffer, laid out once for all the calls that share them."""
+    """Records that point into no buffer or constant, laid out once for all that share them."""
 
     _words: Words | None = None
 

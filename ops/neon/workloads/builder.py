@@ -32,6 +32,9 @@ class WorkloadBuilder:
         self.run_now = run
         self.shared_bytes = 0
         self.held: list[Packed[Any]] = []
+        self.packings: list[tuple[Tensor, Hashable, Callable[[Array], Array]]] = []
+        """The arguments with which the backend made each of `held`."""
+
         self.faults: list[tuple[Array, RowError]] = []
         self._backend = backend
 
@@ -71,7 +74,12 @@ class WorkloadBuilder:
             return mapped.derived(values, f"{instruction_set().name} {form!r}", pack)
 
         self.held.append(packed := self._backend.packed(tensor, form, stored))
+        self.packings.append((tensor, form, stored))
         return packed.value
+
+    def dense(self, tensor: Tensor) -> Array:
+        """A constant's bytes in row-major order."""
+        return self.packed(tensor, "dense", np.ascontiguousarray)
 
     def fault(self, error: RowError) -> Longs:
         """A flag that a kernel sets to have this error raised."""

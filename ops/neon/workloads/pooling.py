@@ -6,7 +6,7 @@ import numpy as np
 
 from edgepool.ops.compiler import primitives
 from edgepool.ops.compiler.primitives import Window
-from edgepool.ops.compiler.tensor import Array, Shape, type_name
+from edgepool.ops.compiler.tensor import Array, Shape, memoised, type_name
 from edgepool.ops.neon.jit.arguments import Geometry, PoolingArguments
 from edgepool.ops.neon.jit.calls import Call
 from edgepool.ops.neon.jit.library import kernel
@@ -38,6 +38,7 @@ VARIANTS = frozenset(
 """The kernels that exist. Those with `_ANY` and a last 1 take any window, and others are faster."""
 
 
+@memoised
 def _shares(
     primitive: primitives.Pooling, window: Window, axis: int, side: int, outputs: int
 ) -> Array:

@@ -1,7 +1,5 @@
 """Reductions, normalisations and running sums along an axis."""
 
-import numpy as np
-
 from edgepool.ops.compiler import primitives as p
 from edgepool.ops.compiler.tensor import type_name
 from edgepool.ops.neon.jit.arguments import Lines
@@ -39,7 +37,7 @@ def along_axis(builder: WorkloadBuilder, primitive: p.AlongAxis) -> list[Call]:
     strip = round_up(evened(inner, most), lanes)
     strips = outer * ceil_div(inner, strip)
     each = builder.per_part(strips, length * min(strip, inner))
-    scale, shift = [Floats(np.ascontiguousarray(v.array)) for v in vectors] or [Floats()] * 2
+    scale, shift = [Floats(builder.dense(v)) for v in vectors] or [Floats()] * 2
     eps = getattr(primitive, "eps", 0.0)
     lines = Lines(
         builder.input(0),

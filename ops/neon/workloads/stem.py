@@ -10,6 +10,7 @@ import numpy as np
 from edgepool.ops.compiler.lowering import derived
 from edgepool.ops.compiler.plan import Plan
 from edgepool.ops.compiler.primitives import Convolution, Copy, Op, Window
+from edgepool.ops.compiler.replay.tape import opaque
 from edgepool.ops.compiler.tensor import Tensor
 from edgepool.ops.neon.workloads.layout import ceil_div
 from edgepool.ops.neon.workloads.winograd import best_tiles, direct_cost
@@ -66,7 +67,11 @@ def _gathered(op: Op, producer: Op | None) -> list[Op]:
     gathered = replace(
         op, primitive=replace(primitive, window=plain_window), inputs=(*inputs, *rest)
     )
+    copy = Op(op.id, Copy(((copied.strides, 0),)), (source,), copied)
+    return [copy, gathered] if _is_cheaper(gathered, op) else []
+
+
+@opaque
+def _is_cheaper(gathered: Op, direct: Op) -> bool:
     tiles = best_tiles(gathered)
-    if tiles is None or tiles.cost > 0.8 * direct_cost(op):
-        return []
-    return [Op(op.id, Copy(((copied.strides, 0),)), (source,), copied), gathered]
+    return tiles is not None and tiles.cost <= 0.8 * direct_cost(direct)

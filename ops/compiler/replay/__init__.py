@@ -1,0 +1,1 @@
+"""Records what planning does with sizes, so that a plan for other sizes is only that arithmetic."""
