@@ -32,6 +32,8 @@ ROWS["forest"] = ROWS["table"]
 SCRIPTS = str(Path(__file__).with_name("job_scripts.py"))
 ISOLATED = ["unshare", "-rn", "sh", "-c", 'ip link set lo up && exec "$@"', "sh"]
 OFFLINE = {"ORT_DISABLE_TELEMETRY": "1", "HF_HUB_OFFLINE": "1", "HF_HUB_DISABLE_TELEMETRY": "1"}
+COMPILED = {"PYTHONDONTWRITEBYTECODE": ""}
+"""The peers are installed with their bytecode, so a checkout may keep its own."""
 
 Command = Sequence[str | Path]
 
@@ -87,7 +89,7 @@ def measure(command: Command, memory: bool) -> float:
     with tempfile.TemporaryFile() as log:
         start, peak = time.perf_counter(), 0
         process = subprocess.Popen(
-            [*ISOLATED, *command], env=os.environ | OFFLINE, stdout=log, stderr=log
+            [*ISOLATED, *command], env=os.environ | OFFLINE | COMPILED, stdout=log, stderr=log
         )
         while memory and process.poll() is None:
             with contextlib.suppress(psutil.Error):

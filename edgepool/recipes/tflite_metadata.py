@@ -1,17 +1,18 @@
-"""Reads a TFLite file's metadata (schema M001), and the files that are zipped on to its end."""
+"""Reads a TFLite file's metadata (schema M001), and the files that are zipped on to its end.
+
+It reads the few fields by their places, since importing the `tflite` package slows every start.
+"""
 
 from __future__ import annotations
 
+import itertools
 import zipfile
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import tflite
 from flatbuffers import number_types
 from flatbuffers.table import Table
-
-from edgepool.scheduler.importers.tflite.tensors import entries
 
 _LABEL_FILES = (2, 3)
 """The types TENSOR_AXIS_LABELS and TENSOR_VALUE_LABELS."""
@@ -38,8 +39,8 @@ class _Table:
     def number(self, field: int, kind: Any = number_types.Uint32Flags) -> int:
         return self._table.Get(kind, at) if self._table and (at := self._at(field)) else 0
 
-    def text(self, field: int) -> str:
-        return self._table.String(at).decode() if self._table and (at := self._at(field)) else ""
+    def content(self, field: int) -> bytes:
+        return self._table.String(at) if self._table and (at := self._at(field)) else b""
 
     def table(self, field: int) -> _Table:
         return _Table(self._content, self._at(field))
@@ -49,10 +50,14 @@ class _Table:
         is_wanted = self.number(0, number_types.Uint8Flags) == wanted
         return _Table(self._content, self._at(1) if is_wanted else None)
 
-    def floats(self, field: int) -> tuple[float, ...]:
+    def numbers(self, field: int, kind: Any = number_types.Float32Flags) -> tuple[Any, ...]:
         if not (self._table and (offset := self._offset(field))):
             return ()
-        return tuple(self._table.GetVectorAsNumpy(number_types.Float32Flags, offset).tolist())
+        return tuple(self._table.GetVectorAsNumpy(kind, offset).tolist())
+
+    def entry(self, field: int, place: int) -> _Table:
+        """One of a list of tables."""
+        return next(itertools.islice(self.tables(field), place, None), _Table(b"", None))
 
     def tables(self, field: int) -> Iterator[_Table]:
         if self._table and (offset := self._offset(field)):
@@ -72,27 +77,27 @@ class TfliteMetadata(NamedTuple):
 
 
 def read_metadata(path: Path, content: Any) -> TfliteMetadata:
-    model = tflite.Model.GetRootAs(content)
-    found = [x.Buffer() for x in entries(model, "Metadata") if x.Name() == b"TFLITE_METADATA"]
-    if not found or not model.Buffers(found[0]).DataLength():
+    model = _Table(content, 0)
+    found = [x.number(1) for x in model.tables(6) if x.content(0) == b"TFLITE_METADATA"]
+    if not found or not (metadata := model.entry(4, found[0]).content(0)):
         return TfliteMetadata(_packed_files(path), {})
-    absent, graph = _Table(b"", None), model.Subgraphs(0)
-    main = next(_Table(model.Buffers(found[0]).DataAsNumpy().tobytes(), 0).tables(3), absent)
+    graph, main = model.entry(2, 0), _Table(metadata, 0).entry(3, 0)
     label_files: dict[str, str] = {}
-    for tensor, output in zip(graph.OutputsAsNumpy(), main.tables(3), strict=False):
+    outputs = graph.numbers(2, number_types.Int32Flags)
+    for tensor, output in zip(outputs, main.tables(3), strict=False):
         for file in output.tables(6):  # Any after the first are in other languages.
             if file.number(2, number_types.Uint8Flags) in _LABEL_FILES:
-                name = (graph.Tensors(tensor).Name() or b"").decode(errors="replace")
-                label_files.setdefault(name, file.text(0))
-    given = next(main.tables(2), absent)
+                name = graph.entry(0, tensor).content(3).decode(errors="replace")
+                label_files.setdefault(name, file.content(0).decode())
+    given = main.entry(2, 0)
     units = (unit.union(_NORMALISATION) for unit in given.tables(4))
-    scaling = next((unit for unit in units if unit.floats(1)), absent)
+    scaling = next((unit for unit in units if unit.numbers(1)), _Table(b"", None))
     size = given.table(3).union(_IMAGE).table(1)
     return TfliteMetadata(
         _packed_files(path),
         label_files,
-        scaling.floats(0),
-        scaling.floats(1),
+        scaling.numbers(0),
+        scaling.numbers(1),
         (size.number(1), size.number(0)),
         given.table(3).union(_AUDIO).number(0),
     )

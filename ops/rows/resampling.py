@@ -9,7 +9,9 @@ import numpy as np
 
 from edgepool.ops.compiler.tensor import Array
 
-_BLOCK_SAMPLES, _MOST_MISSING = 2**16, 10_000
+_MOST_MISSING = 10_000
+_BLOCK_SAMPLES = 2**14
+"""The C library maps fresh pages for each block that is much larger, which is slower."""
 
 
 def with_gaps_filled(stream: Any, gaps: list[tuple[float, float]]) -> Iterator[Any]:
