@@ -32,10 +32,10 @@ def image_rows(count, dtype=np.float32):
     return np.random.default_rng(0).integers(0, 256, (count, 3, 224, 224), np.uint8).astype(dtype)
 
 
-def real_worker(cluster, name):
+def real_worker(cluster, name, prefix=()):
     """The product's own command, where `Cluster.worker` would script the kernels."""
     options = ["--name", name, "--threads", 1, "--backends", "neon"]
-    process = cluster.start([*EDGEPOOL, "worker", *options, "--tag", name], name)
+    process = cluster.start([*prefix, *EDGEPOOL, "worker", *options, "--tag", name], name)
     wait_for(lambda: name in cluster.names(), 600)
     return process
 

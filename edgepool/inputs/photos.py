@@ -1,4 +1,4 @@
-"""Photos as rows. They travel as the files that they are, and the workers decode them."""
+"""Photos as rows. Each is the bytes of its file, which a later step decodes."""
 
 import contextlib
 import functools

@@ -11,6 +11,7 @@ from edgepool.ops.runtime.registry import NAMES, checked_names
 from edgepool.scheduler.broker.link import Link
 from edgepool.scheduler.client.background import Background
 from edgepool.scheduler.client.request import JobRequest
+from edgepool.scheduler.client.shrinking import shrunk_if_quicker
 from edgepool.scheduler.client.uplink import Uplink
 from edgepool.scheduler.errors import NoWorker
 from edgepool.scheduler.ledger import trips
@@ -69,8 +70,11 @@ def plan_job(request: JobRequest, slots: Sequence[Slot]) -> JobPlan:
 
 def admitted_plan(
     link: Link, request: JobRequest, can_wait: bool = True
-) -> tuple[JobPlan, PoolState]:
-    """Refuses a job that no live worker can run, unless it is to wait for one."""
+) -> tuple[JobRequest, JobPlan, PoolState]:
+    """Refuses a job that no live worker can run, unless it is to wait for one.
+
+    The request that it gives is the one to run, as its source may have taken over the decoding.
+    """
     deadline = time.monotonic() + _SILENT_SECONDS
     pool = trips.read_pool(link)
     # Just after Redis restarts, every worker is silent until its next heartbeat.
@@ -86,7 +90,10 @@ def admitted_plan(
         )
         mend = ", or add --wait to queue the job" if can_wait else ""
         raise NoWorker(f"{plan.problem}{mend}.{refused}")
-    return plan, pool
+    pool_seconds = plan.sizing.pace * len(plan.placed) / max(plan.slot_count(pool.fleet.open), 1)
+    if (shrunk := shrunk_if_quicker(link, request, pool_seconds)) is not request:
+        return shrunk, plan_job(shrunk, pool.fleet.open), pool
+    return request, plan, pool
 
 
 def open_job(

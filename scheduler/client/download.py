@@ -24,7 +24,8 @@ LOOK_SECONDS = 0.5
 """How often a client that waits for results looks at the job's state."""
 _TRACE_SECONDS = 2
 _MOST_LISTED = 256
-_TRIP_BATCHES = 64
+_FIRST_BATCHES, _TRIP_BATCHES = 4, 64
+_TRIPS_BETWEEN_LOOKS = 5
 
 
 class Download:
@@ -50,13 +51,14 @@ class Download:
         self._fetching: dict[Future[list[list[bytes]]], list[Result]] = {}
         self._held = 0
         """The batches that have been listed and not yet handed on."""
-        self._trip_batches = self._largest = 1
+        self._trip_batches, self._largest = _FIRST_BATCHES, 0
         self._saved: list[bytes] = []
         self._looking: Future[Look] | None = None
         self._look_at = math.inf
 
     def look_in(self, seconds: float) -> None:
-        self._look_at = time.monotonic() + seconds
+        """A small job ends before its first look, and so needs only one connection."""
+        self._look_at = time.monotonic() + max(seconds, _TRIPS_BETWEEN_LOOKS * self.link.round_trip)
 
     def wait(
         self, due: Callable[[], float] = lambda: _MOST_LISTED, wake: Callable[[], bool] = bool
@@ -67,7 +69,8 @@ class Download:
         """
 
         def should_list() -> bool:
-            return self._listing is None and self._held < min(due(), _MOST_LISTED)
+            most = _MOST_LISTED if self._largest else 1  # A small job needs no second connection.
+            return self._listing is None and self._held < min(due(), most)
 
         def is_woken() -> bool:
             futures = self._listing, self._looking, *self._fetching
@@ -94,7 +97,7 @@ class Download:
         fetched = [(x.result(), self._fetching.pop(x)) for x in list(self._fetching) if x.done()]
         for blobs, _ in fetched:
             self._largest = max(self._largest, *(sum(map(len, pieces)) for pieces in blobs))
-            fitting = max(TRIP_BYTES // self._largest, 1)
+            fitting = max(TRIP_BYTES // max(self._largest, 1), 1)
             self._trip_batches = min(fitting, 4 * self._trip_batches, _TRIP_BATCHES)
         while self._listed and len(self._fetching) < streams(self.link):
             count = min(self._trip_batches, len(self._listed))

@@ -55,10 +55,12 @@ class PoolRun:
         key: tuple[str, ...] | None,
         is_private: bool,
     ) -> None:
-        self._link, self._request = link, request
+        self._link = link
         self._done = np.zeros(request.source.count, bool) if skip is None else skip.copy()
         self._patience = _PRIVATE_PATIENCE_SECONDS if is_private else PATIENCE_SECONDS
-        self._plan, self._pool = admitted_plan(link, request, can_wait=not is_private)
+        self._request, self._plan, self._pool = admitted_plan(
+            link, request, can_wait=not is_private
+        )
         self._workers: dict[str, dict[str, Any]] = {}
         self._earlier: dict[str, dict[str, Any]] = {}
         self._status: Status | None = None

@@ -45,7 +45,7 @@ def submit(
 
     `ids` and the `kept` columns wait there for whoever collects the job. No worker reads them.
     """
-    plan, pool = admitted_plan(link, request)
+    request, plan, pool = admitted_plan(link, request)
     job = secrets.token_hex(6)
     names = None if ids is None else list(ids)
     weights = sum(need.weights for need in plan.needs.stages)

@@ -13,7 +13,7 @@ from edgepool.scheduler.ledger.trips import Turn
 TRIP_BYTES = 2**18
 """Small batches share a round trip, until they come to this."""
 _FAR_SECONDS = 0.002
-_NEAR_STREAMS, _FAR_STREAMS = 2, 4
+_NEAR_STREAMS, _FAR_STREAMS = 2, 8
 _FULL_PAUSE_SECONDS = 0.25
 
 

@@ -18,7 +18,9 @@ from edgepool.scheduler.ledger.trips import Packed, PoolState, Turn
 from edgepool.scheduler.planning.task_size import TASK_SECONDS, TASKS_PER_SLOT
 
 _GATHERING_SECONDS = 0.01
+_SENDING_SECONDS = 0.1
 _TRIP_BATCHES = 256
+_BATCHES_A_STREAM = 6
 _TRIPS_A_TURNOVER = 8
 """Over twice the round trips from a task's end until the batch that replaces it is in the pool."""
 
@@ -42,7 +44,9 @@ class Upload:
         self._is_volatile = False
         self._batches = source.batches(self._rows, skip)
         self._row_bytes = max(source.row_bytes, 1)
-        self._batch_bytes = TRIP_BYTES if uplink.is_far else math.inf
+        self._speed = 0.0 if uplink.is_far else math.inf
+        """The bytes a second that arrived while the latest large trip was under way."""
+        self._arrived_bytes = 0
         self._first_rows: set[int] = set()
         """One row of each batch that is not back. A batch may come back in parts."""
         self._returns: collections.deque[float] = collections.deque()
@@ -93,13 +97,13 @@ class Upload:
         self._numbered += len(group)
 
         def trip(turn: Turn) -> None:
-            link, start = self.uplink.link, time.monotonic()
+            link, start, before = self.uplink.link, time.monotonic(), self._arrived_bytes
             ending = is_last, keep_seconds
             trips.add_batches(link, self._job, first, group, self._is_volatile, *ending, turn)
             self.arrived += rows
-            if nbytes >= TRIP_BYTES // 2:
-                a_stream = nbytes / (time.monotonic() - start)
-                self._batch_bytes = max(a_stream * 2 * TASK_SECONDS, TRIP_BYTES)
+            self._arrived_bytes += nbytes
+            if nbytes >= TRIP_BYTES / 2:
+                self._speed = (self._arrived_bytes - before) / (time.monotonic() - start)
 
         self.uplink.send(trip)
 
@@ -107,11 +111,16 @@ class Upload:
         """While a trip is under way, small batches wait for it or for enough others."""
         group: list[Packed] = []
         nbytes, deadline = 0, math.inf
+        enough = TRIP_BYTES / 2
+        if (
+            self.uplink.is_far
+        ):  # Trips run one a round trip, and a full link's queues lengthen that.
+            enough = max(enough, self._speed * _TRIPS_A_TURNOVER * self.uplink.link.round_trip)
 
         def is_idle() -> bool:
             return not self.uplink.under_way() and bool(group)
 
-        while self.unread and nbytes < TRIP_BYTES and len(group) < _TRIP_BATCHES:
+        while self.unread and nbytes < enough and len(group) < _TRIP_BATCHES:
             self.uplink.background.wait_for(lambda: is_idle() or self._has_room())
             if is_idle() and (time.monotonic() > deadline or not self._has_room()):
                 break
@@ -126,16 +135,17 @@ class Upload:
         return group, nbytes
 
     def _has_room(self) -> bool:
-        """Beside the slots' own batches, there are as many as finish while one is replaced."""
+        """Beside the slots' own batches, a long link holds those on their way in and out."""
         if not (self._window and (out := self._total - self.unread - self.back) > 0):
             return True
-        travelling = len(self._returns) + self.uplink.streams if self.uplink.is_far else 0
-        is_few = self.batches_out < TASKS_PER_SLOT * self.slots + travelling
+        travelling = len(self._returns) + _BATCHES_A_STREAM * self.uplink.streams
+        is_few = self.batches_out < TASKS_PER_SLOT * self.slots + travelling * self.uplink.is_far
         return is_few and out + self._rows() <= self._window
 
     def _rows(self) -> int:
         """A batch that took long to send would leave the slots idle at a job's start and end."""
         left = self._total - self.back if self._window else self.unread
-        on_the_link = TASK_SECONDS * self._row_bytes / self._batch_bytes
+        most_bytes = max(self._speed * _SENDING_SECONDS, TRIP_BYTES)
+        on_the_link = TASK_SECONDS * self._row_bytes / most_bytes
         paces = self._pace, on_the_link or self._pace
         return min(self.plan.sizing.rows(left, self.slots, pace, self._window) for pace in paces)

@@ -34,6 +34,11 @@ def read_pool(link: Link) -> PoolState:
     return _pool_from(*trip.send())
 
 
+def send_in_vain(link: Link, nbytes: int) -> None:
+    """Sends bytes that Redis neither keeps nor sends back, to time the link."""
+    link.command("EXISTS", key(link, "?" * nbytes))
+
+
 def _ask_for_pool(trip: Trip) -> None:
     trip.call("fleet")
     trip.command("INFO", "memory", "persistence")

@@ -22,7 +22,7 @@ _UNPACKED_BYTES = 2**25
 _WINDOW_BYTES = 2**27
 _ROW_NUMBER_BYTES = 8
 _MOST_ROWS = 2**13
-_DECODED_BYTES_A_SECOND = 3e7
+DECODED_BYTES_A_SECOND = 3e7
 _USUAL_SPEED = 1e10
 
 
@@ -89,7 +89,7 @@ def sizing(
     resting_bytes = int(max(sent_bytes, result_bytes * children)) + _ROW_NUMBER_BYTES
     row_bytes = max([resting_bytes, *between])
     unpacked = max(input_bytes, *(stage.bytes_out for stage in placed), 1)
-    seconds, room = sent_bytes / _DECODED_BYTES_A_SECOND, float(_UNPACKED_BYTES)
+    seconds, room = sent_bytes / DECODED_BYTES_A_SECOND, float(_UNPACKED_BYTES)
     for stage in placed:
         able = capable(stage.need, slots)
         speeds = [stage.need.speed_on(slot) for slot in able] or [_USUAL_SPEED]

@@ -12,6 +12,7 @@ import uuid
 import pytest
 
 from tests.support.cluster import Cluster
+from tests.support.slow_link import SlowLink
 
 _CLONE_NEWNET = 0x40000000
 _DROP_ALL = """table inet cut {
@@ -28,9 +29,20 @@ def enter(file):
     assert ctypes.CDLL(None).setns(file.fileno(), _CLONE_NEWNET) == 0
 
 
+def _addressing(device, number):
+    """TCP is CUBIC, as on a board, whatever this machine's own default. Losses slow it most."""
+    return [
+        f"address add 192.0.2.{number}/24 dev {device}",
+        f"route change 192.0.2.0/24 dev {device} congctl cubic",
+    ]
+
+
 class Network:
-    def __init__(self, boards):
-        self._boards, self._id = list(boards), uuid.uuid4().hex[:8]
+    """Each keyword is a board behind a link with those `Conditions`. `links` can change them."""
+
+    def __init__(self, boards=(), **slow):
+        self._boards, self._slow, self._id = [*boards, *slow], slow, uuid.uuid4().hex[:8]
+        self.links = {}
         self._stack = contextlib.ExitStack()
 
     def __enter__(self):
@@ -40,10 +52,8 @@ class Network:
             for name in ("hub", *self._boards):
                 run("ip", "netns", "add", self._name(name))
                 stack.callback(run, "ip", "netns", "delete", self._name(name))
-            stack.callback(enter, stack.enter_context(open("/proc/thread-self/ns/net")))
-            with open(f"/run/netns/{self._name('hub')}") as hub:
-                enter(hub)
-            self._wire()
+            stack.enter_context(self.visiting("hub"))
+            self._wire(stack)
             self._stack = stack.pop_all()
         return self
 
@@ -53,19 +63,36 @@ class Network:
     def _name(self, board):
         return f"edgepool-{self._id}-{board}"
 
-    def _wire(self):
+    def _wire(self, stack):
         """The addresses are from the range that is set aside for tests."""
-        hub = ["link set lo up", "link add lan type bridge", "address add 192.0.2.1/24 dev lan"]
-        run("ip", "-batch", "-", input="\n".join([*hub, "link set lan up"]))
+        hub = ["link set lo up", "link add lan type bridge", "link set lan up"]
+        run("ip", "-batch", "-", input="\n".join([*hub, *_addressing("lan", 1)]))
         for number, board in enumerate(self._boards, 2):
-            peer = ["peer", "name", "eth0", "netns", self._name(board)]
-            run("ip", "link", "add", f"port{number}", "up", "master", "lan", "type", "veth", *peer)
-            steps = [f"address add 192.0.2.{number}/24 dev eth0", "link set eth0 up"]
+            port, there = f"port{number}", f"netns {self._name(board)}"
+            if board in self._slow:
+                self.links[board] = SlowLink(port, "eth0", self._slow[board])
+                stack.callback(self.links[board].close)
+                making = f"link set eth0 {there}"
+            else:
+                making = f"link add {port} type veth peer name eth0 {there}"
+            run("ip", "-batch", "-", input=f"{making}\nlink set {port} up master lan")
+            steps = ["link set eth0 up", *_addressing("eth0", number)]
             run(*self.inside(board), "ip", "-batch", "-", input="\n".join(steps))
 
     @contextlib.contextmanager
+    def visiting(self, board):
+        """Moves this thread to a board, and with it the threads and processes that it starts."""
+        with open("/proc/thread-self/ns/net") as home:
+            with open(f"/run/netns/{self._name(board)}") as there:
+                enter(there)
+            try:
+                yield
+            finally:
+                enter(home)
+
+    @contextlib.contextmanager
     def cluster(self, folder):
-        with Cluster(folder, "--lan") as cluster:
+        with Cluster(folder, "--lan", "--host", "192.0.2.1") as cluster:
             yield cluster.start_broker()
 
     def inside(self, board):

@@ -12,6 +12,12 @@ def scene(width=96, height=64, seed=0):
     return Image.fromarray(coarse).resize((width, height), Image.Resampling.BICUBIC)
 
 
+def grainy(width, height, seed=0):
+    """With noise, so that its JPEG is as large as a camera's."""
+    noise = np.random.default_rng(seed).integers(-12, 13, (height, width, 1), np.int16)
+    return Image.fromarray((scene(width, height, seed) + noise).clip(0, 255).astype(np.uint8))
+
+
 def srgb_profile():
     return ImageCms.ImageCmsProfile(ImageCms.createProfile("sRGB")).tobytes()
 
