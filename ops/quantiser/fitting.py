@@ -1,7 +1,7 @@
 """Decides which tensors are kept in 8 bits, and fits a grid to each."""
 
 import math
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 
 import numpy as np
 
@@ -20,7 +20,7 @@ from edgepool.ops.quantiser.structure import (
 )
 
 _HEADROOM, _SURPRISE = 1.1, 0.5
-_LEAST_STEP = 1e-12
+_LEAST_STEP, _COSTLY_SUM = 1e-12, 0.2
 _SLACK, _LEAST_GAIN = 0.7, 1e-3
 """Each channel's range is widened by as much as adds `_SLACK` of the mean channel's noise."""
 
@@ -38,6 +38,7 @@ class Calibration:
         self.graph, self.structure, self.statistics = graph, found, statistics
         self.gains = noise_gains(graph, found, statistics)
         self._weight_bits = weight_bits
+        self.structure = found._replace(followers=tuple(self._harmless_followers()))
 
     def scheme(self, products: Collection[str]) -> Scheme:
         """A convolution that a float layer reads gives it real values, which were never stored."""
@@ -60,12 +61,24 @@ class Calibration:
 
     def noises(self, scheme: Scheme) -> dict[str, float]:
         """A rough measure of the error that each convolution's 8-bit input causes."""
-        read = {node.id: node.inputs[0] for node in self.structure.convolutions}
-        return {
-            id: float(self.gains[name] @ scheme.grids[name].steps.astype(float) ** 2)
-            for id, name in read.items()
-            if id in scheme.products
-        }
+        noises = self._by_tensor(scheme.grids)
+        chosen = (node for node in self.structure.convolutions if node.id in scheme.products)
+        return {node.id: noises[node.inputs[0]] for node in chosen}
+
+    def _by_tensor(self, grids: Mapping[str, Grid]) -> dict[str, float]:
+        own = ((name, grid) for name, grid in grids.items() if name in self.gains)
+        return {name: float(self.gains[name] @ grid.steps.astype(float) ** 2) for name, grid in own}
+
+    def _harmless_followers(self) -> Iterator[Node]:
+        """A sum stays in float if its tensors' channels are too unlike to share their factors."""
+        found = self.structure
+        read = [node.inputs[0] for node in found.convolutions]
+        tied = self._by_tensor(self.scheme(found.work).grids)
+        free = self._by_tensor(_Fitting(self, read, found.convolutions).grids())
+        for node in found.followers:
+            excess = sum(tied.get(x, 0) - free.get(x, 0) for x in (*node.inputs, *node.outputs))
+            if not _is_sum(node) or excess <= _COSTLY_SUM * sum(free.values()):
+                yield node
 
 
 def _followers(found: Structure, convolutions: Sequence[Node]) -> list[Node]:

@@ -17,8 +17,11 @@ from edgepool.ops.rows.objects import FindObjects
 from edgepool.ops.rows.row_axis import Leave
 from edgepool.ops.rows.top_k import BestClasses
 
-_CHANGED_CLASSES, _SCORE_ERROR, _RIVALS = 0.03, 0.2, 4
-_BOX_ERROR, _FEWEST_BOXES, _SAME_OBJECT = 0.035, 8, 0.5
+_CHANGED_CLASSES, _SCORE_ERROR, _RIVALS = 0.035, 0.2, 4
+_FOR_OTHER_RIVALS = 1.5
+"""ImageNet classifiers change class about this much more often than the runner-up explains."""
+
+_BOX_ERROR, _FEWEST_BOXES, _SAME_OBJECT = 0.06, 8, 0.5
 _CHANGED_PIXELS, _COSINE_LOSS, _RELATIVE_ERROR = 0.03, 0.007, 0.02
 _WORST_ROW = 4
 """No row's error may be more than so many times what their mean may be."""
@@ -111,7 +114,7 @@ def _top_classes(name: str, exact: Batch, other: Batch) -> Verdict:
     leads, others = (z[:, :1] - z[:, 1:] for z in (np.take_along_axis(z, best, 1) for z in (x, y)))
     width = max(np.median(leads[:, 0]) / 2, 1e-30)
     closeness = np.exp(-leads[:, 0] / width).mean() / width
-    foretold = closeness * np.abs(leads - others).mean() / 2
+    foretold = _FOR_OTHER_RIVALS * closeness * np.abs(leads - others).mean() / 2
     counted = (np.sum(~is_same) - 2) / len(x) / 2
     error = np.mean((x - y).std(axis=1) / x.std(axis=1).clip(1e-30)) if x.shape[1] > _RIVALS else 0
     strain = max(max(foretold, counted) / _CHANGED_CLASSES, error / _SCORE_ERROR)

@@ -20,7 +20,9 @@ from edgepool.ops.quantiser.structure import Structure
 from edgepool.ops.rows.batch import Batch
 
 _LEAST_SPEED_UP = 1.05
-_MOST_ATTEMPTS, _AIM = 4, 0.9
+_MOST_ATTEMPTS, _AIM, _MARGIN = 4, 0.9, 0.8
+"""A mix that is picked for passing on the judging rows flatters itself, so it needs a margin."""
+
 _LEAST_SHARE = 0.1
 """A mix with less of the multiplications in 8 bits is not worth a trial."""
 
@@ -119,11 +121,11 @@ class Search:
         kept, candidate = sorted(work, key=lambda id: harm[id] / work[id]), whole
         for attempt in range(1, _MOST_ATTEMPTS + 1):
             totals = np.cumsum([harm[id] for id in kept])
-            excess = min(candidate.verdict.strain, 10) / _AIM**attempt
+            excess = min(candidate.verdict.strain, 10) / _MARGIN / _AIM**attempt
             kept = kept[: np.searchsorted(totals, totals[-1] / excess**2)]
             if sum(work[id] for id in kept) < _LEAST_SHARE * sum(work.values()):
                 break
-            if (candidate := self._tried(calibration.scheme(kept))).verdict.strain <= 1:
+            if (candidate := self._tried(calibration.scheme(kept))).verdict.strain <= _MARGIN:
                 break
         return candidate
 
