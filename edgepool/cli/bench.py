@@ -7,6 +7,7 @@ import typer
 from edgepool.cli.console import JsonFlag, print_json
 from edgepool.cli.job_options import ModelArgument
 from edgepool.cli.shape_option import ShapeOption, known_shapes
+from edgepool.options import JobOptions
 
 commands = typer.Typer()
 
@@ -19,15 +20,32 @@ def bench(
     threads: Annotated[int | None, typer.Option(min=1, help="For the CPU's kernels.")] = None,
     batch_size: Annotated[int | None, typer.Option(min=1, help="Rows in each call.")] = None,
     seconds: Annotated[float, typer.Option(min=0, help="About how long to time for.")] = 3,
+    precision: Annotated[
+        list[str] | None,
+        typer.Option(metavar="LIST", help="Compare float16, int8 or all with float32."),
+    ] = None,
     as_json: JsonFlag = False,
 ) -> None:
     """Time a model on this board: each workload, and rows a second."""
-    from edgepool.cli.timing import measure
+    from edgepool.cli.timing import compare, measure
     from edgepool.graph import as_graph
 
     graph = as_graph(model)
-    found = measure(graph, known_shapes(graph, shape), backends, threads, batch_size, seconds)
+    known, how = known_shapes(graph, shape), (backends, threads, batch_size, seconds)
+    found = (
+        compare(graph, known, _listed(precision), *how)
+        if precision
+        else measure(graph, known, *how)
+    )
     (print_json if as_json else _print_timings)(found)
+
+
+def _listed(given: list[str]) -> list[str]:
+    """`auto` chooses among them all, so it stands for `all` here."""
+    names = [name.strip() for entry in given for name in entry.split(",")]
+    if {"all", "auto"}.intersection(names):
+        return ["float32", "float16", "int8"]
+    return [JobOptions.of(precision=name).precision for name in names]
 
 
 def _print_timings(found: dict[str, Any]) -> None:
@@ -50,3 +68,14 @@ def _print_timings(found: dict[str, Any]) -> None:
     print(printable(f"Inputs: {shapes}"))
     print(f"{found['rows_per_second']:,.1f} rows a second, in calls of {found['batch_size']} rows.")
     print(f"{found['latency_seconds'] * 1e3:.3f} ms for one row alone.")
+    if speeds := found.get("precisions"):
+        print(f"Those figures are for {found['precision']}.\n")
+        print_table(
+            ["PRECISION", "ROWS A SECOND", "OVER FLOAT32"],
+            (
+                [name, f"{own['rows_per_second']:,.1f}", f"{own['speed_up']:.2f}"]
+                if own
+                else [name, "not on this machine", ""]
+                for name, own in speeds.items()
+            ),
+        )

@@ -1,14 +1,18 @@
 """`edgepool plan`."""
 
-from typing import TYPE_CHECKING, Annotated, Any
+import contextlib
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Annotated, Any, TypeAlias
 
 import typer
 
 from edgepool.cli.console import JsonFlag, print_json
-from edgepool.cli.job_options import ModelArgument
+from edgepool.cli.job_options import ModelArgument, precision_lines, takes_job_options
 from edgepool.cli.pool_option import PoolOption, connected
 from edgepool.cli.shape_option import ShapeOption, known_shapes
+from edgepool.ops.errors import InputError
 from edgepool.options import JobOptions
+from edgepool.scheduler.options import flag
 
 if TYPE_CHECKING:
     from edgepool.ops.compiler.tensor import TensorInfo
@@ -18,44 +22,81 @@ if TYPE_CHECKING:
 commands = typer.Typer()
 
 
+_Planned: TypeAlias = "tuple[FrozenGraph, Survey, dict[str, Any]]"
+_WITHOUT_INPUTS = {"backends", "split", "require", "precision", "threads"}
+
+
 @commands.command()
+@takes_job_options
 def plan(
     model: ModelArgument,
-    shape: ShapeOption = None,
-    backends: Annotated[str | None, typer.Option(metavar="LIST", help="Allow only these.")] = None,
-    split: Annotated[str, typer.Option(metavar="auto|workload", help="Where to cut.")] = "auto",
-    require: Annotated[
-        list[str] | None, typer.Option(metavar="TAG", help="Use only workers with this tag.")
+    options: JobOptions,
+    inputs: Annotated[
+        list[str] | None, typer.Argument(metavar="[INPUT]", help="Plan the job on these.")
     ] = None,
+    shape: ShapeOption = None,
     pool: PoolOption = None,
     as_json: JsonFlag = False,
 ) -> None:
-    """Show each workload of a model, its backend, why others refused it, and the stages."""
-    from edgepool.hub import model_file
+    """Show each workload of a model, its backend and precision, and the stages.
+
+    With inputs it takes a job's options, and shows the mix that `--precision auto` chooses.
+    """
+    from edgepool.cli.workload_precision import precisions
     from edgepool.jobs.local import local_stages
     from edgepool.ops.runtime.registry import NAMES, checked_names, present
-    from edgepool.ops.runtime.survey import survey_assuming
-    from edgepool.scheduler.importers import load_model
     from edgepool.scheduler.ledger.status import read_fleet
     from edgepool.scheduler.planning.explain import explain, explain_here
 
-    options = JobOptions.of(backends=backends, split=split, require=require)
     named = checked_names(options.backends) if options.backends else None
-    graph = load_model(model_file(model))
-    known = known_shapes(graph, shape)
-    survey = survey_assuming(graph, known)
-    if pool:
-        with connected(pool) as client:
-            slots = read_fleet(client.link).open
-        found = explain(graph, survey, named or NAMES, options.split, options.require, slots)
-    else:
+    with connected(pool) if pool else contextlib.nullcontext() as client:
+        if inputs := inputs or options.calibrate:
+            graph, survey, more = _of_job(model, inputs, options, client and client.engine)
+        else:
+            graph, survey, more = _of_model(model, shape, options)
+        slots = read_fleet(client.link).open if client else None
+    if slots is None:
         allowed = named or [*present(), "reference"]
         found = explain_here(survey, *local_stages(graph, survey, allowed, options.split))
-    (print_json if as_json else _print_plan)({**found, **_shapes(graph, survey, known)})
+    else:
+        found = explain(graph, survey, named or NAMES, options.split, options.require, slots)
+    by_node = precisions(graph, survey, "neon")
+    for workload in found["workloads"]:
+        workload["precision"] = by_node[workload["id"]]
+    (print_json if as_json else _print_plan)({**found, **more})
+
+
+def _of_job(model: str, inputs: list[str], options: JobOptions, engine: Any) -> _Planned:
+    from edgepool.jobs.local import LocalEngine
+    from edgepool.jobs.model import JobModel
+    from edgepool.jobs.narrowing import in_precision
+    from edgepool.jobs.opening import open_inputs
+
+    loaded = JobModel(model, options)
+    pipeline, _ = in_precision(engine or LocalEngine(options), loaded, open_inputs(loaded, inputs))
+    graph, survey = pipeline.graph, pipeline.survey
+    return graph, survey, _shapes(graph, survey, survey.tensors) | pipeline.form.precisions
+
+
+def _of_model(model: str, shape: list[str] | None, options: JobOptions) -> _Planned:
+    """Which workloads are in 8 bits does not depend much on the scales, so noise sets those."""
+    from edgepool.cli.timing import in_precision_on_noise
+    from edgepool.hub import model_file
+    from edgepool.ops.runtime.survey import survey_assuming
+    from edgepool.scheduler.importers import load_model
+
+    others = [flag(name) for name in options.given() if name not in _WITHOUT_INPUTS]
+    if needy := others + ["--precision auto"] * (options.precision == "auto"):
+        raise InputError(f"{needy[0]} needs the job's inputs. Name them after the model.")
+    graph = load_model(model_file(model))
+    known = known_shapes(graph, shape)
+    graph = in_precision_on_noise(graph, known, options.precision)
+    survey = survey_assuming(graph, known)
+    return graph, survey, _shapes(graph, survey, known)
 
 
 def _shapes(
-    graph: "FrozenGraph", survey: "Survey", known: dict[str, "TensorInfo"]
+    graph: "FrozenGraph", survey: "Survey", known: Mapping[str, "TensorInfo"]
 ) -> dict[str, Any]:
     shapes = {port.name: list(survey.tensors[port.name].shape) for port in graph.inputs}
     fixed = {port.name for port in graph.inputs if port.dims == tuple(shapes[port.name])}
@@ -73,10 +114,10 @@ def _print_plan(found: dict[str, Any]) -> None:
     ]
     print("\n".join(map(printable, lines)), end="\n\n")
     print_table(
-        ["STAGE", "WORKLOAD", "KIND", "BACKEND", "MULTIPLICATIONS", "REFUSED BY"],
+        ["STAGE", "WORKLOAD", "KIND", "BACKEND", "PRECISION", "MULTIPLICATIONS", "REFUSED BY"],
         (
             [
-                *(workload[column] for column in ("stage", "id", "kind", "backend")),
+                *(workload[column] for column in ("stage", "id", "kind", "backend", "precision")),
                 f"{workload['multiplications']:,}",
                 "; ".join(f"{name}: {why}" for name, why in workload["refused"].items()),
             ]
@@ -84,6 +125,7 @@ def _print_plan(found: dict[str, Any]) -> None:
         ),
     )
     lines = [line for numbered in enumerate(found["stages"]) for line in _stage_lines(*numbered)]
+    lines += precision_lines(found)
     if found.get("problem"):
         lines.append(f"This pool cannot run the model. {found['problem']}.")
     print("\n" + "\n".join(map(printable, lines)))

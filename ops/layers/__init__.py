@@ -46,7 +46,12 @@ from edgepool.ops.layers.quantised.quantisation import (
     Quantisation,
     Quantize,
 )
-from edgepool.ops.layers.quantised.scaled import QuantizeRows, ScaledConvolution, ScaledMatMul
+from edgepool.ops.layers.quantised.scaled import (
+    QuantizeRows,
+    ScaledConvolution,
+    ScaledMatMul,
+    SpreadNaN,
+)
 from edgepool.ops.layers.recurrent import Gru, Rnn
 from edgepool.ops.layers.reductions import ArgMinMax, GlobalPooling, Reduce
 from edgepool.ops.layers.resizing import Resize
@@ -146,6 +151,7 @@ __all__ = [
     "SpaceToBatch",
     "SpaceToDepth",
     "Split",
+    "SpreadNaN",
     "Squeeze",
     "Stack",
     "StridedSlice",

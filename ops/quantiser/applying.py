@@ -22,6 +22,7 @@ def narrowed_graph(graph: FrozenGraph, scheme: Scheme) -> FrozenGraph:
     rewriting = _Rewriting(graph, scheme)
     for node in graph.nodes:
         rewriting.visit(node)
+    rewriting.guard(graph)
     nodes, constants = tuple(rewriting.nodes), rewriting.names.constants
     return replace(graph, nodes=nodes, constants=constants, float16=scheme.float16).pruned()
 
@@ -49,6 +50,23 @@ class _Rewriting:
             self.nodes.append(replace(node, inputs=(self._stored[first],)))
         else:
             self.nodes.append(node)
+
+    def guard(self, graph: FrozenGraph) -> None:
+        """A missing value in a float input must not come out as a plausible result."""
+        entering = {port.name for port in graph.inputs if "float" in (port.dtype or "float")}
+        sources: dict[str, set[str]] = {}
+        for node in graph.data_nodes:
+            found = {name for x in node.inputs for name in sources.get(x, ())}
+            if node.id in self._products and node.inputs[0] in self._stored:
+                found |= entering.intersection(node.inputs[:1])
+            elif not found and not entering.isdisjoint(node.inputs):
+                entering.update(node.outputs)
+            sources.update(dict.fromkeys(node.outputs, found))
+        for output in dict.fromkeys(port.name for port in graph.outputs):
+            for x in sorted(sources.get(output, ())):
+                plain = self.names.unused(f"{output} (unchecked)")
+                self.nodes = [node.renamed({output: plain}) for node in self.nodes]
+                self._add(plain, layers.SpreadNaN(), [plain, x], output)
 
     def _add(self, id: str, layer: Layer, inputs: list[str | Array], *outputs: str) -> None:
         names = (

@@ -115,7 +115,8 @@ def _top_classes(name: str, exact: Batch, other: Batch) -> Verdict:
     width = max(np.median(leads[:, 0]) / 2, 1e-30)
     closeness = np.exp(-leads[:, 0] / width).mean() / width
     foretold = _FOR_OTHER_RIVALS * closeness * np.abs(leads - others).mean() / 2
-    counted = (np.sum(~is_same) - 2) / len(x) / 2
+    changes = np.sum(~is_same)
+    counted = (changes - 2 * math.sqrt(changes)) / len(x)  # Less what chance may have added.
     error = np.mean((x - y).std(axis=1) / x.std(axis=1).clip(1e-30)) if x.shape[1] > _RIVALS else 0
     strain = max(max(foretold, counted) / _CHANGED_CLASSES, error / _SCORE_ERROR)
     return Verdict("top classes", is_same.mean(), strain)

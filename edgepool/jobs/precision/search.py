@@ -96,13 +96,7 @@ class Search:
         return [all(np.isfinite(done.columns[x][row]).all() for x in names) for row in rows]
 
     def _calibration(self) -> Calibration | None:
-        graph, found, rows, statistics = self._graph, self._structure, self._calibrating, {}
-        if found.convolutions:
-            done = TrialGraph(self._machine, observer := observing(graph, found), rows).run(rows)
-            columns = {port.name: done.columns[port.name] for port in observer.outputs if len(done)}
-            if not (columns and (statistics := gathered(columns))):
-                return None
-        return Calibration(graph, found, statistics, self._machine.weight_bits)
+        return calibrated(self._graph, self._structure, self._machine, self._calibrating)
 
     def _tried(self, scheme: Scheme, on: tuple[Batch, Batch] | None = None) -> _Candidate:
         rows, answers = on or (self._judging, self._answers)
@@ -156,6 +150,19 @@ class Search:
 
     def _float32(self, why: str) -> Decision:
         return Decision(PrecisionReport(self._asked, products=len(self._structure.work), note=why))
+
+
+def calibrated(
+    graph: FrozenGraph, found: Structure, machine: Machine, rows: Batch
+) -> Calibration | None:
+    """None if no row gives finite values."""
+    statistics = {}
+    if found.convolutions:
+        done = TrialGraph(machine, observer := observing(graph, found), rows).run(rows)
+        columns = {port.name: done.columns[port.name] for port in observer.outputs if len(done)}
+        if not (columns and (statistics := gathered(columns))):
+            return None
+    return Calibration(graph, found, statistics, machine.weight_bits)
 
 
 def described(asked: str, scheme: Scheme, found: Structure) -> PrecisionReport:

@@ -1,4 +1,4 @@
-"""Products of 8-bit tensors that give real values."""
+"""Layers at the borders between the float and the 8-bit parts of a graph."""
 
 from edgepool.ops.compiler import primitives
 from edgepool.ops.compiler.lowering import Lowering
@@ -80,3 +80,16 @@ class ScaledMatMul(Layer):
         y = apply("Mul", apply("Mul", lowering.cast(sums, FLOAT32), scale), step)
         y = apply("Add", y, apply("Mul", low.broadcast(y.shape), totals))
         return activate(lowering, y if bias is None else apply("Add", y, bias), self.activation)
+
+
+@layer
+class SpreadNaN(Layer):
+    """`y`, but NaN in each row for which `x` has NaN or infinity. 8 bits cannot carry those."""
+
+    def lower(self, lowering: Lowering, y: Tensor, x: Tensor) -> Tensor:
+        if y.dtype != x.dtype:
+            return y
+        rows = int(x.shape[:1] == y.shape[:1])
+        total = collapse(lowering, x, range(rows, x.rank), primitives.Reduce("Sum"))
+        total = total.viewed((*y.shape[:rows], *[1] * (y.rank - rows)))
+        return lowering.apply("Add", y, lowering.apply("Sub", total, total))

@@ -1,0 +1,212 @@
+"""Jobs below float32: what they choose, report and keep."""
+
+import json
+import os
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+from PIL import Image
+
+import edgepool
+from edgepool.jobs.precision import choosing, search
+from edgepool.ops.errors import InputError
+from tests.support import detectors, media
+from tests.support.cluster import command
+from tests.support.photos import scene
+
+RANDOM = np.random.default_rng(8)
+ROWS = RANDOM.standard_normal((120, 3, 16, 16), np.float32)
+INT8 = "--precision", "int8"
+
+
+def weights(*shape):
+    values = np.random.default_rng(sum(shape)).standard_normal(shape, np.float32)
+    return values / np.float32(np.sqrt(np.prod(shape[1:])))
+
+
+@pytest.fixture
+def network(model):
+    """With an `offset`, the second convolution's input varies little about a large value."""
+
+    def network(offset=0):
+        nodes = [
+            ("Conv", ["x", "a", "offset"], "first"),
+            ("Conv", ["first", "b", "undo"], "second"),
+            ("Relu", ["second"], "active"),
+            ("Conv", ["active", "c"], "third"),
+            ("GlobalAveragePool", ["third"], "mean"),
+            ("Flatten", ["mean"], "y"),
+        ]
+        constants = {
+            "a": weights(8, 3, 3, 3),
+            "b": weights(16, 8, 1, 1),
+            "c": weights(32, 16, 3, 3),
+        }
+        constants["offset"] = np.full(8, offset, np.float32)
+        constants["undo"] = -offset * constants["b"].sum(axis=(1, 2, 3))
+        return model({"x": ("float32", ["n", 3, 16, 16])}, nodes, constants=constants)
+
+    return network
+
+
+@pytest.fixture
+def any_speed(monkeypatch, tmp_path):
+    """Leaves the choice to the answers alone, since no test may depend on a timing."""
+    monkeypatch.setattr(search, "_LEAST_SPEED_UP", 0)
+    monkeypatch.setattr(choosing, "_CODE", str(tmp_path))
+
+
+def error(found, exact):
+    return np.linalg.norm(found - exact) / np.linalg.norm(exact)
+
+
+def album(numbers, folder="album"):
+    os.makedirs(folder, exist_ok=True)
+    for number in numbers:
+        Image.fromarray(np.asarray(scene(16, 16, number))).save(f"{folder}/{number:03}.png")
+    return folder
+
+
+def test_int8_reports_its_agreement_and_gives_the_same_rows_in_any_batch(network, run):
+    np.save("rows.npy", ROWS)
+    outcome = run(path := network(), "rows.npy", *INT8, "-o", "a.npz")
+    run(path, "rows.npy", *INT8, "-o", "b.npz", "--batch-size=7", backends="neon")
+    report, found = outcome.summary["precision"], np.load("a.npz")["y"]
+    assert (report["chosen"], report["int8_products"]) == ("int8", 3)
+    assert (report["calibration_rows"], report["rows"]) == (64, 32)
+    assert f"{report['agreement']:.4f}" in outcome.message
+    actual = error(found, edgepool.Session(path).map({"x": ROWS})["y"])
+    assert 0 < actual < 0.02
+    assert 1 - report["agreement"] == pytest.approx(actual, rel=0.3)
+    np.testing.assert_allclose(np.load("b.npz")["y"], found, atol=1e-3)
+
+
+def test_the_next_run_measures_nothing(network, monkeypatch):
+    first = edgepool.Pipeline(path := network(), precision="int8")(ROWS)
+    monkeypatch.setattr(choosing, "Search", None)
+    monkeypatch.setattr(choosing, "narrowed_graph", None)
+    again = edgepool.Pipeline(path, precision="int8")(ROWS)
+    assert again.precision == first.precision
+    np.testing.assert_array_equal(again["y"], first["y"])
+
+
+def test_auto_leaves_a_sensitive_layer_in_float(network, any_speed):
+    exact = edgepool.Session(path := network(offset=300)).map({"x": ROWS})["y"]
+    plain = edgepool.Pipeline(path, precision="int8")(ROWS)
+    assert error(plain["y"], exact) > 0.03
+    assert plain.precision.is_kept is False
+    chosen = edgepool.Pipeline(path, precision="auto", calibrate=ROWS[:96])(ROWS)
+    assert 0 < chosen.precision.int8_products < 3
+    assert error(chosen["y"], exact) < 0.02
+
+
+def test_auto_runs_a_small_job_in_float32_and_says_so(network, run):
+    np.save("rows.npy", ROWS[:20])
+    outcome = run(path := network(), "rows.npy", "--precision=auto", "-o", "auto.npz")
+    assert outcome.summary["precision"]["chosen"] == "float32"
+    assert "too small" in outcome.message
+    assert "precision" not in run(path, "rows.npy", "-o", "plain.npz").summary
+    np.testing.assert_array_equal(np.load("auto.npz")["y"], np.load("plain.npz")["y"])
+
+
+def test_bad_rows_neither_spoil_the_scales_nor_look_good(network):
+    rows = ROWS[:60].copy()
+    rows[3, 0, 0, 0], rows[10, 1, 5, 5], rows[20] = np.nan, np.inf, rows[20] * 1e6
+    found = edgepool.Pipeline(path := network(), precision="int8")(rows)["y"]
+    assert np.flatnonzero(np.isnan(found).any(axis=1)).tolist() == [3, 10]
+    assert error(found[21:], edgepool.Session(path).map({"x": rows[21:]})["y"]) < 0.02
+
+
+def test_an_update_keeps_the_scales_without_the_cache(network, run, lines, monkeypatch, tmp_path):
+    job = network(), album(range(6)), *INT8, "--preprocess=unit", "--update", "-o", "out.jsonl"
+    first = run(*job).summary
+    monkeypatch.setenv("EDGEPOOL_CACHE", str(tmp_path / "empty"))
+    album(range(6, 40))
+    Path("album/broken.png").write_text("broken")
+    shutil.copy("album/002.png", "album/copy.png")
+    second = run(*job, expect=3).summary
+    assert (second["resumed"], second["precision"]) == (6, first["precision"])
+    outputs = {record["id"]: record["outputs"] for record in lines("out.jsonl")}
+    assert outputs["copy.png"] == outputs["002.png"]
+    assert run(*job[:-3], "-o", "fresh.jsonl", expect=3).summary["precision"]["rows"] == 13
+    assert "have changed" in run(*job[:2], *job[4:], expect=2).message
+
+
+def test_calibrate_names_the_rows_whatever_the_job_has(network, run, lines, refusal):
+    job = network(), "--preprocess=unit", *INT8, "--calibrate", album(range(12), "sample")
+    assert run(*job, album([50]), "-o", "one.jsonl").summary["precision"]["calibration_rows"] == 8
+    run(*job, album(range(50, 60)), "--limit=3", "-o", "many.jsonl")
+    assert lines("one.jsonl")[0] == lines("many.jsonl")[0]
+    assert "--calibrate" in refusal(*job[:-1], "missing", "album")
+    assert "needs --precision" in refusal(job[0], "album", *job[-2:])
+
+
+def test_a_stream_is_read_once_and_all_its_rows_share_the_scales(network):
+    pipeline = edgepool.Pipeline(network(), precision="int8")
+    records = list(pipeline.stream(iter(ROWS)))
+    whole = pipeline(ROWS)
+    assert whole.precision.calibration_rows == 64
+    np.testing.assert_array_equal(np.float32([x["outputs"]["y"] for x in records]), whole["y"])
+
+
+def test_a_video_is_measured_on_its_frames(network, run):
+    media.write_video("clip.mp4")
+    summary = run(network(), "clip.mp4", *INT8, "--preprocess=unit", "-o", "out.jsonl").summary
+    assert summary["precision"]["calibration_rows"] >= 30
+    assert summary["precision"]["agreement"] > 0.97
+
+
+def test_a_second_model_is_measured_on_the_crops(network, model, run):
+    output = detectors.dense_rows(detectors.CELLS).T
+    detector = detectors.write_detector(model, {"output0": output})
+    detectors.photo().save("photo.png")
+    second = f"{network()} --preprocess unit --top-k 1 --precision int8"
+    summary = run(detector, "photo.png", "--detect", "--then", second, "-o", "out.jsonl").summary
+    assert "precision" not in summary
+    report = summary["then_precision"]
+    assert (report["measure"], report["calibration_rows"], report["rows"]) == ("top classes", 2, 1)
+
+
+def test_a_token_does_not_depend_on_its_batch_or_padding(model):
+    nodes = [("MatMul", ["x", "w"], "wide"), ("Relu", ["wide"], "r"), ("MatMul", ["r", "v"], "y")]
+    constants = {"w": weights(24, 40), "v": weights(40, 8)}
+    path = model({"x": ("float32", ["n", "tokens", 24])}, nodes, constants=constants)
+    tokens = RANDOM.standard_normal((4, 9, 24), np.float32)
+    tokens[:, 5:] *= 1000
+    session = edgepool.Session(path, precision="int8")
+    alone = session.run({"x": tokens[:1, :5]})["y"]
+    np.testing.assert_array_equal(session.run({"x": tokens})["y"][:1, :5], alone)
+    assert 0 < error(alone, edgepool.Session(path).run({"x": tokens[:1, :5]})["y"]) < 0.03
+
+
+def test_a_session_needs_rows_for_convolutions(network):
+    with pytest.raises(InputError, match="calibration="):
+        edgepool.Session(path := network(), precision="int8")
+    session = edgepool.Session(path, precision="int8", calibration={"x": ROWS[:30]})
+    given = {"x": ROWS[30:]}
+    assert 0 < error(session.run(given)["y"], edgepool.Session(path).run(given)["y"]) < 0.02
+    assert session.precision.rows == 10
+
+
+def test_plan_and_bench_show_precisions(network):
+    workloads = json.loads(command("plan", path := network(), *INT8, "--json").stdout)["workloads"]
+    by_kind = {workload["kind"]: workload["precision"] for workload in workloads}
+    assert (by_kind["QuantisedConvolution"], by_kind["GlobalPooling"]) == ("int8", "float32")
+    workloads = json.loads(command("plan", path, "--precision=float16", "--json").stdout)[
+        "workloads"
+    ]
+    assert {x["precision"] for x in workloads if x["kind"] == "Convolution"} == {"float16"}
+    timed = json.loads(command("bench", path, *INT8, "--seconds=0", "--json").stdout)
+    assert list(timed["precisions"]) == ["float32", "int8"]
+    assert "IntegerConvolution" in {workload["kind"] for workload in timed["workloads"]}
+
+
+@pytest.mark.cluster
+def test_a_pool_gives_the_rows_and_the_report_of_one_process(network):
+    here = edgepool.Pipeline(path := network(), precision="int8")(ROWS)
+    with edgepool.Pool.local(2, "neon") as pool:
+        there = pool.submit(path, {"x": ROWS}, precision="int8", batch_size=8).result(120)
+    assert there.precision == here.precision
+    np.testing.assert_array_equal(there["y"], here["y"])
