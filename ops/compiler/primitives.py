@@ -160,7 +160,7 @@ class IntegerConvolution(Primitive):
     """
 
     operands = range(4, 5)
-    rows = ("merge", "shared")
+    rows = ("merge", "shared", "shared", "shared", "merge")  # A backend may fuse a residual.
     window: Window
     groups: int
     input_zero: int

@@ -24,6 +24,7 @@ from edgepool.ops.neon.support import has_float16_kernel, makes_float16, refusal
 from edgepool.ops.neon.team import Schedule, Team
 from edgepool.ops.neon.workloads import (
     attention,
+    bytewise,
     chunking,
     copying,
     elementwise,
@@ -66,9 +67,11 @@ _CALLS: dict[type[p.Primitive], Callable[[WorkloadBuilder, Any], list[Call]]] = 
     p.Trees: trees.trees,
     p.Attention: attention.attention,
     Bottleneck: bottleneck,
+    bytewise.Bytewise: bytewise.bytewise,
+    bytewise.FusedIntegerConvolution: convolution,
     JoinedConvolution: joined_convolution,
 }
-_PAGE_BYTES, _WORD_BYTES = 4096, 4
+_PAGE_BYTES, _OVERREAD_BYTES = 4096, 32
 
 
 class NeonBackend(HostBackend):
@@ -102,6 +105,7 @@ class NeonBackend(HostBackend):
 
     def _fuse_convolutions(self, plan: Plan) -> Plan:
         plan = plan if self.frugal else gather_strides(plan)
+        plan = rewrite(plan, [bytewise.as_table, bytewise.as_sum, bytewise.fuse_pass])
         return read_pieces_in_place(rewrite(plan, [fuse_bottleneck]))
 
     def batch_rows(self, plan: Plan) -> int:
@@ -138,9 +142,9 @@ class NeonBackend(HostBackend):
         return lambda: self.team.run(schedule, own[0].scratch_address) if own else None
 
     def wrap(self, array: Array) -> Buffer | None:
-        """The GEMM reads whole words, so bytes that end near the end of a page are copied."""
+        """Products read past their last byte, so bytes that end near a page's end are copied."""
         room = -(address_of(array) + array.nbytes) % _PAGE_BYTES
-        return None if array.itemsize == 1 and room < _WORD_BYTES else super().wrap(array)
+        return None if array.itemsize == 1 and room < _OVERREAD_BYTES else super().wrap(array)
 
 
 class _NeonWorkload(Workload):

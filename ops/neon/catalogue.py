@@ -1,7 +1,7 @@
 """Every kernel that a workload can ask for. The set is finite, so `edgepool warm` compiles it."""
 
 import itertools
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from typing import Any, get_args, get_type_hints
 
 import numpy as np
@@ -10,7 +10,7 @@ from edgepool.ops.compiler.formulas import FORMULAS
 from edgepool.ops.compiler.primitives import Trees
 from edgepool.ops.neon.jit.library import Variant
 from edgepool.ops.neon.machine import InstructionSet
-from edgepool.ops.neon.microkernels import runnable
+from edgepool.ops.neon.microkernels import DEPTHWISE_ROWS, MICROKERNELS, Microkernel, fastest
 from edgepool.ops.neon.support import NUMBERS
 from edgepool.ops.neon.workloads import depthwise, elementwise, pooling, trees, winograd
 
@@ -28,6 +28,7 @@ _WITHOUT_VARIANTS = (
     "bottleneck.run",
     "winograd.convolve",
     "ranking.suppress",
+    "quantised.look_up",
 )
 
 
@@ -46,20 +47,34 @@ def _flat(chosen: Iterable[Any]) -> Variant:
 def _products(isa: InstructionSet) -> Iterator[tuple[Any, ...]]:
     """A kernel's name, and the choices for each part of its variant."""
     results = [*_BYTES, "int32"]
-    for one in runnable(isa):
-        shapes = range(1, len(one.tile_rows(isa)) + 1), [one.name], one.elements
-        if one.accumulator == "int32":
-            yield "integer_microkernel.gemm", *shapes, results
-        else:
-            yield "microkernel.gemm", *shapes, one.elements
+    for element in _floats(isa):
+        one = fastest(isa, element)
+        yield "microkernel.gemm", _widths(isa, one), [one.name], [element], [element]
+    for one in _byte_methods(isa, MICROKERNELS):
+        yield "integer_microkernel.gemm", _widths(isa, one), [one.name], _BYTES, results
     yield "depthwise.lines", [*depthwise.FLOAT_WINDOWS, depthwise.ANY_WINDOW], _alike(isa)
-    yield "depthwise.lines", [*depthwise.INTEGER_WINDOWS, depthwise.ANY_WINDOW], _BYTES, results
+    windows = [*depthwise.INTEGER_WINDOWS, depthwise.ANY_WINDOW]
+    methods = [one.name for one in _byte_methods(isa, DEPTHWISE_ROWS)]
+    yield "integer_depthwise.lines", windows, methods, _BYTES, results
+    yield "quantised.add", _BYTES, _BYTES, _BYTES
     yield "winograd.mix", _floats(isa)
     for stride, element in itertools.product((1, 2), _floats(isa)):
         for taps in range(stride + 1, _LONGEST_WINOGRAD_WINDOW):
             yield "winograd.into", winograd.methods(taps, stride, element), [element]
             yield "winograd.out_of", winograd.methods(taps, stride, element), [element]
     yield "attention.attend", [0, 1, -1], _floats(isa)
+
+
+def _widths(isa: InstructionSet, method: Microkernel) -> range:
+    return range(1, len(method.tile_rows(isa)) + 1)
+
+
+def _byte_methods(isa: InstructionSet, among: Collection[str]) -> list[Microkernel]:
+    """Those that some weights choose, whether or not they need too many extra steps."""
+    plain = [name for name in among if not MICROKERNELS[name].largest_sum]
+    choices = itertools.product((-127, -128, -255), (among, plain))
+    chosen = {fastest(isa, "int8", low, 0, names).name for low, names in choices}
+    return [MICROKERNELS[name] for name in sorted(chosen)]
 
 
 def _floats(isa: InstructionSet) -> list[str]:

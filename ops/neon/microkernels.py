@@ -2,7 +2,7 @@
 
 import functools
 import math
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 from dataclasses import dataclass
 
 import numpy as np
@@ -29,6 +29,9 @@ class Microkernel:
     """The type of the packed weights."""
     weights: tuple[float, float] = (-math.inf, math.inf)
     """The range of weights for which it is exact."""
+    largest_sum: int = 0
+    """Unless 0, the most that weights of one sign may add up to, among four that share a sum in
+    int16. Larger ones are spread over extra steps."""
     interleave: tuple[tuple[int, ...], ...]
     """The packing of one step of the depth: for each packed row, the depths that a column has
     side by side in it."""
@@ -74,12 +77,32 @@ _FASTEST_FIRST = (
         interleave=((0,),),
     ),
     Microkernel(
+        name="smmla",
+        needs=("i8mm",),
+        tiles={"neon": (8, 8, 4, 4)},
+        weights=(-128, 127),
+        interleave=((0, 1, 2, 3, 4, 5, 6, 7),),
+    ),
+    Microkernel(
         name="sdot",
         needs=("dotprod",),
-        tiles={"neon": _TILES["neon"]},
+        tiles={"neon": (8, 8, 6, 4)},
         reads_as="int8",
         weights=(-128, 127),
         interleave=((0, 1, 2, 3),),
+    ),
+    Microkernel(
+        name="smull",
+        tiles={"neon": (8, 8, 4, 4)},
+        reads_as="int8",
+        weights=(-127, 127),
+        interleave=((0, 1), (2, 3)),
+    ),
+    Microkernel(
+        name="smlal",
+        tiles={"neon": (8, 8, 6, 4)},
+        packed="int16",
+        interleave=((0,), (1,), (2,), (3,)),
     ),
     Microkernel(
         name="vpdpbusd",
@@ -90,14 +113,15 @@ _FASTEST_FIRST = (
         interleave=((0, 1, 2, 3),),
     ),
     Microkernel(
-        name="smlal",
-        tiles={"neon": _TILES["neon"]},
-        packed="int16",
-        interleave=((0,), (1,), (2,), (3,)),
+        name="vpmaddubsw",
+        tiles={"avx2": (8, 4), "avx512": (8, 8, 6, 4)},
+        reads_as="uint8",
+        largest_sum=127,
+        interleave=((0, 1, 2, 3),),
     ),
     Microkernel(
         name="vpmaddwd",
-        tiles={family: _TILES[family] for family in ("avx2", "avx512")},
+        tiles={"avx2": (8, 4), "avx512": (8, 8, 6, 4)},
         packed="int16",
         interleave=((0, 2), (1, 3)),
     ),
@@ -107,8 +131,16 @@ MICROKERNELS = {one.name: one for one in _FASTEST_FIRST}
 TABLE_PADDING = max(max(rows) for one in _FASTEST_FIRST for rows in one.tiles.values())
 """The entries that kernels write past an indirection buffer, so that it ends on a whole tile."""
 
+DEPTHWISE_ROWS = {"sdot": 4, "smull": 1, "smlal": 1, "vpmaddwd": 2}
+"""The methods that depthwise convolution on bytes has too, and the lines that each sums at once."""
 
-def runnable(isa: InstructionSet) -> list[Microkernel]:
+
+def depthwise_channels(isa: InstructionSet) -> int:
+    """The channels of bytes that depthwise convolution takes at once."""
+    return max(2 * isa.lanes, 16)
+
+
+def _runnable(isa: InstructionSet) -> list[Microkernel]:
     return [
         one
         for one in _FASTEST_FIRST
@@ -116,10 +148,18 @@ def runnable(isa: InstructionSet) -> list[Microkernel]:
     ]
 
 
-def fastest(isa: InstructionSet, element: str, low: float = 0, high: float = 0) -> Microkernel:
+def fastest(
+    isa: InstructionSet,
+    element: str,
+    low: float = 0,
+    high: float = 0,
+    among: Container[str] = MICROKERNELS,
+) -> Microkernel:
     """The microkernel for this type of left factor, by weights from `low` to `high`."""
     return next(
         one
-        for one in runnable(isa)
-        if element in one.elements and one.weights[0] <= low <= high <= one.weights[1]
+        for one in _runnable(isa)
+        if one.name in among
+        and element in one.elements
+        and one.weights[0] <= low <= high <= one.weights[1]
     )

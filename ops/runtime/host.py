@@ -8,7 +8,7 @@ from edgepool.ops.runtime.backend import ALIGNMENT, BYTE, Backend, Buffer
 
 
 def aligned_bytes(nbytes: int) -> Array:
-    raw = np.empty(nbytes + 2 * ALIGNMENT, np.uint8)  # Kernels may read a word past the end.
+    raw = np.empty(nbytes + 2 * ALIGNMENT, np.uint8)  # Kernels may read a little past the end.
     start = -address_of(raw) % ALIGNMENT
     return raw[start : start + nbytes]
 

@@ -136,6 +136,8 @@ class Finish(NamedTuple):
     activations: list[Operation]
     length: int
     itemsize: int = 4
+    constants: Bytes = Bytes()
+    """What activations on bytes read, each from its offset `z`."""
 
 
 class Rows(NamedTuple):
@@ -267,6 +269,9 @@ class Depthwises(NamedTuple):
     image_bytes: int
     lines_per_part: int
     finish: Finish
+    weight_bytes: int
+    bias_bytes: int
+    """The last two are for one channel."""
 
 
 class BottleneckArguments(NamedTuple):

@@ -176,7 +176,7 @@ def some_lines(
 
     `x` and `target` point at the first of those channels.
     """
-    d, size = plan.first, plan.finish.itemsize
+    d = plan.first
     piece = Depthwise(
         x,
         d.pixel_bytes,
@@ -190,8 +190,8 @@ def some_lines(
         d.stride,
         d.dilation,
         channels,
-        d.weights + channel * d.kernel_height * d.kernel_width * size // 4,
-        d.bias + 2 * size * channel,
+        d.weights + channel * plan.weight_bytes // 4,
+        d.bias + channel * plan.bias_bytes,
         d.padding,
         d.input_zero,
         target,

@@ -64,7 +64,11 @@ def gemm(
             call(piece.code, arguments)
     start = panels.slices[chosen.start * panels.cuts].column
     width = piece.column + piece.width - start
-    activate(finish, target.out + start * panels.itemsize, rows.height, width, target.stride)
+    out, residual = (
+        target.out + start * panels.itemsize,
+        address(target.residual) - address(target.out),
+    )
+    activate(finish, out, rows.height, width, target.stride, residual)
 
 
 @jit

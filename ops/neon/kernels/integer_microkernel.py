@@ -4,32 +4,40 @@ from collections.abc import Callable
 
 from numba import types
 
+from edgepool.ops.neon.jit.arguments import MicrokernelArguments
+from edgepool.ops.neon.jit.simd import Cell, either, loop
 from edgepool.ops.neon.jit.value import (
+    ISA,
     LANES,
     Value,
-    VectorType,
-    call_llvm,
+    as_type,
+    at_most,
     convert,
-    reinterpret,
+    element_type,
+    shuffle,
 )
-from edgepool.ops.neon.jit.vectors import load, pointer_to, store
-from edgepool.ops.neon.kernels.epilogue import requantise
+from edgepool.ops.neon.jit.vectors import at_address, load, pointer_to, splat, store
+from edgepool.ops.neon.kernels import byte_products as products
 from edgepool.ops.neon.kernels.microkernel import RegisterTile, tiled
+from edgepool.ops.neon.kernels.quantised import joined, recast, requantised, split
 
 _TOP_BITS = -0x7F7F7F80
-
-
-def _as(vector: Value, element: types.Integer) -> Value:
-    bits = vector.lanes * vector.element.bitwidth
-    return reinterpret(vector, VectorType(element, bits // element.bitwidth))
 
 
 class _IntegerTile(RegisterTile):
     """Each panel's bias is followed by its scales."""
 
     def words(self, row: Value, count: int) -> Value:
-        loaded = load(pointer_to(row, "int32"), lanes=count)
-        return loaded if self.method.reads_as in ("", self.element) else loaded ^ _TOP_BITS
+        return self.as_read(load(pointer_to(row, "int32"), lanes=count))
+
+    def as_read(self, words: Value) -> Value:
+        return words if self.method.reads_as in ("", self.element) else words ^ _TOP_BITS
+
+    def left(self, row: Value, words: int) -> list[Value]:
+        if ISA.is_arm:
+            return self.each_lane(self.words(row, words))
+        source = pointer_to(row, "int32")
+        return [self.as_read(self.each_lane(load(source + i, lanes=1))[0]) for i in range(words)]
 
     def right(self, weights: Value) -> Value:
         lanes = LANES * len(self.method.interleave[0])
@@ -38,57 +46,140 @@ class _IntegerTile(RegisterTile):
     def fetch_residual(self, first: Value) -> None:
         """It adds none."""
 
-    def store_row(self, at: Value, sums: list[Value]) -> None:
-        panel, scales = self.panel, pointer_to(self.bias, "float32") + len(sums) * LANES
-        for v, total in enumerate(sums):
-            if self.result != "int32":
-                real = convert(total, types.float32) * load(scales + v * LANES)
-                total = requantise(real, panel.low, panel.high, panel.zero, self.result)
-            store(pointer_to(panel.target.out + at, self.result) + v * LANES, total, self.counts[v])
+    def totals(self) -> list[list[Value]]:
+        return [[total.value for total in sums] for sums in self.sums]
+
+    def store(self, first: Value) -> None:
+        """Stores each row at once. Those past the end go to the last, which is then written over.
+
+        So no branch comes between the rows, and an in-order core overlaps their latencies.
+        """
+        panel, vectors = self.panel, len(self.sums[0])
+        rows = [joined(totals) for totals in self.totals()]
+        if self.result != "int32":
+            scales = pointer_to(self.bias, "float32") + vectors * LANES
+            scale = joined([load(scales + v * LANES) for v in range(vectors)])
+            rows = [requantised(row, scale, panel, self.result) for row in rows]
+        for is_whole in either(panel.width >= rows[0].lanes):
+            for index, row in reversed(list(enumerate(rows))):
+                at = at_most(first + index, panel.rows.height - 1) * panel.target.stride
+                out = pointer_to(panel.target.out + at, self.result)
+                store(out, row, None if is_whole else panel.width)
 
 
 class _Sdot(_IntegerTile):
-    def left(self, row: Value, words: int) -> list[Value]:
-        return self.each_lane(self.words(row, words))
-
-    def add_product(self, total: Value, left: Value, right: Value) -> Value:
-        operands = [total, right, _as(left, types.int8)]
-        return call_llvm("llvm.aarch64.neon.sdot", total.kind, operands, total.kind, right.kind)
+    add_product = staticmethod(products.sdot)
 
 
-class _Vpdpbusd(_Sdot):
-    def add_product(self, total: Value, left: Value, right: Value) -> Value:
-        operands = [total, left, _as(right, types.int32)]
-        return call_llvm("llvm.x86.avx512.vpdpbusd.512", total.kind, operands)
+class _Vpdpbusd(_IntegerTile):
+    add_product = staticmethod(products.vpdpbusd)
 
 
-class _Vpmaddwd(_IntegerTile):
-    """The even bytes and then the odd ones as int16, which cannot saturate."""
+class _Smmla(_IntegerTile):
+    """A pair of rows keeps each vector of columns as two squares of sums."""
 
-    def left(self, row: Value, words: int) -> list[Value]:
-        (word,) = self.each_lane(self.words(row, 1))
-        pairs = _as(word, types.int16 if self.element == "int8" else types.uint16)
-        return [(pairs << 8) >> 8, pairs >> 8]
+    def __init__(
+        self, panel: MicrokernelArguments, rows: int, vectors: int, variant: tuple[str, ...]
+    ) -> None:
+        super().__init__(panel, rows, vectors, variant)
+        for sums, totals in zip(self.sums, self.totals(), strict=True):
+            for cell, total in zip(sums, totals, strict=True):
+                cell.value = total
 
-    def add_product(self, total: Value, left: Value, right: Value) -> Value:
-        name = "llvm.x86.avx2.pmadd.wd" if LANES == 8 else "llvm.x86.avx512.pmaddw.d.512"
-        return total + call_llvm(name, total.kind, [left, right])
+    def totals(self) -> list[list[Value]]:
+        """Exchanges rows for squares, which undoes itself."""
+        held = super().totals()
+        return [
+            [shuffle(a, b, picks) for a, b in zip(upper, lower, strict=True)]
+            for upper, lower in zip(held[::2], held[1::2], strict=True)
+            for picks in ((0, 1, 4, 5), (2, 3, 6, 7))
+        ]
+
+    def multiply(self, rows: list[Value], words: int) -> None:
+        loaded = [self.words(row, words) for row in rows]
+        for at in range(0, words, 2):
+            picks = at, at + 1, words + at, words + at + 1
+            pairs = [shuffle(a, b, picks) for a, b in zip(loaded[::2], loaded[1::2], strict=True)]
+            for v, right in enumerate(self.next_weights()):
+                for index, sums in enumerate(self.sums):
+                    left = recast(pairs[index // 2], element_type(self.element))
+                    sums[v].value = products.smmla(sums[v].value, left, split(right, 16)[index % 2])
+
+
+class _Smull(_IntegerTile):
+    """Two products are summed in int16, which holds them unless both weights are -128."""
+
+    words_at_once = 2
+
+    def multiply(self, rows: list[Value], words: int) -> None:
+        loaded = [recast(self.words(row, words), types.int16) for row in rows]
+        for word in range(words):
+            weights = list(zip(self.next_weights(), self.next_weights(), strict=True))
+            for pairs, sums in zip(loaded, self.sums, strict=True):
+                x, y = (recast(v, types.int8) for v in self.each_lane(pairs)[2 * word :][:2])
+                for total, (a, b) in zip(sums, weights, strict=True):
+                    both = products.smull(x, a) + products.smull(y, b)
+                    total.value = products.sadalp(total.value, both)
 
 
 class _Smlal(_IntegerTile):
     """Each byte in turn as int16."""
 
     words_at_once = 2
+    add_product = staticmethod(products.smlal)
 
     def left(self, row: Value, words: int) -> list[Value]:
         loaded = load(pointer_to(row, self.element), lanes=4 * words)
         return self.each_lane(convert(loaded, types.int16))
 
-    def add_product(self, total: Value, left: Value, right: Value) -> Value:
-        return total + call_llvm("llvm.aarch64.neon.smull", total.kind, [right, left], total.kind)
+
+class _Vpmaddwd(_IntegerTile):
+    """The even bytes and then the odd ones as int16."""
+
+    def multiply(self, rows: list[Value], words: int) -> None:
+        weights = list(zip(self.next_weights(), self.next_weights(), strict=True))
+        for row, sums in zip(rows, self.sums, strict=True):
+            (word,) = self.left(row, 1)
+            pairs = recast(word, types.int16 if self.element == "int8" else types.uint16)
+            even, odd = (pairs << 8) >> 8, pairs >> 8
+            for total, (a, b) in zip(sums, weights, strict=True):
+                total.value = products.vpmaddwd(products.vpmaddwd(total.value, even, a), odd, b)
 
 
-_TILES = {"sdot": _Sdot, "vpdpbusd": _Vpdpbusd, "vpmaddwd": _Vpmaddwd, "smlal": _Smlal}
+class _Vpmaddubsw(_IntegerTile):
+    """Four products, two from each of two words, are summed in int16.
+
+    What those sums could not hold follows the panel's weights, as a count and that many extra
+    steps. Each has a packed row that holds its tap and offset, and two of weights.
+    """
+
+    words_at_once = 2
+
+    def accumulate(self, first: Value, ahead: Cell, pace: Value) -> None:
+        super().accumulate(first, ahead, pace)
+        left = self.panel.rows
+        for _ in loop(0, self._numbers()[0]):
+            tap, offset = self._numbers()
+            table = left.table + (tap * left.pitch + first)
+            starts = [at_address(table[row], "uint8") for row in range(len(self.sums))]
+            self.multiply([start + (offset + left.shift) for start in starts], 2)
+
+    def _numbers(self) -> list[Value]:
+        numbers = pointer_to(self.weights.value, "int32")
+        self.next_weights()
+        return [as_type(numbers[i], types.int64) for i in range(2)]
+
+    def multiply(self, rows: list[Value], words: int) -> None:
+        weights = list(zip(*[self.next_weights() for _ in range(words)], strict=True))
+        for row, sums in zip(rows, self.sums, strict=True):
+            left = self.left(row, words)
+            for total, right in zip(sums, weights, strict=True):
+                first, *others = map(products.vpmaddubsw, left, right)
+                ones = splat(1, "int16", 2 * LANES)
+                total.value = products.vpmaddwd(total.value, sum(others, first), ones)
+
+
+_TILES = {kind.__name__[1:].lower(): kind for kind in _IntegerTile.__subclasses__()}
 
 
 def gemm(vectors: int, method: str, element: str, result: str) -> Callable[..., None]:

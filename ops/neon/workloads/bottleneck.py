@@ -3,7 +3,8 @@
 from dataclasses import dataclass
 
 from edgepool.ops.compiler.fusion import SoleProducer
-from edgepool.ops.compiler.primitives import Convolution, Op, Primitive
+from edgepool.ops.compiler.primitives import Convolution, IntegerConvolution, Op, Primitive
+from edgepool.ops.compiler.tensor import Tensor
 from edgepool.ops.neon.jit.arguments import BottleneckArguments, Destination, Panels
 from edgepool.ops.neon.jit.calls import Call
 from edgepool.ops.neon.jit.library import kernel
@@ -13,6 +14,7 @@ from edgepool.ops.neon.workloads import depthwise
 from edgepool.ops.neon.workloads.builder import WorkloadBuilder
 from edgepool.ops.neon.workloads.elementwise import finish
 from edgepool.ops.neon.workloads.gemm import by_group, is_pointwise, packed_bias, packed_weights
+from edgepool.ops.neon.workloads.integer_gemm import integer_panels
 from edgepool.ops.neon.workloads.layout import aligned, ceil_div, evened, geometry
 from edgepool.ops.neon.workloads.packing import Form
 
@@ -43,15 +45,20 @@ class Bottleneck(Primitive):
 
 def _is_pointwise(op: Op) -> bool:
     primitive = op.primitive
-    if not isinstance(primitive, Convolution) or primitive.groups > 1:
+    if not isinstance(primitive, Convolution | IntegerConvolution) or primitive.groups > 1:
         return False
     x, weights = op.inputs[:2]
     return weights.is_constant and is_pointwise(x, op.output, primitive.window)
 
 
 def _is_plain_depthwise(op: Op) -> bool:
-    is_plain = isinstance(op.primitive, Convolution) and len(op.inputs) == 3
-    return is_plain and depthwise.is_depthwise(op) and op.inputs[0].shape[3] == op.output.shape[3]
+    is_plain = depthwise.is_depthwise(op) and not _residual(op)
+    return is_plain and op.inputs[0].shape[3] == op.output.shape[3]
+
+
+def _residual(op: Op) -> tuple[Tensor, ...]:
+    """A convolution's residual, if it has one."""
+    return op.inputs[4 if isinstance(op.primitive, IntegerConvolution) else 3 :]
 
 
 def fuse_bottleneck(op: Op, sole_producer: SoleProducer) -> Op | None:
@@ -65,14 +72,16 @@ def fuse_bottleneck(op: Op, sole_producer: SoleProducer) -> Op | None:
     if middle is None or not _is_plain_depthwise(middle):
         return None
     first = feeding(middle)
-    if first is not None and not (_is_pointwise(first) and len(first.inputs) == 3):
+    if first is not None and not (_is_pointwise(first) and not _residual(first)):
         first = None
-    inputs = (first or middle).inputs[0], *op.inputs[3:]
+    inputs = (first or middle).inputs[0], *_residual(op)
     return Op(op.id, Bottleneck(first, middle, op), inputs, op.output)
 
 
 def _pointwise(builder: WorkloadBuilder, op: Op) -> tuple[Panels, Bytes, Bytes]:
-    assert isinstance(op.primitive, Convolution)
+    if not isinstance(op.primitive, Convolution):
+        _, panels, packed, biases = integer_panels(builder, op)
+        return panels, packed, Bytes(biases)
     weights, bias = op.inputs[1:3]
     form = Form.of_floats(op.output.dtype, 1, weights.shape[3], weights.shape[0])
     packed, _ = packed_weights(builder, 1, form, by_group(weights, 1))
@@ -80,9 +89,14 @@ def _pointwise(builder: WorkloadBuilder, op: Op) -> tuple[Panels, Bytes, Bytes]:
     return form.panels(ending), packed, Bytes(packed_bias(builder, bias))
 
 
+def _pitch(channels: int, size: int) -> int:
+    """Floats start on cache lines. Bytes leave no gaps, so that a table takes them in one run."""
+    return aligned(size * channels) if size > 1 else channels
+
+
 def bottleneck(builder: WorkloadBuilder, primitive: Bottleneck) -> list[Call]:
     middle, x, y = primitive.depthwise, builder.op.inputs[0], builder.op.output
-    assert isinstance(middle.primitive, Convolution)
+    assert isinstance(middle.primitive, Convolution | IntegerConvolution)
     window, wide = middle.primitive.window, middle.inputs[0]
     (_, height, width, channels), (images, out_height, out_width, _) = wide.shape, y.shape
     share = builder.per_part(images * out_height, out_width * channels)
@@ -90,13 +104,13 @@ def bottleneck(builder: WorkloadBuilder, primitive: Bottleneck) -> list[Call]:
     per_band = evened(per_part, ceil_div(_PIXELS_PER_BAND, out_width))
     reach = (per_band - 1) * window.strides[0] + (window.kernel[0] - 1) * window.dilations[0] + 1
     ring_lines = min(reach, height) if primitive.expand else height
-    project, size = _pointwise(builder, primitive.project), y.dtype.itemsize
+    project, size = _pointwise(builder, primitive.project), x.dtype.itemsize
     if primitive.expand is None:
         expand, pitch = (project[0]._replace(total=0), *project[1:]), size * channels
     else:
         expand = _pointwise(builder, primitive.expand)
-        pitch = aligned(size * expand[0].slices[0].width)
-    band_pitch = aligned(size * channels)
+        pitch = _pitch(expand[0].slices[0].width, size)
+    band_pitch = _pitch(channels, size)
     band = aligned(8 * (max(ring_lines * width, per_band * out_width) + TABLE_PADDING))
     rings, ring_bytes = band + per_band * out_width * band_pitch, ring_lines * width * pitch
     into_band = Destination(False, Bytes(), Bytes(), band_pitch)

@@ -1,25 +1,27 @@
 """Depthwise convolution."""
 
+from typing import NamedTuple
+
 import numpy as np
 
 from edgepool.ops.compiler.primitives import Convolution, IntegerConvolution, Op, Window
 from edgepool.ops.compiler.tensor import FLOAT16, Array, Shape, memoised, type_name
-from edgepool.ops.neon.jit.arguments import Depthwise, Depthwises, Destination
+from edgepool.ops.neon.jit.arguments import Depthwise, Depthwises, Destination, Finish
 from edgepool.ops.neon.jit.calls import Call
 from edgepool.ops.neon.jit.library import kernel
-from edgepool.ops.neon.jit.memory import Bytes, Floats, Longs
+from edgepool.ops.neon.jit.memory import Bytes, Code, Floats, Longs
 from edgepool.ops.neon.machine import instruction_set
+from edgepool.ops.neon.microkernels import DEPTHWISE_ROWS, depthwise_channels
 from edgepool.ops.neon.workloads.builder import WorkloadBuilder
+from edgepool.ops.neon.workloads.bytewise import integer_finish
 from edgepool.ops.neon.workloads.copying import copy_call
 from edgepool.ops.neon.workloads.elementwise import finish
-from edgepool.ops.neon.workloads.integer_gemm import integer_finish
+from edgepool.ops.neon.workloads.integer_packing import IntegerWeights
 from edgepool.ops.neon.workloads.layout import ceil_div, evened, padding
 from edgepool.ops.neon.workloads.packing import Form, padded_vector
 from edgepool.ops.runtime.cores import cache_bytes
 
-MOST_TAPS = 256
-"""Up to here, a sum of products of bytes is exact in float32."""
-
+_MOST_FLOAT_TAPS = 256
 _SQUARES = [(side, side, stride) for side in (3, 5, 7) for stride in (1, 2)]
 _LONG_SIDES = (3, 5, 7, 9, 11, 15, 31)
 INTEGER_WINDOWS: tuple[Shape, ...] = (*_SQUARES[:4], (1, 3, 1), (3, 1, 1))
@@ -29,13 +31,24 @@ FLOAT_WINDOWS = (*_SQUARES, *((1, n, 1) for n in _LONG_SIDES), *((n, 1, 1) for n
 ANY_WINDOW = (0, 0, 0)
 
 
+class _Filters(NamedTuple):
+    """A kernel and its packed constants, with the size of one channel's."""
+
+    code: Code
+    weights: Array
+    biases: Array
+    ending: Finish
+    weight_bytes: int
+    bias_bytes: int
+
+
 def is_depthwise(op: Op) -> bool:
     primitive = op.primitive
     if not isinstance(primitive, Convolution | IntegerConvolution):
         return False
     x, weights = op.inputs[:2]
-    fits = weights.is_constant and weights.size // weights.shape[0] <= MOST_TAPS
-    return fits and 1 < primitive.groups == x.shape[3]
+    fits = x.dtype.kind != "f" or weights.size // weights.shape[0] <= _MOST_FLOAT_TAPS
+    return fits and weights.is_constant and 1 < primitive.groups == x.shape[3]
 
 
 def plan(
@@ -50,25 +63,15 @@ def plan(
 
     The input's lines lie in a ring buffer of `ring_lines`, which may be the whole image.
     """
-    primitive, (x, weights, bias), y = op.primitive, op.inputs[:3], op.output
+    primitive, x, y = op.primitive, op.inputs[0], op.output
     assert isinstance(primitive, Convolution | IntegerConvolution)
     window, (_, height, width, _), channels = primitive.window, x.shape, y.shape[3]
+    own = *window.kernel, window.strides[1]
     if isinstance(primitive, IntegerConvolution):
-        zeros = primitive.input_zero, primitive.weight_zero
-        ending, windows = integer_finish(primitive), INTEGER_WINDOWS
-        biases = _by_vector(bias.array, op.inputs[3].array)
+        filters, zero = _integer_filters(builder, op, own), primitive.input_zero
     else:
-        zeros, ending, windows = (0, 0), finish(primitive.activations, y.dtype), FLOAT_WINDOWS
-        key = "depthwise", y.dtype.char
-        biases = builder.packed(bias, key, lambda b: _by_vector(*[b.astype(y.dtype)] * 2))
-    taps = weights.size // channels
-    form = Form(taps, 1, channels, "halves" if y.dtype == FLOAT16 else "floats", 1)
-
-    def pack(values: Array) -> Array:
-        return form.pack(
-            values.reshape(1, channels, taps).swapaxes(1, 2).astype(np.float32) - zeros[1]
-        )
-
+        filters, zero = _float_filters(builder, op, primitive, own), 0
+    code, weights, biases, ending, *sizes = filters
     first = Depthwise(
         source,
         pixel_bytes,
@@ -82,19 +85,53 @@ def plan(
         window.strides[1],
         window.dilations[1],
         channels,
-        Floats(builder.packed(weights, (form, zeros[1]), pack)),
+        Floats(weights),
         Bytes(biases),
-        Bytes(padding(width * pixel_bytes, zeros[0])),
-        zeros[0],
+        Bytes(padding(width * pixel_bytes, zero)),
+        zero,
         target,
         ending.low,
         ending.high,
         ending.zero,
     )
-    own = *window.kernel, window.strides[1]
-    types = type_name(x.dtype), type_name(y.dtype)
-    code = kernel("depthwise.lines", *(own if own in windows else ANY_WINDOW), *types)
-    return Depthwises(code, first, height * width * pixel_bytes, y.shape[1], ending)
+    return Depthwises(code, first, height * width * pixel_bytes, y.shape[1], ending, *sizes)
+
+
+def _float_filters(
+    builder: WorkloadBuilder, op: Op, primitive: Convolution, own: Shape
+) -> _Filters:
+    (weights, bias), dtype, channels = op.inputs[1:3], op.output.dtype, op.output.shape[3]
+    taps = weights.size // channels
+    form = Form(taps, 1, channels, "halves" if dtype == FLOAT16 else "floats", 1)
+    window = own if own in FLOAT_WINDOWS else ANY_WINDOW
+    return _Filters(
+        kernel("depthwise.lines", *window, type_name(dtype), type_name(dtype)),
+        builder.packed(weights, form, lambda w: form.pack(w.reshape(1, -1, taps).swapaxes(1, 2))),
+        builder.packed(
+            bias, ("depthwise", dtype.char), lambda b: _by_vector(*[b.astype(dtype)] * 2)
+        ),
+        finish(primitive.activations, dtype),
+        taps * dtype.itemsize,
+        2 * dtype.itemsize,
+    )
+
+
+def _integer_filters(builder: WorkloadBuilder, op: Op, own: Shape) -> _Filters:
+    weights, (ending, result) = IntegerWeights(builder, op), integer_finish(op)
+    method, block = weights.method(DEPTHWISE_ROWS), depthwise_channels(instruction_set())
+    blocks, window = (
+        ceil_div(op.output.shape[3], block),
+        own if own in INTEGER_WINDOWS else ANY_WINDOW,
+    )
+    packed = weights.for_depthwise(method, DEPTHWISE_ROWS[method.name], block)
+    return _Filters(
+        kernel("integer_depthwise.lines", *window, method.name, weights.element, result),
+        packed,
+        weights.bias_and_scale(method, [block] * blocks),
+        ending,
+        packed.nbytes // (blocks * block),
+        8,
+    )
 
 
 def _by_vector(bias: Array, scale: Array) -> Array:

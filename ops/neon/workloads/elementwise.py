@@ -32,7 +32,7 @@ def elementwise(builder: WorkloadBuilder, primitive: primitives.Elementwise) -> 
     tensors = (*builder.op.inputs, builder.op.output)
     sides, strides, is_turned = rectangles(tensors[0].shape, *[x.strides for x in tensors])
     tiles = tiling(builder, sides, is_turned, _BLOCK_ELEMENTS)
-    views = [_view(builder, index, tiles, own) for index, own in enumerate(strides)]
+    views = [operand_view(builder, index, tiles, own) for index, own in enumerate(strides)]
     operations: list[Operation]
     operations, blocks, widest = _operations(primitive, *[x.dtype for x in builder.op.inputs])
     if builder.outgrows_caches and not views[-1].move:
@@ -45,7 +45,9 @@ def elementwise(builder: WorkloadBuilder, primitive: primitives.Elementwise) -> 
     return [Call(kernel("elementwise.interpret"), arguments, parts, (blocks + 1) * block_bytes)]
 
 
-def _view(builder: WorkloadBuilder, index: int, tiles: TileGrid, strides: Shape) -> TiledView:
+def operand_view(
+    builder: WorkloadBuilder, index: int, tiles: TileGrid, strides: Shape
+) -> TiledView:
     is_output = index == len(builder.op.inputs)
     tensor = builder.op.output if is_output else builder.op.inputs[index]
     start, size = builder.output() if is_output else builder.input(index), tensor.dtype.itemsize

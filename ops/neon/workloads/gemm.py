@@ -103,7 +103,7 @@ def _call(
         panels,
         weights,
         Bytes(bias),
-        builder.target(3 if builder.op.output.dtype.kind == "f" and not rows.sources else None),
+        builder.target(None if rows.sources else 4 if form.is_integer else 3),
         groups,
         rows.height,
         down,

@@ -40,6 +40,8 @@ class Form(NamedTuple):
     columns: int
     method: str = "floats"
     most_vectors: int = 0
+    spare: int = 0
+    """The room after each panel's weights, in words."""
 
     @staticmethod
     @memoised
@@ -65,11 +67,16 @@ class Form(NamedTuple):
     @property
     @memoised
     def strips(self) -> list[Strip]:
-        """As few panels as can be, and equally wide, since a narrow tile is slower."""
+        """As few panels as can be, and equally wide, since a narrow tile is slower.
+
+        Bytes fill a vector only in the widest tile, so all their panels but the last have that.
+        """
         lanes, widest = self.lanes, len(self.microkernel.tile_rows(instruction_set()))
         vectors = ceil_div(self.columns, lanes)
         count = ceil_div(vectors, self.most_vectors or widest)
         edges = [ceil_div(vectors * index, count) * lanes for index in range(count + 1)]
+        if self.is_integer:
+            edges = [*range(0, self.columns, widest * lanes), vectors * lanes]
         return [Strip(a, min(b, self.columns) - a, b - a) for a, b in itertools.pairwise(edges)]
 
     @property
@@ -78,7 +85,7 @@ class Form(NamedTuple):
 
     @property
     def column_bytes(self) -> int:
-        return self.taps * self.depth * self.microkernel.word_bytes
+        return (self.taps * self.depth + self.spare) * self.microkernel.word_bytes
 
     @property
     @memoised
@@ -91,12 +98,11 @@ class Form(NamedTuple):
         return Panels(*_panels(self, element or own, result or own)[:-1], finish)
 
     def pack(self, weights: Array, held_as: str = "") -> Array:
-        """Packs [groups, ..., columns], which has one more axis if several values share a lane.
+        """Packs [groups, ..., columns], and for integers a last axis of those that lie together.
 
         With `held_as` the order is the same, but the values have that type.
         """
-        shared = len(self.microkernel.interleave[0]) > 1
-        weights = weights if shared else weights[..., np.newaxis]
+        weights = weights if self.is_integer else weights[..., np.newaxis]
         groups, *outer, _, lane = weights.shape
         size = np.dtype(dtype := self.microkernel.packed).itemsize
         packed = filled(groups * self.nbytes // size, dtype=held_as or dtype).reshape(groups, -1)
