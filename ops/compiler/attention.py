@@ -5,15 +5,51 @@ from dataclasses import replace
 
 from edgepool.ops.compiler import primitives as p
 from edgepool.ops.compiler.fusion import SoleProducer, rewrite
+from edgepool.ops.compiler.lowering import Lowering
 from edgepool.ops.compiler.plan import Plan
 from edgepool.ops.compiler.primitives import Op
-from edgepool.ops.compiler.tensor import FLOAT32, Tensor
+from edgepool.ops.compiler.tensor import FLOAT32, Tensor, memoised
 
 _PLAIN_PRODUCT = p.MatMul(())
 
 
 def fuse_attention(plan: Plan) -> Plan:
-    return rewrite(plan, [_attention, _interleaved_heads])
+    return rewrite(_with_masks_summed(plan), [_attention, _interleaved_heads])
+
+
+def _with_masks_summed(plan: Plan) -> Plan:
+    """Where scores get a bias and then a mask, as in MPNet, adds those two once for all layers."""
+    scores = {op.inputs[0].storage for op in plan.ops if isinstance(op.primitive, p.Softmax)}
+    products = {op.output.storage for op in plan.ops if isinstance(op.primitive, p.MatMul)}
+    lowering, sums = Lowering(), dict[tuple[Tensor, Tensor], Tensor]()
+    for op in plan.ops:
+        is_scores = op.output.storage in scores and op.output.dtype == FLOAT32
+        if is_scores and (found := _last_two_terms(op.primitive, len(op.inputs))):
+            (shorter, first, second), inputs = found, list(op.inputs)
+            terms = inputs[first], inputs[second]
+            if products.isdisjoint(x.storage for x in terms):
+                lowering.id = op.id
+                sums[terms] = sums.get(terms) or lowering.apply("Add", *terms)
+                inputs[first] = inputs[second] = sums[terms]
+                op = Op(op.id, shorter, tuple(inputs), op.output)
+        lowering.ops.append(op)
+    return plan.with_ops(lowering.ops) if sums else plan
+
+
+@memoised
+def _last_two_terms(primitive: p.Primitive, inputs: int) -> tuple[p.Elementwise, int, int] | None:
+    """For a program that ends by adding two inputs: it without its last step, and those inputs."""
+    if not isinstance(primitive, p.Elementwise) or len(program := primitive.program) < 2:
+        return None
+    (_, first), (total, second) = (i.arguments[:1] + i.arguments[-1:] for i in program[-2:])
+    read = [register for i in program for register in i.arguments]
+    if any(i.function != "Add" or i.dtype != FLOAT32 for i in program[-2:]):
+        return None
+    if total != inputs + len(program) - 2 or max(first, second) >= inputs:
+        return None
+    if read.count(first) > 1 or read.count(second) > 1:
+        return None
+    return p.Elementwise(program[:-1]), first, second
 
 
 def _attention(op: Op, sole_producer: SoleProducer) -> Op | None:

@@ -121,3 +121,20 @@ def test_a_factored_fourier_transform(backend, parts, length, one_sided):
     y = net.add(layers.Fourier(one_sided=one_sided), "x", 1, length)
     spectrum = np.fft.fft(x @ [1, 1j][:parts], length)[:, : length // 2 + 1 if one_sided else None]
     net.check(backend, y, np.stack([spectrum.real, spectrum.imag], -1))
+
+
+def test_attention_takes_a_bias_and_then_a_mask():
+    rng = np.random.default_rng(0)
+    x, bias = normal(rng, 2, 5, 8), normal(rng, 2, 5, 5)
+    mask = np.float32([0, 0, -1e30, 0.5, -1e30])
+    net, result, expected = Network(x=x, mask=mask), "x", x
+    for _ in range(2):
+        scores = net.add(layers.MatMul(transpose_b=True), result, result)
+        for operation, term in (("Div", np.float32(8)), ("Add", bias), ("Add", "mask")):
+            scores = net.add(layers.ElementwiseBinary(operation), scores, term)
+        result = net.add(layers.MatMul(), net.add(layers.Softmax(), scores), result)
+        weights = np.exp(expected @ expected.swapaxes(1, 2) / 8 + bias + mask)
+        expected = weights / weights.sum(-1, keepdims=True) @ expected
+    kinds = [event.kind for event in net.check("neon", result, expected)]
+    assert kinds.count("Attention") == 2
+    assert "Softmax" not in kinds
