@@ -18,7 +18,6 @@ from edgepool.cli.job_options import (
     takes_job_options,
 )
 from edgepool.cli.pool_option import PoolOption
-from edgepool.jobs.pool_engine import PoolEngine
 from edgepool.options import JobOptions
 
 if TYPE_CHECKING:
@@ -75,9 +74,11 @@ def run(
 
 
 def _engine(url: str | None, workers: int | None, options: JobOptions) -> "Engine":
-    if workers:
-        return PoolEngine.private(workers, options.backends, options.threads)
-    if url:
+    if workers or url:
+        from edgepool.jobs.pool_engine import PoolEngine
+
+        if workers:
+            return PoolEngine.private(workers, options.backends, options.threads)
         return PoolEngine.at(url)
     from edgepool.jobs.local import LocalEngine
 

@@ -87,7 +87,7 @@ def as_rows(inputs: Any, takes_photos: bool) -> Sequence[Any] | Array:
     is_colour = takes_photos and is_frame(inputs) and inputs.shape[2:] in ((3,), (4,))
     if isinstance(inputs, str | os.PathLike) or is_image(inputs) or is_colour:
         return [inputs]
-    if np.ma.is_masked(inputs):
+    if isinstance(inputs, np.ndarray) and np.ma.is_masked(inputs):  # It is slow to import.
         raise InputError("The array has masked values. Fill them, or give a DataFrame.")
     if hasattr(inputs, "__array__") and (array := np.asarray(inputs)).ndim:
         return array if array.dtype.kind in "biuf" else array.tolist()

@@ -1,6 +1,7 @@
 """Rows of tokens as a model's inputs, and how they may be padded without changing its results."""
 
 import hashlib
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -41,7 +42,7 @@ class Padding:
     is_left: bool = False
 
     def length(self, tokens: int, limit: int) -> int:
-        # Every new length costs a worker a plan, so buckets go up in steps of about an eighth.
+        # Buckets go up in steps of about an eighth. They are part of a saved job's fingerprint.
         step = max(2 ** (tokens.bit_length() - 4), 2) if self.buckets else self.multiple
         return max(min(int(-(-tokens // step) * step), limit), self.least)
 
@@ -59,9 +60,9 @@ class Padding:
         return {port.name: arrays[role(port)].astype(port.dtype or "int64") for port in self.ports}
 
     def joined(self, chunks: Iterator[Batch], spare_tokens: int) -> Iterator[Batch]:
-        """Joins each chunk to the last, if the shorter one needs at most that much more padding."""
+        """Groups rows by their own lengths, but joins groups that so much padding makes alike."""
         held = None
-        for chunk in chunks:
+        for chunk in self._unpadded(chunks):
             if held and chunk and not chunk.failures:
                 short, long = sorted((held, chunk), key=self._length_of)
                 length = self._length_of(long)
@@ -73,6 +74,21 @@ class Padding:
             held = chunk
         if held is not None:
             yield held
+
+    def _unpadded(self, chunks: Iterator[Batch]) -> Iterator[Batch]:
+        """The rows of each length, which go on rising or falling as the chunks' lengths do."""
+        mask, last = ports_for(self.ports, "mask")[0].name, math.inf
+        for chunk in chunks:
+            if chunk.failures:
+                yield chunk.only_failures()
+            if not len(chunk):
+                continue
+            lengths = np.count_nonzero(chunk.columns[mask], axis=1)
+            own = set(lengths.tolist())
+            for length in sorted(own, reverse=last > max(own)):
+                alike, last = chunk.only(np.flatnonzero(lengths == length)), length
+                columns = {name: np.asarray(x)[:, :length] for name, x in alike.columns.items()}
+                yield alike.with_columns(columns)
 
     def _length_of(self, chunk: Batch) -> int:
         return len(chunk.columns[self.ports[0].name][0])

@@ -35,7 +35,7 @@ _SAMPLE_TOKENS, _CHECKED_TOKENS = 32, 1024
 _POOLED_WINDOW, _TOKEN_WINDOW = 8192, 256
 """How many rows are grouped at a time. Their results are later put back in order in memory."""
 
-_PLANNING_A_NODE = 2_000_000
+_PLANNING_A_NODE = 800_000
 """Planning one node for a new length takes about as long as this many multiplications."""
 
 _MOST_SPARE_TOKENS = 256
@@ -138,7 +138,7 @@ class Tokens:
         yield from self._emptied(groups, descending)
 
     def _regroup(self, chunks: Iterator[Batch]) -> Iterator[Batch]:
-        """Pads a few rows to their neighbours' length, where that is cheaper than another plan."""
+        """Leaves only the padding that is cheaper than another plan."""
         if not self._padding.buckets:
             return chunks
         return self._padding.joined(chunks, self._spare_tokens)

@@ -5,7 +5,6 @@ and it would tokenise the whole of a long text only to drop most of it.
 """
 
 import itertools
-import json
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple, TypeAlias
@@ -35,11 +34,10 @@ class Tokenizer:
     def __init__(self, path: Path, config: TextConfig, prefix: str) -> None:
         with needs_extra("text", "Text"):
             import tokenizers
-        spec = read_tokenizer(path, config)
+        spec, truncation, padding = read_tokenizer(path, config)
         try:
-            self.truncation = dict(spec.pop("truncation", None) or {})
-            self.padding = dict(spec.pop("padding", None) or {})
-            loaded: Any = tokenizers.Tokenizer.from_str(json.dumps(spec))
+            self.truncation, self.padding = dict(truncation or {}), dict(padding or {})
+            loaded: Any = tokenizers.Tokenizer.from_str(spec)
             self._library = loaded.compile() if hasattr(loaded, "compile") else loaded  # From 1.0.
         except Exception as error:  # The library has no class of its own for this.
             raise InputError(f"{path} is not a tokenizer.json: {error}. Fetch it again.") from None

@@ -1,11 +1,14 @@
 """Finds a model's tokenizer, and gives it in the form of a tokenizer.json."""
 
+import json
+import os
 from pathlib import Path
 from typing import Any
 
 from edgepool.hub import beside
 from edgepool.inputs.text_files import read_text
 from edgepool.ops.errors import InputError
+from edgepool.ops.stamps import fact
 from edgepool.recipes.publisher import Settings
 from edgepool.recipes.text_config import TextConfig
 
@@ -28,7 +31,25 @@ def tokenizer_file(model: str | None, given: str | None) -> Path | None:
     return next(filter(Path.is_file, within), within[0]) if Path(given).is_dir() else Path(given)
 
 
-def read_tokenizer(path: Path, config: TextConfig) -> dict[str, Any]:
+def read_tokenizer(path: Path, config: TextConfig) -> tuple[str, Any, Any]:
+    """The JSON with no truncation or padding, and those two settings as the file has them.
+
+    They are kept in the cache, since Python takes long to parse and write a large vocabulary.
+    """
+
+    def read(_: object) -> bytes:
+        spec = _adjusted(path, config)
+        settings = [spec.pop(key, None) for key in ("truncation", "padding")]
+        return f"{json.dumps(settings)}\n{json.dumps(spec)}".encode()
+
+    subject = ascii((Path(__file__).read_bytes(), config.tokenizer.values, config.sentences.values))
+    can_keep = path.is_file() and os.access(path, os.R_OK)
+    settings, spec = (fact(path, subject, read) if can_keep else read(None)).decode().split("\n")
+    truncation, padding = json.loads(settings)
+    return spec, truncation, padding
+
+
+def _adjusted(path: Path, config: TextConfig) -> dict[str, Any]:
     """With the changes that `transformers` and sentence-transformers make when they load it."""
     spec: dict[str, Any]
     spec = _word_piece(path, config.tokenizer) if path.suffix == ".txt" else Settings(path).values

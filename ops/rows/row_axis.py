@@ -5,6 +5,7 @@ tensors of such runs, [rows, 1, ...], and `Enter` and `Leave` add and drop that 
 with no batch axis, whose rank is that of a row, takes the row as it is.
 """
 
+import itertools
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -108,7 +109,8 @@ class Enter:
 
     def _column(self, port: Port, column: Column) -> Column:
         if not isinstance(column, np.ndarray):
-            return [self._column(port, np.asarray(row)[np.newaxis])[0] for row in column]
+            runs = itertools.groupby(map(np.asarray, column), TensorInfo.of)
+            return [row for _, run in runs for row in self._column(port, np.array([*run]))]
         shape = self.info(port, TensorInfo(column.dtype, column.shape[1:])).shape
         rows = converted(port, column)
         if shape == column.shape[1:]:

@@ -11,8 +11,8 @@ from edgepool.ops.compiler.replay.tape import Tape
 A = TypeVar("A")
 R = TypeVar("R")
 _MOST_TAPES = 8
-_FIRST_RECORDED_CALL = 3
-"""Recording costs about two plain calls, so it waits until as much has gone on those."""
+_FIRST_RECORDED_CALL = 5
+"""Recording costs about four plain calls, so it waits until as much has gone on those."""
 
 
 class Replayer(Generic[A, R]):
@@ -24,7 +24,7 @@ class Replayer(Generic[A, R]):
     def __init__(self, function: Callable[[A], R]) -> None:
         self._function = function
         self._tapes: deque[Tape] = deque(maxlen=_MOST_TAPES)
-        self._last: A | None = None
+        self._recent: deque[A] = deque(maxlen=_FIRST_RECORDED_CALL)
         self._plain_calls, self._next_recorded = 0, _FIRST_RECORDED_CALL
 
     def __call__(self, argument: A) -> R:
@@ -37,12 +37,12 @@ class Replayer(Generic[A, R]):
         if self._plain_calls >= self._next_recorded:
             self._next_recorded += self._next_recorded // 2
             self._record(argument, result)
-        self._last = argument
+        self._recent.append(argument)
         return result
 
     def _record(self, argument: A, expected: R) -> None:
         """Code may fail on a `Size`, or tell it from an `int`. Its tape is then dropped."""
         with contextlib.suppress(Exception):
-            tape = Tape(self._function, argument, self._last)
+            tape = Tape(self._function, argument, self._recent[0])
             if are_alike(tape.replay(argument), expected):
                 self._tapes.appendleft(tape)

@@ -75,10 +75,10 @@ def test_a_fixed_length_is_filled_with_the_models_own_token(text_model, results,
     close(results(path, ["red"]), [(VECTORS[2] + 7 * VECTORS[7]) / 8])
 
 
-def test_rare_lengths_join_their_neighbours_and_common_ones_do_not():
+def test_rare_lengths_join_their_neighbours_and_common_ones_lose_their_padding():
     ports = [Port(name, "int64") for name in ("input_ids", "attention_mask", "position_ids")]
     padding = Padding(ports, first_position=2, id=1, buckets=True)
-    texts = {12: [11], 10: [9, 10], 8: [8] * 5, 6: [5], 4: [3] * 9}
+    texts = {12: [11], 10: [9, 10], 8: [8] * 5, 6: [5], 4: [3] * 9, 2: [2] * 6}
     rows, chunks = [], []
     for length, counts in texts.items():
         own = [Encoded(list(range(5, 5 + count)), [0] * count) for count in counts]
@@ -86,8 +86,13 @@ def test_rare_lengths_join_their_neighbours_and_common_ones_do_not():
         rows += own
     failed = Batch(np.arange(0), {}, {99: "no tokens"})
     *joined, last = padding.joined(iter([*chunks, failed]), spare_tokens=4)
-    assert last is failed
-    assert [chunk.columns["input_ids"].shape for chunk in joined] == [(3, 12), (6, 8), (9, 4)]
+    assert last.failures == failed.failures
+    assert [chunk.columns["input_ids"].shape for chunk in joined] == [
+        (3, 11),
+        (6, 8),
+        (9, 3),
+        (6, 2),
+    ]
     assert sorted(Batch.join(joined).rows) == list(range(len(rows)))
     for chunk in joined:
         length = chunk.columns["input_ids"].shape[1]

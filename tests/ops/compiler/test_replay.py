@@ -153,9 +153,9 @@ def boxes(n):
 @pytest.mark.parametrize(
     ("nodes", "row", "most_plans"),
     [
-        (TRANSFORMER, lambda n: {"ids": np.arange(n)[np.newaxis]}, 4),
-        (PYRAMID, lambda n: {"x": floats(1, 5, 3 * n, 70 - n)}, 8),
-        (DETECTOR, boxes, 20),
+        (TRANSFORMER, lambda n: {"ids": np.arange(n)[np.newaxis]}, 6),
+        (PYRAMID, lambda n: {"x": floats(1, 5, 3 * n, 70 - n)}, 12),
+        (DETECTOR, boxes, 24),
     ],
     ids=["transformer", "pyramid", "detector"],
 )
