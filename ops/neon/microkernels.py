@@ -9,7 +9,7 @@ import numpy as np
 
 from edgepool.ops.neon.machine import InstructionSet
 
-_TILES = {"neon": (8, 8, 6), "avx2": (8, 6), "avx512": (8, 8, 8, 6)}
+_TILES = {"neon": (8, 8, 6), "avx2": (8, 6, 4), "avx512": (8, 8, 8, 6)}
 _BYTES = ("int8", "uint8")
 
 

@@ -111,7 +111,7 @@ def store(pointer: Any, vector: Value, count: Any = None) -> None:
     for is_whole in (False,) if _MASKS_ARE_FREE else either(count >= lanes):
         if is_whole:
             store(pointer, vector)
-        elif _has_masks(vector.kind):
+        elif _MASKS_ARE_FREE:  # AMD's masked store on AVX2 takes as long as a dozen plain ones.
             arguments = vector, target, as_type(1, types.int32), first_lanes(count, lanes)
             call_llvm("llvm.masked.store", None, arguments, vector.kind, target.kind)
         else:

@@ -145,7 +145,8 @@ def lines(height: int, width: int, stride: int, element: str, result: str) -> Ca
     slider = _Slider if height else _AnyWindow
     variant = height, width, stride, element, result
     # Two vectors at once halve the loop's overhead, where the registers hold both.
-    vectors = 2 if height * width <= _WEIGHTS_KEPT and ISA.family != "avx2" else 1
+    has_room = ISA.family != "avx2" or stride == 2
+    vectors = 2 if height * width <= _WEIGHTS_KEPT and has_room else 1
     lanes = lanes_of(element)
 
     @intrinsic
