@@ -56,3 +56,4 @@ bench: environment ## Time models and workloads on the CPU beside their own runt
 	$(if $(EDGEPOOL_TEST_DATA),$(RUN) python -m benchmarks.startup texts)
 	$(if $(EDGEPOOL_TEST_DATA),$(RUN) python -m benchmarks.startup texts --rows 3000 --rounds 3)
 	$(if $(EDGEPOOL_TEST_DATA),$(RUN) python -m benchmarks.corpus)
+	$(if $(EDGEPOOL_TEST_DATA),$(RUN) python -m benchmarks.families)

@@ -20,6 +20,7 @@ from benchmarks.runtimes import corpus_inputs, own_runtime, sample_rows
 from benchmarks.timing import alternate, seconds
 
 ROUND_SECONDS = 0.06
+SLOW_ROW_SECONDS = 0.2
 MOST_ROWS = 1024
 PEER_BATCHES = (1, 8, 64)
 
@@ -38,13 +39,17 @@ def sentences(rows):
 
 
 def models(data):
-    """Each model's path, with a function that gives so many rows for it."""
+    """Each model's name and path, with a function that gives so many rows for it."""
     for path, ports in corpus_inputs(data).items():
         if len(ports) > 1:
-            yield path, speech
+            yield path.name, path, speech
         else:
-            yield path, lambda n, port=ports[0]: {port["name"]: sample_rows(data, port, n)}
-    yield Path(model_path("minilm_int8")), sentences
+            yield (
+                path.name,
+                path,
+                lambda n, port=ports[0]: {port["name"]: sample_rows(data, port, n)},
+            )
+    yield "minilm_int8", model_path("minilm_int8"), sentences
 
 
 def in_batches(rows, size):
@@ -65,11 +70,11 @@ def peer_work(path, session, peer, rows):
     return min(candidates, key=lambda run: min(seconds(run), seconds(run)))
 
 
-def compare(path, make_rows, rounds, profile):
+def compare(name, path, make_rows, rounds, profile):
     session, peer = edgepool.Session(path, "neon", threads=1), own_runtime(path)
     (first,) = in_batches(make_rows(1), 1)
     once = min(seconds(lambda: peer(first)) for _ in range(3))
-    count = int(np.clip(ROUND_SECONDS / once, 8, MOST_ROWS))
+    count = int(np.clip(ROUND_SECONDS / once, 2 if once > SLOW_ROW_SECONDS else 8, MOST_ROWS))
     rows = make_rows(count)
 
     def ours(profiler=None):
@@ -78,8 +83,8 @@ def compare(path, make_rows, rounds, profile):
         return session.map(rows, profiler)
 
     result = alternate(ours, peer_work(path, session, peer, rows), rounds)
-    rates = f"{count / result.ours:,.0f} | {count / result.peer:,.0f}"
-    print(f"| {path.name} | {rates} | {result.ratio:.2f} |", flush=True)
+    rates = f"{count / result.ours:,.1f} | {count / result.peer:,.1f}"
+    print(f"| {name} | {rates} | {result.ratio:.2f} |", flush=True)
     if profile:
         show_profile(ours, count)
     return result.ratio
@@ -96,8 +101,9 @@ def show_profile(run, count):
             print(f"    {total / count * 1e6:10.1f} µs a row  {name}")
 
 
-def main():
-    parser = argparse.ArgumentParser(description=__doc__)
+def compare_all(description, models):
+    """Prints a line for each model that the command line asks for, and gives the ratios by name."""
+    parser = argparse.ArgumentParser(description=description)
     parser.add_argument("names", nargs="*", help="only models with one of these in their name")
     parser.add_argument("--data", type=Path, default=os.environ.get("EDGEPOOL_TEST_DATA"))
     parser.add_argument("--rounds", type=int, default=7)
@@ -106,11 +112,15 @@ def main():
     if options.data is None:
         parser.error("give --data, or set EDGEPOOL_TEST_DATA, to the folder that holds corpus/")
     print("| Model | edgepool, rows/s | Own runtime, rows/s | Ratio |\n|---|--:|--:|--:|")
-    ratios = {
-        path.stem: compare(path, make_rows, options.rounds, options.profile)
-        for path, make_rows in models(options.data)
-        if not options.names or any(name in path.name for name in options.names)
+    return {
+        name: compare(name, path, make_rows, options.rounds, options.profile)
+        for name, path, make_rows in models(options.data)
+        if not options.names or any(part in name for part in options.names)
     }
+
+
+def main():
+    ratios = compare_all(__doc__, models)
     if corpus := [ratio for name, ratio in ratios.items() if name != "minilm_int8"]:
         mean = statistics.geometric_mean(corpus)
         print(f"\nGeometric mean of {len(corpus)} corpus models: {mean:.2f}")

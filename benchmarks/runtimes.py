@@ -38,7 +38,7 @@ def litert(model: Path, kernels: str = "AUTO"):
         str(model), num_threads=1, experimental_op_resolver_type=OpResolverType[kernels]
     )
     interpreter.allocate_tensors()
-    inputs = {port["name"]: port["index"] for port in interpreter.get_input_details()}
+    inputs = {port["name"]: port for port in interpreter.get_input_details()}
     outputs = {port["name"]: port["index"] for port in interpreter.get_output_details()}
 
     is_stateful = "lstm" in model.name  # Resetting the others would only slow the peer down.
@@ -46,8 +46,9 @@ def litert(model: Path, kernels: str = "AUTO"):
     def run(given):
         if is_stateful:
             interpreter.reset_all_variables()
-        for name, index in inputs.items():
-            interpreter.set_tensor(index, given[name])
+        for name, port in inputs.items():
+            has_row_axis = given[name].ndim <= len(port["shape"])
+            interpreter.set_tensor(port["index"], given[name] if has_row_axis else given[name][0])
         interpreter.invoke()
         return {name: interpreter.get_tensor(index) for name, index in outputs.items()}
 
