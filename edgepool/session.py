@@ -13,7 +13,7 @@ from edgepool.graph import Graph, as_graph
 from edgepool.jobs.local import open_stages
 from edgepool.jobs.results import as_array
 from edgepool.ops.compiler.tensor import Array, TensorInfo
-from edgepool.ops.errors import InputError, ShapeError
+from edgepool.ops.errors import InputError, Overflow, ShapeError
 from edgepool.ops.graph.aliases import by_port_name
 from edgepool.ops.graph.frozen import FrozenGraph, Port
 from edgepool.ops.graph.real_values import with_real_values
@@ -91,8 +91,11 @@ class Session:
         """The graph once, in its own shapes. `profiler` is called for each workload executed."""
         key = _signature(inputs)
         if profiler is None and (program := self._small.get(key)):
-            with self._lock:
-                return program.call(inputs)
+            try:
+                with self._lock:
+                    return program.call(inputs)
+            except Overflow:
+                pass  # The executor computes such a row in float32.
         tensors = self._arrays(inputs)
         for port in self.inputs:
             check_shape(port, tensors[port.name].shape)

@@ -7,7 +7,7 @@ never empty, and shares no storage with an input. Lowering has checked every sha
 from __future__ import annotations
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import ClassVar, Literal, NamedTuple, TypeAlias
 
 from edgepool.ops.compiler.tensor import DType, Shape, Tensor
@@ -131,6 +131,8 @@ class Convolution(FloatProduct):
     rows = ("merge", "shared", "shared", "merge")
     window: Window
     groups: int
+    byte_cost: float = field(default=0.0, kw_only=True)
+    """The multiplications that a faster method must save for each byte that it adds to weights."""
 
     def multiplications(self, op: Op) -> int:
         return op.output.size * op.inputs[1].size // op.output.shape[-1]

@@ -18,16 +18,10 @@ _FLOAT_ONLY = (
 )
 
 
-_LONGEST_AVERAGED_SIDE = 32
-"""Pooling sums in its own type, along each side in turn."""
-
-
 def has_float16_kernel(op: Op) -> bool:
     """Whether a CPU with float16 arithmetic can run the op in that type."""
     match op.primitive:
-        case p.Pooling(function="Average", window=window):
-            return max(window.kernel) <= _LONGEST_AVERAGED_SIDE
-        case p.Pooling(function="Max") | p.Reduce(function="Mean" | "Sum" | "Max"):
+        case p.Pooling(function="Max" | "Average") | p.Reduce(function="Mean" | "Sum" | "Max"):
             return True
     normalising = p.Softmax, p.UnitLength, p.Standardise
     moving = p.Copy, p.Gather, p.Resample

@@ -53,7 +53,7 @@ class Program:
     def is_small(self) -> bool:
         """Whether `call` suits it."""
         ports = *self.plan.inputs.values(), *self.plan.outputs.values()
-        is_here = isinstance(self.backend, HostBackend) and not self.plan.is_narrowed
+        is_here = isinstance(self.backend, HostBackend)
         return is_here and all(x.storage.nbytes < BORROWED_BYTES for x in ports)
 
     def bind(self) -> None:
@@ -80,7 +80,7 @@ class Program:
         for name, view in given:
             view[...] = inputs[name]
         self._launch()
-        if self._fallible:
+        if self._fallible or self._narrow:
             self._check()
         return {name: view.copy() for name, view in results}
 

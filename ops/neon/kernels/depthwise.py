@@ -10,22 +10,25 @@ from edgepool.ops.neon.jit.simd import Cell, call, intrinsic, jit, loop, when
 from edgepool.ops.neon.jit.value import (
     ISA,
     Value,
+    as_type,
     clamp,
     convert,
     fma,
     lanes_of,
     operate,
+    reinterpret,
     shuffle,
     whole,
 )
-from edgepool.ops.neon.jit.vectors import load, pointer_to, splat, store
+from edgepool.ops.neon.jit.vectors import load, pointer_to, reload, splat, store
 from edgepool.ops.neon.kernels.epilogue import activate, requantise
 from edgepool.ops.neon.kernels.gemm import moved
 from edgepool.ops.neon.kernels.tiling import ceil_div
 
-_WEIGHTS_KEPT = 9
-"""A window with up to this many taps keeps its weights in registers."""
+_WEIGHTS_KEPT, _SOME_WEIGHTS_KEPT = 9, 15
+"""A window with up to 9 taps keeps its weights in registers, and on Arm a larger one keeps some."""
 
+_LONGEST_UNROLLED_LAG = 4
 _PIXELS_AT_ONCE = 4
 _Variant = tuple[int, int, int, str, str]
 
@@ -45,16 +48,17 @@ class _Slider:
         self.sums = self.element if self.is_float else "float32"
         self.lanes = lanes = lanes_of(self.sums)
         taps = self.height * self.width
-        self.kept = [self._weight(tap) for tap in range(taps)] if taps <= _WEIGHTS_KEPT else []
+        kept = taps if taps <= _WEIGHTS_KEPT else _SOME_WEIGHTS_KEPT * ISA.is_arm
+        self.kept = [self._weight(tap) for tap in range(min(kept, taps))]
         bias = pointer_to(d.bias, self.element if self.is_float else "int32") + 2 * at
         self.bias = self._joined(bias, 2 * lanes)
         self.scale = self._joined(pointer_to(bias, self.sums) + lanes, 2 * lanes)
         self.start = self.bias if self.is_float else splat(0, lanes=vectors * lanes)
 
-    def _joined(self, first: Value, apart: int) -> Value:
+    def _joined(self, first: Value, apart: int, read: Callable[[Value], Value] = load) -> Value:
         if self.vectors == 1:
-            return load(first)
-        return shuffle(load(first), load(first + apart), range(2 * self.lanes))
+            return read(first)
+        return shuffle(read(first), read(first + apart), range(2 * self.lanes))
 
     def _weight(self, tap: Value | int) -> Value:
         taps, weights = self.height * self.width, pointer_to(self.d.weights, self.sums)
@@ -66,33 +70,56 @@ class _Slider:
                 self._line(y, phase)
 
     def _line(self, y: Value, phase: Value) -> None:
-        """Each turn starts the sum of one output pixel, and stores the oldest pending sum."""
-        d, stride = self.d, self.stride
+        """Each turn starts the sum of one output pixel, and stores the oldest pending sum.
+
+        With a turn written out for each pending sum, none has to move to another register.
+        """
+        d, stride, dilation = self.d, self.stride, self.d.dilation
         offsets = [d.lines[y * self.height + i] for i in range(self.height)]
         sources = [operate("where", at < 0, d.padding, d.x + at) for at in offsets]
         lag = (self.width - 1) // stride
-        pending = [Cell(self.start) for _ in range(lag)]
-        column = Cell(phase * stride - d.left)
-        for x in loop(phase - lag * d.dilation, d.out_width, d.dilation):
-            sums = [Cell(self.start), *pending]
-            for j in range(min(stride, self.width)):
-                here = column.value + j * d.dilation
-                with when((here >= 0) & (here < d.width), likely=True):
-                    self._add_column(sources, here, sums, j)
-            column.value += stride * d.dilation
-            with when(x >= 0, likely=True):
-                self._store((y * d.out_width + x) * d.target.stride, sums[-1].value)
-            for older in range(lag, 0, -1):
+        turns = lag + 1 if ISA.is_arm and self.is_float and lag <= _LONGEST_UNROLLED_LAG else 1
+        sums = [Cell(self.start) for _ in range(lag + 1)]
+        # Places along the input line and in the output count bytes.
+        column, apart = Cell((phase * stride - d.left) * d.pixel_bytes), d.pixel_bytes * dilation
+        end = reinterpret(as_type(d.width * d.pixel_bytes, types.int64), types.uint64)
+        start, stop = ((y + i) * d.out_width * d.target.stride for i in (0, 1))
+        step = dilation * d.target.stride
+        begin = start + phase * d.target.stride - lag * step
+        # Never true. If LLVM saw how `begin` grows, it would keep and spill a counter for each use.
+        begin = operate("where", offsets[0] < -1, stop, begin)
+        for first in loop(begin, stop, turns * step):
+            for turn in range(turns):
+                out = first + turn * step
+                with when(not turn or out < stop, likely=True):
+                    sums[0].value = self._fresh_sum()
+                    for j in range(min(stride, self.width)):
+                        here = column.value + j * apart
+                        with when(reinterpret(here, types.uint64) < end, likely=True):
+                            self._add_column(sources, here, sums, j)
+                    column.value += stride * apart
+                    with when(turn >= lag or out >= start, likely=True):
+                        self._store(out, sums[-1].value)
+                if turns > 1:
+                    sums = [sums[-1], *sums[:-1]]
+            for older in range(lag if turns == 1 else 0, 0, -1):
                 sums[older].value = sums[older - 1].value
+
+    def _fresh_sum(self) -> Value:
+        if not (self.is_float and ISA.is_arm and ISA.has_float16):
+            return self.start
+        return self._joined(
+            pointer_to(self.d.bias, self.sums) + 2 * self.at, 2 * self.lanes, reload
+        )
 
     def _add_column(
         self, sources: list[Value], column: Value, sums: list[Cell], first: int
     ) -> None:
         for i, source in enumerate(sources):
-            x = self._pixel(source + column * self.d.pixel_bytes)
+            x = self._pixel(source + column)
             for total, j in zip(sums, range(first, self.width, self.stride), strict=False):
                 tap = i * self.width + j
-                weight = self.kept[tap] if self.kept else self._weight(tap)
+                weight = self.kept[tap] if tap < len(self.kept) else self._weight(tap)
                 total.value = fma(x, weight, total.value)
 
     def _pixel(self, start: Value) -> Value:
@@ -151,9 +178,13 @@ def lines(height: int, width: int, stride: int, element: str, result: str) -> Ca
 
     @intrinsic
     def slide(d: Depthwise) -> None:
-        whole = d.channels & -(vectors * lanes)
+        whole = as_type(d.channels & -(vectors * lanes), types.int64)
         for at in loop(0, whole, vectors * lanes):
             slider(d, variant, at, None, vectors).all_lines()
+        if element == "float16" and vectors == 2:  # A panel of halves is often three vectors wide.
+            with when(d.channels & lanes):
+                slider(d, variant, whole, None, 1).all_lines()
+            whole += d.channels & lanes
         for at in loop(whole, d.channels, lanes):
             slider(d, variant, at, d.channels - at, 1).all_lines()
 

@@ -8,7 +8,7 @@ from numba import types
 from edgepool.ops.neon.jit.arguments import Picking, Resampling
 from edgepool.ops.neon.jit.memory import Bytes
 from edgepool.ops.neon.jit.simd import Cell, intrinsic, jit, loop
-from edgepool.ops.neon.jit.value import Value, convert, lanes_of, operate
+from edgepool.ops.neon.jit.value import ISA, Value, convert, lanes_of, operate
 from edgepool.ops.neon.jit.vectors import copy_run, load, pointer_to, splat, store, sweep, typed
 from edgepool.ops.neon.kernels.epilogue import requantise
 from edgepool.ops.neon.kernels.tiling import ceil_div, share
@@ -74,7 +74,7 @@ def resample(result: str, is_scalar: int) -> Callable[..., None]:
         element = result if result == "float16" else "float32"
         x = pointer_to(r.x, element) + outer * r.length * r.inner
         out = pointer_to(r.out, result) + (outer * r.entries + index) * r.inner
-        lanes = 1 if is_scalar else lanes_of(element)
+        lanes = 1 if is_scalar else lanes_of(element) * (2 if ISA.is_arm else 1)
         for at, count in [(0, None)] if is_scalar else sweep(r.inner, lanes):
             total = Cell(splat(0, element, lanes))
             for tap in loop(index * r.taps, (index + 1) * r.taps):

@@ -7,7 +7,7 @@ from collections.abc import Callable
 
 from edgepool.ops.neon.jit.arguments import IndirectConvolution, Rows
 from edgepool.ops.neon.jit.memory import Bytes, Longs
-from edgepool.ops.neon.jit.simd import intrinsic, jit
+from edgepool.ops.neon.jit.simd import Cell, intrinsic, jit
 from edgepool.ops.neon.jit.value import LANES, Value
 from edgepool.ops.neon.jit.vectors import address, copy_run, lane_numbers, longs, store, sweep
 from edgepool.ops.neon.kernels.gemm import gemm, moved, pad_table
@@ -16,8 +16,11 @@ from edgepool.ops.neon.kernels.tiling import ceil_div, share
 
 @intrinsic
 def _list_addresses(table: Value, first: Value, stride: Value, length: Value) -> None:
+    """By additions, since neither Neon nor AVX2 multiplies 64-bit lanes."""
+    addresses = Cell(lane_numbers("int64", LANES // 2) * stride + first)
     for at, count in sweep(length, LANES // 2):
-        store(table + at, (lane_numbers("int64", LANES // 2) + at) * stride + first, count)
+        store(table + at, addresses.value, count)
+        addresses.value += stride * (LANES // 2)
 
 
 @jit

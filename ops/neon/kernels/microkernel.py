@@ -1,12 +1,14 @@
 """The GEMM microkernel: a register tile of some rows by a few vectors of packed weights."""
 
+import itertools
+import math
 from collections.abc import Callable
 
 from edgepool.ops.neon.jit.arguments import MicrokernelArguments
 from edgepool.ops.neon.jit.memory import Bytes
 from edgepool.ops.neon.jit.simd import Cell, either, intrinsic, loop, when
-from edgepool.ops.neon.jit.value import ISA, LANES, Value, clamp, fma, shuffle
-from edgepool.ops.neon.jit.vectors import at_address, load, pointer_to, prefetch, store
+from edgepool.ops.neon.jit.value import ISA, LANES, Value, at_least, at_most, fma, shuffle
+from edgepool.ops.neon.jit.vectors import at_address, load, pointer_to, prefetch, reload, store
 from edgepool.ops.neon.microkernels import MICROKERNELS
 
 _CACHE_LINE = 64
@@ -29,9 +31,14 @@ class RegisterTile:
         self.lanes = lanes = self.method.lanes(ISA)
         self.counts = [None] * (vectors - 1) + [panel.width - (vectors - 1) * lanes]
         self.bias = pointer_to(panel.bias, self.method.accumulator)
-        start = [load(self.bias + vector * lanes, lanes=lanes) for vector in range(vectors)]
-        self.sums = [[Cell(vector) for vector in start] for _ in range(rows)]
+        starts = [self.bias + vector * lanes for vector in range(vectors)]
+        self.sums = [[Cell(reload(start, lanes)) for start in starts] for _ in range(rows)]
         self.weights = Cell(pointer_to(panel.weights, "uint8"))
+
+    @staticmethod
+    def short_heights(rows: int) -> tuple[int, ...]:
+        """The heights of the tiles for a short remainder, in rising order."""
+        return (rows // 2,)
 
     def fetch_residual(self, first: Value) -> None:
         """Prefetches the residual, which was computed long ago and is seldom in the cache."""
@@ -94,29 +101,53 @@ class RegisterTile:
         is_tall = first + len(self.sums) <= panel.rows.height
         for is_whole in either(is_tall & (panel.width >= len(counts) * self.lanes)):
             self.counts = [None] * len(counts) if is_whole else counts
+            self.finish(first, is_whole)
             for index, sums in enumerate(self.sums):
                 with when(is_whole or first + index < panel.rows.height, likely=True):
                     at = (first + index) * panel.target.stride
                     self.store_row(at, [total.value for total in sums])
 
+    def finish(self, first: Value, is_whole: bool) -> None:
+        """Works on all the sums before any is stored."""
+
     def store_row(self, at: Value, sums: list[Value]) -> None:
-        panel, totals = self.panel, [Cell(total) for total in sums]
-        with when(panel.target.adds_residual):
-            residual = pointer_to(panel.target.residual + at, self.result)
-            for v, total in enumerate(totals):
-                total.value += load(residual + v * self.lanes, self.counts[v], self.lanes)
-        for v, total in enumerate(totals):
-            out = pointer_to(panel.target.out + at, self.result) + v * self.lanes
-            store(out, clamp(total.value, panel.low, panel.high), self.counts[v])
+        out = pointer_to(self.panel.target.out + at, self.result)
+        for v, total in enumerate(sums):
+            store(out + v * self.lanes, total, self.counts[v])
 
 
-class _HalfTile(RegisterTile):
+class _FloatTile(RegisterTile):
+    @staticmethod
+    def short_heights(rows: int) -> tuple[int, ...]:
+        return (2, 4) if ISA.is_arm else (rows // 2,)
+
+    def finish(self, first: Value, is_whole: bool) -> None:
+        """Adds the residual, and clamps at each bound that is finite."""
+        panel, target = self.panel, self.panel.target
+        with when(target.adds_residual):
+            for index, sums in enumerate(self.sums):
+                with when(is_whole or first + index < panel.rows.height, likely=True):
+                    row = pointer_to(target.residual + (first + index) * target.stride, self.result)
+                    for v, total in enumerate(sums):
+                        total.value += load(row + v * self.lanes, self.counts[v], self.lanes)
+        sides = (
+            (at_least, panel.low, panel.low > -math.inf),
+            (at_most, panel.high, panel.high < math.inf),
+        )
+        for bounded, bound, is_finite in sides:
+            with when(is_finite):
+                for total in itertools.chain(*self.sums):
+                    total.value = bounded(total.value, bound)
+
+
+class _HalfTile(_FloatTile):
     words_at_once = 8 if ISA.is_arm else 1
 
 
 def tiled(kind: type[RegisterTile], vectors: int, *variant: str) -> Callable[..., None]:
-    """The indirection buffer is padded to whole tiles. A half tile takes a short remainder."""
+    """The indirection buffer is padded to whole tiles. A lower tile takes a short remainder."""
     rows = MICROKERNELS[variant[0]].tile_rows(ISA)[vectors - 1]
+    short = kind.short_heights(rows)
 
     @intrinsic
     def tiles(arguments: MicrokernelArguments, pace: Value) -> None:
@@ -129,11 +160,13 @@ def tiled(kind: type[RegisterTile], vectors: int, *variant: str) -> Callable[...
             registers.store(first)
 
         done = Cell(pace * 0)
-        for first in loop(0, arguments.rows.height - rows // 2, rows):
+        for first in loop(0, arguments.rows.height - short[-1], rows):
             tile(first, rows)
             done.value = first + rows
-        with when(done.value < arguments.rows.height):
-            tile(done.value, rows // 2)
+        left = arguments.rows.height - done.value
+        for lower, height in itertools.pairwise((0, *short)):
+            with when((left > lower) & (left <= height)):
+                tile(done.value, height)
 
     def kernel(arguments: MicrokernelArguments, part: int, scratch: Bytes) -> None:
         words = (arguments.rows.height + rows - 1) // rows * arguments.taps * arguments.depth
@@ -143,6 +176,4 @@ def tiled(kind: type[RegisterTile], vectors: int, *variant: str) -> Callable[...
 
 
 def gemm(vectors: int, method: str, element: str, result: str) -> Callable[..., None]:
-    return tiled(
-        _HalfTile if method == "halves" else RegisterTile, vectors, method, element, result
-    )
+    return tiled(_HalfTile if method == "halves" else _FloatTile, vectors, method, element, result)

@@ -21,6 +21,7 @@ from edgepool.ops.neon.jit.value import (
     as_type,
     clamp,
     convert,
+    element_type,
     fma,
     lanes_of,
     operate,
@@ -61,6 +62,11 @@ class _Passes:
     beta: float
     uneven: int
 
+    @property
+    def summed(self) -> str:
+        """The type of the padded line. Halves are summed in float32."""
+        return "float32" if self.function == "Average" else self.element
+
     def down(
         self,
         p: PoolingArguments,
@@ -71,13 +77,13 @@ class _Passes:
         line: Value,
     ) -> None:
         """Fills `line` from the input's pixels `left` to `right`, which may lie in the padding."""
-        g, size = p.geometry, np.dtype(self.element).itemsize
+        g, size = p.geometry, np.dtype(self.summed).itemsize
         lowest = -math.inf if self.element.startswith("float") else np.iinfo(self.element).min
         lanes = LANES * 4 // size
-        blank = splat(lowest if self.function == "Max" else 0, self.element, lanes)
+        blank = splat(lowest if self.function == "Max" else 0, self.summed, lanes)
         start, stop = (clamp(as_type(edge, left.kind), left, right) for edge in (0, g.width))
         x = pointer_to(p.x, self.element) + (source + start * g.channels)
-        line, apart = pointer_to(line, self.element), g.dilation_y * g.width * g.channels
+        line, apart = pointer_to(line, self.summed), g.dilation_y * g.width * g.channels
         for first, last in ((left, start), (stop, right)):
             for at in loop((first - left) * g.channels, (last - left) * g.channels, lanes):
                 store(line + at, blank, (last - left) * g.channels - at)
@@ -100,11 +106,11 @@ class _Passes:
         runs = operate("where", p.by_pixel > 0, pixels, 1)
         length = operate("where", p.by_pixel > 0, 1, pixels) * g.channels
         whole_lines, apart = index * g.out_width * g.channels, g.dilation_x * g.channels
-        line_share, lanes = p.line_shares[y], lanes_of(self.element)
-        # The line is padded, so it needs no mask, unless a sum of stale halves could overflow.
+        line_share, lanes = p.line_shares[y], lanes_of(self.summed)
+        # The line is padded, so it needs no mask, unless its stale values could overflow a half.
         is_padded = self.stride and (self.function, self.element) != ("Average", "float16")
         for run in loop(0, runs):
-            start = pointer_to(line, self.element) + run * g.stride_x * g.channels
+            start = pointer_to(line, self.summed) + run * g.stride_x * g.channels
             place = (first + run) * g.channels
             out = pointer_to(p.out, self.element) + (whole_lines + place)
             for at, count in sweep(length, lanes):
@@ -138,6 +144,7 @@ class _Passes:
         return () if self.function == "Response" else (1, operate("minimum", 2, g.stride_y))
 
     def _term(self, x: Value) -> Value:
+        x = convert(x, element_type(self.summed))
         return x * x if self.function in ("L2", "Response") else x
 
     def _combined(self, total: Value, x: Value) -> Value:
@@ -146,7 +153,6 @@ class _Passes:
     def _pooled(self, total: Value, share: Value) -> Value:
         if self.function == "Max":
             return operate("where", share > 0, total, 0) if self.uneven else total
-        share = convert(share, total.element)
         return total * share if self.function == "Average" else operate("sqrt", total * share)
 
     def _response(self, p: PoolingArguments, x: Value, base: Value) -> Value:

@@ -8,6 +8,7 @@ import math
 
 from edgepool.ops.compiler.plan import Plan
 from edgepool.ops.compiler.primitives import Convolution, FloatProduct, IntegerConvolution, Op
+from edgepool.ops.neon.machine import instruction_set
 from edgepool.ops.neon.workloads.bottleneck import Bottleneck
 from edgepool.ops.runtime.cores import cache_bytes
 
@@ -15,6 +16,9 @@ _MOST_ROWS = 4096
 _MOST_BYTES = 2**24
 _AMPLE_USES, _FEW_USES = 600, 100
 """Multiplications per fetched weight at which fetching costs nothing, and at which it hurts."""
+
+_BOARD_FACTOR = 2.5
+"""A board's cores share 2 to 5 bytes a cycle, so each needs this many times the ample uses."""
 
 _WINOGRAD_FACTOR = 4
 """Winograd's weights are several times larger, and each is used several times less often."""
@@ -33,8 +37,8 @@ def _weight_bytes(op: Op) -> int:
 
 def batch_rows(plan: Plan, threads: int) -> int:
     working = max(plan.working_bytes, 1)
-    weights = sum(map(_weight_bytes, plan.ops))
-    sharing = _AMPLE_USES * weights / (4 * max(plan.multiplications, 1))
+    uses = _AMPLE_USES * (_BOARD_FACTOR if instruction_set().is_arm else 1)
+    sharing = uses * sum(map(_weight_bytes, plan.ops)) / (4 * max(plan.multiplications, 1))
     rows = max(min(int(sharing), _MOST_BYTES // working), cache_bytes(2) // working, 1)
     return min(rows * threads, _MOST_ROWS)
 

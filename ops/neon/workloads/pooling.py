@@ -70,7 +70,8 @@ def _geometry(x: Shape, y: Shape, window: Window) -> tuple[Geometry, Window]:
 def pooling(builder: WorkloadBuilder, primitive: primitives.Pooling) -> list[Call]:
     x, y = builder.op.inputs[0], builder.op.output
     g, window = _geometry(x.shape, y.shape, primitive.window)
-    pixel_bytes, span = g.channels * x.dtype.itemsize, (g.kernel_width - 1) * g.dilation_x + 1
+    size = 4 if primitive.function == "Average" else x.dtype.itemsize
+    pixel_bytes, span = g.channels * size, (g.kernel_width - 1) * g.dilation_x + 1
     most = max(_BLOCK_BYTES // pixel_bytes, 2 * span) // g.stride_x
     pixels = evened(g.out_width, most, ceil_div(ALIGNMENT, pixel_bytes))
     pitch = aligned(((pixels - 1) * g.stride_x + span) * pixel_bytes) + 2 * ALIGNMENT

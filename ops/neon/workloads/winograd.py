@@ -3,10 +3,11 @@
 import itertools
 import math
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
+from edgepool.ops.compiler.plan import Plan
 from edgepool.ops.compiler.primitives import Convolution, Op, Window
 from edgepool.ops.compiler.tensor import FLOAT16, Array, DType, Shape, memoised, type_name
 from edgepool.ops.compiler.winograd import Method
@@ -45,10 +46,11 @@ _MOST_POINTS = {"float32": 7, "float16": 6}
 
 _MOST_PLANES = 121
 _MOST_WEIGHT_BYTES = 40 * 2**20
-_FEW_IMAGES, _MANY_IMAGES = 2, 64
+_MANY_IMAGES = 64
+_BYTES_FOR_A_HUNDREDTH = 40 * 2**20
+"""Weights may grow by this much for each hundredth of a model's multiplications that they save."""
 
 # Costs are in vector multiply-adds, of which a core does about two a cycle.
-_BYTES_FETCHED_PER_COST = 4
 _CACHED_TRANSFORM_COST, _TRANSFORM_COST = 6, 14
 """The cost of transforming one vector of one plane, within the second-level cache and beyond it."""
 
@@ -83,10 +85,12 @@ class Tiles:
     @property
     def per_part(self) -> int:
         """Tiles in a part: few if they and the weights fit the cache, else many to share each
-        fetch.
+        fetch, and twice as many if that is from a board's memory.
         """
         if self.cached_tiles < ROW_MULTIPLE // 2:
-            return evened(self.total, _ROWS_PER_PASS, 6)
+            from_memory = self.planes * self.form.nbytes > 8 * cache_bytes(2)
+            factor = 2 if from_memory and instruction_set().is_arm else 1
+            return evened(self.total, factor * _ROWS_PER_PASS, 6)
         return min(ROW_MULTIPLE // (1 if self.cached_tiles >= ROW_MULTIPLE else 2), self.total)
 
     @property
@@ -100,10 +104,26 @@ class Tiles:
 
 
 def _product_cost(form: Form, rows: int) -> float:
-    """The cost of a GEMM, in which multiplying and fetching the weights partly overlap."""
-    multiplying = round_up(rows, 3) * form.nbytes / (4 * instruction_set().lanes)
-    return math.hypot(
-        multiplying, form.nbytes / _BYTES_FETCHED_PER_COST * ceil_div(rows, _ROWS_PER_PASS)
+    """The cost of a GEMM: multiplying, and fetching the weights.
+
+    A desktop core fetches 8 bytes a cycle, partly while it multiplies. A board has 2 to 5 for all
+    its cores, so its weights are counted once, at that rate and with no overlap.
+    """
+    isa = instruction_set()
+    multiplying = round_up(rows, 2 if isa.is_arm else 3) * form.nbytes / (4 * isa.lanes)
+    if isa.is_arm:
+        return multiplying + form.nbytes / 2.2
+    return math.hypot(multiplying, form.nbytes / 4 * ceil_div(rows, _ROWS_PER_PASS))
+
+
+def price_memory(plan: Plan) -> Plan:
+    """Lets a layer's weights grow only where that saves a share of the whole model's time."""
+    byte_cost = plan.multiplications / (100 * _BYTES_FOR_A_HUNDREDTH)
+    return plan.with_ops(
+        replace(op, primitive=replace(op.primitive, byte_cost=byte_cost))
+        if isinstance(op.primitive, Convolution)
+        else op
+        for op in plan.ops
     )
 
 
@@ -132,33 +152,39 @@ def best_tiles(op: Op) -> Tiles | None:
     square = window.kernel[1] == taps and window.strides[1] == stride and window.dilations == (1, 1)
     if not (square and weights.is_constant and primitive.groups == 1 and stride < min(taps, 3)):
         return None
-    return _best_tiles(weights.shape, op.output.shape, stride, op.output.dtype)
+    return _best_tiles(weights.shape, op.output.shape, stride, op.output.dtype, primitive.byte_cost)
 
 
 @memoised
-def _best_tiles(weights: Shape, output: Shape, stride: int, dtype: DType) -> Tiles | None:
+def _best_tiles(
+    weights: Shape, output: Shape, stride: int, dtype: DType, byte_cost: float
+) -> Tiles | None:
+    """Each method needs weights of its own, so all batch sizes make do with one or two.
+
+    A board keeps the best for one image. That is also the best for four images on each of its four
+    cores, and in float16 it keeps a row's rounding the same in any batch.
+    """
     images, height, width, outputs = output
-    form = Form.of_floats(dtype, 1, weights[3], outputs)
+    form, taps = Form.of_floats(dtype, 1, weights[3], outputs), weights[1]
 
-    def cheapest(methods: Iterable[Method], images: int) -> list[Tiles]:
-        tiles = (
-            Tiles(m, images * ceil_div(height, m.outputs) * ceil_div(width, m.outputs), form)
-            for m in methods
-        )
-        return sorted(tiles, key=lambda tiles: tiles.cost)[:1]
+    def tiles(m: Method, images: int) -> Tiles:
+        return Tiles(m, images * ceil_div(height, m.outputs) * ceil_div(width, m.outputs), form)
 
-    most_planes = _MOST_WEIGHT_BYTES // form.nbytes
-    known = methods(weights[1], stride, type_name(dtype))
-    fitting = [m for m in known if m.inputs**2 <= most_planes]
-    if dtype == FLOAT16:  # Methods round so differently in halves that a batch must not choose.
-        best = [t.method for t in cheapest(fitting, _FEW_IMAGES)]
-        direct = _direct_cost(weights, (_FEW_IMAGES, *output[1:]), dtype)
-        pays = any(t.cost < 0.9 * direct for t in cheapest(best, _FEW_IMAGES))
-        return cheapest(best, images)[0] if pays else None
-    # Each method needs weights of its own, so all batch sizes make do with two of them.
-    finalists = [tiles.method for count in (1, _MANY_IMAGES) for tiles in cheapest(fitting, count)]
-    direct = _direct_cost(weights, output, dtype)
-    return next((t for t in cheapest(finalists, images) if t.cost < 0.9 * direct), None)
+    def cheapest(choices: Iterable[Method | None], images: int) -> Method | None:
+        def cost(m: Method | None) -> float:
+            if m is None:
+                return 0.9 * _direct_cost(weights, (images, *output[1:]), dtype)
+            growth = (m.inputs**2 - taps**2) * form.nbytes
+            return tiles(m, images).cost + images * growth * byte_cost / form.lanes
+
+        return min(choices, key=cost)
+
+    known = methods(taps, stride, type_name(dtype))
+    choices = [None, *(m for m in known if m.inputs**2 * form.nbytes <= _MOST_WEIGHT_BYTES)]
+    best = cheapest(choices, 1)
+    if not instruction_set().is_arm and dtype != FLOAT16:
+        best = cheapest([None, best, cheapest(choices, _MANY_IMAGES)], images)
+    return None if best is None else tiles(best, images)
 
 
 def _transformed(builder: WorkloadBuilder, tiles: Tiles, weights: Array) -> Array:

@@ -137,6 +137,9 @@ WORK = {
     "maximum": lambda g, x: g.reduce(x, "Max", [1]),
     "max pool": lambda g, x: g.pooling2d(x, "Max", 3, 2, 1, layout="NHWC"),
     "average pool": lambda g, x: g.pooling2d(x, "Average", 2, 2, layout="NHWC"),
+    "large pool": lambda g, x: g.pooling2d(
+        g.activation(x, "Linear", 900, 4000), "Average", (7, 9), layout="NHWC"
+    ),
     "uneven pool": lambda g, x: g.pooling2d(x, "Average", 3, 1, 1, layout="NHWC"),
     "resize": lambda g, x: g.add(layers.Resize("linear"), x, None, np.float32([1, 2, 2, 1])),
     "pad": lambda g, x: g.add(layers.Pad(), x, np.array([0, 1, 1, 0, 0, 1, 2, 0])),
@@ -179,6 +182,14 @@ def test_only_a_row_that_overflows_is_computed_in_float32(cpu, threads, hiding, 
     np.testing.assert_array_equal(np.delete(actual, bad, 0), np.delete(clean, bad, 0))
     assert np.abs(expected[bad]).max() > 0.5
     assert not np.array_equal(actual[:3], expected[:3])
+
+
+def test_a_session_that_has_seen_small_rows_still_notices_an_overflow(cpu):
+    graph = edgepool.Graph()
+    graph.output("y", graph.matmul(graph.input("x", (1, 8)), np.ones((8, 8), np.float32)))
+    session = edgepool.Session(replace(graph.build(), float16=True), cpu, 1)
+    for value, total in ((1, 8), (2049, 8 * 2048), (10001, 80008), (2049, 8 * 2048)):
+        assert (session.run({"x": np.full((1, 8), value, np.float32)})["y"] == total).all()
 
 
 def test_a_row_is_the_same_alone_and_in_a_batch(cpu):
