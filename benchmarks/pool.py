@@ -7,6 +7,7 @@ Every figure comes from a real Redis and real Celery workers on this machine.
 
 import argparse
 import contextlib
+import functools
 import json
 import multiprocessing
 import statistics
@@ -78,35 +79,42 @@ def scaling_uint8(cluster):
     compare_scaling(taking_pixels(model_path("resnet18"), cluster.folder), np.uint8)
 
 
-def compare_scaling(model, dtype, count=1000, rounds=3):
+def sessions(cluster):
+    """Only two workers and two bare sessions, which takes half as long."""
+    compare_scaling(model_path("resnet18"), np.float32, sizes=[2])
+
+
+def sessions_uint8(cluster):
+    compare_scaling(taking_pixels(model_path("resnet18"), cluster.folder), np.uint8, sizes=[2])
+
+
+def compare_scaling(model, dtype, sizes=(1, 2), count=1000, rounds=3):
     """A pool's time includes planning the job and sending its weights, but not reading the file."""
     graph = load_model(model)
     inputs = {graph.inputs[0].name: image_rows(count, dtype)}
     spawning = multiprocessing.get_context("spawn")
     barrier = spawning.Barrier(3)
-    sessions = [
-        spawning.Process(target=bare_session, args=(model, count // 2, dtype, barrier))
-        for _ in range(2)
-    ]
+    runs = {"two sessions": lambda: (barrier.wait(), barrier.wait())}
     with contextlib.ExitStack() as stack:
-        for session in sessions:
+        for _ in range(2):
+            session = spawning.Process(
+                target=bare_session, args=(model, count // 2, dtype, barrier)
+            )
             session.start()
             stack.callback(session.kill)
-        one, two = (stack.enter_context(edgepool.Pool.local(n, "neon", threads=1)) for n in (1, 2))
-        runs = (
-            lambda: one.run(graph, inputs),
-            lambda: two.run(graph, inputs),
-            lambda: (barrier.wait(), barrier.wait()),
-        )
-        one.run(graph, inputs, limit=200), runs[1](), runs[2]()
-        times = np.array([[seconds(run) for run in runs] for _ in range(rounds)])
-    rates = count / np.median(times, axis=0)
-    print(
-        np.dtype(dtype),
-        "rows a second: one worker {:.1f}, two {:.1f}, two sessions {:.1f}".format(*rates),
-    )
-    print(f"  two workers over one: {np.median(times[:, 0] / times[:, 1]):.2f}")
-    print(f"  two workers over two bare sessions: {np.median(times[:, 2] / times[:, 1]):.2f}")
+        runs["two sessions"]()
+        for size in sizes:
+            pool = stack.enter_context(edgepool.Pool.local(size, "neon", threads=1))
+            pool.run(graph, inputs, limit=200 * size)
+            name = "one worker" if size == 1 else "two workers"
+            runs[name] = functools.partial(pool.run, graph, inputs)
+        rounds = np.array([[seconds(run) for run in runs.values()] for _ in range(rounds)])
+    times = dict(zip(runs, rounds.T, strict=True))
+    rates = ", ".join(f"{name} {count / np.median(took):.1f}" for name, took in times.items())
+    print(np.dtype(dtype), "rows a second:", rates)
+    two = times.pop("two workers")
+    for name, took in times.items():
+        print(f"  two workers over {name}: {np.median(took / two):.2f}")
 
 
 def overhead(cluster, tasks=3000):
@@ -209,11 +217,13 @@ MEASURES = {
     m.__name__: m
     for m in (scaling, scaling_uint8, overhead, transfer, fleet, memory, footprint, disk)
 }
+PARTS = {m.__name__: m for m in (sessions, sessions_uint8)}
+"""These run only when they are named."""
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("measures", nargs="*", help=", ".join(MEASURES))
+    parser.add_argument("measures", nargs="*", help=", ".join(MEASURES | PARTS))
     for measure in parser.parse_args().measures or MEASURES:
         with tempfile.TemporaryDirectory() as folder, Cluster(Path(folder)) as started:
-            MEASURES[measure](started.start_broker())
+            (MEASURES | PARTS)[measure](started.start_broker())
         sys.stdout.flush()

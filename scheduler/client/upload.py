@@ -20,7 +20,8 @@ from edgepool.scheduler.planning.task_size import TASK_SECONDS, TASKS_PER_SLOT
 _GATHERING_SECONDS = 0.01
 _SENDING_SECONDS = 0.1
 _TRIP_BATCHES = 256
-_BATCHES_A_STREAM = 6
+_TRAVELLING_BATCHES = 4, 80
+"""For tiny batches and for full ones. It takes many to fill a link both ways despite its queues."""
 _TRIPS_A_TURNOVER = 8
 """Over twice the round trips from a task's end until the batch that replaces it is in the pool."""
 
@@ -138,9 +139,11 @@ class Upload:
         """Beside the slots' own batches, a long link holds those on their way in and out."""
         if not (self._window and (out := self._total - self.unread - self.back) > 0):
             return True
-        travelling = len(self._returns) + _BATCHES_A_STREAM * self.uplink.streams
-        is_few = self.batches_out < TASKS_PER_SLOT * self.slots + travelling * self.uplink.is_far
-        return is_few and out + self._rows() <= self._window
+        rows, most = self._rows(), TASKS_PER_SLOT * self.slots
+        if self.uplink.is_far:
+            travelling = np.interp(rows * self._row_bytes, (0, TRIP_BYTES), _TRAVELLING_BATCHES)
+            most += len(self._returns) + int(travelling)
+        return self.batches_out < most and out + rows <= self._window
 
     def _rows(self) -> int:
         """A batch that took long to send would leave the slots idle at a job's start and end."""

@@ -1,6 +1,7 @@
 """Faults at random, from a seed, while a `run` and a `submit` share the pool.
 
-EDGEPOOL_CHAOS_SEEDS sets how many seeds run.
+EDGEPOOL_CHAOS_SEEDS sets how many seeds run. With odd seeds, the client of the `run` and one worker
+are each behind a slow and lossy link.
 """
 
 import contextlib
@@ -15,8 +16,10 @@ import psutil
 import pytest
 
 from edgepool.scheduler.errors import JobGone
-from tests.support.cluster import kernel_processes, script, signal_tree, wait_for
+from tests.support.cluster import Cluster, kernel_processes, script, signal_tree, wait_for
+from tests.support.network import Network
 from tests.support.scripted_worker import CRASH
+from tests.support.slow_link import WIFI, Conditions
 
 FAULTS_A_SEED = 6
 ROWS = 160
@@ -27,7 +30,8 @@ class Chaos:
 
     def __init__(self, cluster, seed):
         self._cluster, self._random = cluster, random.Random(seed)
-        self._workers = dict(zip("ab", cluster.workers("a", "b"), strict=True))
+        self._workers = {name: self._start_worker(name, wait=False) for name in "ab"}
+        wait_for(lambda: len(cluster.names()) == 2)
         self._count = 0
         self._split = self._random.choice(["auto", "workload"])
         self._streamed = script(ROWS, seconds=0.04)
@@ -87,8 +91,15 @@ class Chaos:
     def _replaced(self):
         name = self._random.choice(sorted(self._workers))
         old, self._count = self._workers[name], self._count + 1
-        self._workers[name] = self._cluster.worker(f"{name}{self._count}")
+        self._workers[name] = self._start_worker(f"{name}{self._count}")
         return old
+
+    def _start_worker(self, name, wait=True):
+        with self._at(name[0]):
+            return self._cluster.worker(name, wait=wait)
+
+    def _at(self, place):
+        return contextlib.nullcontext()
 
     def _submit(self):
         size = self._random.choice([1, 3, 8])
@@ -97,7 +108,8 @@ class Chaos:
 
     def _start_run(self):
         options = ["--batch-size", self._random.choice([1, 2, 5]), "--split", self._split, "--wait"]
-        self._run = self._cluster.start_run(self._streamed, *options)
+        with self._at("client"):
+            self._run = self._cluster.start_run(self._streamed, *options)
 
     def _check(self):
         if self._run.wait(180) == 2:  # It started just when Redis was down, and was refused.
@@ -110,13 +122,42 @@ class Chaos:
         assert self._cluster.leftovers() == []
 
 
+class ChaosOverLinks(Chaos):
+    def __init__(self, cluster, seed, network):
+        self._network = network
+        super().__init__(cluster, seed)
+
+    def change_a_link(self):
+        speeds, delays, losses = [1, 20, 100], [5, 30, 150], [0, 0.002, 0.03]
+        self._any_link().set(Conditions(*map(self._random.choice, (speeds, delays, losses))))
+
+    def cut_a_link(self):
+        (link := self._any_link()).set(WIFI._replace(loss=1))
+        time.sleep(self._random.choice([0.5, 2, 7, 11]))
+        link.set(WIFI)
+
+    def _any_link(self):
+        return self._network.links[self._random.choice(sorted(self._network.links))]
+
+    def _at(self, place):
+        return self._network.visiting(place if place in self._network.links else "hub")
+
+
 @pytest.mark.parametrize("seed", range(int(os.environ.get("EDGEPOOL_CHAOS_SEEDS", "2"))))
-def test_every_row_has_its_value_whatever_happens(cluster, seed):
-    chaos, chance = Chaos(cluster, seed), random.Random(f"faults {seed}")
-    faults = [name for name in vars(Chaos) if not name.startswith("_")]
-    wait_for(cluster.ran)
-    for fault in chance.choices(faults, k=FAULTS_A_SEED):
-        time.sleep(chance.uniform(0, 0.8))
-        print(fault)
-        getattr(chaos, fault)()
-    chaos._check()
+def test_every_row_has_its_value_whatever_happens(tmp_path, seed):
+    with contextlib.ExitStack() as stack:
+        if seed % 2:
+            network = stack.enter_context(Network(b=WIFI, client=WIFI))
+            cluster = stack.enter_context(network.cluster(tmp_path))
+            chaos = ChaosOverLinks(cluster, seed, network)
+        else:
+            cluster = stack.enter_context(Cluster(tmp_path)).start_broker()
+            chaos = Chaos(cluster, seed)
+        chance = random.Random(f"faults {seed}")
+        faults = [name for name in dir(chaos) if not name.startswith("_")]
+        wait_for(cluster.ran)
+        for fault in chance.choices(faults, k=FAULTS_A_SEED):
+            time.sleep(chance.uniform(0, 0.8))
+            print(fault)
+            getattr(chaos, fault)()
+        chaos._check()
