@@ -53,11 +53,15 @@ def narrowed(plan: Plan, takes: Callable[[Op], bool], kept: Collection[str] = ()
     }
     allowed -= _sensitive(plan)
     wanted = _leading_to_products(plan, allowed)
+    others = [op for op in plan.ops if not (_is_product(op) and op.output.storage in wanted)]
+    read_by_others = plan.with_ops(others).readers()
     retyping = _Retyping()
     for op in plan.ops:
         variables = [x.storage for x in _operands(op) if not x.is_constant]
         follows = bool(variables) and retyping.narrow.issuperset(variables)
-        retyping.add(op, op.output.storage in wanted and (follows or _is_product(op)))
+        # A copy that only products read moves half as much if it comes after the conversion.
+        feeds = isinstance(op.primitive, p.Copy) and not read_by_others[op.output.storage]
+        retyping.add(op, op.output.storage in wanted and (follows or feeds or _is_product(op)))
     if not retyping.narrow:
         return plan
     outputs = {name: retyping.converted(x, False) for name, x in plan.outputs.items()}

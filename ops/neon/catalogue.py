@@ -52,7 +52,7 @@ def _products(isa: InstructionSet) -> Iterator[tuple[Any, ...]]:
         yield "microkernel.gemm", _widths(isa, one), [one.name], [element], [element]
     for one in _byte_methods(isa, MICROKERNELS):
         yield "integer_microkernel.gemm", _widths(isa, one), [one.name], _BYTES, results
-    yield "depthwise.lines", [*depthwise.FLOAT_WINDOWS, depthwise.ANY_WINDOW], _alike(isa)
+    yield "depthwise.lines", [*depthwise.FLOAT_WINDOWS, depthwise.ANY_WINDOW], _floats(isa)
     windows = [*depthwise.INTEGER_WINDOWS, depthwise.ANY_WINDOW]
     methods = [one.name for one in _byte_methods(isa, DEPTHWISE_ROWS)]
     yield "integer_depthwise.lines", windows, methods, _BYTES, results

@@ -12,57 +12,47 @@ from edgepool.ops.neon.jit.value import (
     Value,
     as_type,
     clamp,
-    convert,
     fma,
     lanes_of,
     operate,
     reinterpret,
     shuffle,
-    whole,
 )
-from edgepool.ops.neon.jit.vectors import load, pointer_to, reload, splat, store
-from edgepool.ops.neon.kernels.epilogue import activate, requantise
+from edgepool.ops.neon.jit.vectors import load, pointer_to, reload, store
+from edgepool.ops.neon.kernels.epilogue import activate
 from edgepool.ops.neon.kernels.gemm import moved
 from edgepool.ops.neon.kernels.tiling import ceil_div
 
 _WEIGHTS_KEPT, _SOME_WEIGHTS_KEPT = 9, 15
 """A window with up to 9 taps keeps its weights in registers, and on Arm a larger one keeps some."""
 
+_RELOADS = ISA.is_arm and ISA.has_float16
 _LONGEST_UNROLLED_LAG = 4
 _PIXELS_AT_ONCE = 4
-_Variant = tuple[int, int, int, str, str]
+_Variant = tuple[int, int, int, str]
 
 
 class _Slider:
-    """Slides one or two vectors of channels along a line.
-
-    Bytes are summed as floats, which is exact below 2**24.
-    """
+    """Slides one or two vectors of channels along a line."""
 
     def __init__(
         self, d: Depthwise, variant: _Variant, at: Value, count: Value | None, vectors: int
     ) -> None:
         self.d, self.at, self.count, self.vectors = d, at, count, vectors
-        self.height, self.width, self.stride, self.element, self.result = variant
-        self.is_float = self.element.startswith("float")
-        self.sums = self.element if self.is_float else "float32"
-        self.lanes = lanes = lanes_of(self.sums)
+        self.height, self.width, self.stride, self.element = variant
+        self.lanes = lanes_of(self.element)
         taps = self.height * self.width
         kept = taps if taps <= _WEIGHTS_KEPT else _SOME_WEIGHTS_KEPT * ISA.is_arm
         self.kept = [self._weight(tap) for tap in range(min(kept, taps))]
-        bias = pointer_to(d.bias, self.element if self.is_float else "int32") + 2 * at
-        self.bias = self._joined(bias, 2 * lanes)
-        self.scale = self._joined(pointer_to(bias, self.sums) + lanes, 2 * lanes)
-        self.start = self.bias if self.is_float else splat(0, lanes=vectors * lanes)
-
-    def _joined(self, first: Value, apart: int, read: Callable[[Value], Value] = load) -> Value:
-        if self.vectors == 1:
-            return read(first)
-        return shuffle(read(first), read(first + apart), range(2 * self.lanes))
+        self.bias = pointer_to(d.bias, self.element) + at
+        self.start = load(self.bias, lanes=vectors * self.lanes)
 
     def _weight(self, tap: Value | int) -> Value:
-        taps, weights = self.height * self.width, pointer_to(self.d.weights, self.sums)
-        return self._joined(weights + (self.at * taps + tap * self.lanes), taps * self.lanes)
+        taps, lanes = self.height * self.width, self.lanes
+        first = pointer_to(self.d.weights, self.element) + (self.at * taps + tap * lanes)
+        if self.vectors == 1:
+            return load(first)
+        return shuffle(load(first), load(first + taps * lanes), range(2 * lanes))
 
     def all_lines(self) -> None:
         for y in loop(0, self.d.height):
@@ -78,7 +68,7 @@ class _Slider:
         offsets = [d.lines[y * self.height + i] for i in range(self.height)]
         sources = [operate("where", at < 0, d.padding, d.x + at) for at in offsets]
         lag = (self.width - 1) // stride
-        turns = lag + 1 if ISA.is_arm and self.is_float and lag <= _LONGEST_UNROLLED_LAG else 1
+        turns = lag + 1 if ISA.is_arm and lag <= _LONGEST_UNROLLED_LAG else 1
         sums = [Cell(self.start) for _ in range(lag + 1)]
         # Places along the input line and in the output count bytes.
         column, apart = Cell((phase * stride - d.left) * d.pixel_bytes), d.pixel_bytes * dilation
@@ -92,7 +82,7 @@ class _Slider:
             for turn in range(turns):
                 out = first + turn * step
                 with when(not turn or out < stop, likely=True):
-                    sums[0].value = self._fresh_sum()
+                    sums[0].value = reload(self.bias, self.start.lanes) if _RELOADS else self.start
                     for j in range(min(stride, self.width)):
                         here = column.value + j * apart
                         with when(reinterpret(here, types.uint64) < end, likely=True):
@@ -105,13 +95,6 @@ class _Slider:
             for older in range(lag if turns == 1 else 0, 0, -1):
                 sums[older].value = sums[older - 1].value
 
-    def _fresh_sum(self) -> Value:
-        if not (self.is_float and ISA.is_arm and ISA.has_float16):
-            return self.start
-        return self._joined(
-            pointer_to(self.d.bias, self.sums) + 2 * self.at, 2 * self.lanes, reload
-        )
-
     def _add_column(
         self, sources: list[Value], column: Value, sums: list[Cell], first: int
     ) -> None:
@@ -123,25 +106,17 @@ class _Slider:
                 total.value = fma(x, weight, total.value)
 
     def _pixel(self, start: Value) -> Value:
-        x = load(pointer_to(start, self.element) + self.at, self.count, self.vectors * self.lanes)
-        if self.is_float:
-            return x
-        return convert(convert(x, types.int32) - self.d.input_zero, types.float32)
+        return load(
+            pointer_to(start, self.element) + self.at, self.count, self.vectors * self.lanes
+        )
 
     def _store(self, offset: Value, total: Value) -> None:
-        d, target = self.d, self.d.target
-        if self.is_float:
-            summed = Cell(total)
-            with when(target.adds_residual, likely=False):
-                residual = pointer_to(target.residual + offset, self.result) + self.at
-                summed.value += load(residual, self.count, total.lanes)
-            total = clamp(summed.value, d.low, d.high)
-        else:
-            total = whole(total) + self.bias
-        if self.result in ("int8", "uint8"):
-            real = convert(total, types.float32) * self.scale
-            total = requantise(real, d.low, d.high, d.zero, self.result)
-        store(pointer_to(target.out + offset, self.result) + self.at, total, self.count)
+        d, target, summed = self.d, self.d.target, Cell(total)
+        with when(target.adds_residual, likely=False):
+            residual = pointer_to(target.residual + offset, self.element) + self.at
+            summed.value += load(residual, self.count, total.lanes)
+        out = pointer_to(target.out + offset, self.element) + self.at
+        store(out, clamp(summed.value, d.low, d.high), self.count)
 
 
 class _AnyWindow(_Slider):
@@ -167,10 +142,10 @@ class _AnyWindow(_Slider):
                         self._store((y * d.out_width + first + x) * d.target.stride, total.value)
 
 
-def lines(height: int, width: int, stride: int, element: str, result: str) -> Callable[..., None]:
+def lines(height: int, width: int, stride: int, element: str) -> Callable[..., None]:
     """A `height` of 0 stands for any window."""
     slider = _Slider if height else _AnyWindow
-    variant = height, width, stride, element, result
+    variant = height, width, stride, element
     # Two vectors at once halve the loop's overhead, where the registers hold both.
     has_room = ISA.family != "avx2" or stride == 2
     vectors = 2 if height * width <= _WEIGHTS_KEPT and has_room else 1

@@ -16,9 +16,10 @@ from edgepool.ops.neon.workloads.builder import WorkloadBuilder
 from edgepool.ops.neon.workloads.bytewise import integer_finish
 from edgepool.ops.neon.workloads.copying import copy_call
 from edgepool.ops.neon.workloads.elementwise import finish
+from edgepool.ops.neon.workloads.gemm import packed_bias
 from edgepool.ops.neon.workloads.integer_packing import IntegerWeights
 from edgepool.ops.neon.workloads.layout import ceil_div, evened, padding
-from edgepool.ops.neon.workloads.packing import Form, padded_vector
+from edgepool.ops.neon.workloads.packing import Form
 from edgepool.ops.runtime.cores import cache_bytes
 
 _MOST_FLOAT_TAPS = 256
@@ -105,14 +106,12 @@ def _float_filters(
     form = Form(taps, 1, channels, "halves" if dtype == FLOAT16 else "floats", 1)
     window = own if own in FLOAT_WINDOWS else ANY_WINDOW
     return _Filters(
-        kernel("depthwise.lines", *window, type_name(dtype), type_name(dtype)),
+        kernel("depthwise.lines", *window, type_name(dtype)),
         builder.packed(weights, form, lambda w: form.pack(w.reshape(1, -1, taps).swapaxes(1, 2))),
-        builder.packed(
-            bias, ("depthwise", dtype.char), lambda b: _by_vector(*[b.astype(dtype)] * 2)
-        ),
+        packed_bias(builder, bias),
         finish(primitive.activations, dtype),
         taps * dtype.itemsize,
-        2 * dtype.itemsize,
+        dtype.itemsize,
     )
 
 
@@ -132,12 +131,6 @@ def _integer_filters(builder: WorkloadBuilder, op: Op, own: Shape) -> _Filters:
         packed.nbytes // (blocks * block),
         8,
     )
-
-
-def _by_vector(bias: Array, scale: Array) -> Array:
-    lanes = instruction_set().lanes
-    both = [padded_vector(x).view(np.int32).reshape(-1, lanes) for x in (bias, scale)]
-    return np.concatenate(both, axis=1)
 
 
 @memoised

@@ -80,9 +80,9 @@ def test_the_inner_loops_multiply_by_element_and_never_spill(
 
 def test_a_tail_is_one_masked_instruction_where_the_cpu_has_it():
     compiler = Compiler(INSTRUCTION_SETS["avx512"])
-    assembly = compiler.build("copying.move", (1, "row", 1), "move", "assembly").decode()
+    assembly = compiler.build("elementwise.formula", ("Not", "uint8", "uint8"), "k", "assembly")
     compiler.close()
-    assert re.search(r"vmovdqu8\s+%zmm\d+, \S+ \{%k\d\}", assembly)
+    assert re.search(r"vmovdqu8\s+%[xyz]mm\d+, \S+ \{%k\d\}", assembly.decode())
 
 
 @pytest.mark.slow
