@@ -26,6 +26,8 @@ Rule: TypeAlias = Callable[[Op, SoleProducer], Op | None]
 
 MAX_INSTRUCTIONS = 24
 _MOST_PIECES = 16
+_SHORTEST_RUN = 8
+"""Pieces that are narrower than a vector are transposed more quickly once they are joined."""
 
 
 def rewrite(plan: Plan, rules: Sequence[Rule]) -> Plan:
@@ -171,6 +173,9 @@ def _copy_into_place(op: Op, sole_producer: SoleProducer) -> Op | None:
         if target is None or any(own != between.strides for own, _ in first.primitive.places):
             continue
         axes = list(zip(between.shape, between.strides, target.strides, strict=True))
+        runs = [axis for axis, (_, old, new) in enumerate(axes) if new == 1 != old]
+        if any(1 < x.shape[axis] < _SHORTEST_RUN for x in first.inputs for axis in runs):
+            continue
         places, inputs = list(op.primitive.places), list(op.inputs)
         places[index : index + 1] = [
             (target.strides, offset + sum(at // old % side * new for side, old, new in axes))
