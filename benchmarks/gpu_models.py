@@ -1,6 +1,6 @@
 """Times image classifiers on an OpenCL GPU beside PyTorch on the same card.
 
-    python -m benchmarks.gpu_models [mobilenet_v2 resnet18 resnet50]
+    python -m benchmarks.gpu_models [mobilenet_v2 resnet18 resnet50 vit_b_16]
 
 It needs PyTorch with CUDA, and torchvision. Both sides run the same random weights in float32.
 """
@@ -30,9 +30,12 @@ def classifier(name: str, path: Path) -> torch.nn.Module:
     """A model whose batch norms have seen data, so that values keep their size. Saves it too."""
     torch.manual_seed(0)
     model = torchvision.models.get_model(name).cuda()
+    if name.startswith("vit"):  # Its last layer starts as zeros.
+        torch.nn.init.normal_(model.heads.head.weight, std=0.02)
     torch.optim.swa_utils.update_bn([torch.randn(16, 3, 224, 224).cuda()], model)
     example = torch.zeros(1, 3, 224, 224).cuda()
-    torch.onnx.export(model.eval(), (example,), path, input_names=["input"], dynamo=False)
+    with torch.enable_grad():  # Attention otherwise takes a path that cannot be exported.
+        torch.onnx.export(model.eval(), (example,), path, input_names=["input"], dynamo=False)
     return model
 
 
@@ -81,7 +84,9 @@ def compare(name: str, path: Path) -> None:
     ours = relaunching(program, images)
     plain = alternate(ours, eager(model, on_card, tf32=False), ROUNDS)
     last = {"memory_format": torch.channels_last}
-    best_model = fold_batch_norm(model).to(**last)
+    best_model = (copy.deepcopy(model) if name.startswith("vit") else fold_batch_norm(model)).to(
+        **last
+    )
     best = alternate(ours, eager(best_model, on_card.to(**last), tf32=True), ROUNDS)
     session = edgepool.Session(path, backends=["opencl"])
     from_host = min(seconds(lambda: session.map({"input": rows})) for _ in range(4))
@@ -99,7 +104,7 @@ def main() -> None:
     torch.backends.cudnn.benchmark = True
     print(torch.cuda.get_device_name(), "with PyTorch", torch.__version__)
     with tempfile.TemporaryDirectory() as folder:
-        for name in sys.argv[1:] or ["mobilenet_v2", "resnet18", "resnet50"]:
+        for name in sys.argv[1:] or ["mobilenet_v2", "resnet18", "resnet50", "vit_b_16"]:
             compare(name, Path(folder, f"{name}.onnx"))
 
 

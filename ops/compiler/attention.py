@@ -4,7 +4,7 @@ import math
 from dataclasses import replace
 
 from edgepool.ops.compiler import primitives as p
-from edgepool.ops.compiler.fusion import SoleProducer, rewrite
+from edgepool.ops.compiler.fusion import SoleProducer, rewrite, single_instruction
 from edgepool.ops.compiler.lowering import Lowering
 from edgepool.ops.compiler.plan import Plan
 from edgepool.ops.compiler.primitives import Op
@@ -14,7 +14,7 @@ _PLAIN_PRODUCT = p.MatMul(())
 
 
 def fuse_attention(plan: Plan) -> Plan:
-    return rewrite(_with_masks_summed(plan), [_attention, _interleaved_heads])
+    return rewrite(_with_masks_summed(plan), [_attention, _scaled_factor, _interleaved_heads])
 
 
 def _with_masks_summed(plan: Plan) -> Plan:
@@ -114,6 +114,28 @@ def _scaled_and_masked(
                 return None
             register = len(op.inputs) + index
         return (product, scale, mask) if math.isfinite(scale) else None
+    return None
+
+
+def _scaled_factor(op: Op, sole_producer: SoleProducer) -> Op | None:
+    """PyTorch exports attention with its queries and keys each multiplied by the scale's root."""
+    if not isinstance(op.primitive, p.Attention):
+        return None
+    for index, x in enumerate(op.inputs[:2]):
+        scaling, order = sole_producer(x), x.memory_order
+        if not (scaling and (single := single_instruction(scaling))):
+            continue
+        instruction, (source, *others) = single
+        factor = others[0].scalar if instruction.function == "Mul" else None
+        is_whole = x.permuted(order).is_dense and x.size == source.size
+        is_alone = sum(y.storage is x.storage for y in op.inputs) == 1
+        view = source.reshaped(x.permuted(order).shape) if is_whole and is_alone else None
+        if view is None or view.dtype != FLOAT32 or not factor or not math.isfinite(factor):
+            continue
+        view = view.permuted([order.index(axis) for axis in range(x.rank)])
+        if view.strides[-1 - index] == x.strides[-1 - index]:  # Kernels read along the depth.
+            inputs = *op.inputs[:index], view, *op.inputs[index + 1 :]
+            return replace(op, primitive=p.Attention(op.primitive.scale * factor), inputs=inputs)
     return None
 
 

@@ -28,7 +28,7 @@ typedef struct { VECTOR(NUMBER) x[X_LOADS], w[W_LOADS]; } Share;
 INLINE bool find_input(Operands o, Corner corner, int k, int *at) {
     if (!WINDOWED) {
         *at = corner.at + k;
-        return k < o.depth;
+        return WHOLE_STEPS || k < o.depth;
     }
     uint index = k;
     const int channel = split(&index, o.channels);
@@ -77,6 +77,24 @@ INLINE void deposit(local Slice *slice, Share share, uint item) {
 #define ROW_OF(r) (tile.row + (item_row + (r) / 4 * ITEM_ROWS) * 4 + (r) % 4)
 #define COLUMN_OF(v) (tile.column + (item_column + (v) * ITEM_COLUMNS) * 4)
 
+// Reads an item's factors at depth `k` of a slice into one of its two sets of registers.
+#define READ(set, slice, k) { \
+    FOR_EACH(b, ROWS / 4) x[set][b].all = (slice)->x[k][item_row + b * ITEM_ROWS]; \
+    FOR_EACH(v, VECTORS) \
+        w[set][v].all = (slice)->w[(k) * W_ITEMS + item_column + v * ITEM_COLUMNS]; \
+}
+
+// Going down one column and up the next, each product shares a register with the one before.
+#if ZIGZAG
+#define MULTIPLY(set) FOR_EACH(c, COLUMNS) FOR_EACH(i, ROWS) { \
+    const int r = c % 2 ? ROWS - 1 - i : i; \
+    sums[r][c / 4].at[c % 4] += x[set][r / 4].at[r % 4] * w[set][c / 4].at[c % 4]; \
+}
+#else
+#define MULTIPLY(set) FOR_EACH(r, ROWS) FOR_EACH(v, VECTORS) \
+    sums[r][v].all += x[set][r / 4].at[r % 4] * w[set][v].all;
+#endif
+
 kernel __attribute__((reqd_work_group_size(ITEMS, 1, 1))) void run(PARAMETERS) {
     local Slice slices[2];
     const Operands o = OPERANDS;
@@ -88,24 +106,40 @@ kernel __attribute__((reqd_work_group_size(ITEMS, 1, 1))) void run(PARAMETERS) {
     Corner corners[X_LOADS];
     FOR_EACH(i, X_LOADS) find_corner(o, tile.row + item / X_ITEMS + i * X_ROWS, corners + i);
     Share share = fetch(o, tile, corners, item, 0);
-    Sums sums[ROWS][VECTORS];
+    LANES(NUMBER) sums[ROWS][VECTORS], x[2][ROWS / 4], w[2][VECTORS];
     FOR_EACH(r, ROWS) FOR_EACH(v, VECTORS)
-        sums[r][v] = begin_sums(o, tile, ROW_OF(r), COLUMN_OF(v));
+        sums[r][v].all = begin_sums(o, tile, ROW_OF(r), COLUMN_OF(v));
 
+#if PIPELINED
+    // Factors are read a step ahead, also across the barrier. The last slice is fetched twice.
+    deposit(slices, share, item);
+    barrier(CLK_LOCAL_MEM_FENCE);
+    READ(0, slices, 0)
+    for (uint start = 0; start < o.depth; start += STEP) {
+        local Slice *slice = slices + start / STEP % 2, *next = slices + (start / STEP + 1) % 2;
+        share = fetch(o, tile, corners, item, start + STEP < o.depth ? start + STEP : start);
+        FOR_EACH(k, STEP - 1) {
+            READ((k + 1) % 2, slice, k + 1)
+            MULTIPLY(k % 2)
+        }
+        deposit(next, share, item);
+        barrier(CLK_LOCAL_MEM_FENCE);
+        READ(0, next, 0)
+        MULTIPLY(1)
+    }
+#else
     for (uint start = 0; start < o.depth; start += STEP) {
         local Slice *slice = slices + start / STEP % 2;
         deposit(slice, share, item);
         barrier(CLK_LOCAL_MEM_FENCE);
         if (start + STEP < o.depth) share = fetch(o, tile, corners, item, start + STEP);
         FOR_EACH(k, STEP) {
-            LANES(NUMBER) x[ROWS / 4];
-            VECTOR(NUMBER) w[VECTORS];
-            FOR_EACH(b, ROWS / 4) x[b].all = slice->x[k][item_row + b * ITEM_ROWS];
-            FOR_EACH(v, VECTORS) w[v] = slice->w[k * W_ITEMS + item_column + v * ITEM_COLUMNS];
-            FOR_EACH(r, ROWS) FOR_EACH(v, VECTORS) sums[r][v] += x[r / 4].at[r % 4] * w[v];
+            READ(0, slice, k)
+            MULTIPLY(0)
         }
     }
+#endif
 
     FOR_EACH(r, ROWS) FOR_EACH(v, VECTORS)
-        end_sums(o, tile, ROW_OF(r), COLUMN_OF(v), sums[r][v]);
+        end_sums(o, tile, ROW_OF(r), COLUMN_OF(v), sums[r][v].all);
 }

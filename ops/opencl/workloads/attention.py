@@ -1,6 +1,7 @@
-"""Attention in one kernel, which needs no local memory."""
+"""Attention in one kernel, in registers alone or through local memory."""
 
 import math
+from typing import NamedTuple
 
 from edgepool.ops.compiler import primitives as p
 from edgepool.ops.opencl.codegen.launch import (
@@ -20,6 +21,37 @@ _GENERAL_COLUMNS = 16
 _MOST_UNROLLED = 128
 _MOST_HELD = 64
 """An item has registers for two queries if a query and its result are at most this many floats."""
+
+
+class AttentionTile(NamedTuple):
+    """A work-group takes so many `queries` and `keys` at a time, and an item `rows` of the queries.
+
+    `speed` is its share of peak arithmetic on whole tiles, measured on an H100.
+    """
+
+    queries: int
+    keys: int
+    rows: int
+    speed: float
+
+    @property
+    def items(self) -> int:
+        return self.queries // self.rows * 8
+
+    def local_bytes(self, depth: int, columns: int) -> int:
+        return 4 * (self.queries * (depth + self.keys + 16) + self.keys * (max(depth, columns) + 4))
+
+    def cost(self, queries: int, keys: int) -> float:
+        tiles = pieces(queries, self.queries) * pieces(keys, self.keys)
+        return tiles * self.queries * self.keys / self.speed
+
+
+_TILES = (
+    AttentionTile(64, 32, 8, 0.5),
+    AttentionTile(40, 40, 5, 0.47),
+    AttentionTile(32, 32, 4, 0.45),
+    AttentionTile(16, 16, 2, 0.27),
+)
 
 
 def attention(primitive: p.Attention, op: p.Op, hardware: Hardware) -> list[Variant]:
@@ -58,7 +90,27 @@ def attention(primitive: p.Attention, op: p.Op, hardware: Hardware) -> list[Vari
 
     blocks = (2, 1) if "WIDTH" in defines and q.shape[-1] + part <= _MOST_HELD else (1,)
     groups = dict.fromkeys([min(hardware.group, 64), min(hardware.group, 128)])
-    return [variant(block, group) for group in groups for block in blocks]
+    direct = [variant(block, group) for group in groups for block in blocks]
+    if defines.get("WIDTH") != 4 or columns % 32 or columns > _MOST_UNROLLED:
+        return direct
+
+    def tiled(tile: AttentionTile) -> Variant:
+        blocks = pieces(queries, tile.queries)
+        form: Defines = {"WIDTH": 4, "DEPTH": q.shape[-1], "COLUMNS": columns}
+        form |= {"QUERIES": tile.queries, "KEYS": tile.keys, "ROWS": tile.rows}
+        launch = Launch(
+            ("attention_tiled.cl",),
+            {**arguments, "query_blocks": Divisor(blocks)},
+            math.prod(batch) * blocks * tile.items,
+            tile.items,
+            form | {"MASK_STEP": "o.mask_step" if mask.strides[-1] else 0},
+            walk.source,
+            tile.local_bytes(q.shape[-1], columns),
+        )
+        return Variant(f"tiled {tile.queries}x{tile.keys} by {tile.rows}", (launch,))
+
+    found = [tiled(tile) for tile in sorted(_TILES, key=lambda x: x.cost(queries, k.shape[-1]))]
+    return [*found, *direct] if hardware.local_is_dedicated else [*direct, *found]
 
 
 def _form(op: p.Op, hardware: Hardware) -> tuple[Defines, int]:

@@ -93,12 +93,19 @@ class Gemm:
             "WHOLE_INPUTS": int(width == 4 and not any(stride % 4 for stride in x_strides)),
             "WHOLE_VECTORS": int(width == 4 and self.columns % 4 == 0),
         }
+        if tiling.depth:
+            defines |= {
+                "STEP": tiling.depth,
+                "PIPELINED": int(tiling.form == "pipelined"),
+                "ZIGZAG": int(tiling.form == "zigzag"),
+                "WHOLE_STEPS": int(bool(tiling.form) and self.depth % tiling.depth == 0),
+            }
         launch = Launch(
             ("gemm.cl", "gemm_tiled.cl" if tiling.depth else "gemm_direct.cl"),
             {**shared, "items": items, "row_tiles": Divisor(down), "column_tiles": Divisor(across)},
             items,
             tiling.items,
-            defines | ({"STEP": tiling.depth} if tiling.depth else {}),
+            defines,
             self.batch.padded(2).source,
             tiling.local_bytes,
         )

@@ -1,6 +1,7 @@
 """The tile and microkernel shapes of a GEMM, and an estimate of which is fastest."""
 
 from dataclasses import dataclass
+from typing import Literal
 
 from edgepool.ops.opencl.codegen.launch import Hardware, pieces
 
@@ -14,19 +15,21 @@ class GemmTiling:
 
     `depth` is how much of the depth is in local memory at once, or 0 for a kernel that uses none.
     `speed` is the share of peak arithmetic that it reaches on a large GEMM, measured on an H100.
+    `gemm_tiled.cl` describes each `form`.
     """
 
     tile: tuple[int, int]
     block: tuple[int, int]
     depth: int = 0
     speed: float = 0.3
+    form: Literal["", "pipelined", "zigzag"] = ""
 
     @property
     def name(self) -> str:
         (rows, columns), (height, width) = self.tile, self.block
         if not self.depth:
             return f"direct {height}x{width}"
-        return f"tiled {rows}x{columns}x{self.depth} by {height}x{width}"
+        return f"tiled {rows}x{columns}x{self.depth} by {height}x{width} {self.form}".strip()
 
     @property
     def items(self) -> int:
@@ -50,6 +53,10 @@ def _direct(rows: int, columns: int, speed: float = 0.3) -> GemmTiling:
 
 
 TILED = (
+    GemmTiling((128, 96), (8, 12), 16, 0.72, "zigzag"),
+    GemmTiling((96, 128), (12, 8), 16, 0.715, "pipelined"),
+    GemmTiling((64, 128), (8, 8), 16, 0.69, "pipelined"),
+    GemmTiling((128, 64), (8, 8), 16, 0.67, "pipelined"),
     GemmTiling((128, 128), (16, 8), 8, 0.67),
     GemmTiling((64, 128), (8, 8), 16, 0.66),
     GemmTiling((128, 64), (8, 8), 16, 0.65),

@@ -261,3 +261,17 @@ def test_attention(fast_backend, lengths, depths, masking, scaling, threads, see
     check_graph(
         fast_backend, build, q, k, normal(rng, 2, keys, 3, depths[1]), mask, threads=threads
     )
+
+
+def test_attention_whose_queries_and_keys_are_scaled_first(fast_backend):
+    def build(add, x):
+        q, k, v = (
+            add(layers.Transpose((0, 2, 1, 3)), y)
+            for y in (x, add(layers.Activation("ReLu"), x), x)
+        )
+        q = add(ElementwiseBinary("Mul"), q, np.array(0.7, np.float32))
+        k = add(ElementwiseBinary("Mul"), k, np.array(-0.3, np.float32))
+        scores = add(layers.MatMul(transpose_b=True), q, k)
+        return add(layers.MatMul(), add(layers.Softmax(), scores), v)
+
+    check_graph(fast_backend, build, normal(np.random.default_rng(0), 2, 9, 3, 8))

@@ -138,6 +138,7 @@ CASES = {
     "tiny products": matmul(given(7, 2, 3), given(7, 5, 3).moved(1, 2), RELU),
     "broadcast product": matmul(given(2, 3, 5, 8), constant(3, 8, 24).broadcast((2, 3, 8, 24))),
     "attention": attention(2, 9, 11, 32, 16),
+    "tiled attention": attention(2, 70, 45, 20, 64),
     "attention of odd sizes": attention(3, 5, 6, 7, 19),
     "max pooling": pooling("Max", (2, 33, 29, 16), 3, stride=2, pad=1),
     "planar average": pooling("Average", (9, 31, 29, 1), 3, counts_padding=True, pad=1),
