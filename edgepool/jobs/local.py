@@ -3,28 +3,35 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import secrets
 import threading
-import time
 import weakref
-from collections.abc import Generator, Mapping, Sequence
+from collections import Counter
+from collections.abc import Generator, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from queue import Empty, SimpleQueue
 from typing import Any
 
+from edgepool.jobs.lanes import Lane, paying
 from edgepool.ops.compiler.tensor import Array
 from edgepool.ops.errors import InputError
 from edgepool.ops.graph.frozen import FrozenGraph
-from edgepool.ops.rows.batch import Batch
+from edgepool.ops.rows.batch import Batch, in_halves
 from edgepool.ops.rows.pipeline import RowPipeline
 from edgepool.ops.rows.stage import Stage, StageRunner
-from edgepool.ops.runtime.registry import Backends, checked_names, present
+from edgepool.ops.rows.state import first_state
+from edgepool.ops.rows.team import spawn_early
+from edgepool.ops.runtime.registry import DEVICE, Backends, checked_names, present
 from edgepool.ops.runtime.survey import Survey
 from edgepool.ops.runtime.trace import Recorder, TraceFile, tracing
-from edgepool.scheduler.client.request import JobRequest
+from edgepool.scheduler.client.request import BatchSource, JobRequest
 from edgepool.scheduler.options import RunOptions, Split
 from edgepool.scheduler.planning.partition import Tag, partition, stage_ends, tag
-from edgepool.scheduler.planning.task_size import local_rows
 
+WORTH_A_GPU_SECONDS = 10.0
+"""Work that a usual CPU ends sooner does not repay starting a GPU."""
+_LOOK_AGAIN_SECONDS = 0.25
 _WORKER = "this process"
 _NO_POOL = "--require chooses among a pool's workers. Give --pool, or omit it."
 _OUT_OF_MEMORY = "This machine ran out of memory for the row. Retry it where there is more."
@@ -68,11 +75,15 @@ def _default_backends(survey: Survey) -> list[str]:
 
 @dataclass
 class _OpenPipeline:
-    """Threads take turns on the stages, and one job's batch size is where the next one starts."""
+    """`own` is the lane that the options ask for. `expected` sums the seconds that its jobs would
+    take on a usual CPU, until they are enough to look for a GPU."""
 
-    runners: Sequence[StageRunner]
-    lock: threading.Lock
-    batch_size: int
+    own: Lane
+    expected: float | None
+    gpu: Lane | None = None
+
+    def lanes(self) -> list[Lane]:
+        return paying(self.own, self.gpu) if self.gpu else [self.own]
 
 
 class LocalEngine:
@@ -82,6 +93,7 @@ class LocalEngine:
         if options.require:
             raise InputError(_NO_POOL)
         self._options, self._backends = options, Backends(options.threads)
+        self._beside = Backends(options.threads)
         self._opened: weakref.WeakKeyDictionary[RowPipeline, _OpenPipeline]
         self._opened = weakref.WeakKeyDictionary()
         self._lock = threading.Lock()
@@ -89,71 +101,155 @@ class LocalEngine:
     def start(
         self, request: JobRequest, skip: Array | None = None, key: tuple[str, ...] | None = None
     ) -> LocalRun:
-        pipeline, options = request.pipeline, self._options
+        pipeline, named = request.pipeline, self._options.backends
         with self._lock:
             if pipeline not in self._opened:
-                runners = self._runners(pipeline, options.backends)
-                runners[0].stage = replace(
-                    runners[0].stage, before=pipeline.before, splitter=pipeline.splitter
-                )
-                runners[-1].stage = replace(runners[-1].stage, after=pipeline.last_steps)
-                self._opened[pipeline] = _OpenPipeline(runners, self._lock, options.batch_size or 1)
-            return LocalRun(self._opened[pipeline], request, skip)
+                own = self._lane(request, named, self._backends)
+                self._opened[pipeline] = _OpenPipeline(own, None if named else 0.0)
+            opened = self._opened[pipeline]
+            if opened.expected is not None:
+                opened.expected += opened.own.usual_pace * _runs_of_the_graph(request.source, skip)
+                if opened.expected >= WORTH_A_GPU_SECONDS:
+                    opened.expected, opened.gpu = None, self._gpu_lane(request, opened.own)
+            return LocalRun(opened, request, skip)
 
     def close(self) -> None:
         self._opened.clear()
 
-    def _runners(self, pipeline: RowPipeline, named: Sequence[str] | None) -> list[StageRunner]:
-        split = self._options.split
-        own = open_stages(pipeline.graph, pipeline.survey, named, split, self._backends)
+    def _gpu_lane(self, request: JobRequest, own: Lane) -> Lane | None:
+        """A model with state runs a row at a time, which no GPU gains on."""
+        pipeline = request.pipeline
+        if own.is_on_device or first_state(pipeline.graph) or DEVICE not in present():
+            return None
+        if any(surveyed.refusal(DEVICE) for surveyed in pipeline.survey.nodes):
+            return None
+        spawn_early(() if pipeline.splitter else pipeline.before, own.runners[0].threads)
+        return self._lane(request, [DEVICE, *present()], self._beside)
+
+    def _lane(self, request: JobRequest, named: Sequence[str] | None, backends: Backends) -> Lane:
+        runners = self._runners(pipeline := request.pipeline, named, backends)
+        first, last = runners[0], runners[-1]
+        first.stage = replace(first.stage, before=pipeline.before, splitter=pipeline.splitter)
+        last.stage = replace(last.stage, after=pipeline.last_steps)
+        return Lane(request, runners, self._options.batch_size)
+
+    def _runners(
+        self, pipeline: RowPipeline, named: Sequence[str] | None, backends: Backends
+    ) -> list[StageRunner]:
+        own = open_stages(pipeline.graph, pipeline.survey, named, self._options.split, backends)
         if not (then := pipeline.then):
             return own
         if then.tags:
             raise InputError(_NO_POOL)
-        second = self._runners(then.pipeline, then.backends or named)
+        second = self._runners(then.pipeline, then.backends or named, backends)
         stages = pipeline.joined([x.stage for x in own], [x.stage for x in second])
         for runner, stage in zip(own + second, stages, strict=True):
             runner.stage = stage
         return own + second
 
 
+def _runs_of_the_graph(source: BatchSource, skip: Array | None) -> int:
+    if source.children is None:
+        return source.count - (0 if skip is None else int(skip.sum()))
+    return int((source.children if skip is None else source.children[~skip]).sum())
+
+
 class LocalRun:
+    """The caller's thread reads and writes, while each batch under way has a thread of its own.
+
+    Those are daemons, so that Ctrl-C need not wait for a long batch or a device that hangs.
+    """
+
     def __init__(self, opened: _OpenPipeline, request: JobRequest, skip: Array | None) -> None:
         self._opened, self._request, self._skip = opened, request, skip
         self._tasks = 0
+        self._under_way: Counter[Lane] = Counter()
+        self._ended: SimpleQueue[tuple[Lane, Batch, Batch | BaseException]] = SimpleQueue()
+        self._short_of_memory: list[tuple[Lane, Batch]] = []
 
     def batches(self) -> Generator[Batch, None, None]:
-        options = self._request.options
-        with tracing(options.trace) as trace:
-            for batch in self._request.source.batches(lambda: self._opened.batch_size, self._skip):
-                with self._opened.lock:
-                    start = time.perf_counter()
-                    result = self._run(batch, trace) if len(batch) else batch
-                    seconds = time.perf_counter() - start
-                if len(batch) and not options.batch_size:
-                    nbytes = max(batch.nbytes, result.nbytes)
-                    self._opened.batch_size = local_rows(
-                        self._opened.batch_size, len(batch), seconds, nbytes
-                    )
-                yield result
+        source, lane = self._request.source, self._opened.lanes()[0]
+        batches = source.batches(lambda: lane.batch_size, self._skip)  # Sized for the free lane.
+        with tracing(self._request.options.trace) as trace:
+            try:
+                for batch in batches:
+                    if not len(batch):
+                        yield batch
+                    elif trace or len(batch) == source.count or not self._overlaps(lane):
+                        yield self._run_alone(lane, batch, trace)
+                    else:
+                        self._start(lane, batch)
+                        while not (free := self._free_lane()):
+                            yield from self._next_ended()
+                        lane = free
+            except Exception:  # What is under way is kept, as it would be without the overlap.
+                with contextlib.suppress(Exception):
+                    yield from self._all_ended()
+                raise
+            yield from self._all_ended()
 
     def summary(self) -> Mapping[str, Any]:
-        used = sorted({name for runner in self._opened.runners for name in runner.executor.used})
+        lanes = filter(None, (self._opened.own, self._opened.gpu))
+        used = sorted(
+            {name for x in lanes for runner in x.runners for name in runner.executor.used}
+        )
         workers = {_WORKER: {"tasks": self._tasks, "backends": used}}
         return {"job": secrets.token_hex(6), "tasks": self._tasks, "workers": workers}
 
-    def _run(self, batch: Batch, trace: TraceFile | None) -> Batch:
-        """A batch that does not fit in memory is halved, and a row that does not fails alone."""
-        with contextlib.suppress(MemoryError):  # Leaving the block frees what the attempt held.
-            return self._run_stages(batch, trace)
-        if len(batch) == 1:
-            return batch.failing({0: _OUT_OF_MEMORY})
-        halves = batch.part(0, len(batch) // 2), batch.part(len(batch) // 2, len(batch))
-        done = [self._run(half, trace) for half in halves]
-        return Batch.join([*done, batch.only_failures()])
+    def _overlaps(self, lane: Lane) -> bool:
+        """One core gains nothing by it, and a CPU's first batches each size the next."""
+        has_gpu = self._opened.gpu is not None or lane.is_on_device
+        return has_gpu or (lane.depth > 1 and not lane.is_growing)
 
-    def _run_stages(self, batch: Batch, trace: TraceFile | None) -> Batch:
-        for number, runner in enumerate(self._opened.runners):
+    def _free_lane(self) -> Lane | None:
+        if self._short_of_memory or not self._ended.empty():
+            return None
+        return next((x for x in self._opened.lanes() if self._under_way[x] < x.depth), None)
+
+    def _start(self, lane: Lane, batch: Batch) -> None:
+        def run() -> None:
+            try:
+                self._ended.put((lane, batch, lane.timed(work, batch)))
+            except BaseException as error:
+                outcome = MemoryError() if isinstance(error, MemoryError) else error
+                self._ended.put((lane, batch, outcome))  # A traceback would hold the arrays.
+
+        work = functools.partial(self._run_stages, lane, None)
+        self._under_way[lane] += 1
+        try:
+            threading.Thread(target=run, daemon=True).start()
+        except RuntimeError:  # There is no room for a thread's stack.
+            self._ended.put((lane, batch, MemoryError()))
+
+    def _next_ended(self) -> Iterator[Batch]:
+        """A batch that ran out of memory beside others runs again once they have ended."""
+        if not self._under_way.total():
+            yield self._run_alone(*self._short_of_memory.pop(), None)
+            return
+        try:
+            lane, batch, outcome = self._ended.get(timeout=_LOOK_AGAIN_SECONDS)
+        except Empty:
+            return
+        self._under_way[lane] -= 1
+        if isinstance(outcome, MemoryError):
+            self._short_of_memory.append((lane, batch))
+        elif isinstance(outcome, BaseException):
+            raise outcome
+        else:
+            yield outcome
+
+    def _all_ended(self) -> Iterator[Batch]:
+        while self._under_way.total() or self._short_of_memory:
+            yield from self._next_ended()
+
+    def _run_alone(self, lane: Lane, batch: Batch, trace: TraceFile | None) -> Batch:
+        work = functools.partial(self._run_stages, lane, trace)
+        return lane.timed(
+            lambda whole: in_halves(work, whole, (MemoryError,), lambda _: _OUT_OF_MEMORY), batch
+        )
+
+    def _run_stages(self, lane: Lane, trace: TraceFile | None, batch: Batch) -> Batch:
+        for number, runner in enumerate(lane.runners):
             self._tasks += 1
             if trace is None:
                 batch = runner.run(batch)

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import glob
+import os
 from collections.abc import Callable, Sequence
 
 from edgepool.ops.compiler.attention import fuse_attention
@@ -16,14 +18,18 @@ from edgepool.ops.runtime.backend import Workload
 _BYTES_PER_UNIT = 2**23
 """About how much of one op's tensors it takes to keep a compute unit busy."""
 _MOST_ROWS = 1024
+_GPU_FILES = [f"/dev/{x}*" for x in ("dri/render", "mali", "kgsl", "nvidia", "galcore", "dxg")]
 
 
 class OpenCLBackend(DeviceBackend):
     name = "opencl"
+    pads_chunks = True
 
     def __init__(self, threads: int | None = None) -> None:
         super().__init__(threads)
-        self._tuner = Tuner(self.device.hardware)
+        hardware = self.device.hardware
+        self._tuner = Tuner(hardware)
+        self.filling_work = hardware.units * (8e9 if hardware.local_is_dedicated else 1e9)
 
     @staticmethod
     def validate(op: Op) -> str | None:
@@ -32,6 +38,8 @@ class OpenCLBackend(DeviceBackend):
     @classmethod
     def is_present(cls) -> bool:
         """A CPU device does not count, since it would compete with `neon` for the same cores."""
+        if "OCL_ICD_VENDORS" not in os.environ and not any(map(glob.glob, _GPU_FILES)):
+            return False  # Loading a driver only to ask is slow.
         from edgepool.ops.opencl.driver.platforms import list_devices
 
         return any(device.is_gpu for device in list_devices())

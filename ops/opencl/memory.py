@@ -1,11 +1,16 @@
 """The part of the backend that owns the device and moves tensors to and from it."""
 
-from collections.abc import Iterable
+import contextlib
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
 from edgepool.ops.compiler.tensor import Array
+from edgepool.ops.errors import DeviceError
+from edgepool.ops.mapped import address_of
 from edgepool.ops.opencl.codegen.launch import Hardware
 from edgepool.ops.runtime.backend import BYTE, Backend, Buffer
+
+_WORTH_SENDING_AHEAD = 2**20
 
 
 class DeviceBackend(Backend):
@@ -18,6 +23,8 @@ class DeviceBackend(Backend):
         self.programs = Programs(self.device)
         self._staging: Buffer | None = None
         self._staged: list[tuple[Array, Buffer]] = []
+        self._ahead: dict[Buffer, Array] = {}
+        self._spare: list[Buffer] = []
 
     @property
     def hardware(self) -> Hardware:
@@ -31,8 +38,40 @@ class DeviceBackend(Backend):
     def allocate(self, nbytes: int) -> Buffer:
         return Buffer(self, self.device.allocate(nbytes), BYTE, nbytes)
 
+    @contextlib.contextmanager
+    def sent_ahead(self, arrays: Iterable[Array]) -> Iterator[None]:
+        sent = []
+        try:
+            with contextlib.suppress(DeviceError):  # Computing will meet it too, and report it.
+                for array in arrays:
+                    if array.flags.c_contiguous and array.nbytes >= _WORTH_SENDING_AHEAD:
+                        buffer = self._spare_buffer(array.nbytes)
+                        self.device.upload(buffer.memory, 0, array)
+                        self._ahead[buffer] = array
+                        sent.append(buffer)
+            yield
+        finally:
+            for buffer in sent:
+                del self._ahead[buffer]
+                self._spare.append(buffer)
+
+    def _spare_buffer(self, nbytes: int) -> Buffer:
+        """Freeing memory makes a card wait for its kernels, so buffers are used again."""
+        with contextlib.suppress(IndexError):
+            if (buffer := self._spare.pop()).nbytes >= nbytes:
+                return buffer
+        return self.allocate(nbytes)
+
+    def _found_ahead(self, array: Array) -> Buffer | None:
+        for buffer, whole in self._ahead.copy().items():
+            offset = address_of(array) - address_of(whole)
+            if array.size and 0 <= offset <= whole.nbytes - array.nbytes:
+                return buffer.part(offset, BYTE, array.nbytes)
+        return None
+
     def prefetch(self, arrays: Iterable[Array]) -> None:
         dense = [array for array in arrays if array.flags.c_contiguous and array.size]
+        dense = [array for array in dense if not self._found_ahead(array)]
         nbytes = sum(array.nbytes for array in dense)
         self._staged = []
         if self._staging is None or self._staging.nbytes < nbytes:
@@ -46,6 +85,7 @@ class DeviceBackend(Backend):
     def write(self, buffer: Buffer, array: Array) -> None:
         staged = next((part for known, part in self._staged if known is array), None)
         self._staged = [entry for entry in self._staged if entry[1] is not staged]
+        staged = staged or self._found_ahead(array)
         self.device.finish()
         if staged is None:
             self.device.upload(buffer.memory, buffer.offset, array)

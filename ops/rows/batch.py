@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Protocol
 
@@ -16,8 +15,6 @@ from edgepool.ops.wire import travels
 
 PASSING = "_passing."
 """Starts the name of a column that passes by every graph, until a later step takes it."""
-
-_PARTS_A_THREAD = 4
 
 
 @travels
@@ -91,13 +88,20 @@ class RowStep(Protocol):
         """Transforms a batch, which has at least one row."""
 
 
-def apply_step(step: RowStep, batch: Batch, threads: int) -> Batch:
-    parts = min(len(batch), threads * _PARTS_A_THREAD)
-    if min(parts, threads) < 2 or not getattr(step, "is_slow", False):
-        return step.apply(batch) if parts else batch
-    bounds = np.linspace(0, len(batch), parts + 1, dtype=int).tolist()
-    with ThreadPoolExecutor(threads) as team:
-        done = list(team.map(step.apply, map(batch.part, bounds, bounds[1:])))
+def in_halves(
+    work: Callable[[Batch], Batch],
+    batch: Batch,
+    errors: tuple[type[Exception], ...],
+    reason: Callable[[Exception], str] = str,
+) -> Batch:
+    """Halves a batch on which `work` raises one of `errors`, until a row fails alone."""
+    try:
+        return work(batch)
+    except errors as error:  # Leaving this block frees what the attempt held.
+        if len(batch) == 1:
+            return batch.failing({0: reason(error)})
+    halves = batch.part(0, len(batch) // 2), batch.part(len(batch) // 2, len(batch))
+    done = [in_halves(work, half, errors, reason) for half in halves]
     return Batch.join([*done, batch.only_failures()])
 
 

@@ -1,11 +1,16 @@
 """A stage is what one task runs on one batch."""
 
+import contextlib
+import math
+import time
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+import numpy as np
+
 from edgepool.ops.errors import RowError, ShapeError
 from edgepool.ops.graph.frozen import FrozenGraph
-from edgepool.ops.rows.batch import PASSING, Batch, RowStep, apply_step
+from edgepool.ops.rows.batch import PASSING, Batch, RowStep, in_halves
 from edgepool.ops.rows.children import (
     CHILDREN,
     Splitter,
@@ -15,10 +20,11 @@ from edgepool.ops.rows.children import (
     nested_children,
 )
 from edgepool.ops.rows.state import InTurn, state_names
+from edgepool.ops.rows.team import apply_steps
 from edgepool.ops.runtime.backend import Profiler
 from edgepool.ops.runtime.cores import default_threads
 from edgepool.ops.runtime.executor import Executor
-from edgepool.ops.runtime.registry import Backends
+from edgepool.ops.runtime.registry import DEVICE, Backends
 from edgepool.ops.wire import travels
 
 
@@ -46,12 +52,23 @@ class Stage:
 
 
 class StageRunner:
-    """Runs a stage on the first of `names` that takes the shapes at hand."""
+    """Runs a stage on the first of `names` that takes the shapes at hand.
+
+    Threads may call `run` at once. They take turns only on the graph, so that one batch is decoded
+    while another is computed. `pace` is the fewest seconds that the graph has taken for a row, and
+    `is_backed_up` says whether the last batch had to wait for its turn.
+    """
 
     def __init__(self, stage: Stage, names: Sequence[str], backends: Backends) -> None:
         self.stage = stage
         self.executor = Executor(stage.graph, names, backends)
-        self._threads = backends.threads or default_threads()
+        self.backends, self.threads = backends, backends.threads or default_threads()
+        self.pace, self.is_backed_up = math.inf, True
+        self._first_choice = names[0]
+
+    @property
+    def is_on_device(self) -> bool:
+        return self._first_choice == DEVICE and DEVICE not in self.backends.failed
 
     def run(self, batch: Batch, profiler: Profiler | None = None) -> Batch:
         """Runs the row steps and the graph. A row that cannot be computed fails alone."""
@@ -71,9 +88,10 @@ class StageRunner:
         return self._run_rows(batch, profiler)
 
     def _run_rows(self, batch: Batch, profiler: Profiler | None) -> Batch:
-        batch = apply_steps(self.stage.before, batch, self._threads)
-        batch = self._compute(batch, profiler) if len(batch) else batch
-        return apply_steps(self.stage.after, batch, self._threads)
+        batch = apply_steps(self.stage.before, batch, self.threads, self.is_on_device)
+        if len(batch):
+            batch = in_halves(lambda x: self._compute(x, profiler), batch, (RowError, ShapeError))
+        return apply_steps(self.stage.after, batch, self.threads, self.is_on_device)
 
     def _in_turn(self, parent: Batch, splitter: Splitter, profiler: Profiler | None) -> Batch:
         """For a model with state, whose graph is never cut into stages."""
@@ -81,7 +99,8 @@ class StageRunner:
 
         def process(batch: Batch) -> Batch:
             batch = apply_steps(self.stage.before, batch)
-            batch = batch.with_columns(model.map(batch.columns, len(batch), profiler))
+            with self.backends.turn:
+                batch = batch.with_columns(model.map(batch.columns, len(batch), profiler))
             return apply_steps(self.stage.after, batch)
 
         try:
@@ -91,20 +110,17 @@ class StageRunner:
         return done.with_columns({**done.columns, **model.state}) if len(done) else done
 
     def _compute(self, batch: Batch, profiler: Profiler | None) -> Batch:
-        try:
+        with contextlib.ExitStack() as held:
+            if self.is_on_device and self.backends.works(DEVICE):
+                given = (batch.columns[port.name] for port in self.stage.graph.inputs)
+                arrays = [column for column in given if isinstance(column, np.ndarray)]
+                held.enter_context(self.backends[DEVICE].sent_ahead(arrays))
+            asked = time.perf_counter()
+            held.enter_context(self.backends.turn)
+            start = time.perf_counter()
             columns = {**batch.columns, **self.executor.map(batch.columns, len(batch), profiler)}
-        except (RowError, ShapeError) as error:
-            if len(batch) == 1:
-                return batch.failing({0: str(error)})
-            positions = range(len(batch))
-            halves = positions[: len(batch) // 2], positions[len(batch) // 2 :]
-            parts = [self._compute(batch.only(half), profiler) for half in halves]
-            return Batch.join([*parts, batch.only_failures()])
+            seconds = time.perf_counter() - start
+            self.pace = min(self.pace, seconds / len(batch))
+            self.is_backed_up = start - asked > seconds / 10
         passing = (name for name in columns if name.startswith(PASSING))
         return batch.with_columns({name: columns[name] for name in (*self.stage.keeps, *passing)})
-
-
-def apply_steps(steps: Sequence[RowStep], batch: Batch, threads: int = 1) -> Batch:
-    for step in steps:
-        batch = apply_step(step, batch, threads)
-    return batch

@@ -7,6 +7,7 @@ import time
 import weakref
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Hashable, Iterable, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from typing import Any, ClassVar, Generic, NamedTuple, TypeAlias, TypeVar
 
@@ -178,6 +179,12 @@ class Backend(ABC):
     frugal = False
     """If set, packed weights are never larger than the originals, at some cost in speed."""
 
+    filling_work = 0.0
+    """About how many multiplications a first batch needs, to show how fast the device can be."""
+
+    pads_chunks = False
+    """If set, a program costs so much to make that a rare size of chunk borrows a larger one."""
+
     def __init__(self, threads: int | None = None) -> None:
         self._packed: weakref.WeakValueDictionary[Hashable, Packed[Any]]
         self._packed = weakref.WeakValueDictionary()
@@ -274,6 +281,13 @@ class Backend(ABC):
     def wrap(self, array: Array) -> Buffer | None:
         """A buffer on a dense array's own memory, if kernels can reach that."""
         return None
+
+    def sent_ahead(self, arrays: Iterable[Array]) -> AbstractContextManager[None]:
+        """Within the block, `write` finds any part of the arrays on the device already.
+
+        A thread may enter it while another computes.
+        """
+        return nullcontext()
 
     def prefetch(self, arrays: Iterable[Array]) -> None:  # noqa: B027
         """Says which arrays `write` will get next, so that they can travel while kernels run."""

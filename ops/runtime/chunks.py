@@ -8,6 +8,7 @@ import itertools
 from collections import deque
 from collections.abc import Callable, Mapping
 
+import numpy as np
 from cachetools import LRUCache
 
 from edgepool.ops.compiler.batching import batched, most_rows
@@ -19,6 +20,8 @@ from edgepool.ops.runtime.backend import Profiler
 from edgepool.ops.runtime.program import Program
 
 CACHED_BATCH_SIZES = 4
+_CHUNKS_A_PROGRAM = 4
+"""About how many chunks a GPU computes in the time that it takes to make a program."""
 Arrays = Mapping[str, Array]
 
 
@@ -40,6 +43,7 @@ class Chunked:
         self.arena = arena
         self._may_cut = may_cut
         self._programs: LRUCache[int, Program] = LRUCache(CACHED_BATCH_SIZES)
+        self._padded_chunks = 0.0
 
     @functools.cached_property
     def batch_rows(self) -> int:
@@ -59,7 +63,7 @@ class Chunked:
             for name, x in self.plan.outputs.items()
         }
         inputs = {name: inputs[name] for name in self.plan.inputs}
-        if rows == 1:
+        if rows == 1 and not self.arena.backend.pads_chunks:
             self._run_row(inputs, outputs, profiler)
         elif profiler is None and self._is_enough_to_deal(rows):
             self._deal(inputs, outputs, rows)
@@ -96,13 +100,37 @@ class Chunked:
                         head.map(now, len(part), profiler), results, profiler
                     )
                 else:
-                    self.program(len(part)).run(now, results, profiler, upcoming)
+                    self._run_chunk(now, results, len(part), profiler, upcoming)
             except Overflow:
                 if self._in_float32 is None:
                     raise
                 # Only the rows that overflow alone go to float32, so none depends on another.
                 for row in _parts(len(part), len(part)):
                     self._run_row(_rows(now, row), _rows(results, row), profiler)
+
+    def _run_chunk(
+        self,
+        inputs: Arrays,
+        outputs: Arrays,
+        rows: int,
+        profiler: Profiler | None,
+        upcoming: Arrays | None,
+    ) -> None:
+        """Pads with copies of the last row, until that has wasted what a new program costs."""
+        size = rows
+        if self.arena.backend.pads_chunks and not profiler:
+            size = min((n for n in self._programs if n >= rows), default=rows)
+            self._padded_chunks += 1 - rows / size
+            if self._padded_chunks > _CHUNKS_A_PROGRAM:
+                self._padded_chunks, size = 0, rows
+        if size == rows:
+            self.program(rows).run(inputs, outputs, profiler, upcoming)
+            return
+        picked = np.arange(size).clip(max=rows - 1)
+        padded = {name: np.empty((size, *x.shape[1:]), x.dtype) for name, x in outputs.items()}
+        self.program(size).run({name: x[picked] for name, x in inputs.items()}, padded, None)
+        for name, result in outputs.items():
+            result[...] = padded[name][:rows]
 
     def _run_row(self, inputs: Arrays, outputs: Arrays, profiler: Profiler | None) -> None:
         try:

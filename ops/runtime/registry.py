@@ -3,6 +3,7 @@
 import importlib
 import logging
 import numbers
+import threading
 from collections.abc import Iterable, Iterator
 
 from edgepool.ops.errors import DeviceError, InputError
@@ -10,6 +11,8 @@ from edgepool.ops.runtime.backend import Backend
 
 _CLASSES = {"neon": "NeonBackend", "opencl": "OpenCLBackend", "reference": "ReferenceBackend"}
 NAMES = tuple(_CLASSES)
+DEVICE = "opencl"
+"""The backend that leaves the cores free while it computes."""
 
 
 def backend_class(name: str) -> type[Backend]:
@@ -35,7 +38,10 @@ def present() -> Iterator[str]:
 
 
 class Backends:
-    """Opens each backend once, so that all stages share its device and its packed weights."""
+    """Opens each backend once, so that all stages share its device and its packed weights.
+
+    Threads that share it hold `turn` while they compute.
+    """
 
     def __init__(self, threads: int | None = None, frugal: bool = False) -> None:
         if threads is not None and not (isinstance(threads, numbers.Integral) and threads >= 1):
@@ -44,11 +50,15 @@ class Backends:
         self._frugal = frugal
         self._open: dict[str, Backend] = {}
         self.failed: dict[str, str] = {}
+        self.turn = threading.RLock()
 
     def __getitem__(self, name: str) -> Backend:
         if name not in self._open:
-            self._open[name] = backend_class(name)(self.threads)
-            self._open[name].frugal = self._frugal
+            with self.turn:
+                if name not in self._open:
+                    backend = backend_class(name)(self.threads)
+                    backend.frugal = self._frugal
+                    self._open[name] = backend
         return self._open[name]
 
     def works(self, name: str) -> bool:

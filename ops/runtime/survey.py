@@ -45,6 +45,10 @@ class Survey:
     tensors: Mapping[str, TensorInfo]
     depends_on_data: bool
 
+    @property
+    def multiplications(self) -> int:
+        return sum(node.multiplications for node in self.nodes)
+
 
 def survey(graph: FrozenGraph, inputs: Mapping[str, TensorInfo]) -> Survey:
     lowering = Lowering()

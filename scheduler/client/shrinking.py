@@ -7,9 +7,10 @@ from collections.abc import Callable, Iterator
 from dataclasses import replace
 
 from edgepool.ops.compiler.tensor import Array
-from edgepool.ops.rows.batch import Batch, apply_step
+from edgepool.ops.rows.batch import Batch
 from edgepool.ops.rows.decode import Decode
 from edgepool.ops.rows.pipeline import RowPipeline
+from edgepool.ops.rows.team import apply_steps
 from edgepool.ops.runtime.cores import default_threads
 from edgepool.scheduler.broker.link import Link
 from edgepool.scheduler.client.request import BatchSource, JobRequest
@@ -82,7 +83,7 @@ class _Shrunk:
 
     def batches(self, size: Callable[[], int], skip: Array | None) -> Iterator[Batch]:
         for files in self._source.batches(lambda: max(size(), 2 * self._threads), skip):
-            batch, start = apply_step(self._decode, files, self._threads), 0
+            batch, start = apply_steps([self._decode], files, self._threads), 0
             if batch.failures:
                 yield batch.only_failures()
             while start < len(batch):

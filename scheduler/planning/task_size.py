@@ -17,13 +17,16 @@ TASKS_PER_SLOT = 3
 _UNTIMED_TASKS_PER_SLOT = 32
 _LOCAL_BYTES = 2**21
 _LOCAL_GROWTH = 4
+_DEVICE_INPUT_BYTES = 2**26
+_DEVICE_READ_BYTES = 14 * 2**20
+"""A little less than a source puts in a batch, so that it does not cut one to an odd size."""
 _TASK_BYTES = 2**23
 _UNPACKED_BYTES = 2**25
 _WINDOW_BYTES = 2**27
 _ROW_NUMBER_BYTES = 8
 _MOST_ROWS = 2**13
 DECODED_BYTES_A_SECOND = 3e7
-_USUAL_SPEED = 1e10
+USUAL_SPEED = 1e10
 
 
 @dataclass(frozen=True)
@@ -72,6 +75,12 @@ def local_rows(size: int, rows: int, seconds: float, nbytes: int) -> int:
     return Sizing(row_bytes, row_bytes, most_rows, seconds / rows, None).rows(math.inf)
 
 
+def device_rows(wanted: float, row_bytes: float, input_bytes: int) -> int:
+    """A batch size for a GPU in this process, by a row's bytes as read and as computed."""
+    fitting = _DEVICE_READ_BYTES / max(row_bytes, 1), _DEVICE_INPUT_BYTES / max(input_bytes, 1)
+    return 1 << int(math.log2(max(1, min(wanted, _MOST_ROWS, *fitting))))
+
+
 def sizing(
     placed: Sequence[Placed],
     slots: Sequence[Slot],
@@ -92,7 +101,7 @@ def sizing(
     seconds, room = sent_bytes / DECODED_BYTES_A_SECOND, float(_UNPACKED_BYTES)
     for stage in placed:
         able = capable(stage.need, slots)
-        speeds = [stage.need.speed_on(slot) for slot in able] or [_USUAL_SPEED]
+        speeds = [stage.need.speed_on(slot) for slot in able] or [USUAL_SPEED]
         seconds += children * stage.need.work * len(speeds) / sum(speeds)
         # Rows in and rows out share what the weights leave of the budget.
         room = min([room, *((slot.memory - stage.need.memory) / 2 for slot in able)])

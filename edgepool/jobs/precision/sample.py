@@ -18,7 +18,7 @@ from edgepool.ops.rows.batch import Batch, RowStep
 from edgepool.ops.rows.children import CHILDREN, nested_children
 from edgepool.ops.rows.findings import THEN
 from edgepool.ops.rows.pipeline import RowPipeline
-from edgepool.ops.rows.stage import apply_steps
+from edgepool.ops.rows.team import apply_steps
 
 _MOST_BYTES, _MOST_PARENTS, _WIDEST_SPACING = 2**27, 12, 8
 _CROPS_A_PHOTO = 4

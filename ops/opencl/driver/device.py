@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import os
+import threading
 import time
 from collections.abc import Iterator, Sequence
 from typing import cast
@@ -34,13 +35,14 @@ class OpenCLDevice:
             self.hardware = _hardware(self.handle)
             self.shares_memory = bool(self.handle.host_unified_memory)
         self.identity = f"{self.info.name}, {self.handle.version}, {self.info.driver}"
+        self._pinning = threading.Lock()
         self._last: cl.Event | None = None
         self.is_paced = self.shares_memory and not self.hardware.is_cpu
         """Whether this is a board's GPU, whose launches must be short."""
 
     @functools.cached_property
     def _pinned(self) -> PinnedMemory:
-        return PinnedMemory(self._side_queue)
+        return PinnedMemory(cl.CommandQueue(self.context))
 
     def failure(self, what: str) -> DeviceError:
         return DeviceError(f"The OpenCL device {self.info.name} {what}")
@@ -79,7 +81,8 @@ class OpenCLDevice:
                 with self._mapped(memory, offset, array, access) as mapped:
                     mapped[...] = array
             elif array.nbytes >= 2 * CHUNK_BYTES:
-                self._pinned.upload(memory, offset, array)
+                with self._pinning:
+                    self._pinned.upload(memory, offset, array)
             else:
                 cl.enqueue_copy(self._side_queue, memory, array, dst_offset=offset)
 

@@ -8,6 +8,7 @@ import psutil
 import pytest
 
 import edgepool
+from edgepool.graph import as_graph
 from edgepool.ops.compiler import primitives as p
 from edgepool.ops.errors import BindingError
 from edgepool.ops.opencl.backend import OpenCLBackend
@@ -115,3 +116,34 @@ def test_memory_is_flat_over_10_000_runs():
     # A leak shows in every stretch. The system paging this process back in shows in one.
     memory_after(1000)
     assert any(-memory_after(0) + memory_after(10_000) < 2**20 for _ in range(3))
+
+
+def test_a_rare_number_of_rows_borrows_a_larger_program_and_a_usual_one_gets_its_own():
+    graph = edgepool.Graph()
+    x = graph.input("x", [3])
+    graph.output("y", graph.activation(x, "Linear", 2.0))
+    executor = Executor(as_graph(graph), ["opencl"], Backends())
+    rows, sizes = np.arange(48, dtype=np.float32).reshape(16, 3), []
+    for count in (16, 15, 9, 1, *[4] * 6):
+        np.testing.assert_array_equal(
+            executor.map({"x": rows[:count]}, count)["y"], 2 * rows[:count]
+        )
+        sizes.append(set(executor.specialised({"x": rows[0]}).chunked._programs))
+    assert (sizes[3], sizes[-1]) == ({16}, {16, 4})
+
+
+def test_parts_of_an_array_that_was_sent_ahead_are_not_uploaded_again(opencl, monkeypatch):
+    whole, uploads, upload = np.arange(2**19, dtype=np.int32), [], opencl.device.upload
+    monkeypatch.setattr(opencl.device, "upload", lambda *x: uploads.append(x[2].size) or upload(*x))
+    buffer, back = opencl.allocate(400), np.empty(100, np.int32)
+
+    def written(part):
+        opencl.write(buffer, part)
+        opencl.read(buffer, back)
+        return back.tolist() == part.tolist()
+
+    with opencl.sent_ahead([whole]):
+        assert written(whole[-100:])
+    whole += 1
+    assert written(whole[-100:])
+    assert uploads == [whole.size, 100]

@@ -1,0 +1,70 @@
+"""Applies row steps, the slow ones on several cores."""
+
+import contextlib
+import functools
+import os
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+
+from edgepool.ops.rows.batch import Batch, RowStep
+from edgepool.ops.rows.step_process import StepProcess
+
+_PARTS_A_THREAD = 4
+_THREADS_A_GIL = 6
+"""About a tenth of decoding a photo is Python, so more threads would queue for the GIL."""
+
+_idle: list[StepProcess] = []
+
+
+def apply_steps(
+    steps: Sequence[RowStep], batch: Batch, threads: int = 1, may_spawn: bool = False
+) -> Batch:
+    """With `may_spawn`, many threads hand the parts of a large batch to a process each."""
+    for step in steps:
+        parts = min(len(batch), threads * _PARTS_A_THREAD)
+        if min(parts, threads) < 2 or not getattr(step, "is_slow", False):
+            batch = step.apply(batch) if parts else batch
+            continue
+        apply = step.apply
+        if may_spawn and threads > _THREADS_A_GIL and len(batch) >= 2 * threads:
+            apply, parts = functools.partial(_in_process, step), 2 * threads
+        bounds = np.linspace(0, len(batch), parts + 1, dtype=int).tolist()
+        done = _team(threads).map(apply, map(batch.part, bounds, bounds[1:]))
+        batch = Batch.join([*done, batch.only_failures()])
+    return batch
+
+
+def spawn_early(steps: Sequence[RowStep], threads: int) -> None:
+    """Starts the processes that `apply_steps` will want, so that they load while a GPU does."""
+    if threads > _THREADS_A_GIL and any(getattr(step, "is_slow", False) for step in steps):
+        for _ in range(threads - len(_idle)):
+            _team(threads).submit(lambda: _idle.append(StepProcess()))
+
+
+@functools.cache
+def _team(threads: int) -> ThreadPoolExecutor:
+    """All batches share one queue, so the oldest ends first and no core waits between two."""
+    return ThreadPoolExecutor(threads, "row steps")
+
+
+def _in_process(step: RowStep, batch: Batch) -> Batch:
+    """What a process fails at is done here, so that errors are the same either way."""
+    try:
+        process = _idle_process()
+        done = process.apply(step, batch)
+    except OSError:
+        return step.apply(batch)
+    _idle.append(process)
+    return done
+
+
+def _idle_process() -> StepProcess:
+    with contextlib.suppress(IndexError):
+        return _idle.pop()
+    return StepProcess()
+
+
+os.register_at_fork(after_in_child=_team.cache_clear)
+os.register_at_fork(after_in_child=_idle.clear)
