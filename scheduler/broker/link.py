@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, TypeAlias, TypeVar
 
+import hiredis
 import redis
 from redis.backoff import ConstantBackoff, NoBackoff
 from redis.retry import Retry
@@ -142,7 +143,11 @@ class Link:
 
 
 def _write(connection: Any, commands: Sequence[Command]) -> None:
-    packed = [memoryview(part) for part in connection.pack_commands(map(encoded, commands))]
+    words = [tuple(encoded(command)) for command in commands]
+    if any(isinstance(word, memoryview | bytearray) for command in words for word in command):
+        packed = [memoryview(part) for part in connection.pack_commands(words)]  # It copies none.
+    else:
+        packed = [memoryview(b"".join(map(hiredis.pack_command, words)))]
     if sum(map(len, packed)) > _UNSENT_BYTES:
         connection._sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NOTSENT_LOWAT, _UNSENT_BYTES)
     connection.send_packed_command(

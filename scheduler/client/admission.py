@@ -44,28 +44,30 @@ class JobPlan:
 
 def plan_job(request: JobRequest, slots: Sequence[Slot]) -> JobPlan:
     pipeline, options = request.pipeline, request.options
-    allowed = checked_names(options.backends or NAMES)
-
-    def placed_on(slots: Sequence[Slot]) -> Sequence[Placed]:
-        def placing() -> Sequence[Placed]:
-            return place_models(pipeline, allowed, options.split, slots)
-
-        key = pipeline, *(slot.id for slot in slots)
-        return request.warm.placed(key, placing) if request.warm else placing()
-
-    tagged = [slot for slot in slots if Needs((), options.require).admits(slot)]
-    placed = placed_on(tagged)
-    abilities = _abilities(request, placed)
-    admitted = [slot for slot in tagged if slot.abilities.covers(abilities)]
-    if len(admitted) < len(tagged):
-        placed = placed_on(admitted)
-    needs = Needs([stage.need for stage in placed], options.require, abilities=abilities)
+    placing, key = functools.partial(_place, request, slots), (pipeline, *(x.id for x in slots))
+    placed, needs, admitted = request.warm.placed(key, placing) if request.warm else placing()
     input_bytes = sum(pipeline.survey.tensors[port.name].nbytes for port in pipeline.graph.inputs)
     result_bytes = pipeline.result_bytes or placed[-1].bytes_out
     row_sizes = request.source.row_bytes, input_bytes, result_bytes
     children = 1.0 if request.source.children is None else request.source.children.mean()
     sizes = sizing(placed, admitted, *row_sizes, options.batch_size, children)
     return JobPlan(placed, needs, sizes, unmet(needs, slots))
+
+
+def _place(
+    request: JobRequest, slots: Sequence[Slot]
+) -> tuple[Sequence[Placed], Needs, Sequence[Slot]]:
+    """The stages, what they need, and the slots that are admitted to them."""
+    options = request.options
+    allowed = checked_names(options.backends or NAMES)
+    tagged = [slot for slot in slots if Needs((), options.require).admits(slot)]
+    placed = place_models(request.pipeline, allowed, options.split, tagged)
+    abilities = _abilities(request, placed)
+    admitted = [slot for slot in tagged if slot.abilities.covers(abilities)]
+    if len(admitted) < len(tagged):
+        placed = place_models(request.pipeline, allowed, options.split, admitted)
+    needs = Needs([stage.need for stage in placed], options.require, abilities=abilities)
+    return placed, needs, admitted
 
 
 def admitted_plan(
@@ -76,13 +78,15 @@ def admitted_plan(
     The request that it gives is the one to run, as its source may have taken over the decoding.
     """
     deadline = time.monotonic() + _SILENT_SECONDS
-    pool = trips.read_pool(link)
+    pool = request.warm.recent_pool() if request.warm else trips.read_pool(link)
     # Just after Redis restarts, every worker is silent until its next heartbeat.
     while (plan := plan_job(request, pool.fleet.open)).problem and pool.fleet.silent:
         if time.monotonic() > deadline:
             break
         time.sleep(0.5)
         pool = trips.read_pool(link)
+    if plan.problem and request.warm:
+        request.warm.forget_pool()
     if plan.problem and not (request.options.wait and can_wait):
         refused = "".join(
             f" The worker {name} was refused, as it speaks wire version {version}."
@@ -144,8 +148,8 @@ def _send_model(link: Link, job: str, model: str, graph: FrozenGraph) -> None:
         step = 1 if uplink.is_far else _PIECES_AT_ONCE
         for start in range(0, len(pieces), step):
             part = slice(start, start + step)
-            uplink.send(functools.partial(trips.add_to_model, link, job, model, pieces, part))
-        uplink.finish()
+            trip = functools.partial(trips.add_to_model, link, job, model, pieces, part)
+            uplink.send(trip, is_last=part.stop >= len(pieces))
 
 
 def _abilities(request: JobRequest, placed: Sequence[Placed]) -> Abilities:

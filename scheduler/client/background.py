@@ -2,8 +2,8 @@
 
 import threading
 from collections.abc import Callable
-from concurrent.futures import CancelledError, Future, wait
-from typing import Any, Self, TypeVar
+from concurrent.futures import CancelledError, Future
+from typing import Self, TypeVar
 
 from edgepool.scheduler.broker.link import patiently
 from edgepool.scheduler.errors import Unreachable
@@ -21,7 +21,7 @@ class Background:
     def __init__(self) -> None:
         self._changed = threading.Condition()
         self._is_closed = False
-        self._awaited: list[Future[Any]] = []
+        self._uninterrupted = threading.RLock()
 
     def __enter__(self) -> Self:
         return self
@@ -29,10 +29,10 @@ class Background:
     def __exit__(self, *_: object) -> None:
         self._is_closed = True
         self.notify()
-        wait(self._awaited, _CLOSING_SECONDS)
+        if self._uninterrupted.acquire(timeout=_CLOSING_SECONDS):
+            self._uninterrupted.release()
 
-    def start(self, action: Callable[[], T], is_awaited: bool = False) -> Future[T]:
-        """An action that reads the source `is_awaited`, since the next round reads it too."""
+    def start(self, action: Callable[[], T]) -> Future[T]:
         future: Future[T] = Future()
 
         def run() -> None:
@@ -43,9 +43,13 @@ class Background:
             self.notify()
 
         threading.Thread(target=run, name="edgepool client", daemon=True).start()
-        if is_awaited:
-            self._awaited.append(future)
         return future
+
+    def before_the_end(self, action: Callable[[], T]) -> T:
+        """The `with` block waits for this action, as it must for a read of a shared source."""
+        with self._uninterrupted:
+            self._check()
+            return action()
 
     def notify(self) -> None:
         with self._changed:

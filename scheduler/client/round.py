@@ -42,7 +42,7 @@ class Round:
 
     def _stream(self, upload: Upload) -> Iterator[Batch]:
         download = self._download
-        sending = download.background.start(upload.send, is_awaited=True)
+        sending = download.background.start(upload.send)
 
         def has_failed() -> bool:
             return sending.done() and sending.exception() is not None

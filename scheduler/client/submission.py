@@ -104,7 +104,7 @@ def _send(
         upload = Upload(uplink, job, request.source, plan, None)
         upload.slots = plan.slot_count(pool.fleet.open)
         uplink.send(lambda _: trips.attach(link, job, pieces, ids))
-        sending = background.start(lambda: upload.send(KEEP_SECONDS), is_awaited=True)
+        sending = background.start(lambda: upload.send(KEEP_SECONDS))
         try:
             while not background.wait_for(sending.done, _SIGN_OF_LIFE_SECONDS):
                 trips.keep_alive(link, job)

@@ -38,14 +38,18 @@ class Uplink:
             self._trips.popleft().result()
         return len(self._trips)
 
-    def send(self, trip: Callable[[Turn], None]) -> None:
-        """Waits for a free stream, but not for the trip."""
+    def send(self, trip: Callable[[Turn], None], is_last: bool = False) -> None:
+        """Waits for a free stream. If the trip `is_last`, it also waits until all have run."""
         self.background.wait_for(lambda: self.under_way() < self.streams)
         turn = functools.partial(self._await, self._trips[-1]) if self._trips else None
-        self._trips.append(self.background.start(lambda: self._deliver(trip, turn)))
-
-    def finish(self) -> None:
-        self.background.wait_for(lambda: not self.under_way())
+        if not is_last:
+            self._trips.append(self.background.start(lambda: self._deliver(trip, turn)))
+            return
+        try:
+            self._deliver(trip, turn)
+        except CancelledError:
+            self.under_way()
+            raise
 
     def _await(self, earlier: Future[None]) -> None:
         self.background.wait_for(earlier.done)

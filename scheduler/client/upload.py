@@ -79,7 +79,6 @@ class Upload:
         self._dispatch(keep_seconds)
         while self.unread:
             self._dispatch(keep_seconds)
-        self.uplink.finish()
 
     def came_back(self, batch: Batch) -> None:
         rows, now = row_numbers(batch), time.monotonic()
@@ -106,16 +105,15 @@ class Upload:
             if nbytes >= TRIP_BYTES / 2:
                 self._speed = (self._arrived_bytes - before) / (time.monotonic() - start)
 
-        self.uplink.send(trip)
+        self.uplink.send(trip, is_last)
 
     def _gather(self) -> tuple[list[Packed], int]:
         """While a trip is under way, small batches wait for it or for enough others."""
         group: list[Packed] = []
         nbytes, deadline = 0, math.inf
         enough = TRIP_BYTES / 2
-        if (
-            self.uplink.is_far
-        ):  # Trips run one a round trip, and a full link's queues lengthen that.
+        # Trips run one a round trip, and a full link's queues make that longer.
+        if self.uplink.is_far:
             enough = max(enough, self._speed * _TRIPS_A_TURNOVER * self.uplink.link.round_trip)
 
         def is_idle() -> bool:
@@ -126,7 +124,7 @@ class Upload:
             if is_idle() and (time.monotonic() > deadline or not self._has_room()):
                 break
             deadline = min(deadline, time.monotonic() + _GATHERING_SECONDS)
-            batch = next(self._batches)
+            batch = self.uplink.background.before_the_end(self._batches.__next__)
             rows, pieces = row_numbers(batch), pack_batch(batch)
             self.unread -= len(rows)
             if self._window:

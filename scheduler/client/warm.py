@@ -2,16 +2,20 @@
 
 import contextlib
 import threading
-from collections.abc import Callable, Hashable, Sequence
+import time
+from collections.abc import Callable, Hashable
+from typing import Any, TypeVar
 
 from cachetools import LRUCache
 
 from edgepool.scheduler.broker.link import Link
 from edgepool.scheduler.errors import POOL_FAULTS
-from edgepool.scheduler.ledger import jobs
-from edgepool.scheduler.planning.placement import Placed
+from edgepool.scheduler.ledger import jobs, trips
+from edgepool.scheduler.ledger.trips import PoolState
 
+T = TypeVar("T")
 _PLACEMENTS = 8
+_RECENT_SECONDS = 0.25
 
 
 class WarmJobs:
@@ -23,16 +27,29 @@ class WarmJobs:
 
     def __init__(self, link: Link) -> None:
         self._link = link
-        self._placed: LRUCache[Hashable, Sequence[Placed]] = LRUCache(_PLACEMENTS)
+        self._placed: LRUCache[Hashable, Any] = LRUCache(_PLACEMENTS)
+        self._pool: PoolState | None = None
+        self._read_at = 0.0
         self._last: str | None = None
         self.lock = threading.Lock()
         """Held while a model is placed or sent, so that threads do not each do that."""
 
-    def placed(self, key: Hashable, place: Callable[[], Sequence[Placed]]) -> Sequence[Placed]:
+    def recent_pool(self) -> PoolState:
+        """Calls in quick succession share one look at the pool."""
+        if (pool := self._pool) is None or time.monotonic() - self._read_at > _RECENT_SECONDS:
+            self._pool = pool = trips.read_pool(self._link)
+            self._read_at = time.monotonic()
+        return pool
+
+    def forget_pool(self) -> None:
+        self._pool = None
+
+    def placed(self, key: Hashable, place: Callable[[], T]) -> T:
         with self.lock:
             if key not in self._placed:
                 self._placed[key] = place()
-            return self._placed[key]
+            found: T = self._placed[key]
+            return found
 
     def succeed(self, job: str | None = None) -> str | None:
         """Gives the job that has held the model so far, which the caller is to forget."""

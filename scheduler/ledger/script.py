@@ -68,7 +68,7 @@ class Trip:
         try:
             replies = self.link.exchange(commands, before_run)
         except ScriptMissing:
-            replies = self.link.exchange([("SCRIPT LOAD", _SCRIPT), *commands])[1:]
+            replies = self.link.exchange([("SCRIPT", "LOAD", _SCRIPT), *commands])[1:]
         return [(replies[-1] if self._atomic else replies)[place] for place in self._wanted]
 
 
