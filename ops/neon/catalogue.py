@@ -46,16 +46,16 @@ def _flat(chosen: Iterable[Any]) -> Variant:
 
 def _products(isa: InstructionSet) -> Iterator[tuple[Any, ...]]:
     """A kernel's name, and the choices for each part of its variant."""
-    results = [*_BYTES, "int32"]
+    byte_types = [(x, y) for x in _BYTES for y in (*_BYTES, "int32", f"{x} small")]
     for element in _floats(isa):
         one = fastest(isa, element)
         yield "microkernel.gemm", _widths(isa, one), [one.name], [element], [element]
     for one in _byte_methods(isa, MICROKERNELS):
-        yield "integer_microkernel.gemm", _widths(isa, one), [one.name], _BYTES, results
     yield "depthwise.lines", [*depthwise.FLOAT_WINDOWS, depthwise.ANY_WINDOW], _floats(isa)
+        yield "integer_microkernel.gemm", _widths(isa, one), [one.name], byte_types
     windows = [*depthwise.INTEGER_WINDOWS, depthwise.ANY_WINDOW]
     methods = [one.name for one in _byte_methods(isa, DEPTHWISE_ROWS)]
-    yield "integer_depthwise.lines", windows, methods, _BYTES, results
+    yield "integer_depthwise.lines", windows, methods, byte_types
     yield "quantised.add", _BYTES, _BYTES, _BYTES
     yield "winograd.mix", _floats(isa)
     for stride, element in itertools.product((1, 2), _floats(isa)):

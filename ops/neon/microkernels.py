@@ -93,7 +93,7 @@ _FASTEST_FIRST = (
     ),
     Microkernel(
         name="smull",
-        tiles={"neon": (8, 8, 4, 4)},
+        tiles={"neon": (6, 4, 4, 3)},
         reads_as="int8",
         weights=(-127, 127),
         interleave=((0, 1), (2, 3)),
@@ -130,6 +130,9 @@ MICROKERNELS = {one.name: one for one in _FASTEST_FIRST}
 
 TABLE_PADDING = max(max(rows) for one in _FASTEST_FIRST for rows in one.tiles.values())
 """The entries that kernels write past an indirection buffer, so that it ends on a whole tile."""
+
+ROUNDER_BITS = 0x4B400000
+"""1.5 * 2**23 as a float32. Adding an integer below 2**22 to its bits adds it to the float."""
 
 DEPTHWISE_ROWS = {"sdot": 4, "smull": 1, "smlal": 1, "vpmaddwd": 2}
 """The methods that depthwise convolution on bytes has too, and the lines that each sums at once."""

@@ -63,7 +63,7 @@ class _IntegerTile(RegisterTile):
         for is_whole in either(panel.width >= rows[0].lanes):
             for index, row in reversed(list(enumerate(rows))):
                 at = at_most(first + index, panel.rows.height - 1) * panel.target.stride
-                out = pointer_to(panel.target.out + at, self.result)
+                out = pointer_to(panel.target.out + at, str(row.element))
                 store(out, row, None if is_whole else panel.width)
 
 

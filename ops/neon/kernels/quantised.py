@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Sequence
 
-import numpy as np
 from numba import types
 
 from edgepool.ops.neon.jit.arguments import Block, Depthwise, MicrokernelArguments
@@ -28,8 +27,8 @@ from edgepool.ops.neon.jit.value import (
     whole,
 )
 from edgepool.ops.neon.jit.vectors import load, pointer_to, store, sweep
+from edgepool.ops.neon.microkernels import ROUNDER_BITS
 
-_ROUNDER_BITS = int(np.float32(ROUNDER).view(np.int32))
 _VECTOR_BYTES = 4 * LANES
 
 
@@ -52,8 +51,8 @@ def joined(vectors: Sequence[Value]) -> Value:
 
 
 def _saturated(levels: Value, result: str) -> Value:
-    """int32 as bytes, in the two steps that CPUs have instructions for."""
-    for element in (types.int16, element_type(result)):
+    """Integers as bytes, halving their width at each step as the CPUs' instructions do."""
+    for element in (types.int16, element_type(result))[levels.element == types.int16 :]:
         if ISA.is_arm:
             name = "llvm.aarch64.neon." + ("sqxtn" if element.signed else "sqxtun")
             kind = VectorType(element, 64 // element.bitwidth)
@@ -68,11 +67,19 @@ def _saturated(levels: Value, result: str) -> Value:
 def requantised(
     total: Value, scale: Value, to: MicrokernelArguments | Depthwise, result: str
 ) -> Value:
-    """`round(total * scale) + zero`, clamped, as bytes."""
+    """`round(total * scale) + zero`, clamped, as bytes.
+
+    For a "small" result the sums started from `ROUNDER_BITS`, so they are floats already. Such a
+    one has an even zero point, fits int16, and is clamped only by its type.
+    """
+    kind, (result, _, is_small) = total.like(types.int32), result.partition(" ")
+    if is_small:
+        real = (reinterpret(total, scale.kind) - ROUNDER) * scale
+        bits = reinterpret(real + (as_type(to.zero, types.float32) + ROUNDER), kind)
+        return _saturated(convert(bits, types.int16) if ISA.is_arm else bits - ROUNDER_BITS, result)
     real = convert(total, types.float32) * scale
     low, high = (whole(as_type(bound, types.float32)) + to.zero for bound in (to.low, to.high))
-    kind = total.like(types.int32)
-    offset = as_type(_ROUNDER_BITS - as_type(to.zero, types.int32), kind)
+    offset = as_type(ROUNDER_BITS - as_type(to.zero, types.int32), kind)
     if ISA.is_arm:
         bits = reinterpret(real + ROUNDER, kind)
         levels = call_llvm("llvm.ssub.sat", kind, [bits, offset], kind)

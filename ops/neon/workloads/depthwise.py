@@ -13,7 +13,6 @@ from edgepool.ops.neon.jit.memory import Bytes, Code, Floats, Longs
 from edgepool.ops.neon.machine import instruction_set
 from edgepool.ops.neon.microkernels import DEPTHWISE_ROWS, depthwise_channels
 from edgepool.ops.neon.workloads.builder import WorkloadBuilder
-from edgepool.ops.neon.workloads.bytewise import integer_finish
 from edgepool.ops.neon.workloads.copying import copy_call
 from edgepool.ops.neon.workloads.elementwise import finish
 from edgepool.ops.neon.workloads.gemm import packed_bias
@@ -116,7 +115,7 @@ def _float_filters(
 
 
 def _integer_filters(builder: WorkloadBuilder, op: Op, own: Shape) -> _Filters:
-    weights, (ending, result) = IntegerWeights(builder, op), integer_finish(op)
+    weights = IntegerWeights(builder, op)
     method, block = weights.method(DEPTHWISE_ROWS), depthwise_channels(instruction_set())
     blocks, window = (
         ceil_div(op.output.shape[3], block),
@@ -124,10 +123,10 @@ def _integer_filters(builder: WorkloadBuilder, op: Op, own: Shape) -> _Filters:
     )
     packed = weights.for_depthwise(method, DEPTHWISE_ROWS[method.name], block)
     return _Filters(
-        kernel("integer_depthwise.lines", *window, method.name, weights.element, result),
+        kernel("integer_depthwise.lines", *window, method.name, weights.element, weights.result),
         packed,
         weights.bias_and_scale(method, [block] * blocks),
-        ending,
+        weights.finish,
         packed.nbytes // (blocks * block),
         8,
     )

@@ -6,10 +6,11 @@ from collections.abc import Container, Iterator
 import numpy as np
 
 from edgepool.ops.compiler.primitives import IntegerConvolution, Op
-from edgepool.ops.compiler.tensor import Array, Tensor, type_name
+from edgepool.ops.compiler.tensor import Array, Tensor, limits, type_name
 from edgepool.ops.neon.machine import instruction_set
-from edgepool.ops.neon.microkernels import MICROKERNELS, Microkernel, fastest
+from edgepool.ops.neon.microkernels import MICROKERNELS, ROUNDER_BITS, Microkernel, fastest
 from edgepool.ops.neon.workloads.builder import WorkloadBuilder
+from edgepool.ops.neon.workloads.bytewise import integer_finish
 from edgepool.ops.neon.workloads.layout import ceil_div, filled, round_up
 from edgepool.ops.neon.workloads.packing import Form
 
@@ -19,16 +20,31 @@ _MOST_EXTRA_STEPS = 0.5
 
 
 class IntegerWeights:
-    """The constants of an `IntegerConvolution`."""
+    """The constants of an `IntegerConvolution`, its epilogue, and its kernel's types."""
 
     def __init__(self, builder: WorkloadBuilder, op: Op) -> None:
         assert isinstance(op.primitive, IntegerConvolution)
-        self._builder, self._op, self._zero = builder, op, op.primitive.weight_zero
-        self._input_zero, self.element = op.primitive.input_zero, type_name(op.inputs[0].dtype)
-        self._facts = builder.packed(op.inputs[1], "range and sums", _range_and_sums).view(np.int64)
+        self._builder, self._op, self._primitive = builder, op, op.primitive
+        self._zero = zero = op.primitive.weight_zero
+        facts = builder.packed(op.inputs[1], ("facts", zero), lambda w: _facts(w, zero))
+        self._lowest, self._highest, self._sums, self._gains = facts.view(np.int64).reshape(4, -1)
+        self.element = type_name(op.inputs[0].dtype)
+        self.finish, self.result = integer_finish(op)
+        if self.result == self.element and self._is_small():
+            self.result += " small"
+
+    def _is_small(self) -> bool:
+        """Whether no input can give a sum that needs the slower, general requantisation."""
+        primitive, (bias, scale) = self._primitive, self._op.inputs[2:4]
+        bounds = limits(np.dtype(self.element))
+        if primitive.output_zero % 2 or (primitive.low, primitive.high) != bounds:
+            return False
+        ends = np.array([bounds, bounds[::-1]]) - primitive.input_zero
+        largest = np.abs(bias.array + ends @ [self._gains, self._sums - self._gains]).max(0)
+        return bool(largest.max() < 2**22 and np.abs(largest * scale.array).max() < 2**15 - 512)
 
     def method(self, among: Container[str] = MICROKERNELS) -> Microkernel:
-        low, high = self._facts[:2] - self._zero
+        low, high = self._lowest.min(), self._highest.max()
         return fastest(instruction_set(), self.element, low, high, among)
 
     def bias_and_scale(self, method: Microkernel, widths: list[int], groups: int = 1) -> Array:
@@ -36,11 +52,11 @@ class IntegerWeights:
 
         The input's zero point goes into the bias, so padding has to hold that zero point.
         """
-        _, weights, bias, scale = self._op.inputs[:4]
-        zero = self._input_zero + _OFFSETS.get((self.element, method.reads_as), 0)
-        sums = self._facts[2:] - self._zero * (weights.size // weights.shape[0])
+        bias, scale = self._op.inputs[2:4]
+        zero = self._primitive.input_zero + _OFFSETS.get((self.element, method.reads_as), 0)
+        start = ROUNDER_BITS * self.result.endswith("small") - zero * self._sums
         both = np.zeros((2, groups, sum(widths)), np.int32)
-        real = (bias.array - zero * sums).astype(np.int32), scale.array.view(np.int32)
+        real = (bias.array + start).astype(np.int32), scale.array.view(np.int32)
         both[..., : bias.size // groups] = np.reshape(real, (2, groups, -1))
         edges = itertools.pairwise(itertools.accumulate(widths, initial=0))
         return np.concatenate([x[:, start:stop] for start, stop in edges for x in both], axis=1)
@@ -77,8 +93,11 @@ class IntegerWeights:
         return self._builder.packed(self._op.inputs[1], key, pack)
 
 
-def _range_and_sums(weights: Array) -> Array:
-    return np.concatenate([[weights.min(), weights.max()], weights.sum((1, 2, 3), dtype=np.int64)])
+def _facts(weights: Array, zero: int) -> Array:
+    """For each output: its lowest and highest weight, the sum of all, and of the positive ones."""
+    centred, axes = weights.astype(np.int16) - zero, (1, 2, 3)
+    sums = [x.sum(axes, np.int64) for x in (centred, np.maximum(centred, 0))]
+    return np.stack([centred.min(axes), centred.max(axes), *sums])
 
 
 def _centred(form: Form, weights: Array, zero: int, words: int, dtype: str) -> Array:

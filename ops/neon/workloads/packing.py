@@ -148,7 +148,12 @@ def _panels(form: Form, element: str, result: str) -> Panels:
             at += nbytes
     zeros, unfinished = Bytes(padding(4 * form.padded_columns)), Finish(0, 0, 0, [], 0)
     return Panels(
-        RecordList(slices), len(strips), len(cuts), np.dtype(result).itemsize, zeros, unfinished
+        RecordList(slices),
+        len(strips),
+        len(cuts),
+        np.dtype(result.split()[0]).itemsize,
+        zeros,
+        unfinished,
     )
 
 
