@@ -51,8 +51,8 @@ def _products(isa: InstructionSet) -> Iterator[tuple[Any, ...]]:
         one = fastest(isa, element)
         yield "microkernel.gemm", _widths(isa, one), [one.name], [element], [element]
     for one in _byte_methods(isa, MICROKERNELS):
-    yield "depthwise.lines", [*depthwise.FLOAT_WINDOWS, depthwise.ANY_WINDOW], _floats(isa)
         yield "integer_microkernel.gemm", _widths(isa, one), [one.name], byte_types
+    yield "depthwise.lines", [*depthwise.FLOAT_WINDOWS, depthwise.ANY_WINDOW], _floats(isa)
     windows = [*depthwise.INTEGER_WINDOWS, depthwise.ANY_WINDOW]
     methods = [one.name for one in _byte_methods(isa, DEPTHWISE_ROWS)]
     yield "integer_depthwise.lines", windows, methods, byte_types
@@ -112,5 +112,7 @@ def _formulas() -> Iterator[tuple[Any, ...]]:
             results += _BYTES if elementwise.CONVERTING.get(name) == dtype else []
             arguments = ("bool", dtype, dtype) if name == "Where" else (dtype,) * formula.arity
             yield "elementwise.formula", [name], results, [arguments]
+    for name, inputs in elementwise.CHAINS.items():
+        yield "elementwise.formula", [name], _FLOAT, [inputs]
     casts = itertools.permutations([*_TYPES, "float64"], 2)
     yield "elementwise.formula", ["Cast"], [p for p in casts if set(p) != {"float16", "float64"}]

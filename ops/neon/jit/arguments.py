@@ -254,7 +254,6 @@ class Depthwise(NamedTuple):
     weights: Floats
     bias: Bytes
     padding: Bytes
-    input_zero: int
     target: Destination
     low: float
     high: float

@@ -200,7 +200,6 @@ def some_lines(
         d.weights + channel * plan.weight_bytes // 4,
         d.bias + channel * plan.bias_bytes,
         d.padding,
-        d.input_zero,
         target,
         d.low,
         d.high,

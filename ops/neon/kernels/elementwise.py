@@ -6,7 +6,7 @@ from typing import Any
 from edgepool.ops.compiler.formulas import FORMULAS, Operand, Term
 from edgepool.ops.neon.jit.arguments import Block, Formulas, Move
 from edgepool.ops.neon.jit.memory import Bytes
-from edgepool.ops.neon.jit.simd import call, intrinsic
+from edgepool.ops.neon.jit.simd import call, intrinsic, loop
 from edgepool.ops.neon.jit.value import (
     ISA,
     LANES,
@@ -25,6 +25,7 @@ from edgepool.ops.neon.kernels.maths import FUNCTIONS, one_plus_exp_of_minus
 from edgepool.ops.neon.kernels.tiling import corner, place, share
 
 _BOUNDS = {"maximum": at_least, "minimum": at_most}
+_SHORT = ("Add", "Sub", "Mul", "Cast", "RoundedProduct", "RoundedQuotient")
 _IN_HALVES = (
     *("Add", "Sub", "Mul", "Div", "Maximum", "Minimum", "Neg", "Abs", "Linear", "ReLu", "PRelu"),
     *("BoundedReLu", "LeakyReLu", "HardSigmoid", "HardSwish", "Sigmoid", "Swish", "Gelu", "Erf"),
@@ -62,23 +63,37 @@ def _write(block: Block, dtype: str, at: Value, vector: Value, count: Value | No
 
 
 def formula(name: str, result: str, *dtypes: str) -> Callable[..., None]:
-    """Halves are widened to float32, unless both the CPU and the formula can do without."""
-    in_halves = ISA.has_float16 and name in _IN_HALVES
-    widest = max(map(lanes_of, (result, *dtypes))) if in_halves or name == "Cast" else LANES
-    lanes = _vectors(FORMULAS[name].term) * widest
+    """Halves are widened to float32, unless both the CPU and the formula can do without.
 
-    def read(pointer: Bytes, dtype: str, at: Value, count: Value | None) -> Value:
-        vector = convert(load(pointer_to(pointer, dtype) + at, count, lanes), element_type(dtype))
-        return vector if in_halves else widened(vector)
+    `name` may list several formulas. Each takes the result so far, and then the next inputs.
+    """
+    names, in_halves = name.split(), ISA.has_float16 and name in _IN_HALVES
+    widest = max(map(lanes_of, (result, *dtypes))) if in_halves or name == "Cast" else LANES
+    narrow = _vectors(FORMULAS[names[-1]].term) * widest
+    has_bytes = not {result, *dtypes}.isdisjoint(("int8", "uint8"))
+    # Four vectors make a whole one of bytes, and on Arm they spare a short formula's loop overhead.
+    wide = 4 * LANES if names[-1] in _SHORT and (has_bytes or ISA.is_arm) else 0
+
+    def compute(block: Block, at: Value, count: Value | None, lanes: int) -> None:
+        inputs = []
+        for pointer, dtype in zip(block[1:4], dtypes, strict=False):
+            x = convert(load(pointer_to(pointer, dtype) + at, count, lanes), element_type(dtype))
+            inputs.append(x if in_halves else widened(x))
+        for step in names:
+            arity = FORMULAS[step].arity
+            leaves, kind = dict(zip("xyz", inputs, strict=False)), inputs[arity - 1].kind
+            leaves.update(a=as_type(block.a, kind), b=as_type(block.b, kind))
+            y = render(FORMULAS[step].term, leaves, kind)
+            inputs[:arity] = [convert(y, element_type(result)) if step == "Cast" else y]
+        _write(block, result, at, inputs[0], count)
 
     @intrinsic
     def apply(block: Block) -> None:
-        for at, count in sweep(block.length, lanes):
-            inputs = [read(p, t, at, count) for p, t in zip(block[1:4], dtypes, strict=False)]
-            kind = inputs[-1].kind
-            leaves = dict(zip("xyz", inputs, strict=False))
-            leaves.update(a=as_type(block.a, kind), b=as_type(block.b, kind))
-            _write(block, result, at, render(FORMULAS[name].term, leaves, kind), count)
+        done = block.length & -wide
+        for at in loop(0, done, wide) if wide else ():
+            compute(block, at, None, wide)
+        for at, count in sweep(block.length - done, narrow):
+            compute(block, at + done, count, narrow)
 
     def kernel(block: Block, part: int, scratch: Bytes) -> None:
         apply(block)
@@ -87,23 +102,29 @@ def formula(name: str, result: str, *dtypes: str) -> Callable[..., None]:
 
 
 def interpret() -> Callable[..., None]:
-    """The scratch holds a table of where each block is, and then the blocks themselves."""
+    """The scratch holds a table of where each block is, and then the blocks themselves.
+
+    The table also has the address that each input's block was copied from. A broadcast input is the
+    same for many tiles in a row, and is copied only once.
+    """
 
     def kernel(program: Formulas, part: int, scratch: Bytes) -> None:
         tiling, offsets = program.tiling, longs(scratch)
         for index in range(program.blocks):
             offsets[index] = (index + 1) * program.block_bytes
+        sources, last_sides = offsets + program.blocks, (0, 0)
         for tile in share(part, tiling.tiles_per_part, tiling.tiles):
             rectangle, row, column = corner(tiling, tile)
             rows = min(tiling.tile_rows, tiling.rows - row)
             columns = min(tiling.tile_columns, tiling.columns - column)
+            is_alike, last_sides = (rows, columns) == last_sides, (rows, columns)
             for index in range(program.inputs + 1):
                 view = program.views[index]
                 start, size = place(tiling, view, rectangle, row, column), view.itemsize
                 if not view.move:
                     offsets[index] = address(start) - address(scratch)
-                elif index < program.inputs:
-                    block = scratch + offsets[index]
+                elif index < program.inputs and not (is_alike and sources[index] == address(start)):
+                    block, sources[index] = scratch + offsets[index], address(start)
                     inward = Move(
                         start, view.row, view.column, block, columns * size, size, rows, columns
                     )

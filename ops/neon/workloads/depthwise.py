@@ -88,7 +88,6 @@ def plan(
         Floats(weights),
         Bytes(biases),
         Bytes(padding(width * pixel_bytes, zero)),
-        zero,
         target,
         ending.low,
         ending.high,

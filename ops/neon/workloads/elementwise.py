@@ -1,5 +1,6 @@
 """Elementwise programs, as formulas on blocks that stay in the first-level cache."""
 
+import itertools
 import math
 from collections.abc import Sequence
 
@@ -26,6 +27,18 @@ CONVERTING = {
     "Clamp": "int32",
 }
 """The formulas that quantised layers end in, whose kernels for this type can also give bytes."""
+
+CHAINS = {
+    "Sub Cast Mul": ("int32", "int32", "float32"),
+    "Cast Mul Mul": ("int32", "float32", "float32"),
+    "Cast Mul Add": ("int32", "float32", "float32"),
+    "Mul Add": ("float32",) * 3,
+    "Add Add": ("float32",) * 3,
+}
+"""Runs of formulas that one kernel computes in float32, and the types of their inputs.
+
+They are those that scale the sums of an integer product. Each step rounds as it would alone.
+"""
 
 
 def elementwise(builder: WorkloadBuilder, primitive: primitives.Elementwise) -> list[Call]:
@@ -89,6 +102,31 @@ def _with_casts_apart(
     return program, dtypes
 
 
+def _chain(program: Sequence[Instruction], at: int, first: int, name: str) -> Instruction | None:
+    """The instructions from `at` on as one, if they are this chain. `first` is `at`'s register."""
+    steps = program[at : at + len(name.split())]
+    if [i.function for i in steps] != name.split() or steps[-1].dtype != FLOAT32:
+        return None
+    arguments = list(steps[0].arguments)
+    for register, step in enumerate(steps[1:], first):
+        uses = sum(i.arguments.count(register) for i in program)
+        if uses != 1 or register not in step.arguments:
+            return None
+        arguments += [other for other in step.arguments if other != register]
+    return Instruction(name, tuple(arguments), FLOAT32)
+
+
+def _chained(program: list[Instruction], dtypes: list[str]) -> list[Instruction]:
+    """Puts each chain in its last instruction's place, and empty instructions in the others'."""
+    program, inputs = list(program), len(dtypes) - len(program)
+    for at, (name, types) in itertools.product(range(len(program)), CHAINS.items()):
+        chain = _chain(program, at, inputs + at, name)
+        if chain and tuple(dtypes[register] for register in chain.arguments) == types:
+            gaps = [Instruction("", (), FLOAT32)] * name.count(" ")
+            program[at : at + len(gaps) + 1] = [*gaps, chain]
+    return program
+
+
 @memoised
 def _operations(
     primitive: primitives.Elementwise, *inputs: DType
@@ -98,6 +136,7 @@ def _operations(
     Also gives the number of blocks, and the size of the widest type.
     """
     program, dtypes = _with_casts_apart(inputs, primitive)
+    program = _chained(program, dtypes)
     last_use = {register: at for at, i in enumerate(program) for register in i.arguments}
     output, blocks = len(inputs), list(range(len(inputs)))
     operations = []
@@ -105,6 +144,8 @@ def _operations(
         alive = {block for register, block in enumerate(blocks) if last_use.get(register, -1) >= at}
         spare = next(block for block in range(output + 1, len(dtypes) + 2) if block not in alive)
         blocks.append(output if at == len(program) - 1 else spare)
+        if not i.function:
+            continue
         types = [dtypes[register] for register in (len(inputs) + at, *i.arguments)]
         code = kernel("elementwise.formula", i.function, *types)
         x, y, z = [*(blocks[register] for register in i.arguments), 0, 0][:3]

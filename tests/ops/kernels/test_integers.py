@@ -6,10 +6,18 @@ from hypothesis import assume, given
 from hypothesis import strategies as st
 
 from edgepool.ops.compiler import primitives as p
-from edgepool.ops.layers import Activation, Convolution, ElementwiseBinary, Identity, Transpose
+from edgepool.ops.compiler.tensor import limits
+from edgepool.ops.layers import (
+    Activation,
+    Cast,
+    Convolution,
+    ElementwiseBinary,
+    Identity,
+    Transpose,
+)
 from edgepool.ops.layers.quantised.layer import Quantised
 from edgepool.ops.layers.quantised.quantisation import Quantisation
-from tests.ops.kernels.harness import TAILS, Fixed, check, check_graph, seeds
+from tests.ops.kernels.harness import TAILS, Fixed, check, check_graph, normal, seeds
 from tests.ops.kernels.test_primitives import Bare
 from tests.ops.kernels.test_products import fits, paddings, pairs, threads
 
@@ -258,3 +266,39 @@ def test_a_sum_of_strided_and_broadcast_bytes(fast_backend, dtype):
         check(fast_backend, layer, x, Fixed(any_bytes(rng, dtype, n)))
         y = any_bytes(rng, dtype, n, 33)
         check_graph(fast_backend, lambda add, x, y: add(layer, x, add(Transpose((1, 0)), y)), x, y)
+
+
+@pytest.mark.parametrize("columns", [7, 70, 1100])
+@pytest.mark.parametrize("steps", ["Sub Mul Add Add", "Mul Mul Add", "Mul Add"])
+def test_scaling_sums_by_row_and_by_column(fast_backend, columns, steps):
+    """The factors are broadcast, and each image has its own."""
+    rng = np.random.default_rng(0)
+    sums = rng.integers(-(2**26), 2**26, (3, 40, columns), np.int32)
+    shapes = (3, 1, columns), (3, 1, 1), (3, 40, 1), (3, 40, columns)
+    names = steps.split()
+    operands = [
+        rng.integers(0, 2**26, shapes[0], np.int32) if name == "Sub" else normal(rng, *shape)
+        for name, shape in zip(names, shapes, strict=False)
+    ]
+
+    def build(add, y, *others):
+        for name, other in zip(names, others, strict=True):
+            y = add(ElementwiseBinary(name), y if name == "Sub" else add(Cast("float32"), y), other)
+        return y
+
+    check_graph(fast_backend, build, sums, *operands, threads=2, rtol=1e-6, atol=1e-7)
+
+
+@pytest.mark.parametrize("weight", [1, 127])
+@pytest.mark.parametrize("groups", [1, 20])
+@pytest.mark.parametrize("zero", [0, 7, 128])
+@pytest.mark.parametrize("element", ["int8", "uint8"])
+def test_requantising_to_a_whole_byte(fast_backend, element, zero, groups, weight):
+    """An even zero point and small sums take a shorter way. The scales make ties, and overflow."""
+    rng, (low, high) = np.random.default_rng(0), limits(np.dtype(element))
+    primitive = p.IntegerConvolution(p.Window((3, 3)), groups, 1, 0, low + zero, low, high)
+    weights = rng.integers(-weight, weight + 1, (20, 3, 3, 20 // groups), np.int8)
+    x, layer = any_bytes(rng, element, 1, 5, 6, 20), Bare(primitive, (1, 3, 4, 20), element)
+    for bias, scale in ((3, 0.5), (3, 2**-9), (2**23, 2**-16), (-(2**16), 1)):
+        constants = weights, np.full(20, bias, np.int32), np.full(20, scale, np.float32)
+        check(fast_backend, layer, x, *map(Fixed, constants))
