@@ -59,6 +59,33 @@ def row_loop(model: str, rows: str, out: str) -> None:
     np.savez(out, **{result.name: np.concatenate(results)})
 
 
+def rerank_loop(model: str, table: str, out: str) -> None:
+    """Pairs of a `query` and a `text`, sorted by length, 16 at a time."""
+    import csv
+
+    import onnxruntime
+    from tokenizers import Tokenizer
+
+    spec = json.loads(Path(model).with_name("tokenizer.json").read_text())
+    tokenizer = Tokenizer.from_str(json.dumps(spec | {"padding": None, "truncation": None}))
+    tokenizer = tokenizer.compile() if hasattr(tokenizer, "compile") else tokenizer
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = 1
+    session = onnxruntime.InferenceSession(model, options)
+    with Path(table).open(newline="") as file:
+        pairs = tokenizer.encode_batch([(x["query"], x["text"]) for x in csv.DictReader(file)])
+    order, scores = np.argsort([len(pair.ids) for pair in pairs]), []
+    for start in range(0, len(order), 16):
+        rows = [pairs[index] for index in order[start : start + 16]]
+        mask = np.arange(len(rows[-1].ids)) < np.array([[len(row.ids)] for row in rows])
+        ids, types = np.zeros((2, *mask.shape), np.int64)
+        ids[mask] = np.concatenate([row.ids for row in rows])
+        types[mask] = np.concatenate([row.type_ids for row in rows])
+        feed = {"input_ids": ids, "attention_mask": mask.astype(np.int64), "token_type_ids": types}
+        scores += session.run(None, {x.name: feed[x.name] for x in session.get_inputs()})[:1]
+    np.savez(out, **{session.get_outputs()[0].name: np.concatenate(scores)[np.argsort(order)]})
+
+
 def submit(model: str, inputs: str, out: str, options: str) -> None:
     import edgepool
 
@@ -67,8 +94,4 @@ def submit(model: str, inputs: str, out: str, options: str) -> None:
 
 
 if __name__ == "__main__":
-    scripts = {
-        script.__name__: script
-        for script in (sentence_transformers, pandas, row_loop, pandas_forest, train_forest, submit)
-    }
-    scripts[sys.argv[1]](*sys.argv[2:])
+    globals()[sys.argv[1]](*sys.argv[2:])

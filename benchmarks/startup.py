@@ -1,6 +1,6 @@
 """Whole commands on one core: time and peak memory beside a plain loop, and a model's first run.
 
-`texts` needs EDGEPOOL_TEST_DATA. A model that --model names needs its tokenizer.json beside it.
+`texts` and `pairs` need EDGEPOOL_TEST_DATA, and a tokenizer.json beside a model that --model names.
 """
 
 import argparse
@@ -20,6 +20,7 @@ import numpy as np
 RUN = [sys.executable, "-m", "edgepool", "run", "--overwrite", "-o", "ours.npz"]
 SCRIPTS = Path(__file__).with_name("job_scripts.py")
 DATA = Path(os.environ.get("EDGEPOOL_TEST_DATA", "")).absolute()
+QUERY = "Why was my card declined?"
 PATHS = """
 import sys, huggingface_hub, benchmarks.models
 print(benchmarks.models.model_path(sys.argv[1]) if sys.argv[1] != "tokenizer" else
@@ -53,10 +54,10 @@ def cost(command, folder, **settings):
 
 def compare(label, ours, peer, folder, rounds):
     """The peer writes peer.npz. The first run, which fills the cache, is not counted."""
-    cost([*ours, "--limit", "16"], folder)
-    pairs = [(cost(ours, folder), cost(peer, folder)) for _ in range(rounds)]
-    a, b = (Cost(*np.median(side, axis=0)) for side in zip(*pairs, strict=True))
-    speed, cpu_speed, memory = np.median([np.divide(y, x) for x, y in pairs], axis=0)
+    cost([*ours, "--limit", "100"], folder)
+    runs = [(cost(ours, folder), cost(peer, folder)) for _ in range(rounds)]
+    a, b = (Cost(*np.median(side, axis=0)) for side in zip(*runs, strict=True))
+    speed, cpu_speed, memory = np.median([np.divide(y, x) for x, y in runs], axis=0)
     with np.load(folder / "ours.npz") as own, np.load(folder / "peer.npz") as other:
         error = max(np.abs(own[k] - other[k]).max() / np.abs(other[k]).max() for k in other)
     print(
@@ -71,14 +72,26 @@ def texts(model, arguments, folder):
     if not model:
         own.symlink_to(path_of("minilm"))
         (folder / "tokenizer.json").symlink_to(path_of("tokenizer"))
-    count = arguments.rows or 100
-    with (DATA / "jobs/texts/banking77.csv").open(newline="") as table:
-        rows = list(itertools.islice(csv.reader(table), count + 1))
-    with (folder / "texts.csv").open("w", newline="") as table:
-        csv.writer(table).writerows(rows)
+    count = _write_texts(arguments, folder)
     ours = [*RUN, own, "texts.csv", "--column", "text", "--embed", "mean"]
     peer = [sys.executable, DATA / "tools/plain_jobs.py", "embed", own, "texts.csv", "peer.npz"]
-    compare(f"{len(rows) - 1:,} texts, {_name(own)}", ours, peer, folder, arguments.rounds)
+    compare(f"{count:,} texts, {_name(own)}", ours, peer, folder, arguments.rounds)
+
+
+def pairs(model, arguments, folder):
+    """`model` is a reranker."""
+    count = _write_texts(arguments, folder)
+    ours = [*RUN, model, "texts.csv", "--column", "query", "--column", "text"]
+    peer = [sys.executable, SCRIPTS, "rerank_loop", model, "texts.csv", "peer.npz"]
+    compare(f"{count:,} pairs, {_name(model)}", ours, peer, folder, arguments.rounds)
+
+
+def _write_texts(arguments, folder):
+    with (DATA / "jobs/texts/banking77.csv").open(newline="") as table:
+        rows = list(itertools.islice(csv.DictReader(table), arguments.rows or 100))
+    with (folder / "texts.csv").open("w", newline="") as table:
+        csv.writer(table).writerows([("query", "text"), *((QUERY, row["text"]) for row in rows)])
+    return len(rows)
 
 
 def images(model, arguments, folder):
@@ -120,12 +133,14 @@ def _name(model):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("job", choices=("texts", "images", "first"))
-    parser.add_argument("--model", type=Path, nargs="+", default=[None], help="ONNX files")
+    parser.add_argument("job", choices=("texts", "pairs", "images", "first"))
+    parser.add_argument("--model", type=Path, nargs="+", default=[None], help="ONNX files, or vit")
     parser.add_argument("--rows", type=int)
     parser.add_argument("--side", type=int, default=224, help="of an image")
     parser.add_argument("--rounds", type=int, default=5)
     arguments = parser.parse_args()
+    if arguments.job == "pairs" and not arguments.model[0]:
+        parser.error("pairs needs a reranker as --model")
     with tempfile.TemporaryDirectory() as folder:
         if arguments.job == "first":
             first_runs(Path(folder))
@@ -134,8 +149,12 @@ def main():
         print("| Job | s | Loop, s | Speed | By CPU time | MB | Loop, MB | Memory | Error |")
         print("|---" * 9 + "|")
         for model in arguments.model:
-            job = texts if arguments.job == "texts" else images
-            job(model and model.absolute(), arguments, Path(folder))
+            job = {"texts": texts, "pairs": pairs, "images": images}[arguments.job]
+            job(
+                model and (model.absolute() if model.suffix else path_of(str(model))),
+                arguments,
+                Path(folder),
+            )
 
 
 if __name__ == "__main__":
