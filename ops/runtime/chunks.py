@@ -17,6 +17,7 @@ from edgepool.ops.compiler.tensor import Array, TensorInfo
 from edgepool.ops.errors import Overflow
 from edgepool.ops.runtime.arena import Arena
 from edgepool.ops.runtime.backend import Profiler
+from edgepool.ops.runtime.planner import collector_paused
 from edgepool.ops.runtime.program import Program
 
 CACHED_BATCH_SIZES = 4
@@ -53,8 +54,9 @@ class Chunked:
 
     def program(self, rows: int) -> Program:
         if (program := self._programs.get(rows)) is None:
-            plan = batched(self.plan, rows) if rows > 1 else self.plan
-            program = self._programs[rows] = Program(plan, self.arena)
+            with collector_paused():
+                plan = batched(self.plan, rows) if rows > 1 else self.plan
+                program = self._programs[rows] = Program(plan, self.arena)
         return program
 
     def map(self, inputs: Arrays, rows: int, profiler: Profiler | None) -> dict[str, Array]:

@@ -22,7 +22,7 @@ from edgepool.ops.runtime.arena import Arena
 from edgepool.ops.runtime.backend import Profiler
 from edgepool.ops.runtime.chunks import Chunked
 from edgepool.ops.runtime.columns import Column, joined_rows, take
-from edgepool.ops.runtime.planner import PlanRequest, in_float32, planned
+from edgepool.ops.runtime.planner import PlanRequest, collector_paused, in_float32, planned
 from edgepool.ops.runtime.program import Program
 from edgepool.ops.runtime.registry import Backends
 
@@ -109,7 +109,8 @@ class Executor:
         """The graph at the shapes of one run's inputs."""
         key = self._key(row), len(self._backends.failed)
         if (found := self._specialised.get(key)) is None:
-            found = self._specialised[key] = self._specialise(row)
+            with collector_paused():
+                found = self._specialised[key] = self._specialise(row)
         return found
 
     def small_program(self, inputs: Mapping[str, Array]) -> Program | None:

@@ -1,6 +1,8 @@
 """Plans a graph for given inputs, on the first backend that takes all of the plan."""
 
-from collections.abc import Mapping, Sequence
+import contextlib
+import gc
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -37,6 +39,18 @@ def planned(graph: FrozenGraph, backends: Backends, request: PlanRequest) -> tup
 
 def in_float32(graph: FrozenGraph, backend: Backend, request: PlanRequest) -> Plan:
     return backend.fuse(specialise(graph, request.inputs).plan)
+
+
+@contextlib.contextmanager
+def collector_paused() -> Iterator[None]:
+    """Planning makes thousands of objects, which would have Python scan its whole heap often."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
 
 
 def _capable(plan: Plan, names: Sequence[str], backends: Backends) -> str:
