@@ -131,8 +131,8 @@ class Convolution(FloatProduct):
     rows = ("merge", "shared", "shared", "merge")
     window: Window
     groups: int
-    byte_cost: float = field(default=0.0, kw_only=True)
-    """The multiplications that a faster method must save for each byte that it adds to weights."""
+    model_multiplications: int = field(default=0, kw_only=True)
+    """Those of one row of the whole model, by which a backend may price larger weights."""
 
     def multiplications(self, op: Op) -> int:
         return op.output.size * op.inputs[1].size // op.output.shape[-1]

@@ -13,6 +13,7 @@ import numpy as np
 from cachetools import LRUCache
 
 from edgepool.ops.compiler.replay.replayer import Replayer
+from edgepool.ops.compiler.replay.structure import are_alike
 from edgepool.ops.compiler.tensor import Array, TensorInfo
 from edgepool.ops.errors import DeviceError
 from edgepool.ops.graph.duplicates import without_duplicates
@@ -65,7 +66,7 @@ class Executor:
         self._steering = steering
         self._arenas = {} if arenas is None else arenas
         self._specialised: LRUCache[Hashable, Specialised] = LRUCache(CACHED_SHAPES)
-        self._rests = weakref.WeakValueDictionary[FrozenGraph, Executor]()
+        self._rests = weakref.WeakSet[Executor]()
         self._lock = threading.Lock()
 
     def run(
@@ -161,10 +162,16 @@ class Executor:
         request = PlanRequest(given, tuple(self._names), tuple(self._backends.failed))
         name, segment = self._planned(request)
         arena = self._arenas.setdefault(name, Arena(self._backends[name]))
-        rest = None
-        if segment.rest is not None and (rest := self._rests.get(segment.rest)) is None:
-            rest = self._rests[segment.rest] = Executor(
-                segment.rest, self._names, self._backends, segment.steering, self._arenas
-            )
         wide = functools.partial(in_float32, self._lean, arena.backend, request)
-        return Specialised(Chunked(segment.plan, arena, in_float32=wide), rest)
+        return Specialised(Chunked(segment.plan, arena, in_float32=wide), self._rest_of(segment))
+
+    def _rest_of(self, segment: Segment) -> Executor | None:
+        """Most sizes leave the same rest of the graph, and so share its plans and its tapes."""
+        if segment.rest is None:
+            return None
+        for rest in self._rests:
+            if rest._steering == segment.steering and are_alike(rest.graph, segment.rest):
+                return rest
+        rest = Executor(segment.rest, self._names, self._backends, segment.steering, self._arenas)
+        self._rests.add(rest)
+        return rest

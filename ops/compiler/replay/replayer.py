@@ -24,6 +24,7 @@ class Replayer(Generic[A, R]):
     def __init__(self, function: Callable[[A], R]) -> None:
         self._function = function
         self._tapes: deque[Tape] = deque(maxlen=_MOST_TAPES)
+        self._unused: Tape | None = None
         self._recent: deque[A] = deque(maxlen=_FIRST_RECORDED_CALL)
         self._plain_calls, self._next_recorded = 0, _FIRST_RECORDED_CALL
 
@@ -31,6 +32,7 @@ class Replayer(Generic[A, R]):
         for tape in self._tapes:
             with contextlib.suppress(Exception):  # A real error comes again from the plain call.
                 replayed: R = tape.replay(argument)
+                self._unused = None if tape is self._unused else self._unused
                 return replayed
         result = self._function(argument)
         self._plain_calls += 1
@@ -45,4 +47,7 @@ class Replayer(Generic[A, R]):
         with contextlib.suppress(Exception):
             tape = Tape(self._function, argument, self._recent[0])
             if are_alike(tape.replay(argument), expected):
+                if self._unused is not None:  # It may hold at one size only.
+                    self._tapes.remove(self._unused)
                 self._tapes.appendleft(tape)
+                self._unused = tape

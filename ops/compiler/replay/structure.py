@@ -54,10 +54,17 @@ def _anatomy(kind: type) -> tuple[Maker | None, Callable[[Any], Sequence[Any]]]:
         return _tuple if kind is tuple else _list if kind is list else kind, tuple
     if not dataclasses.is_dataclass(kind):
         return None, lambda x: ()
-    names = [field.name for field in dataclasses.fields(kind) if field.init]
-    return kind, operator.attrgetter(*names) if names[1:] else lambda x: [
-        getattr(x, n) for n in names
-    ]
+    fields = [field for field in dataclasses.fields(kind) if field.init]
+    names = [field.name for field in fields]
+
+    def by_name(*parts: Any) -> Any:
+        return kind(**dict(zip(names, parts, strict=True)))
+
+    def listed(x: Any) -> list[Any]:
+        return [getattr(x, name) for name in names]
+
+    make = by_name if any(field.kw_only for field in fields) else kind
+    return make, operator.attrgetter(*names) if len(names) > 1 else listed
 
 
 def _tuple(*parts: Any) -> tuple[Any, ...]:

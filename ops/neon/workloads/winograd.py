@@ -118,9 +118,8 @@ def _product_cost(form: Form, rows: int) -> float:
 
 def price_memory(plan: Plan) -> Plan:
     """Lets a layer's weights grow only where that saves a share of the whole model's time."""
-    byte_cost = plan.multiplications / (100 * _BYTES_FOR_A_HUNDREDTH)
     return plan.with_ops(
-        replace(op, primitive=replace(op.primitive, byte_cost=byte_cost))
+        replace(op, primitive=replace(op.primitive, model_multiplications=plan.multiplications))
         if isinstance(op.primitive, Convolution)
         else op
         for op in plan.ops
@@ -152,7 +151,8 @@ def best_tiles(op: Op) -> Tiles | None:
     square = window.kernel[1] == taps and window.strides[1] == stride and window.dilations == (1, 1)
     if not (square and weights.is_constant and primitive.groups == 1 and stride < min(taps, 3)):
         return None
-    return _best_tiles(weights.shape, op.output.shape, stride, op.output.dtype, primitive.byte_cost)
+    byte_cost = primitive.model_multiplications / (100 * _BYTES_FOR_A_HUNDREDTH)
+    return _best_tiles(weights.shape, op.output.shape, stride, op.output.dtype, byte_cost)
 
 
 @memoised
