@@ -28,11 +28,11 @@ WIDTH_OF_50_KB = 12_500
 CLASSIFYING = {"preprocess": "imagenet", "top_k": 5}
 
 
-def jpegs(count, width, height):
+def jpegs(count, width, height, quality=85):
     """Eight different photos, repeated."""
     files = [io.BytesIO() for _ in range(8)]
     for seed, file in enumerate(files):
-        grainy(width, height, seed).save(file, "JPEG", quality=85)
+        grainy(width, height, seed).save(file, "JPEG", quality=quality)
     return [files[number % len(files)].getvalue() for number in range(count)]
 
 
@@ -97,7 +97,7 @@ def client_rows(network, cluster, count=600):
 
 def client_photos(network, cluster, count=60):
     real_worker(cluster, "near")
-    photos, model = jpegs(count, 4000, 3000), model_path("resnet18")
+    photos, model = jpegs(count, 4000, 3000, quality=92), model_path("resnet18")
     near = edgepool.Pipeline(model, cluster.pool, **CLASSIFYING)
     near(photos[:2])  # The pool now holds the model.
     with far_client(network, cluster) as pool:

@@ -54,7 +54,8 @@ class PhotoSource(Source):
         takes: Takes = is_photo,
     ) -> None:
         self._paths, self._column, self._limit = paths, column, limit
-        self._database = sqlite3.connect("", check_same_thread=False)
+        # One thread may read rows while another reads ids, and they must not share a statement.
+        self._database = sqlite3.connect("", check_same_thread=False, cached_statements=0)
         weakref.finalize(self, self._database.close)
         listings = (
             listing_in_format_1(x) if in_format_1 else listing(x, takes=takes) for x in paths

@@ -29,6 +29,8 @@ _WRITE_BYTES = 2**16
 """The time limit is for each write of this size, so a transfer that moves does not run out."""
 _UNSENT_BYTES = 2**17
 """The system buffers no more than this, so the wait for a reply starts near the transfer's end."""
+_MOST_CONNECTIONS = 2**10
+"""Each of the jobs that threads run at once may use 18."""
 _ACL_IN_SCRIPT = re.compile("ACL failure in script|The user executing the script")
 
 
@@ -57,6 +59,7 @@ class Link:
             socket_connect_timeout=min(timeout, 3),
             retry=Retry(NoBackoff(), 0),
             protocol=2,
+            max_connections=_MOST_CONNECTIONS,
             **address.tls_options,
         )
 

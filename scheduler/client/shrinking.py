@@ -1,5 +1,6 @@
 """Decides by cost whether the client or the boards decode a job's photos."""
 
+import functools
 import math
 import time
 import weakref
@@ -7,7 +8,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import replace
 
 from edgepool.ops.compiler.tensor import Array
-from edgepool.ops.rows.batch import Batch
+from edgepool.ops.rows.batch import Batch, in_halves
 from edgepool.ops.rows.decode import Decode
 from edgepool.ops.rows.pipeline import RowPipeline
 from edgepool.ops.rows.team import apply_steps
@@ -21,6 +22,9 @@ _LEAST_GAIN = 2
 _PROBE_BYTES = 2**17, 2**19, 2**21
 _TELLING_SECONDS = 0.1
 _FRESH_SECONDS = 60
+_OUT_OF_MEMORY = (
+    "The client ran out of memory as it shrank the photo. Retry it where there is more."
+)
 _speeds: weakref.WeakKeyDictionary[Link, tuple[float, float]] = weakref.WeakKeyDictionary()
 _undecoding: weakref.WeakKeyDictionary[RowPipeline, RowPipeline] = weakref.WeakKeyDictionary()
 """The same object each time, since a warm pipeline's placement is kept under it."""
@@ -82,8 +86,9 @@ class _Shrunk:
         return self._source.ids()
 
     def batches(self, size: Callable[[], int], skip: Array | None) -> Iterator[Batch]:
+        decode = functools.partial(apply_steps, [self._decode], threads=self._threads)
         for files in self._source.batches(lambda: max(size(), 2 * self._threads), skip):
-            batch, start = apply_steps([self._decode], files, self._threads), 0
+            batch, start = in_halves(decode, files, (MemoryError,), lambda _: _OUT_OF_MEMORY), 0
             if batch.failures:
                 yield batch.only_failures()
             while start < len(batch):

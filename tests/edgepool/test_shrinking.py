@@ -7,6 +7,7 @@ import pytest
 from PIL import Image
 
 import edgepool
+from edgepool.ops.rows import upright
 from edgepool.outputs.sink import FileSink
 from edgepool.scheduler.client.shrinking import pays
 from tests.support.detectors import CELLS, dense_rows, write_colour_classifier, write_detector
@@ -122,3 +123,17 @@ def test_a_submitted_job_is_shrunk_too(site, far, model, album, trips):
     np.testing.assert_array_equal(found["y"], wanted["y"])
     assert (found.ids, found.failures) == (wanted.ids, wanted.failures)
     assert (job.status()["rows"], job.status()["failed"]) == (5, 2)
+
+
+def test_a_photo_that_the_client_has_no_memory_for_fails_alone(far, model, album, monkeypatch):
+    read, large = upright.read_upright, (album / "1.jpg").read_bytes()
+
+    def limited(content, framing):
+        if content == large:
+            raise MemoryError
+        return read(content, framing)
+
+    monkeypatch.setattr(upright, "read_upright", limited)
+    found = far.run(write_colour_classifier(model), album, partial=True, preprocess="unit")
+    assert found.ids == ["0.jpg", "2.jpg"]
+    assert "client ran out of memory" in found.failures["1.jpg"]
