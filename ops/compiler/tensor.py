@@ -3,6 +3,7 @@
 A plan makes thousands of these. So the classes are not frozen, which would make them three times
 as slow to build, though nothing may change them. And a model repeats a few shapes in all its
 layers, so the arithmetic on shapes is done by pure functions that remember their results.
+While a plan is being recorded, any size may be an open `Size` in place of an `int`.
 """
 
 from __future__ import annotations

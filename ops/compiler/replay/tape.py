@@ -43,13 +43,16 @@ class Diverged(Exception):
 
 
 class Tape:
-    """A recorded call of `function`. `other` is a second argument, which shows what sizes vary."""
+    """A recorded call of `function`. `other` is a second argument, which shows what sizes vary.
+
+    Arrays in the argument are open, so they must go only to opaque functions or to `pinned`.
+    """
 
     def __init__(self, function: _Function, argument: Any, other: Any) -> None:
         recorder = _Recorder(argument, other)
         token = _recording.set(recorder)
         try:
-            self._result = recorder.place(function(recorder.opened(0)))
+            self._result = recorder.place(function(recorder.opened(0, True)))
             fixed, self._entries = recorder.fixed, recorder.entries
             self._fixed = [x if at in fixed else None for at, x in enumerate(recorder.values)]
         finally:
@@ -68,7 +71,8 @@ class Tape:
 def opaque(function: Callable[P, T]) -> Callable[P, T]:
     """Makes a call of a pure function one entry on the tape, so that it never meets a `Size`.
 
-    It suits whatever computes with NumPy. The integers and arrays in its result are open.
+    It suits whatever computes with NumPy. The integers and tensors in its result are open, and
+    anything else in it is guarded to stay the same.
     """
 
     @functools.wraps(function)
@@ -220,7 +224,7 @@ class _Recorder:
             return _unrecorded(function, arguments)
         place = self._entry(function, *places)
         if place not in self._results:
-            self._results[place] = self.opened(place)
+            self._results[place] = self.opened(place, False)
         return self._results[place]
 
     def place(self, x: Any) -> int:
@@ -244,12 +248,15 @@ class _Recorder:
             self._name(x, place)
         return place
 
-    def opened(self, place: int) -> Any:
-        """A stand-in for the value at a place, with open integers and arrays."""
+    def opened(self, place: int, opens_arrays: bool) -> Any:
+        """A stand-in for the value at a place, with open integers.
+
+        The arrays in a storage are open too, since it gives their values only through `pinned`.
+        """
         x = self.values[place]
         if type(x) is int:
             return self._recognised(place)
-        if isinstance(x, np.ndarray):
+        if opens_arrays and isinstance(x, np.ndarray):
             self._guard(_is_of_type, place, self.place(x.dtype), self.place(x.ndim))
             opened = x.view()
         else:
@@ -261,7 +268,7 @@ class _Recorder:
             places = [
                 self._entry(operator.getitem, whole, self.place(i)) for i in range(len(parts))
             ]
-            opened = make(*map(self.opened, places))
+            opened = make(*[self.opened(at, opens_arrays or has_identity(x)) for at in places])
             if not has_identity(x):
                 return opened
         self._name(opened, place)

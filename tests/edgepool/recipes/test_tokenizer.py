@@ -7,6 +7,8 @@ from pathlib import Path
 
 import pytest
 
+from edgepool.ops import stamps
+from edgepool.recipes import tokenizer_files
 from edgepool.recipes.text_config import TextConfig
 from edgepool.recipes.tokenizer import Tokenizer
 from tests.support.text import TOKENIZER, WORDS, library_tokenizer, truncation, write_json
@@ -79,3 +81,21 @@ def test_a_vocabulary_stands_in_for_a_tokenizer(text_model, results, refusal):
     assert "BertJapaneseTokenizer" in refusal(path, "a.txt")
     Path("vocab.txt").write_text("red\n")
     assert "no [CLS]" in refusal(path, "a.txt")
+
+
+def test_a_kept_tokenizer_follows_its_file_and_its_settings(monkeypatch):
+    monkeypatch.setattr(stamps, "SETTLING_SECONDS", 0)
+
+    def ids():
+        tokenizer = Tokenizer(Path("vocab.txt"), TextConfig.beside(None, Path("vocab.txt")), "")
+        return next(tokenizer.encode(["Red"], 8)).ids
+
+    Path("vocab.txt").write_text(BERT)
+    assert ids() == [2, 5, 3]
+    with monkeypatch.context() as unparsed:
+        unparsed.delattr(tokenizer_files, "_adjusted")
+        assert ids() == [2, 5, 3]
+    Path("vocab.txt").write_text(BERT.replace("cafe\n", ""))
+    assert ids() == [2, 4, 3]
+    write_json("tokenizer_config.json", {"do_lower_case": False})
+    assert ids() == [2, 1, 3]

@@ -14,7 +14,7 @@ from edgepool.ops import layers
 from edgepool.ops.compiler.lowering import Lowering
 from edgepool.ops.compiler.replay.replayer import Replayer
 from edgepool.ops.compiler.replay.structure import are_alike
-from edgepool.ops.compiler.replay.tape import Diverged, Tape, opaque, pinned
+from edgepool.ops.compiler.replay.tape import Diverged, Tape, opaque
 from edgepool.ops.compiler.tensor import Tensor, TensorInfo
 from edgepool.ops.errors import Error
 from edgepool.ops.graph.passes import optimise
@@ -46,7 +46,8 @@ def test_arithmetic_is_replayed_while_the_comparisons_hold():
         lambda n: "abcdefgh"[n],
         lambda n: (0,) * n,
         lambda n: n in {1, 6},
-        lambda n: int(pinned(opaque(np.arange)(n)).sum()),
+        lambda n: int(opaque(np.arange)(n).sum()),
+        lambda n: int(Tensor.of([n, 2]).array.sum()),
     ],
 )
 def test_any_other_use_of_a_size_pins_it(function):
