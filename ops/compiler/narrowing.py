@@ -36,6 +36,10 @@ _PRODUCTS = p.FloatProduct, p.Attention
 _LEAST, _MOST = 2.0**-10, 2.0**12
 """The range for a constant's largest value, which leaves its other values and its results room."""
 
+_HEAD_SHARE = 0.01
+"""The last products stay in float32, up to this share of the work. No later sum averages out their
+rounding, which is a third of the squared error in ResNet-18."""
+
 _LEAST_DEPTH = 8
 """A shallower matrix product is geometry, such as a transform of points, and gains nothing."""
 
@@ -162,8 +166,8 @@ def _sensitive(plan: Plan) -> set[Storage]:
         passes = op.output.storage in found
         if isinstance(primitive, p.Elementwise):
             passes |= any(map(_is_sensitive_formula, primitive.program))
-        elif isinstance(primitive, p.MatMul):  # A fixed transform, such as a bank of filters.
-            passes = passes and not primitive.activations and not _magnitude(op.inputs[2])
+        elif isinstance(primitive, p.MatMul):  # Without a learnt bias, it is a fixed transform.
+            passes = passes and not np.ptp(op.inputs[2].array)
         elif isinstance(primitive, (*_PRODUCTS, p.Softmax, p.Standardise)):
             passes = False
         if passes:
@@ -178,8 +182,12 @@ def _is_sensitive_formula(i: p.Instruction) -> bool:
 def _leading_to_products(plan: Plan, allowed: set[Storage]) -> set[Storage]:
     """The outputs of the allowed products, and of the allowed ops on the way to one."""
     needed: set[Storage] = set()
+    spare = _HEAD_SHARE * plan.multiplications
     for op in reversed(plan.ops):
-        if op.output.storage in allowed and (_is_product(op) or op.output.storage in needed):
+        is_last = _is_product(op) and op.output.storage not in needed
+        if is_last and op.multiplications <= spare:
+            spare -= op.multiplications
+        elif op.output.storage in allowed and (is_last or op.output.storage in needed):
             needed.update(x.storage for x in (op.output, *_operands(op)))
     return needed & allowed
 

@@ -67,6 +67,19 @@ def test_a_kept_node_stays_in_float32():
     np.testing.assert_allclose(result(narrow), result(plan), rtol=3e-3)
 
 
+def test_a_small_last_product_stays_in_float32():
+    def classifier(g, x):
+        wide = g.activation(g.matmul(x, np.tile(W, 16)), "ReLu")
+        return g.matmul(g.reduce(g.matmul(wide, np.tile(W, (16, 1))), "Mean", [0], True), W)
+
+    assert narrow_kinds(planned(classifier)[1]) == ["MatMul"] * 2
+
+
+def spectrum(g, x):
+    bands = g.matmul(g.activation(g.matmul(x, W), "Abs"), W)
+    return g.elementwise_unary(g.elementwise_binary(bands, np.float32(0.01), "Add"), "Log")
+
+
 def masked(g, x):
     mask = g.elementwise_binary(g.activation(x, "ReLu"), np.float32(-1e9), "Mul")
     return g.elementwise_binary(g.matmul(x, W), mask, "Add")
@@ -83,7 +96,7 @@ def picked(g, x):
         lambda g, x: g.matmul(x, W * 1e6),
         lambda g, x: g.matmul(x, W * 1e-6),
         lambda g, x: g.matmul(g.reshape(x, np.array([16, 4])), W[:4]),
-        lambda g, x: g.elementwise_unary(g.matmul(g.matmul(x, W), W), "Log"),
+        spectrum,
         masked,
         picked,
     ],
