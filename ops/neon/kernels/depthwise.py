@@ -27,6 +27,7 @@ _WEIGHTS_KEPT, _SOME_WEIGHTS_KEPT = 9, 15
 """A window with up to 9 taps keeps its weights in registers, and on Arm a larger one keeps some."""
 
 _RELOADS = ISA.is_arm and ISA.has_float16
+_WIDEST_PAIRED_ON_AVX2 = 5
 _LONGEST_UNROLLED_LAG = 4
 _PIXELS_AT_ONCE = 4
 _Variant = tuple[int, int, int, str]
@@ -147,19 +148,23 @@ def lines(height: int, width: int, stride: int, element: str) -> Callable[..., N
     slider = _Slider if height else _AnyWindow
     variant = height, width, stride, element
     # Two vectors at once halve the loop's overhead, where the registers hold both.
-    has_room = ISA.family != "avx2" or stride == 2
-    vectors = 2 if height * width <= _WEIGHTS_KEPT and has_room else 1
+    # On AVX2 they spill, but read whole cache lines, which pays if a pixel has several.
+    is_avx2 = ISA.family == "avx2"
+    is_paired = width <= _WIDEST_PAIRED_ON_AVX2 if is_avx2 else height * width <= _WEIGHTS_KEPT
+    vectors = 2 if is_paired else 1
     lanes = lanes_of(element)
 
     @intrinsic
     def slide(d: Depthwise) -> None:
         whole = as_type(d.channels & -(vectors * lanes), types.int64)
+        if is_avx2 and vectors == 2 and stride == 1:
+            whole = operate("where", d.channels < 4 * lanes, 0, whole)
         for at in loop(0, whole, vectors * lanes):
             slider(d, variant, at, None, vectors).all_lines()
-        if element == "float16" and vectors == 2:  # A panel of halves is often three vectors wide.
-            with when(d.channels & lanes):
-                slider(d, variant, whole, None, 1).all_lines()
-            whole += d.channels & lanes
+        if vectors == 2 and (is_avx2 or element == "float16"):  # A panel is often three wide.
+            for at in loop(whole, d.channels & -lanes, lanes):
+                slider(d, variant, at, None, 1).all_lines()
+            whole = as_type(d.channels & -lanes, types.int64)
         for at in loop(whole, d.channels, lanes):
             slider(d, variant, at, d.channels - at, 1).all_lines()
 
