@@ -18,6 +18,8 @@ class Microkernel:
     name: str
     needs: tuple[str, ...] = ()
     """The extensions that the CPU must have."""
+    only_a55: bool = False
+    """Whether it is for the Cortex-A55, and slower than the next on any other core."""
     tiles: Mapping[str, tuple[int, ...]]
     """For each family that runs it, the rows of the register tile 1, 2, ... vectors wide."""
     elements: tuple[str, ...] = _BYTES
@@ -35,6 +37,8 @@ class Microkernel:
     interleave: tuple[tuple[int, ...], ...]
     """The packing of one step of the depth: for each packed row, the depths that a column has
     side by side in it."""
+    reads_ahead: int = 0
+    """How many packed rows it may load past the end of a panel."""
 
     def tile_rows(self, isa: InstructionSet) -> tuple[int, ...]:
         return self.tiles[isa.family]
@@ -82,6 +86,16 @@ _FASTEST_FIRST = (
         tiles={"neon": (8, 8, 4, 4)},
         weights=(-128, 127),
         interleave=((0, 1, 2, 3, 4, 5, 6, 7),),
+    ),
+    Microkernel(
+        name="sdot_a55",
+        needs=("dotprod",),
+        only_a55=True,
+        tiles={"neon": (8, 8, 4, 4)},
+        reads_as="int8",
+        weights=(-128, 127),
+        interleave=((0, 1, 2, 3),),
+        reads_ahead=2,
     ),
     Microkernel(
         name="sdot",
@@ -157,12 +171,14 @@ def fastest(
     low: float = 0,
     high: float = 0,
     among: Container[str] = MICROKERNELS,
+    on_a55: bool = False,
 ) -> Microkernel:
     """The microkernel for this type of left factor, by weights from `low` to `high`."""
     return next(
         one
         for one in _runnable(isa)
         if one.name in among
+        and (on_a55 or not one.only_a55)
         and element in one.elements
         and one.weights[0] <= low <= high <= one.weights[1]
     )

@@ -37,8 +37,15 @@ def cache_bytes(level: int) -> int:
     return 1024 * _number(f"cpu{fast_cores()[0]}/cache/index{index}/size", usual_kilobytes)
 
 
+@functools.cache
+def are_cortex_a55() -> bool:
+    """Whether all the fast cores are of that kind, whatever their revision."""
+    names = (f"cpu{core}/regs/identification/midr_el1" for core in fast_cores())
+    return all(_number(name, 0) & 0xFF00FFF0 == 0x4100D050 for name in names)
+
+
 def _number(path: str, default: int) -> int:
     try:
-        return int((_CPUS / path).read_text().strip().removesuffix("K")) or default
+        return int((_CPUS / path).read_text().strip().removesuffix("K"), 0) or default
     except (OSError, ValueError):
         return default

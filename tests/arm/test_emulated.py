@@ -13,7 +13,7 @@ from tests.support.cluster import Cluster, wait_for
 
 pytestmark = [pytest.mark.arm, pytest.mark.timeout(1500)]
 CHECKOUT = Path(__file__).parents[2]
-CORES = {"cortex-a53": "neon", "cortex-a76": "neon-dot"}
+CORES = {"cortex-a53": "neon", "cortex-a76": "neon-dot", "max,sve=off,pauth=off": "neon-i8mm"}
 
 
 @pytest.fixture(scope="module")
@@ -22,16 +22,18 @@ def suites(arm_python, tmp_path_factory):
     native = tmp_path_factory.mktemp("native") / "python"
     native.write_text(f'#!/bin/sh\nunset PYTHONHOME PYTHONPATH\nexec "{sys.executable}" "$@"\n')
     native.chmod(0o755)
-    command = [arm_python, "-m", "pytest", "-qx", "tests/ops/kernels", "-k", "neon"]
+    command = [arm_python, "-m", "pytest", "-qx", "-k", "neon"]
     command += ["-p", "tests.arm.native_compiler", "-p", "no:cacheprovider"]
     started = {}
-    for core in CORES:
-        folder = tmp_path_factory.mktemp(core)
+    for core, instruction_set in CORES.items():
+        folder = tmp_path_factory.mktemp(instruction_set)
+        # i8mm changes only how bytes are multiplied.
+        tests = "tests/ops/kernels/" + "test_integers.py" * (instruction_set == "neon-i8mm")
         settings = {"QEMU_CPU": core, "NATIVE_PYTHON": native, "EDGEPOOL_CACHE": folder}
         environment = {"EDGEPOOL_TEST_EXAMPLES": "10", **os.environ, **settings}
         with (folder / "log").open("w") as log:
             process = subprocess.Popen(
-                command, cwd=CHECKOUT, env=environment, stdout=log, stderr=log
+                [*command, tests], cwd=CHECKOUT, env=environment, stdout=log, stderr=log
             )
         started[core] = process, folder
     yield started

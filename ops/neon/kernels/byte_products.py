@@ -1,11 +1,26 @@
 """The instructions that multiply bytes. Each adds some products to every lane of int32 sums."""
 
+from llvmlite import ir
 from numba import types
 
-from edgepool.ops.neon.jit.value import LANES, Value, VectorType, call_llvm
+from edgepool.ops.neon.jit.value import ISA, LANES, Value, VectorType, call_llvm, emit
 from edgepool.ops.neon.kernels.quantised import recast
 
 _NEON = "llvm.aarch64.neon."
+
+
+def pinned(x: Value, in_place: bool = True) -> Value:
+    """The same value, with its origin hidden from LLVM. No code moves past one `in_place`."""
+    # Numba also compiles this for its own machine, and x86 calls a vector register `v`.
+    signature, register = ir.FunctionType(x.code.type, [x.code.type]), "wv" if x.lanes else "r"
+    return Value(
+        emit().asm(signature, "", f"={register},0", [x.code], side_effect=in_place), x.kind
+    )
+
+
+def kept_whole(row: Value) -> Value:
+    """Stops LLVM from copying the first half of 16 bytes, in case only that is to be stored."""
+    return pinned(row, in_place=False) if ISA.is_arm and row.lanes == 16 else row
 
 
 def sdot(total: Value, left: Value, right: Value) -> Value:

@@ -90,7 +90,7 @@ class _ChannelBlock:
         d = self.d
         if self.result != "int32":
             scale = load(pointer_to(self.bias, "float32") + _CHANNELS, lanes=_CHANNELS)
-            total = requantised(total, scale, d, self.result)
+            total = products.kept_whole(requantised(total, scale, d, self.result))
         out = pointer_to(d.target.out + (y * d.out_width + x) * d.target.stride, str(total.element))
         store(out + self.at, total, d.channels - self.at)
 

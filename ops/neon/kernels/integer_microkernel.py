@@ -1,7 +1,8 @@
 """The GEMM microkernels that multiply bytes, and requantise their sums as they store them."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
+from llvmlite import ir
 from numba import types
 
 from edgepool.ops.neon.jit.arguments import MicrokernelArguments
@@ -14,6 +15,7 @@ from edgepool.ops.neon.jit.value import (
     at_most,
     convert,
     element_type,
+    emit,
     shuffle,
 )
 from edgepool.ops.neon.jit.vectors import at_address, load, pointer_to, splat, store
@@ -59,7 +61,9 @@ class _IntegerTile(RegisterTile):
         if self.result != "int32":
             scales = pointer_to(self.bias, "float32") + vectors * LANES
             scale = joined([load(scales + v * LANES) for v in range(vectors)])
-            rows = [requantised(row, scale, panel, self.result) for row in rows]
+            rows = [
+                products.kept_whole(requantised(row, scale, panel, self.result)) for row in rows
+            ]
         for is_whole in either(panel.width >= rows[0].lanes):
             for index, row in reversed(list(enumerate(rows))):
                 at = at_most(first + index, panel.rows.height - 1) * panel.target.stride
@@ -69,6 +73,48 @@ class _IntegerTile(RegisterTile):
 
 class _Sdot(_IntegerTile):
     add_product = staticmethod(products.sdot)
+
+
+class _SdotA55(_IntegerTile):
+    """For the Cortex-A55, which can load 64 bits beside an `sdot`, but not 128.
+
+    So weights come in halves, two vectors ahead of their use, a step after each `sdot`. That
+    core runs them in order, and would stall in the order that LLVM chooses.
+    """
+
+    def __init__(
+        self, panel: MicrokernelArguments, rows: int, vectors: int, variant: tuple[str, ...]
+    ) -> None:
+        super().__init__(panel, rows, vectors, variant)
+        halves = pointer_to(self.weights.value, "int64")
+        self.ready = Cell(load(halves, lanes=2))
+        self.low, self.high = Cell(load(halves + 2, lanes=1)), Cell(halves[3])
+
+    def start(self, bias: Value) -> Value:
+        return load(bias)
+
+    def _fetch(self, halves: Value) -> Iterator[None]:
+        low, high = self.low.value, self.high.value
+        self.high.value = halves[1]
+        yield
+        self.low.value = load(halves, lanes=1)
+        yield
+        both = shuffle(low, low, [0, 1])
+        code = emit().insert_element(both.code, products.pinned(high).code, ir.IntType(32)(1))
+        self.ready.value = products.pinned(Value(code, both.kind))
+
+    def multiply(self, rows: list[Value], words: int) -> None:
+        halves, vectors = pointer_to(self.weights.value, "int64"), len(self.sums[0])
+        self.weights.value += 16 * words * vectors
+        left = [self.left(row, words) for row in rows]
+        for index in range(words * vectors):
+            (word, v), right = divmod(index, vectors), self.ready.value
+            fetching = self._fetch(halves + 2 * (index + 2))
+            for own, sums in zip(left, self.sums, strict=True):
+                total = products.pinned(sums[v].value)
+                sums[v].value = products.pinned(products.sdot(total, own[word], right))
+                next(fetching, None)
+            list(fetching)
 
 
 class _Vpdpbusd(_IntegerTile):
@@ -179,7 +225,16 @@ class _Vpmaddubsw(_IntegerTile):
                 total.value = products.vpmaddwd(total.value, sum(others, first), ones)
 
 
-_TILES = {kind.__name__[1:].lower(): kind for kind in _IntegerTile.__subclasses__()}
+_TILES = {
+    "smmla": _Smmla,
+    "sdot_a55": _SdotA55,
+    "sdot": _Sdot,
+    "smull": _Smull,
+    "smlal": _Smlal,
+    "vpdpbusd": _Vpdpbusd,
+    "vpmaddubsw": _Vpmaddubsw,
+    "vpmaddwd": _Vpmaddwd,
+}
 
 
 def gemm(vectors: int, method: str, element: str, result: str) -> Callable[..., None]:

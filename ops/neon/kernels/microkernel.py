@@ -32,8 +32,11 @@ class RegisterTile:
         self.counts = [None] * (vectors - 1) + [panel.width - (vectors - 1) * lanes]
         self.bias = pointer_to(panel.bias, self.method.accumulator)
         starts = [self.bias + vector * lanes for vector in range(vectors)]
-        self.sums = [[Cell(reload(start, lanes)) for start in starts] for _ in range(rows)]
+        self.sums = [[Cell(self.start(start)) for start in starts] for _ in range(rows)]
         self.weights = Cell(pointer_to(panel.weights, "uint8"))
+
+    def start(self, bias: Value) -> Value:
+        return reload(bias, self.lanes)
 
     @staticmethod
     def short_heights(rows: int) -> tuple[int, ...]:

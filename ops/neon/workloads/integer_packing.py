@@ -13,6 +13,7 @@ from edgepool.ops.neon.workloads.builder import WorkloadBuilder
 from edgepool.ops.neon.workloads.bytewise import integer_finish
 from edgepool.ops.neon.workloads.layout import ceil_div, filled, round_up
 from edgepool.ops.neon.workloads.packing import Form
+from edgepool.ops.runtime.cores import are_cortex_a55
 
 _OFFSETS = {("uint8", "int8"): -128, ("int8", "uint8"): 128}
 _MOST_EXTRA_STEPS = 0.5
@@ -45,7 +46,7 @@ class IntegerWeights:
 
     def method(self, among: Container[str] = MICROKERNELS) -> Microkernel:
         low, high = self._lowest.min(), self._highest.max()
-        return fastest(instruction_set(), self.element, low, high, among)
+        return fastest(instruction_set(), self.element, low, high, among, are_cortex_a55())
 
     def bias_and_scale(self, method: Microkernel, widths: list[int], groups: int = 1) -> Array:
         """For each run of columns its int32 bias and then its float32 scale.
@@ -66,7 +67,8 @@ class IntegerWeights:
         words, zero = ceil_div(view.size // (view.shape[0] * taps * view.shape[-1]), 4), self._zero
 
         def form_for(method: Microkernel) -> Form:
-            return Form(taps, round_up(words, method.step_words), view.shape[-1], method.name)
+            depth = round_up(words, method.step_words)
+            return Form(taps, depth, view.shape[-1], method.name, spare=method.reads_ahead)
 
         form = form_for(self.method())
         if form.microkernel.largest_sum:
@@ -76,7 +78,7 @@ class IntegerWeights:
                 form = form_for(self.method(MICROKERNELS.keys() - {form.method}))
             else:
                 form = form._replace(spare=1 + 3 * int(extra.view(np.int64).max()))
-        pack = _spread if form.spare else _interleaved
+        pack = _spread if form.microkernel.largest_sum else _interleaved
         return form, self._builder.packed(view, (form, zero), lambda w: pack(form, w, zero))
 
     def for_depthwise(self, method: Microkernel, rows: int, block: int) -> Array:

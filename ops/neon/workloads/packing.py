@@ -2,6 +2,7 @@
 
 import functools
 import itertools
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -107,7 +108,8 @@ class Form(NamedTuple):
         size = np.dtype(dtype := self.microkernel.packed).itemsize
         packed = filled(groups * self.nbytes // size, dtype=held_as or dtype).reshape(groups, -1)
         for column, width, padded in self.strips:
-            start, stop = (n * self.column_bytes // size for n in (column, column + padded))
+            start = column * self.column_bytes // size
+            stop = start + math.prod(outer) * padded * lane
             panel = packed[:, start:stop].reshape(groups, *outer, padded, lane)
             panel[..., :width, :] = weights[..., column : column + width, :]
         return packed

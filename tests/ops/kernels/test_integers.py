@@ -17,6 +17,7 @@ from edgepool.ops.layers import (
 )
 from edgepool.ops.layers.quantised.layer import Quantised
 from edgepool.ops.layers.quantised.quantisation import Quantisation
+from edgepool.ops.neon.workloads import integer_packing
 from tests.ops.kernels.harness import TAILS, Fixed, check, check_graph, normal, seeds
 from tests.ops.kernels.test_primitives import Bare
 from tests.ops.kernels.test_products import fits, paddings, pairs, threads
@@ -169,6 +170,16 @@ def test_each_instruction(fast_backend, spread, side, stride, groups, inputs):
     check_integers(
         fast_backend, np.random.default_rng(0), ("int8", "int8"), *shapes, groups, *window, spread
     )
+
+
+@pytest.mark.parametrize("types", [("int8", "int8"), ("uint8", "int32")])
+def test_the_product_for_a_cortex_a55(fast_backend, monkeypatch, types):
+    """Any core with its instructions can run it."""
+    monkeypatch.setattr(integer_packing, "are_cortex_a55", lambda: True)
+    window = slide((5, 5), (3, 3), (1, 1), (1, 1), [(1, 1)] * 2)
+    for outputs in (3, 23, 28):
+        shapes = (1, 5, 5, 7), (outputs, 3, 3, 7)
+        check_integers(fast_backend, np.random.default_rng(0), types, *shapes, 1, *window, "all")
 
 
 @pytest.mark.parametrize("weight", [-128, -127, -65, -64, -32, 31, 32, 64, 65, 127])

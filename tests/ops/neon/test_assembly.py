@@ -1,5 +1,6 @@
 """What LLVM makes of the tile for AArch64. Any machine can compile for it."""
 
+import contextlib
 import re
 
 import msgpack
@@ -21,7 +22,9 @@ def inner_loops(assembly):
         lines = [
             " ".join(line.split()) for line in block.splitlines() if re.match(r"\t[a-z]", line)
         ]
-        branches = [i for i, line in enumerate(lines) if re.match(r"(b|b\.\w+|[ct]bn?z) ", line)]
+        branches = [
+            i for i, line in enumerate(lines) if re.match(r"(b|b\.\w+|[ct]bn?z|j\w+) ", line)
+        ]
         if branches and lines[branches[0]].endswith(label):
             yield lines[: branches[0] + 1]
 
@@ -76,6 +79,27 @@ def test_the_inner_loops_multiply_by_element_and_never_spill(
     assert loaded_bytes(loops[0]) == operand_bytes
     for loop in loops:
         assert not [line for line in loop if "[sp" in line or line.startswith("st")]
+
+
+@pytest.mark.parametrize(
+    ("isa", "method", "mnemonic", "each_word"),
+    [
+        ("neon", "smull", "sadalp", 1),
+        ("neon-dot", "sdot", "sdot", 1),
+        ("neon-dot", "sdot_a55", "sdot", 1),
+        ("neon-i8mm", "smmla", "smmla", 0.5),
+        ("avx2", "vpmaddubsw", "vpmaddubsw", 1),
+        ("avx2", "vpmaddwd", "vpmaddwd", 2),
+        ("avx512", "vpmaddubsw", "vpmaddubsw", 1),
+        ("avx512-vnni", "vpdpbusd", "vpdpbusd", 1),
+    ],
+)
+def test_the_widest_integer_tiles_never_spill(isa, method, mnemonic, each_word):
+    heights = MICROKERNELS[method].tile_rows(INSTRUCTION_SETS[isa])
+    with contextlib.closing(Compiler(INSTRUCTION_SETS[isa])) as compiler:
+        loops = tile_loops(compiler, len(heights), method, "int8", mnemonic)
+    assert count(loops[0], mnemonic) / (heights[-1] * len(heights) * each_word) in (1, 2, 4)
+    assert not [line for line in loops[0] if re.search(r"\[sp|mm\d+, .*\(%rsp", line)]
 
 
 def test_a_tail_is_one_masked_instruction_where_the_cpu_has_it():
