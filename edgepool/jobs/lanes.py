@@ -12,7 +12,7 @@ from edgepool.scheduler.planning.task_size import USUAL_SPEED, device_rows, loca
 
 HEAD_START_SECONDS = 3.0
 """The CPU computes only after this long, by when a GPU with a warm cache has shown its speed."""
-_MOST_DEPTH = 8
+_MOST_DEPTH = 12
 _WORTH_A_CPU = 1 / 8
 """Below this share of the GPU's speed, the CPU would add less than it takes from decoding."""
 
@@ -41,7 +41,7 @@ class Lane:
     def depth(self) -> int:
         """How many batches to keep under way. Many cores decode on while their GPU loads."""
         threads = self.runners[0].threads
-        return min(2 + threads // 3, _MOST_DEPTH) if self.is_on_device else min(threads, 2)
+        return min(max(3 * threads // 4, 3), _MOST_DEPTH) if self.is_on_device else min(threads, 2)
 
     @property
     def pace(self) -> float:

@@ -10,7 +10,7 @@ from edgepool.ops.compiler.attention import fuse_attention
 from edgepool.ops.compiler.plan import Plan
 from edgepool.ops.compiler.primitives import Op
 from edgepool.ops.opencl.memory import DeviceBackend
-from edgepool.ops.opencl.support import refusal
+from edgepool.ops.opencl.support import has_float16_kernel, refusal
 from edgepool.ops.opencl.tuner import Tuner
 from edgepool.ops.opencl.workload import OpenCLWorkload
 from edgepool.ops.runtime.backend import Workload
@@ -29,7 +29,7 @@ class OpenCLBackend(DeviceBackend):
         super().__init__(threads)
         hardware = self.device.hardware
         self._tuner = Tuner(hardware)
-        self.filling_work = hardware.units * (8e9 if hardware.local_is_dedicated else 1e9)
+        self.filling_work = hardware.units * (1e9 if self.device.shares_memory else 8e9)
 
     @staticmethod
     def validate(op: Op) -> str | None:
@@ -43,6 +43,13 @@ class OpenCLBackend(DeviceBackend):
         from edgepool.ops.opencl.driver.platforms import list_devices
 
         return any(device.is_gpu for device in list_devices())
+
+    @property
+    def has_float16(self) -> bool:
+        return self.device.hardware.has_float16
+
+    def takes_float16(self, op: Op) -> bool:
+        return has_float16_kernel(op)
 
     def fuse(self, plan: Plan) -> Plan:
         return fuse_attention(plan)

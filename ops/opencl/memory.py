@@ -4,6 +4,8 @@ import contextlib
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
+import numpy as np
+
 from edgepool.ops.compiler.tensor import Array
 from edgepool.ops.errors import DeviceError
 from edgepool.ops.mapped import address_of
@@ -25,6 +27,8 @@ class DeviceBackend(Backend):
         self._staged: list[tuple[Array, Buffer]] = []
         self._ahead: dict[Buffer, Array] = {}
         self._spare: list[Buffer] = []
+        self._overflow: Buffer | None = None
+        self._may_have_overflowed = False
 
     @property
     def hardware(self) -> Hardware:
@@ -34,6 +38,19 @@ class DeviceBackend(Backend):
     def holding(self, flat: Array) -> Buffer:
         """A new buffer of just a flat array's size, with its values."""
         return Buffer(self, self.device.holding(flat), flat.dtype, flat.size)
+
+    def overflow_flag(self) -> Buffer:
+        """All kernels share one, since reading a flag for each would take longer than most do."""
+        self._overflow = self._overflow or self.holding(np.zeros(1, np.int32))
+        return self._overflow
+
+    def overflowed(self) -> bool:
+        """Whether a kernel raised the flag since the last `write`. It answers so only once."""
+        flag = np.zeros(1, np.int32)
+        if self._may_have_overflowed:
+            self.read(self.overflow_flag(), flag)
+        self._may_have_overflowed = False
+        return bool(flag[0])
 
     def allocate(self, nbytes: int) -> Buffer:
         return Buffer(self, self.device.allocate(nbytes), BYTE, nbytes)
@@ -87,6 +104,9 @@ class DeviceBackend(Backend):
         self._staged = [entry for entry in self._staged if entry[1] is not staged]
         staged = staged or self._found_ahead(array)
         self.device.finish()
+        if self._overflow:
+            self.device.upload(self._overflow.memory, 0, np.zeros(1, np.int32))
+            self._may_have_overflowed = True
         if staged is None:
             self.device.upload(buffer.memory, buffer.offset, array)
         else:

@@ -4,7 +4,7 @@ import numpy as np
 
 from edgepool.ops.compiler import primitives as p
 from edgepool.ops.compiler.tensor import DType
-from edgepool.ops.opencl.workloads import PRIMITIVES
+from edgepool.ops.opencl.workloads import PRIMITIVES, winograd
 
 _FLOAT32_ONLY = (p.FloatProduct, p.Attention, p.Softmax, p.UnitLength, p.Standardise, p.Suppress)
 _TAKE_FLOAT16 = (p.Elementwise, p.Reduce, p.ArgReduce, p.Scatter)
@@ -27,6 +27,22 @@ def refusal(op: p.Op) -> str | None:
     if np.float16 in types and not isinstance(primitive, _TAKE_FLOAT16):
         return f"its {op.kind} does not take float16; convert the model to float32"
     return None
+
+
+def has_float16_kernel(op: p.Op) -> bool:
+    """For a device with `cl_khr_fp16`. The answer is the same for one row and for many."""
+    match op.primitive:
+        case p.Convolution():
+            return op.inputs[1].is_constant and not winograd.pays_for_many_rows(op)
+        case p.MatMul():
+            weights = op.inputs[1]
+            return weights.is_constant and not any(
+                stride and side > 1
+                for side, stride in zip(weights.shape[:-2], weights.strides, strict=False)
+            )
+        case p.Pooling(function):
+            return function in ("Max", "Average")
+    return isinstance(op.primitive, p.Elementwise | p.Copy | p.Reduce | p.Softmax | p.Standardise)
 
 
 def _types(op: p.Op) -> list[DType]:

@@ -24,7 +24,8 @@ from edgepool.ops.opencl.workloads import variants
 _log = logging.getLogger("edgepool")
 _PASSED, _FAILED = b"passed", b"failed"
 _TOLERANCE = 2e-3
-"""Far above rounding, even in float16, and far below the errors of a wrong kernel."""
+"""Far above rounding, and far below the errors of a wrong kernel."""
+_FLOAT16_TOLERANCE = 2e-2
 _ENOUGH_RESULTS, _MOST_ROUNDS = 256, 8
 _ROUNDED_ACROSS = 0.005
 """The share of an elementwise chain's results that rounding may carry across a jump, as Floor's."""
@@ -67,10 +68,11 @@ class Verifier:
 def agree(actual: Array, expected: Array, outliers: float = 0) -> bool:
     """Whether two results differ by no more than rounding, but for a share of `outliers`."""
     if expected.dtype.kind == "f":
+        tolerance = _FLOAT16_TOLERANCE if actual.dtype == np.float16 else _TOLERANCE
         actual, expected = actual.astype(np.float64), expected.astype(np.float64)
         sizes = np.abs(expected[np.isfinite(expected) & (expected != 0)])
-        floor = 1e-6 + _TOLERANCE * (np.median(sizes) if sizes.size else 0)
-        same = np.isclose(actual, expected, _TOLERANCE, floor, equal_nan=True)
+        floor = 1e-6 + tolerance * (np.median(sizes) if sizes.size else 0)
+        same = np.isclose(actual, expected, tolerance, floor, equal_nan=True)
     else:
         same = actual == expected
     return bool(np.count_nonzero(~same) <= outliers * same.size)

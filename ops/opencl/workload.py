@@ -48,12 +48,15 @@ class OpenCLWorkload(Workload):
             if isinstance(pointer.place, Constant)
         }
         self._flag: Any = None
+        self.can_overflow = any("overflow" in launch.arguments for launch in variant.launches)
+        self._overflow = backend.overflow_flag() if self.can_overflow else None
+        self._overflowed = backend.overflowed
 
     def attach(
         self, inputs: Sequence[Buffer | None], output: Buffer, scratch: Buffer | None
     ) -> None:
         lent: dict[object, Buffer | None] = {"output": output, "scratch": scratch}
-        lent.update(enumerate(inputs))
+        lent.update([*enumerate(inputs), ("overflow", self._overflow)])
         if any(buffer and buffer.offset % _VECTOR_BYTES for buffer in lent.values()):
             raise BindingError(f"{self.id} needs buffers at multiples of {_VECTOR_BYTES} bytes")
         places = {place: (x.memory, x.offset) for place, x in lent.items() if x is not None}
@@ -70,6 +73,9 @@ class OpenCLWorkload(Workload):
 
     def launch(self) -> None:
         self._device.launch(self.commands)
+
+    def overflowed(self) -> bool:
+        return self._overflowed()
 
     def _on_device(self, constant: Constant) -> Packed[Any]:
         def pack(values: Any) -> Any:

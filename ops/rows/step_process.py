@@ -20,6 +20,12 @@ import numpy as np
 from edgepool.ops.rows.batch import Batch, RowStep
 
 _IDLE_SECONDS = 60
+_SETTINGS = {
+    "OPENBLAS_NUM_THREADS": "1",
+    # glibc would hand each photo's memory back, and then wait for the system to clear it again.
+    "MALLOC_MMAP_THRESHOLD_": str(2**24),
+    "MALLOC_TRIM_THRESHOLD_": str(2**25),
+}
 _NICENESS = 5
 """The threads that feed a GPU must not wait for a core behind its decoders."""
 
@@ -27,7 +33,7 @@ _NICENESS = 5
 class StepProcess:
     def __init__(self) -> None:
         self._socket, theirs = socket.socketpair()
-        environment = {"PYTHONPATH": os.pathsep.join(sys.path), "OPENBLAS_NUM_THREADS": "1"}
+        environment = {"PYTHONPATH": os.pathsep.join(sys.path), **_SETTINGS}
         with theirs:
             process = subprocess.Popen(
                 [sys.executable, "-P", "-m", __name__],

@@ -24,7 +24,8 @@ class Hardware:
     """What kernels need to know of a device. `lanes` is how many floats a work-item takes at once.
 
     Local memory is fast only where it is `dedicated`. On Mali and on CPUs it is ordinary memory.
-    A device that `is_frugal` is short of memory for weights.
+    A device that `is_frugal` is short of memory for weights. One that `has_dot` sums the products
+    of four pairs of bytes in one instruction.
     """
 
     is_cpu: bool
@@ -35,6 +36,8 @@ class Hardware:
     local_is_dedicated: bool
     allocation_limit: int
     is_frugal: bool = False
+    has_float16: bool = False
+    has_dot: bool = False
 
     @property
     def group(self) -> int:
@@ -64,7 +67,7 @@ class Constant:
 class DevicePointer:
     """`offset` elements into a constant, the op's input of that number, or another buffer."""
 
-    place: Constant | int | Literal["output", "scratch", "fault"]
+    place: Constant | int | Literal["output", "scratch", "fault", "overflow"]
     dtype: DType
     offset: int = 0
     is_written: bool = False
@@ -138,6 +141,10 @@ def dense_constant(tensor: Tensor) -> DevicePointer:
 
 def output_of(op: Op, dtype: DType | None = None) -> DevicePointer:
     return DevicePointer("output", dtype or op.output.dtype, op.output.offset, is_written=True)
+
+
+OVERFLOW = DevicePointer("overflow", np.dtype(np.int32), is_written=True)
+"""The flag that a kernel raises when a float16 value is not finite."""
 
 
 def bits_of(dtype: DType) -> DType:

@@ -40,7 +40,7 @@ def _operands(launch: Launch) -> str:
     """Declares `Operands`, a kernel's `PARAMETERS`, and `OPERANDS`, which converts them."""
     given, members, parameters, values = [], [], [], []
     for name, argument in _in_struct_order(launch):
-        kind = _c_type(argument)
+        kind = _c_type(argument, "HALF" in launch.defines)
         members.append(f"{kind} {name};")
         if isinstance(argument, DevicePointer):
             given.append(f"ulong {name};")
@@ -79,8 +79,10 @@ def _access(pointer: DevicePointer) -> str:
     return "" if pointer.is_written else "const "
 
 
-def _c_type(argument: Argument) -> str:
+def _c_type(argument: Argument, has_half: bool) -> str:
     match argument:
+        case DevicePointer() if has_half and argument.dtype == np.float16:
+            return f"global {_access(argument)}half *"
         case DevicePointer():
             return f"global {_access(argument)}{stored_type(argument.dtype)} *"
         case Divisor():

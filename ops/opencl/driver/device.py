@@ -19,6 +19,7 @@ from edgepool.ops.opencl.driver.pinned import CHUNK_BYTES, PinnedMemory
 from edgepool.ops.opencl.driver.platforms import chosen_device
 
 _PROFILING = cl.command_queue_properties.PROFILING_ENABLE
+_DOT_EXTENSIONS = {"cl_khr_integer_dot_product", "cl_arm_integer_dot_product_int8"}
 _DEFAULT_TIMEOUT = 120.0
 _EAGER_SECONDS = 3e-4
 """A wait polls without sleeping for this long, since a small model ends sooner than a sleep."""
@@ -185,6 +186,7 @@ def _profiling_queue(context: cl.Context) -> cl.CommandQueue:
 def _hardware(device: cl.Device) -> Hardware:
     is_cpu = device.type == cl.device_type.CPU
     lanes = device.native_vector_width_float
+    extensions = set(device.extensions.split())
     return Hardware(
         is_cpu=is_cpu,
         units=device.max_compute_units,
@@ -193,6 +195,8 @@ def _hardware(device: cl.Device) -> Hardware:
         local_bytes=device.local_mem_size,
         local_is_dedicated=device.local_mem_type == cl.device_local_mem_type.LOCAL and not is_cpu,
         allocation_limit=device.max_mem_alloc_size,
+        has_float16="cl_khr_fp16" in extensions,
+        has_dot=bool(extensions & _DOT_EXTENSIONS),
     )
 
 

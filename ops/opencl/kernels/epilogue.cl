@@ -15,6 +15,18 @@ INLINE VECTOR(OUTPUT) results_of(Operands o, Sums sums, int channel, int lanes) 
     return CONVERT(OUTPUT, fmin(fmax(levels, o.low), o.high));
 }
 
+#elif defined(HALF)
+
+#define WIDEN(x) (x)
+
+// The sums are tested too, since an activation with bounds would hide an infinity.
+INLINE VECTOR(half) results_of(Operands o, Sums sums, int channel, int lanes) {
+    const LANES(float) before = {sums}, after = {ACTIVATED(sums)};
+    FOR_EACH(lane, WIDTH)
+        if (!isfinite(before.at[lane]) || !(fabs(after.at[lane]) <= 65504.0f)) *o.overflow = 1;
+    return CONVERT(half, after.all);
+}
+
 #else
 
 #define WIDEN(x) (x)
@@ -27,16 +39,23 @@ INLINE VECTOR(float) results_of(Operands o, Sums sums, int channel, int lanes) {
 
 INLINE bool is_whole(int lanes) { return lanes == WIDTH && (WHOLE_VECTORS || WIDTH > 4); }
 
-INLINE Sums load_lanes(global const NUMBER *first, int lanes) {
-    if (is_whole(lanes)) return LOAD(NUMBER, first);
-    LANES(NUMBER) loaded;
-    FOR_EACH(lane, WIDTH) loaded.at[lane] = first[min(lane, lanes - 1)];
-    return loaded.all;
-}
+#define LOAD_LANES(name, type) \
+    INLINE Sums name(global const type *first, int lanes) { \
+        if (is_whole(lanes)) return CONVERT(NUMBER, LOAD(type, first)); \
+        LANES(NUMBER) loaded; \
+        FOR_EACH(lane, WIDTH) loaded.at[lane] = first[min(lane, lanes - 1)]; \
+        return loaded.all; \
+    }
+LOAD_LANES(load_lanes, NUMBER)
+#ifdef HALF
+LOAD_LANES(load_residual, half)
+#else
+#define load_residual load_lanes
+#endif
 
 // A sum starts from its residual, so that this arrives from memory while the factors do.
 INLINE Sums initial(Operands o, int at, int lanes) {
-    return o.has_residual ? load_lanes(o.residual + at, lanes) : (Sums)0;
+    return o.has_residual ? load_residual(o.residual + at, lanes) : (Sums)0;
 }
 
 // The bias comes last, since it is often large, and would cost each addition some precision.

@@ -101,9 +101,10 @@ kernel void run(PARAMETERS) {
             FOR_EACH(lane, WIDTH) {
                 const int n = LINE_OF(lane);
                 const State first = totals[0][n], last = totals[PASSES - 1][n];
-                y.at[lane] = finish(o, held[i].at[lane], POSITION(lane), first, last);
+                const float x = LOADED(held[i].at[lane]);
+                y.at[lane] = STORED(finish(o, x, POSITION(lane), first, last));
             }
-            STORE(float, o.y + line.first + PLACE * o.step, y.all);
+            STORE(INPUT, o.y + line.first + PLACE * o.step, y.all);
         }
     }
 #endif

@@ -9,6 +9,9 @@
 #else
 #define INLINE static inline __attribute__((always_inline))
 #endif
+#ifdef HALF
+#pragma OPENCL EXTENSION cl_khr_fp16 : enable
+#endif
 #define UNROLLED _Pragma("unroll")
 #define FOR_EACH(index, count) UNROLLED for (int index = 0; index < (count); index++)
 #define PASTE(a, b) a##b

@@ -11,7 +11,7 @@ from edgepool.ops.opencl.codegen.launch import Constant, DevicePointer, Hardware
 from edgepool.ops.opencl.workloads import winograd
 from edgepool.ops.opencl.workloads.elementwise import StridedOperand, mapping
 from edgepool.ops.opencl.workloads.epilogue import Epilogue
-from edgepool.ops.opencl.workloads.gemm import Gemm, packing, panels, panels_size
+from edgepool.ops.opencl.workloads.gemm import Gemm, packing, panels, panels_in_fours, panels_size
 from edgepool.ops.opencl.workloads.strides import Walk
 from edgepool.ops.opencl.workloads.windows import WindowGeometry, sliding
 
@@ -23,11 +23,12 @@ def convolution(primitive: AnyConvolution, op: p.Op, hardware: Hardware) -> list
     if not weights.is_constant:
         return _with_given_weights(primitive, op, hardware)
     if x.shape[3] == op.output.shape[3] == primitive.groups > 1:
-        taps = _constant_weights(primitive, weights, depthwise=True)
+        taps = _constant_weights(primitive, op, depthwise=True)
         found = sliding(primitive.window, op, "depthwise.cl", hardware, {"weights": taps})
         epilogue = Epilogue.of(op)
         return [Variant(v.name, (epilogue.around(v.launches[0]),)) for v in found]
-    gemm = _as_gemm(primitive, op, _constant_weights(primitive, weights, depthwise=False))
+    gemm = _as_gemm(primitive, op, _constant_weights(primitive, op, depthwise=False))
+    gemm = replace(gemm, in_fours=_in_fours(primitive, weights))
     direct = gemm.variants(hardware)
     if hardware.is_frugal or not winograd.applies(op):  # Winograd makes the weights 4x as large.
         return direct
@@ -37,18 +38,37 @@ def convolution(primitive: AnyConvolution, op: p.Op, hardware: Hardware) -> list
     return [*direct[:3], *transformed[:2], *direct[3:], *transformed[2:]]
 
 
-def _constant_weights(primitive: AnyConvolution, weights: Tensor, depthwise: bool) -> DevicePointer:
+def _constant_weights(primitive: AnyConvolution, op: p.Op, depthwise: bool) -> DevicePointer:
     zero = primitive.weight_zero if isinstance(primitive, p.IntegerConvolution) else 0
-    dtype = FLOAT32 if weights.dtype == FLOAT32 else np.dtype(np.int16)
-    groups = primitive.groups
+    dtype = op.output.dtype if isinstance(primitive, p.Convolution) else np.dtype(np.int16)
+    groups, form = primitive.groups, ("convolution", primitive.groups, zero, depthwise, dtype)
 
     def pack(values: Array) -> Array:
-        centred = np.subtract(values, zero, dtype=dtype, order="C")
+        centred = np.subtract(values, zero, dtype=dtype, order="C", casting="unsafe")
         if depthwise:
             return np.ascontiguousarray(centred.reshape(groups, -1).T)
         return panels(centred.reshape(groups, len(values) // groups, -1).swapaxes(1, 2))
 
-    return DevicePointer(Constant(weights, ("convolution", groups, zero, depthwise), pack), dtype)
+    return DevicePointer(Constant(op.inputs[1], form, pack), dtype)
+
+
+def _in_fours(
+    primitive: AnyConvolution, weights: Tensor
+) -> tuple[DevicePointer, DevicePointer] | None:
+    """Only weights whose zero is in the middle of their range still fit a byte once centred."""
+    zero, groups = 128 if weights.dtype == np.uint8 else 0, primitive.groups
+    if not isinstance(primitive, p.IntegerConvolution) or weights.dtype.itemsize > 1:
+        return None
+    if primitive.weight_zero != zero:
+        return None
+
+    def centred(values: Array) -> Array:
+        signed = np.subtract(values, zero, dtype=np.int16).astype(np.int8)
+        return signed.reshape(groups, len(values) // groups, -1).swapaxes(1, 2)
+
+    fours = Constant(weights, ("in fours", groups), lambda x: panels_in_fours(centred(x)))
+    totals = Constant(weights, "totals", lambda x: centred(x).sum(axis=1, dtype=np.int32))
+    return DevicePointer(fours, np.dtype(np.int8)), DevicePointer(totals, np.dtype(np.int32))
 
 
 def _as_gemm(primitive: AnyConvolution, op: p.Op, weights: DevicePointer) -> Gemm:

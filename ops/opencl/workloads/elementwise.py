@@ -7,10 +7,11 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from edgepool.ops.compiler import primitives as p
-from edgepool.ops.compiler.tensor import FLOAT32, DType, Shape
+from edgepool.ops.compiler.tensor import FLOAT16, FLOAT32, DType, Shape
 from edgepool.ops.opencl.codegen import expressions
 from edgepool.ops.opencl.codegen.launch import (
     LARGE,
+    OVERFLOW,
     Arguments,
     DevicePointer,
     Hardware,
@@ -73,6 +74,8 @@ def mapping(
     arguments |= {f"{name}_step": strides[-1] for name, strides in walk.strides.items()}
     for index, instruction in enumerate(program):
         arguments |= {f"a{index}": float(instruction.a), f"b{index}": float(instruction.b)}
+    if program and FLOAT16 in [*(x.first.dtype for x in inputs), *(i.dtype for i in program)]:
+        arguments["overflow"] = OVERFLOW
     compute = _compute(program, inputs, output.first.dtype, walk, width)
     walk = walk.by_vectors(width)
     items = math.prod(walk.shape)
@@ -124,6 +127,9 @@ def _compute(
         registers = ", ".join(f"r{register}.{part}" for register in i.arguments)
         call = f"f{index}({registers}, o.a{index}, o.b{index})"
         lines.append(f"{loop}r{len(inputs) + index}.{part} = {call};")
+    for n, dtype in enumerate(types):
+        if dtype == FLOAT16 and program:
+            lines.append(f"{_EACH_LANE}if (!isfinite(r{n}.at[lane])) *o.overflow = 1;")
     last = expressions.stored(f"r{len(types) - 1}.at[lane]", result)
     lines += ["LANES(OUTPUT) y;", f"{_EACH_LANE}y.at[lane] = {last};", "return y.all;"]
     head = "INLINE VECTOR(OUTPUT) compute(Operands o, Offsets at) {"

@@ -5,8 +5,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from edgepool.ops.compiler import primitives as p
+from edgepool.ops.compiler.tensor import FLOAT16
 from edgepool.ops.opencl.codegen import expressions
 from edgepool.ops.opencl.codegen.launch import (
+    OVERFLOW,
     Arguments,
     Defines,
     DevicePointer,
@@ -32,7 +34,13 @@ class Epilogue:
             return cls._quantised(primitive, op, bias)
         assert isinstance(primitive, p.FloatProduct)
         residual = input_of(op, 3) if len(op.inputs) > 3 else None
-        return cls.activating(primitive.activations, output_of(op), bias, residual)
+        plain = cls.activating(primitive.activations, output_of(op), bias, residual)
+        if op.output.dtype != FLOAT16:
+            return plain
+        halves: Arguments = {"residual": residual or replace(bias, dtype=FLOAT16)}
+        types: Defines = {"HALF": 1, **dict.fromkeys(("INPUT", "WEIGHT", "OUTPUT"), "half")}
+        arguments = plain.arguments | halves | {"overflow": OVERFLOW}
+        return cls(arguments, plain.defines | types, plain.generated)
 
     @classmethod
     def activating(

@@ -1,12 +1,12 @@
 """GEMM and the packing of its weights. In an implicit GEMM, the rows are an image's windows."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from edgepool.ops.compiler import primitives as p
-from edgepool.ops.compiler.tensor import FLOAT32, Array, Tensor
+from edgepool.ops.compiler.tensor import FLOAT16, FLOAT32, Array, Tensor
 from edgepool.ops.opencl.codegen.launch import (
     Arguments,
     DevicePointer,
@@ -28,6 +28,7 @@ class Gemm:
     """What `gemm.cl` computes. `batch` has the strides of x, weights, bias and y.
 
     Without an `image`, a row is one pixel. `zero` is the input that stands for padding.
+    `in_fours` has the weights as bytes for dot products, and each column's total of them.
     """
 
     batch: Walk
@@ -41,6 +42,7 @@ class Gemm:
     epilogue: Epilogue
     image: WindowGeometry | None = None
     zero: int = 0
+    in_fours: tuple[DevicePointer, DevicePointer] | None = None
 
     @property
     def depth(self) -> int:
@@ -49,10 +51,30 @@ class Gemm:
     def variants(self, hardware: Hardware) -> list[Variant]:
         sizes = math.prod(self.batch.shape), self.rows, self.columns
         shared = self._arguments()
-        return [
-            Variant(tiling.name, (self._launch(tiling, shared, hardware),))
-            for tiling in tilings(*sizes, hardware)
-        ]
+        found = []
+        for tiling in tilings(*sizes, hardware):
+            launch = self._launch(tiling, shared, hardware)
+            found.append(Variant(tiling.name, (launch,)))
+            if not tiling.depth and (narrow := self._narrow(tiling.name, launch, hardware)):
+                found.append(narrow)
+        # Where local memory is slow, narrow arithmetic is the best guess.
+        narrow_first = sorted(found, key=lambda x: not x.name.endswith(("halves", "fours")))
+        return found if hardware.local_is_dedicated else narrow_first
+
+    def _narrow(self, name: str, launch: Launch, hardware: Hardware) -> Variant | None:
+        """A microkernel in registers, with float16 arithmetic or 8-bit dot products."""
+        if self.x.dtype == FLOAT16:
+            launch = replace(launch, defines={**launch.defines, "IN_HALF": 1})
+            return Variant(f"{name} in halves", (launch,))
+        if not (hardware.has_dot and self.in_fours and launch.defines["WHOLE_INPUTS"]):
+            return None
+        weights, totals = self.in_fours
+        launch = replace(
+            launch,
+            arguments={**launch.arguments, "weights": weights, "totals": totals},
+            defines={**launch.defines, "DOT": 1, "WEIGHT": "char"},
+        )
+        return Variant(f"{name} in fours", (launch,))
 
     def _arguments(self) -> Arguments:
         image = self.image or WindowGeometry(p.Window((1, 1)), (1, self.rows), (1, self.rows))
@@ -121,6 +143,12 @@ def panels(matrices: Array) -> Array:
         part = matrices[..., start : start + PANEL]
         packed[..., panel, :depth, : part.shape[-1]] = part
     return packed
+
+
+def panels_in_fours(matrices: Array) -> Array:
+    """As `panels`, but each column has four successive values side by side."""
+    packed = panels(matrices)
+    return np.ascontiguousarray(packed.reshape(-1, 4, PANEL).swapaxes(1, 2))
 
 
 def panels_size(depth: int, columns: int) -> int:

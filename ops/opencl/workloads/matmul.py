@@ -3,7 +3,7 @@
 import math
 
 from edgepool.ops.compiler import primitives as p
-from edgepool.ops.compiler.tensor import FLOAT32, dense_strides
+from edgepool.ops.compiler.tensor import dense_strides
 from edgepool.ops.opencl.codegen.launch import (
     Arguments,
     Constant,
@@ -37,7 +37,9 @@ def matmul(primitive: p.MatMul, op: p.Op, hardware: Hardware) -> list[Variant]:
         "bias": [0] * len(batch),
         "y": dense_strides(op.output.shape)[:-2],
     }
-    weights = DevicePointer(Constant(b, "panels", panels) if b.is_constant else "scratch", FLOAT32)
+    dtype = op.output.dtype
+    packed = Constant(b, ("panels", dtype), lambda x: panels(x.astype(dtype, copy=False)))
+    weights = DevicePointer(packed if b.is_constant else "scratch", dtype)
     gemm = Gemm(
         batch=Walk.over(batch, strides),
         rows=rows,

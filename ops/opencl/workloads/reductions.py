@@ -51,7 +51,7 @@ def reduce(primitive: p.Reduce, op: p.Op, hardware: Hardware) -> list[Variant]:
         "reduce.cl",
         1,
         {"neutral": wide.type(neutral), "divisor": wide.type(divisor)},
-        {"NUMBER": expressions.held_type(wide), "STORED(x)": expressions.stored("x", result)},
+        {"NUMBER": expressions.held_type(wide)},
         expressions.function("combine", COMBINING[function], [wide, wide], wide)
         + expressions.function("narrow", "Cast", [wide], result),
         wide.itemsize,
@@ -142,6 +142,7 @@ def _launch(fold: _Fold, op: p.Op, width: int, team: int, group: int) -> Launch:
         "INPUT": expressions.stored_type(x.dtype),
         "OUTPUT": expressions.stored_type(op.output.dtype),
         "LOADED(x)": expressions.loaded("x", x.dtype),
+        "STORED(x)": expressions.stored("x", op.output.dtype),
     }
     local_bytes = fold.passes * (1 if is_along else width) * group * fold.state_bytes
     return Launch(

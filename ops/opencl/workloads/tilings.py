@@ -56,6 +56,7 @@ TILED = (
     GemmTiling((128, 96), (8, 12), 16, 0.72, "zigzag"),
     GemmTiling((96, 128), (12, 8), 16, 0.715, "pipelined"),
     GemmTiling((64, 128), (8, 8), 16, 0.69, "pipelined"),
+    GemmTiling((96, 64), (12, 8), 16, 0.68),
     GemmTiling((128, 64), (8, 8), 16, 0.67, "pipelined"),
     GemmTiling((128, 128), (16, 8), 8, 0.67),
     GemmTiling((64, 128), (8, 8), 16, 0.66),

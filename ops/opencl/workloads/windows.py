@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass, replace
 
 from edgepool.ops.compiler import primitives as p
-from edgepool.ops.compiler.tensor import Shape, limits
+from edgepool.ops.compiler.tensor import FLOAT16, Shape, limits
 from edgepool.ops.opencl.codegen import expressions
 from edgepool.ops.opencl.codegen.launch import (
     LARGE,
@@ -68,6 +68,8 @@ def pooling(primitive: p.Pooling, op: p.Op, hardware: Hardware) -> list[Variant]
         "NUMBER": expressions.held_type(held),
         "COUNTS_PADDING": int(primitive.counts_padding),
     }
+    if dtype == FLOAT16:
+        defines |= {"HALF": 1, "INPUT": "half"}
     combine = expressions.function("combine", "Maximum" if is_max else "Add", [held] * 2, held)
     found = []
     for variant in sliding(primitive.window, op, "pooling.cl", hardware, arguments):

@@ -33,20 +33,28 @@ _TERMS = 36
 
 
 def applies(op: p.Op) -> bool:
-    primitive = op.primitive
-    if not isinstance(primitive, p.Convolution) or primitive.groups > 1:
-        return False
-    window, channels = primitive.window, (op.inputs[0].shape[3], op.output.shape[3])
-    is_plain = (window.kernel, window.strides, window.dilations) == ((3, 3), (1, 1), (1, 1))
+    channels = op.inputs[0].shape[3], op.output.shape[3]
     fits = _TERMS * _patches(op) * sum(channels) <= MAX_ELEMENTS
-    return is_plain and fits and min(channels) >= 16
+    return _is_plain(op) and op.output.dtype == FLOAT32 and fits and min(channels) >= 16
 
 
 def pays(op: p.Op) -> bool:
     """Whether the multiplications saved should outweigh the transforms and the larger weights."""
+    return pays_for_many_rows(op) and _patches(op) >= 16
+
+
+def pays_for_many_rows(op: p.Op) -> bool:
     pixels = math.prod(op.output.shape[:3])
     channels = min(op.inputs[0].shape[3], op.output.shape[3])
-    return channels >= 64 and _patches(op) >= 16 and pixels >= 8 * _patches(op)
+    return _is_plain(op) and channels >= 64 and pixels >= 8 * _patches(op)
+
+
+def _is_plain(op: p.Op) -> bool:
+    primitive = op.primitive
+    if not isinstance(primitive, p.Convolution) or primitive.groups > 1:
+        return False
+    window = primitive.window
+    return (window.kernel, window.strides, window.dilations) == ((3, 3), (1, 1), (1, 1))
 
 
 def variants(op: p.Op, direct: Gemm, hardware: Hardware) -> list[Variant]:

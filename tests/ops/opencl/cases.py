@@ -9,7 +9,9 @@ from edgepool.ops.opencl.codegen.launch import Hardware
 SMALL_GPU = {"group_limit": 256, "local_bytes": 32768, "allocation_limit": 2**28}
 HARDWARE = {
     "desktop": Hardware(is_cpu=False, units=1, lanes=4, local_is_dedicated=True, **SMALL_GPU),
-    "mali": Hardware(is_cpu=False, units=4, lanes=4, local_is_dedicated=False, **SMALL_GPU),
+    "mali": Hardware(
+        is_cpu=False, units=4, lanes=4, local_is_dedicated=False, has_dot=True, **SMALL_GPU
+    ),
     "avx2": Hardware(is_cpu=True, units=2, lanes=8, local_is_dedicated=False, **SMALL_GPU),
     "avx512": Hardware(is_cpu=True, units=2, lanes=16, local_is_dedicated=False, **SMALL_GPU),
 }
@@ -54,15 +56,15 @@ def convolution(shape, outputs, kernel, groups=1, residual=False, weights=consta
     return op(p.Convolution((RELU,), window, groups), [*factors, *addends], (*sides, outputs))
 
 
-def quantised(shape, outputs, kernel, dtype, result, groups=1, **sliding):
+def quantised(shape, outputs, kernel, dtype, result, groups=1, weights=("int8", -3), **sliding):
     window, sides = slid(shape, kernel, **sliding)
     inputs = [
         given(*shape, dtype=dtype),
-        constant(outputs, kernel, kernel, shape[3] // groups, dtype="int8"),
+        constant(outputs, kernel, kernel, shape[3] // groups, dtype=weights[0]),
         constant(outputs, dtype="int32"),
         Tensor.of(np.abs(values(outputs)) / 512),
     ]
-    primitive = p.IntegerConvolution(window, groups, 7, -3, 11, 2, 120)
+    primitive = p.IntegerConvolution(window, groups, 7, weights[1], 11, 2, 120)
     return op(primitive, inputs, (*sides, outputs), result)
 
 
@@ -132,6 +134,8 @@ CASES = {
     "small depthwise": convolution((1, 9, 8, 5), 5, 3, groups=5, dilation=2, pad=1),
     "quantised convolution": quantised((1, 9, 7, 8), 12, 3, "uint8", "uint8", pad=1),
     "quantised product": quantised((1, 1, 5, 19), 9, 1, "int8", "int32"),
+    "dot products": quantised((1, 9, 7, 8), 45, 3, "uint8", "int32", weights=("int8", 0), pad=1),
+    "grouped dot products": quantised((1, 3, 5, 24), 16, 1, "int8", "int8", 2, ("uint8", 128)),
     "quantised depthwise": quantised((2, 17, 15, 16), 16, 3, "int8", "int8", groups=16, pad=1),
     "product": matmul(given(9, 21), constant(35, 21).moved(0, 1), p.Function("Gelu")),
     "batched product": matmul(given(5, 3, 12).moved(0, 1), given(3, 20, 12).moved(1, 2)),
