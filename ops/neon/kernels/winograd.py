@@ -16,7 +16,7 @@ from edgepool.ops.neon.jit.arguments import (
 )
 from edgepool.ops.neon.jit.memory import Bytes, Longs
 from edgepool.ops.neon.jit.simd import Cell, call, either, intrinsic, jit, loop
-from edgepool.ops.neon.jit.value import LANES, Value, clamp, fma, lanes_of
+from edgepool.ops.neon.jit.value import ISA, LANES, Value, clamp, fma, lanes_of
 from edgepool.ops.neon.jit.vectors import (
     address,
     as_bytes,
@@ -25,6 +25,7 @@ from edgepool.ops.neon.jit.vectors import (
     load,
     longs,
     pointer_to,
+    prefetch,
     splat,
     store,
     sweep,
@@ -92,19 +93,28 @@ def _locate(t: Transform, tile: int, outputs: int, side: int, table: Longs) -> N
 def into(outputs: int, taps: int, stride: int, element: str) -> Callable[..., None]:
     m = Method(outputs, taps, stride)
     side, order = m.inputs, [product for products in m.sums for product in products]
+    # A strided tile has more lines and planes than an x86 core follows by itself.
+    fetches_ahead = stride > 1 and not ISA.is_arm
+
+    def read(t: Transform, pixel: Value, count: Value | None) -> Value:
+        if fetches_ahead:
+            prefetch(pixel + outputs * stride * t.geometry.channels, level=2)
+        return load(pixel, count)
 
     @intrinsic
     def transform(t: Transform, table: Value, planes: Value) -> None:
         for at, count in sweep(t.geometry.channels, lanes_of(element)):
             pixel = functools.partial(_pixel, table, element, at)
             lines = [
-                _forward(m, [load(pixel(i * side + j), count) for j in range(side)])
+                _forward(m, [read(t, pixel(i * side + j), count) for j in range(side)])
                 for i in range(side)
             ]
             for x, column in enumerate(zip(*lines, strict=True)):
                 for y, vector in enumerate(_forward(m, column)):
                     plane = planes + order.index((x, y)) * t.plane_stride
                     store(pointer_to(plane, element) + at, vector)
+                    if fetches_ahead:
+                        prefetch(pointer_to(plane, element) + (at + 2 * lanes_of(element)))
 
     def kernel(some: Transforming, part: int, scratch: Bytes) -> None:
         t, first, total, planes = some
