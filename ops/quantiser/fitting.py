@@ -20,7 +20,10 @@ from edgepool.ops.quantiser.structure import (
 )
 
 _HEADROOM, _SURPRISE = 1.1, 0.5
-_LEAST_STEP, _COSTLY_SUM = 1e-12, 0.2
+_LEAST_STEP = 1e-12
+_COSTLY_SUM, _COSTLY_TABLE = 0.2, 0.15
+"""The most that one of these may add to the noise of the whole graph, as a share of it."""
+
 _SLACK, _LEAST_GAIN = 0.7, 1e-3
 """Each channel's range is widened by as much as adds `_SLACK` of the mean channel's noise."""
 
@@ -38,6 +41,7 @@ class Calibration:
         self.graph, self.structure, self.statistics = graph, found, statistics
         self.gains = noise_gains(graph, found, statistics)
         self._weight_bits = weight_bits
+        self._untabled = set(self._too_uneven_for_tables())
         self.structure = found._replace(followers=tuple(self._harmless_followers()))
 
     def scheme(self, products: Collection[str]) -> Scheme:
@@ -45,7 +49,7 @@ class Calibration:
         convolutions = [node for node in self.structure.convolutions if node.id in products]
         followers = _followers(self.structure, convolutions)
         reading = {node.id for node in (*convolutions, *followers)}
-        real = {port.name for port in self.graph.outputs}
+        real = {*self._untabled, *(port.name for port in self.graph.outputs)}
         real.update(
             x for node in self.graph.data_nodes if node.id not in reading for x in node.inputs
         )
@@ -69,12 +73,21 @@ class Calibration:
         own = ((name, grid) for name, grid in grids.items() if name in self.gains)
         return {name: float(self.gains[name] @ grid.steps.astype(float) ** 2) for name, grid in own}
 
+    def _too_uneven_for_tables(self) -> Iterator[str]:
+        """A table has one step for all channels. Such an activation is computed in float."""
+        convolutions = self.structure.convolutions
+        curved = [node for node in convolutions if is_curved(node)]
+        names = [*(x.inputs[0] for x in convolutions), *(x.outputs[0] for x in curved)]
+        free, tabled = (self._by_tensor(_Fitting(self, names, x).grids()) for x in ((), curved))
+        return (x for x in free if tabled[x] - free[x] > _COSTLY_TABLE * sum(free.values()))
+
     def _harmless_followers(self) -> Iterator[Node]:
         """A sum stays in float if its tensors' channels are too unlike to share their factors."""
         found = self.structure
         read = [node.inputs[0] for node in found.convolutions]
+        storing = [node for node in found.convolutions if node.outputs[0] not in self._untabled]
         tied = self._by_tensor(self.scheme(found.work).grids)
-        free = self._by_tensor(_Fitting(self, read, found.convolutions).grids())
+        free = self._by_tensor(_Fitting(self, read, storing).grids())
         for node in found.followers:
             excess = sum(tied.get(x, 0) - free.get(x, 0) for x in (*node.inputs, *node.outputs))
             if not _is_sum(node) or excess <= _COSTLY_SUM * sum(free.values()):

@@ -65,7 +65,7 @@ def observing(graph: FrozenGraph, found: Structure) -> FrozenGraph:
 
 def gathered(outputs: Mapping[str, Column]) -> dict[str, Statistics]:
     """From the outputs of the `observing` graph. A row with NaN or infinity is left out."""
-    arrays = {name: np.asarray(column) for name, column in outputs.items()}
+    arrays = {name: np.reshape(column, (len(column), -1)) for name, column in outputs.items()}
     is_finite = np.all([np.isfinite(x).all(axis=1) for x in arrays.values()], axis=0)
     names = dict.fromkeys(name.split(" ", 1)[1] for name in arrays) if is_finite.any() else {}
     found = {
