@@ -24,7 +24,7 @@ from edgepool.jobs.local import LocalEngine
 from edgepool.jobs.narrowing import in_precision
 from edgepool.jobs.opening import open_inputs
 from edgepool.jobs.precision.sample import sample_of
-from edgepool.jobs.precision.trials import Machine, TrialGraph
+from edgepool.jobs.precision.trials import Machine
 
 TIMED = "mobilenet_v2", "resnet18", "resnet50", "minilm"
 MODELS = *TIMED, "mobilenet_v4", "yolo11n"
@@ -91,7 +91,7 @@ def speed(name: str, rows: int | None, precision: str) -> str:
     else:
         pixels = next(iter(batch.columns.values()))[:, 0].transpose(0, 3, 1, 2)
         given = {"input": np.ascontiguousarray(pixels / 58 - 2, np.float32)}
-    ours = functools.partial(TrialGraph(Machine(["neon"], 1), pipeline.graph, batch).run, batch)
+    ours = functools.partial(Machine(["neon"], 1).open(pipeline.graph, batch).run, batch)
     ratios = [
         alternate(ours, functools.partial(onnx_runtime(peer), given), 5).ratio
         for peer in (model, quantised_by_peer(name, given))

@@ -1,6 +1,6 @@
 PEERS := build/peers
 
-.PHONY: bench-jobs bench-detection bench-media
+.PHONY: bench-jobs bench-detection bench-media bench-precision
 
 bench-jobs: environment $(PEERS)/.installed ## Time whole jobs beside Ray Data, Dask and sentence-transformers
 	for job in mobilenet_v2 resnet18 camera sentences table forest; do \
@@ -21,3 +21,7 @@ $(PEERS)/.installed: | environment
 	$(RUN) uv pip install --python $(PEERS)/bin/python \
 	    onnxruntime pillow pandas skl2onnx 'ray[data]' 'dask[distributed]' sentence-transformers
 	touch $@
+
+bench-precision: environment ## Measure the accuracy and speed of --precision auto, beside ONNX Runtime
+	$(RUN) python -m benchmarks.precision accuracy
+	$(RUN) python -m benchmarks.precision speed

@@ -109,8 +109,10 @@ def results(
         save(target, found.form, found.ids, found.batches(), overwrite, found.kept)
         if not keep:
             found.release()
-        report = found.status()
+        report = found.status() | found.form.precisions
     say(f"Wrote {report['total'] - report['failed']:,} of {report['total']:,} rows to {out}.")
+    for line in precision_lines(report):
+        say(line)
     if report["failed"]:
         say(f"Rows that failed: {report['failed']:,}. See {out}.errors.jsonl.")
     if as_json:

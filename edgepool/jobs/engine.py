@@ -1,11 +1,14 @@
 """What computes a job's batches."""
 
-from collections.abc import Generator, Mapping
-from typing import Any, Protocol
+from collections.abc import Generator, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, Protocol
 
 from edgepool.ops.compiler.tensor import Array
 from edgepool.ops.rows.batch import Batch
 from edgepool.scheduler.client.request import JobRequest
+
+if TYPE_CHECKING:
+    from edgepool.scheduler.planning.fleet import Slot
 
 
 class Run(Protocol):
@@ -23,5 +26,8 @@ class Engine(Protocol):
         self, request: JobRequest, skip: Array | None = None, key: tuple[str, ...] | None = None
     ) -> Run:
         """Leaves out the rows that `skip` marks. A run that resumes another has the same `key`."""
+
+    def other_machines(self) -> "Sequence[Slot] | None":
+        """The live slots of a pool, or None if all rows run on this machine."""
 
     def close(self) -> None: ...

@@ -113,6 +113,9 @@ class LocalEngine:
                     opened.expected, opened.gpu = None, self._gpu_lane(request, opened.own)
             return LocalRun(opened, request, skip)
 
+    def other_machines(self) -> None:
+        return None
+
     def close(self) -> None:
         self._opened.clear()
 

@@ -118,11 +118,14 @@ class JobModel:
         # The model's own names are put in when the output is written, and change no saved row.
         labels = pipeline.form.labels if self.options.labels or self.options.classes else None
         second = [self.second.digest(self.second.photo_pipeline())] if self.second else []
+        if self.options.precision in ("int8", "auto"):  # Kept scales go by these names.
+            origin += repr([(x.id, x.kind, x.outputs) for x in pipeline.graph.data_nodes])
         return hashlib.sha256(json.dumps([origin, labels, *second]).encode()).hexdigest()
 
     def files(self) -> list[str]:
         """The paths that the user gave, besides the inputs."""
         given = self.address, *self.options.given().values(), *self.options.constant.values()
+        given += tuple(rows) if isinstance(rows := self.options.calibrate, list | tuple) else ()
         own = [value for value in given if isinstance(value, str) and value != self.options.trace]
         return own + (self.second.files() if self.second else [])
 

@@ -1,6 +1,5 @@
 """Where a job takes its precision. One in float32 imports nothing of the rest."""
 
-import contextlib
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -38,11 +37,19 @@ def sampled_first(engine: Engine, model: JobModel, rows: Iterator[Any]) -> Itera
                 held.append(detached(row))
                 if (count := count + row_count(row)) >= SAMPLE_ROWS:
                     break
-            with contextlib.suppress(InputError):  # The stream itself names an odd row.
-                in_precision(engine, model, open_inputs(model, held), (), count >= SAMPLE_ROWS)
+            opened = _opened(model, held) or _opened(model, [x for x in held if _opened(model, [x])])
+            if opened:
+                in_precision(engine, model, opened, (), count >= SAMPLE_ROWS)
         except Exception:
             yield from held  # If the source raises, the rows that it gave still come first.
             raise
         yield from held
         del held
     yield from rows
+
+
+def _opened(model: JobModel, rows: list[Any]) -> Opened | None:
+    try:
+        return open_inputs(model, rows)
+    except InputError:  # The stream itself gives an odd row its record.
+        return None

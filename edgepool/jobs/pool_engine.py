@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from edgepool.scheduler.broker.link import Link
     from edgepool.scheduler.client.request import JobRequest
     from edgepool.scheduler.client.run import PoolRun
+    from edgepool.scheduler.planning.fleet import Slot
 
 
 class PoolEngine:
@@ -65,6 +66,11 @@ class PoolEngine:
         self.wait_until_ready()
         return PoolRun(self.link, request, skip, key, is_private=self._private is not None)
 
+    def other_machines(self) -> Sequence[Slot] | None:
+        from edgepool.scheduler.ledger.status import read_fleet
+
+        return None if self._private else read_fleet(self.link).open
+
     def close(self) -> None:
         self.link.close()
         if self._stop:
@@ -85,6 +91,9 @@ class WarmPoolEngine:
         self, request: JobRequest, skip: Array | None = None, key: tuple[str, ...] | None = None
     ) -> PoolRun:
         return self._engine.start(replace(request, warm=self._warm), skip, key)
+
+    def other_machines(self) -> Sequence[Slot] | None:
+        return self._engine.other_machines()
 
     def close(self) -> None:
         self._warm.ended()

@@ -122,7 +122,7 @@ def _carry_over(
         None if merge.earlier is None else _Renumbering(np.where(origins < 0, merge.earlier, -1))
     )
     with sink.rewriting(source.count, recipe=recipe, inputs=source.fingerprint, roots=roots) as new:
-        if (origins >= 0).any() or stale:
+        if old.count(DONE) and (stale or (origins >= 0).any()):
             new.keep_precisions(old.precisions)
         for batch in old.in_order():
             results = Batch(batch.rows, batch.columns)

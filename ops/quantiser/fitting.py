@@ -21,7 +21,7 @@ from edgepool.ops.quantiser.structure import (
 
 _HEADROOM, _SURPRISE = 1.1, 0.5
 _LEAST_STEP = 1e-12
-_COSTLY_SUM, _COSTLY_TABLE = 0.2, 0.15
+_COSTLY_SUM, _COSTLY_TABLE = 0.2, 0.1
 """The most that one of these may add to the noise of the whole graph, as a share of it."""
 
 _SLACK, _LEAST_GAIN = 0.7, 1e-3

@@ -1,8 +1,15 @@
 """Rounds a product's weights to int8, with a scale for each output."""
 
+from collections.abc import Iterable
+
 import numpy as np
 
 from edgepool.ops.compiler.tensor import FLOAT32, Array
+
+
+def weight_bits(instruction_sets: Iterable[str]) -> int:
+    """x86 without VNNI sums products in int16, and is fastest on weights that leave room there."""
+    return 8 if {"avx2", "avx512"}.isdisjoint(instruction_sets) else 7
 
 
 def rounded(weights: Array, bits: int, least_scale: Array | float = 0) -> tuple[Array, Array]:

@@ -8,7 +8,7 @@ from typing import Any
 
 from edgepool.scheduler.ledger.overview import Overview
 from edgepool.scheduler.ledger.status import Status
-from edgepool.scheduler.planning.fleet import Fleet, Need, Needs, Slot
+from edgepool.scheduler.planning.fleet import SPEED_UPS, Fleet, Need, Needs, Slot
 from edgepool.scheduler.planning.routing import capable, unmet
 
 
@@ -157,7 +157,7 @@ def _worker(name: str, slots: Sequence[Slot], overview: Overview) -> dict[str, A
         "memory": sum(slot.memory for slot in slots),
         **dict.fromkeys(("temperature", "throttled", "free_memory")),
         **json.loads(activities[0].get("vitals", "{}")),
-        **slots[0].board,
+        **{key: value for key, value in slots[0].board.items() if key != SPEED_UPS},
         "slots": details,
     }
 
@@ -172,6 +172,7 @@ def _slot(slot: Slot, overview: Overview) -> dict[str, Any]:
         "device": slot.device,
         "threads": slot.threads,
         "speeds": dict(slot.speeds),
+        SPEED_UPS: slot.board.get(SPEED_UPS, {}),
         "link": slot.link,
         "job": activity.get("job"),
         "tasks": int(activity.get("tasks", 0)),

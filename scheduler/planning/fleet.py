@@ -9,6 +9,9 @@ from typing import Any, Self
 BASIC_SPEED = 1e8
 """Multiplications a second that are assumed of `reference`, which is not worth timing."""
 
+SPEED_UPS = "speed_ups"
+"""Its key in a slot's `board`, where earlier releases pass over it."""
+
 _WORD, _MODULE = "edgepool:knows:", "edgepool:imports:"
 
 
@@ -91,6 +94,9 @@ class Need:
     spare: int = 0
     tags: Sequence[str] = ()
     """Those that the stage requires besides the job's."""
+    int8_work: float = 0
+    """The part of the work that is in 8 bits. With `float16`, the rest may be in that."""
+    float16: bool = False
 
     @property
     def memory(self) -> int:
@@ -102,7 +108,16 @@ class Need:
         return next((name for name in self.backends if name in slot.speeds), None)
 
     def speed_on(self, slot: Slot) -> float:
-        return slot.speeds.get(self.backend_on(slot) or "", 0)
+        """Multiplications a second, at the stage's mix of precisions."""
+        gains, share = self.speed_ups_on(slot), self.int8_work / max(self.work, 1)
+        floats = gains.get("float16", 1) if self.float16 else 1
+        slowness = share / gains.get("int8", 1) + (1 - share) / floats
+        return slot.speeds.get(self.backend_on(slot) or "", 0) / slowness
+
+    def speed_ups_on(self, slot: Slot) -> Mapping[str, float]:
+        """Over float32, for each lower precision that the slot has measured."""
+        found: Mapping[str, float] = slot.board.get(SPEED_UPS, {}).get(self.backend_on(slot), {})
+        return found
 
 
 @dataclass(frozen=True)
@@ -123,6 +138,9 @@ class Needs:
         # 0.1.0 passes over a key of the job that it does not know, but not one of a stage.
         if any(tags := [stage.pop("tags") for stage in stored["stages"]]):
             stored["stage_tags"] = tags
+        mixes = [(stage.pop("int8_work"), stage.pop("float16")) for stage in stored["stages"]]
+        if any(map(any, mixes)):
+            stored["stage_precisions"] = mixes
         for stage in stored["stages"]:
             stage["workloads"] = stage.pop("nodes")
         return json.dumps(stored)
@@ -132,6 +150,8 @@ class Needs:
         found = _loaded(text)
         for stage, tags in zip(found["stages"], found.get("stage_tags", ()), strict=False):
             stage["tags"] = tuple(tags)
+        for stage, mix in zip(found["stages"], found.get("stage_precisions", ()), strict=False):
+            stage["int8_work"], stage["float16"] = mix
         stages = [Need(nodes=stage.pop("workloads"), **stage) for stage in found["stages"]]
         return cls(stages, found["tags"], found["barred"], found["abilities"])
 

@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 
 from edgepool.ops.compiler.primitives import Convolution
 from edgepool.ops.graph.frozen import FrozenGraph
+from edgepool.ops.layers.quantised.integer import EIGHT_BITS
 from edgepool.ops.rows.pipeline import RowPipeline
 from edgepool.ops.rows.stage import Stage
 from edgepool.ops.runtime.registry import checked_names
@@ -88,6 +89,10 @@ def _work(surveyed: SurveyedNode) -> float:
     return surveyed.multiplications + _WORK_PER_ELEMENT * elements
 
 
+def _is_int8(surveyed: SurveyedNode) -> bool:
+    return any(op.inputs[0].dtype.name in EIGHT_BITS for op in surveyed.ops)
+
+
 def _spare(surveyed: SurveyedNode) -> int:
     return _WINOGRAD_GROWTH * sum(
         op.inputs[1].storage.nbytes
@@ -110,11 +115,13 @@ class _Chain:
     ) -> None:
         self._slots = slots
         self._budgets = sorted({slot.memory for slot in slots})
-        self._speeds: dict[tuple[tuple[str, ...], int], float] = {}
+        self._speeds: dict[tuple[tuple[str, ...], int], list[float]] = {}
         live = {name for slot in slots for name in slot.speeds}
         self._takers = [_takers(tag, allowed, live) for tag in tags]
         self._nodes, self._tags, self._allowed = survey.nodes, tags, allowed
         self._works = [_work(surveyed) for surveyed in survey.nodes]
+        self._int8_works = [_work(x) * _is_int8(x) for x in survey.nodes]
+        self._float16 = graph.float16
         self._spares = [_spare(surveyed) for surveyed in survey.nodes]
         self._outputs = [_bytes(survey, tag.node.outputs) for tag in tags]
         born = {port.name: 0 for port in graph.inputs}
@@ -156,16 +163,18 @@ class _Chain:
     def _compute_seconds(self, need: Need) -> float:
         kind = tuple(need.backends), bisect.bisect_left(self._budgets, need.memory)
         if kind not in self._speeds:
-            self._speeds[kind] = pool_speed(need, self._slots)
-        if self._speeds[kind]:
-            return need.work / self._speeds[kind]
+            pure = (replace(need, work=1, int8_work=share) for share in (0, 1))
+            self._speeds[kind] = [pool_speed(own, self._slots) for own in pure]
+        floats, integers = self._speeds[kind]
+        if floats:
+            return (need.work - need.int8_work) / floats + need.int8_work / integers
         # A stage that no slot can run is kept short, so the error names only the nodes at fault.
         too_large = any(map(need.backend_on, self._slots))
         return _UNPLACED_SECONDS * (need.nodes**2 if too_large else need.nodes + 1)
 
     def _growing(self, start: int) -> Iterator[Need]:
         """The needs of ever longer stages from one node on, while a backend takes them all."""
-        need = Need(self._allowed)
+        need = Need(self._allowed, float16=self._float16)
         shared = set(self._allowed)
         seen: set[str] = set()
         for at in range(start, len(self._tags)):
@@ -178,6 +187,7 @@ class _Chain:
                 weights=need.weights + sum(n for name, n in weights.items() if name not in seen),
                 tensors=max(need.tensors, self._crossing[at] + self._outputs[at]),
                 work=need.work + self._works[at],
+                int8_work=need.int8_work + self._int8_works[at],
                 nodes=need.nodes + 1,
                 spare=need.spare + self._spares[at],
             )

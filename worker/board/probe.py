@@ -4,6 +4,7 @@ Whatever opens a backend runs in a process of its own: a driver may crash or han
 that has listed OpenCL devices cannot fork.
 """
 
+import contextlib
 import multiprocessing
 import os
 import platform
@@ -20,7 +21,7 @@ from edgepool.ops.runtime.registry import Backends
 from edgepool.scheduler.broker.link import Link
 from edgepool.scheduler.planning.fleet import BASIC_SPEED
 from edgepool.scheduler.processes import die_with_parent
-from edgepool.worker.board.selftest import checked_speed
+from edgepool.worker.board.selftest import checked_speed, speed_ups
 from edgepool.worker.settings import ListedDevice, usable_cores
 
 T = TypeVar("T")
@@ -83,6 +84,18 @@ def measured_speed(backend: str, threads: int = 1, device: int | None = None) ->
         return checked_speed(backend, Backends(threads))
 
     return ForkedCall(measure).result(_PROBE_SECONDS)
+
+
+def measured_speed_ups(backend: str, threads: int, device: int | None) -> dict[str, float]:
+    """Of a backend that works. They only steer routing, so one that cannot be had is left out."""
+
+    def measure() -> dict[str, float]:
+        choose_device(device)
+        return speed_ups(backend, Backends(threads))
+
+    with contextlib.suppress(Unsupported):
+        return {} if backend == "reference" else ForkedCall(measure).result(_PROBE_SECONDS)
+    return {}
 
 
 def choose_device(device: int | None) -> None:

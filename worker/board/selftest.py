@@ -1,15 +1,26 @@
 """Holds a backend against `reference` on this board, and measures its speed."""
 
+import math
 import time
+from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
 from edgepool.ops import layers
+from edgepool.ops.compiler.tensor import Array
 from edgepool.ops.errors import Unsupported
 from edgepool.ops.graph.builder import GraphBuilder
 from edgepool.ops.graph.frozen import FrozenGraph, Port
+from edgepool.ops.neon.machine import instruction_set
+from edgepool.ops.quantiser.applying import narrowed_graph
+from edgepool.ops.quantiser.fitting import Calibration
+from edgepool.ops.quantiser.rounding import weight_bits
+from edgepool.ops.quantiser.statistics import gathered, observing
+from edgepool.ops.quantiser.structure import structure
 from edgepool.ops.runtime.executor import Executor
 from edgepool.ops.runtime.registry import Backends
+from edgepool.ops.runtime.survey import survey_assuming
 
 _ROWS, _SIDE, _CHANNELS, _CLASSES = 4, 28, 64, 10
 _MULTIPLICATIONS = _ROWS * _SIDE**2 * _CHANNELS * (2 * _CHANNELS + 9)
@@ -28,12 +39,36 @@ def checked_speed(name: str, backends: Backends) -> float:
     error = np.abs(found - wanted).max() / np.abs(wanted).max()
     if not error <= _TOLERANCE:
         raise Unsupported(f"its answers differ from reference's by {error:.1e} in the self-test")
-    times = []
+    return _MULTIPLICATIONS / _seconds([executor], rows)[0]
+
+
+def speed_ups(name: str, backends: Backends) -> dict[str, float]:
+    """How many times faster than in float32 that network runs in each precision that there is."""
+    random = np.random.default_rng(0)
+    graph = _network(random)
+    rows = random.standard_normal((_ROWS, 1, _CHANNELS, _SIDE, _SIDE), np.float32)
+    found = structure(graph, survey_assuming(graph, {}))
+    seen = Executor(observing(graph, found), ["reference"], backends).map({"x": rows}, _ROWS)
+    bits = weight_bits([instruction_set().name] if name == "neon" else [])
+    scheme = Calibration(graph, found, gathered(seen), bits).scheme(found.work)
+    graphs = {"int8": narrowed_graph(graph, scheme)}
+    if backends[name].has_float16:
+        graphs["float16"] = replace(graph, float16=True)
+    exact, *others = _seconds(
+        [Executor(x, [name], backends) for x in (graph, *graphs.values())], rows
+    )
+    return {precision: exact / seconds for precision, seconds in zip(graphs, others, strict=True)}
+
+
+def _seconds(executors: Sequence[Executor], rows: Array) -> list[float]:
+    """The best time of each. They take turns, since a board's clock changes as it warms."""
+    best = [math.inf] * len(executors)
     for _ in range(_TIMED_RUNS):
-        start = time.perf_counter()
-        executor.map({"x": rows}, _ROWS)
-        times.append(time.perf_counter() - start)
-    return _MULTIPLICATIONS / min(times)
+        for place, executor in enumerate(executors):
+            start = time.perf_counter()
+            executor.map({"x": rows}, _ROWS)
+            best[place] = min(best[place], time.perf_counter() - start)
+    return best
 
 
 def _network(random: np.random.Generator) -> FrozenGraph:

@@ -14,8 +14,10 @@ from edgepool.ops.cache import code_digest, read_entry, write_entry
 from edgepool.ops.errors import InputError
 from edgepool.ops.graph.frozen import FrozenGraph
 from edgepool.ops.graph.stored import graph_identity, store_graph, stored_graph
+from edgepool.ops.layers import IntegerProduct, Quantised
 from edgepool.ops.quantiser.applying import narrowed_graph
 from edgepool.ops.quantiser.report import PrecisionReport
+from edgepool.ops.quantiser.rounding import weight_bits
 from edgepool.ops.quantiser.scheme import Scheme
 from edgepool.ops.quantiser.structure import structure
 from edgepool.ops.rows.batch import RowStep
@@ -27,6 +29,7 @@ _FEWEST_ROWS, _FEWEST_MULTIPLICATIONS = SAMPLE_ROWS, 2e10
 """A smaller job ends before `auto` would have measured it."""
 
 _SAMPLED_SHARE, _LEAST_SAMPLE, _FLOAT16_SAMPLE = 0.25, 36, 24
+_SAMPLE_BYTES = 2**27
 _CODE = code_digest(Path(__file__).parent)
 
 
@@ -44,21 +47,21 @@ class Question(NamedTuple):
 
 
 def choose(question: Question) -> Decision:
-    asked, graph, survey, sample, is_given, machine, steps, embeds = question
+    asked, graph, survey, sample, _, machine, steps, embeds = question
     if why := _reason_for_float32(question):
         return Decision(PrecisionReport(asked, note=why))
+    if asked == "float16" and not machine.has_float16:
+        return _without_float16(machine)
     if sample is None:
         return _unmeasured(question)
-    wanted = _FLOAT16_SAMPLE if asked == "float16" else SAMPLE_ROWS
-    if asked == "auto" and not is_given:
-        wanted = min(max(int(sample.size * _SAMPLED_SHARE), _LEAST_SAMPLE), wanted)
-    key = _CODE, graph_identity(graph), asked, machine.name, steps, embeds, sample.digest(wanted)
+    wanted = _sample_size(question, sample)
+    key = _CODE, graph_identity(graph), asked, machine.kinds, steps, embeds, sample.digest(wanted)
     entry = Path("precisions", hashlib.sha256(wire.pack(key)).hexdigest()[:32])
     if packed := read_entry(entry):
         return unpacked(packed)
     found = structure(graph, survey)
     if not found.work and (asked == "int8" or not machine.has_float16):
-        return Decision(PrecisionReport(asked, note="The model has no float product to quantise."))
+        return _as_it_is(asked, graph)
     if not len(rows := sample.rows(wanted)):
         return Decision(PrecisionReport(asked, note="No row of the sample could be read."))
     search = Search(asked, graph, found, measure_for(graph, steps, embeds), machine, rows)
@@ -85,11 +88,9 @@ def unpacked(packed: bytes) -> Decision:
 
 
 def _reason_for_float32(question: Question) -> str | None:
-    asked, graph, survey, sample, is_given, machine, *_ = question
+    asked, graph, survey, sample, is_given, *_ = question
     if first_state(graph):
         return "The model carries state, in which errors would add up."
-    if asked == "float16" and not machine.has_float16:
-        return "This machine has no float16 arithmetic."
     if asked == "auto" and sample and not is_given:
         work = sample.size * sum(node.multiplications for node in survey.nodes)
         if sample.size < _FEWEST_ROWS or work < _FEWEST_MULTIPLICATIONS:
@@ -97,9 +98,36 @@ def _reason_for_float32(question: Question) -> str | None:
     return None
 
 
+def _sample_size(question: Question, sample: Sample) -> int:
+    """A small job gets a small sample, and so does one whose rows and results are large."""
+    if question.asked == "float16":
+        return _FLOAT16_SAMPLE
+    graph, tensors = question.graph, question.survey.tensors
+    ports = (port.name for port in (*graph.inputs, *graph.outputs))
+    size = _SAMPLE_BYTES // max(sum(tensors[name].nbytes for name in ports if name in tensors), 1)
+    if question.asked == "auto" and not question.is_given:
+        size = min(size, int(sample.size * _SAMPLED_SHARE))
+    return min(max(size, _LEAST_SAMPLE), SAMPLE_ROWS)
+
+
+def _without_float16(machine: Machine) -> Decision:
+    if not machine.may_gain_float16:
+        return Decision(PrecisionReport("float16", note="This machine has no float16 arithmetic."))
+    note = "It was not measured: no live board has float16, and the others compute in float32."
+    return Decision(PrecisionReport("float16", "float16", note=note), Scheme(float16=True))
+
+
+def _as_it_is(asked: str, graph: FrozenGraph) -> Decision:
+    if any(isinstance(node.layer, Quantised | IntegerProduct) for node in graph.nodes):
+        return Decision(PrecisionReport(asked, "int8", note="The model is quantised already."))
+    return Decision(PrecisionReport(asked, note="The model has no product to quantise."))
+
+
 def _unmeasured(question: Question) -> Decision:
     """float16 needs no rows, and nor do matrix products, which take their scales as they run."""
     asked, found = question.asked, structure(question.graph, question.survey)
+    if asked == "int8" and not found.work:
+        return _as_it_is(asked, question.graph)
     if asked == "auto" or (asked == "int8" and found.convolutions):
         raise InputError(
             f"precision={asked!r} needs rows to measure this model on. "
@@ -107,6 +135,6 @@ def _unmeasured(question: Question) -> Decision:
         )
     scheme = Scheme(float16=True)
     if asked == "int8":
-        scheme = Scheme(tuple(found.work), weight_bits=question.machine.weight_bits)
+        scheme = Scheme(tuple(found.work), weight_bits=weight_bits(question.machine.kinds))
     report = replace(described(asked, scheme, found), note="There were no rows to measure it on.")
     return Decision(report, scheme)

@@ -21,7 +21,7 @@ _CHANGED_CLASSES, _SCORE_ERROR, _RIVALS = 0.035, 0.2, 4
 _FOR_OTHER_RIVALS = 1.5
 """ImageNet classifiers change class about this much more often than the runner-up explains."""
 
-_BOX_ERROR, _FEWEST_BOXES, _SAME_OBJECT = 0.06, 8, 0.5
+_BOX_ERROR, _FEWEST_BOXES, _SAME_OBJECT = 0.08, 8, 0.5
 _CHANGED_PIXELS, _COSINE_LOSS, _RELATIVE_ERROR = 0.03, 0.007, 0.02
 _WORST_ROW = 4
 """No row's error may be more than so many times what their mean may be."""
@@ -69,7 +69,7 @@ def _relative_error(names: Sequence[str], exact: Batch, other: Batch) -> Verdict
         errors = np.array([_row_error(x, y, spread) for x, y in pairs])
         worst = max(worst, float(errors.mean()))
         strain = max(strain, worst, errors.max() / _WORST_ROW * is_real)
-    return Verdict("1 - relative error", 1 - worst, strain / _RELATIVE_ERROR)
+    return Verdict("1 - relative error", max(1 - worst, 0), strain / _RELATIVE_ERROR)
 
 
 def _row_error(x: Array, y: Array, spread: float) -> float:

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from edgepool.inputs.source import NO_ROWS, Source
-from edgepool.jobs.precision.trials import Machine, TrialGraph
+from edgepool.jobs.precision.trials import Machine
 from edgepool.ops import wire
 from edgepool.ops.errors import RowError
 from edgepool.ops.graph.stored import graph_identity
@@ -57,7 +57,7 @@ def crops_of(pipeline: RowPipeline, photos: Sample, machine: Machine) -> Sample:
     before = pipeline.then.pipeline.before
 
     def crops(rows: Batch) -> Iterator[Batch]:
-        detector = TrialGraph(machine, pipeline.graph, rows)
+        detector = machine.open(pipeline.graph, rows)
         for at in range(len(rows)):
             found = apply_steps(pipeline.after, detector.run(rows.part(at, at + 1)))
             for own in filter(None, found.columns.get(THEN, ())):

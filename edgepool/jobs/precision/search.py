@@ -8,12 +8,13 @@ from typing import NamedTuple
 import numpy as np
 
 from edgepool.jobs.precision.measures import Measure, Verdict
-from edgepool.jobs.precision.trials import Machine, TrialGraph, speed_up
+from edgepool.jobs.precision.trials import Machine, TrialGraph
 from edgepool.ops.errors import InputError
 from edgepool.ops.graph.frozen import FrozenGraph
 from edgepool.ops.quantiser.applying import narrowed_graph
 from edgepool.ops.quantiser.fitting import Calibration
 from edgepool.ops.quantiser.report import PrecisionReport
+from edgepool.ops.quantiser.rounding import weight_bits
 from edgepool.ops.quantiser.scheme import Scheme
 from edgepool.ops.quantiser.statistics import gathered, observing
 from edgepool.ops.quantiser.structure import Structure
@@ -53,7 +54,7 @@ class Search:
         self._asked, self._graph, self._structure = asked, graph, found
         self._measure, self._machine = measure, machine
         share = {"float16": 0, "int8": 2 / 3, "auto": 1 / 3}[asked]
-        self._exact = TrialGraph(machine, graph, rows)
+        self._exact = machine.open(graph, rows)
         count = math.ceil(len(rows) * share) if found.convolutions or asked == "auto" else 0
         count = min(count, max(len(rows) - 1, 1))
         self._calibrating = rows.part(0, count)
@@ -81,7 +82,9 @@ class Search:
         good = [(self._speed_up(x), x) for x in candidates if x.verdict.strain <= 1]
         speed, best = max(good, key=lambda timed: timed[0], default=(0, None))
         if best is None or speed < _LEAST_SPEED_UP:
-            return self._float32("Nothing faster on this machine keeps the answers.")
+            return self._float32(
+                f"Nothing that is faster on {self._machine.name} keeps the answers."
+            )
         return self._choice(best.scheme, best.verdict)
 
     def _answered(self, rows: Batch) -> tuple[Batch, Batch]:
@@ -100,14 +103,14 @@ class Search:
 
     def _tried(self, scheme: Scheme, on: tuple[Batch, Batch] | None = None) -> _Candidate:
         rows, answers = on or (self._judging, self._answers)
-        trial = TrialGraph(self._machine, narrowed_graph(self._graph, scheme), rows)
+        trial = self._machine.open(narrowed_graph(self._graph, scheme), rows)
         done = trial.run(rows)
         if done.failures or not all(self._are_finite(done)):
             return _Candidate(scheme, Verdict("finite results", 0, math.inf), trial)
         return _Candidate(scheme, self._measure(answers, done), trial)
 
     def _speed_up(self, candidate: _Candidate) -> float:
-        return speed_up(self._exact, candidate.trial, self._judging)
+        return self._machine.speed_up(self._exact, candidate.trial, self._judging)
 
     def _trimmed(self, calibration: Calibration, whole: _Candidate) -> _Candidate:
         """Gives back to float the products that do the most harm for the work that they save."""
@@ -158,11 +161,11 @@ def calibrated(
     """None if no row gives finite values."""
     statistics = {}
     if found.convolutions:
-        done = TrialGraph(machine, observer := observing(graph, found), rows).run(rows)
+        done = machine.open(observer := observing(graph, found), rows).run(rows)
         columns = {port.name: done.columns[port.name] for port in observer.outputs if len(done)}
         if not (columns and (statistics := gathered(columns))):
             return None
-    return Calibration(graph, found, statistics, machine.weight_bits)
+    return Calibration(graph, found, statistics, weight_bits(machine.kinds))
 
 
 def described(asked: str, scheme: Scheme, found: Structure) -> PrecisionReport:

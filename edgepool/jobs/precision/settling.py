@@ -8,9 +8,9 @@ from dataclasses import dataclass, field, replace
 from cachetools import LRUCache
 
 from edgepool.jobs.engine import Engine
-from edgepool.jobs.local import LocalEngine
 from edgepool.jobs.model import JobModel
 from edgepool.jobs.opening import Opened, open_calibration
+from edgepool.jobs.precision.boards import machine_for
 from edgepool.jobs.precision.choosing import Question, choose, narrow_graph, packed_choice, unpacked
 from edgepool.jobs.precision.sample import Sample, crops_of, sample_of
 from edgepool.jobs.precision.trials import Machine
@@ -52,12 +52,12 @@ def settle(
 
 
 def _enough(model: JobModel, choices: Sequence[bytes], size: int) -> float:
-    """A job that was too small to measure settles nothing for a larger one."""
+    """A call that measured nothing, as when it was too small, settles nothing for the next."""
     for own, packed in zip((model, model.second), choices, strict=False):
         if own and packed and own.options.calibrate is None:
             report = unpacked(packed).report
-            if not report.products and report.asked == "auto":
-                return size + 1
+            if report.chosen == "float32" and not report.products:
+                return 0
             if size < _ENOUGH_ROWS:
                 return 2 * size
     return float("inf")
@@ -66,8 +66,7 @@ def _enough(model: JobModel, choices: Sequence[bytes], size: int) -> float:
 def _choices(
     engine: Engine, model: JobModel, pipeline: RowPipeline, sample: Sample
 ) -> tuple[bytes, ...]:
-    is_here = isinstance(engine, LocalEngine)
-    machine = Machine(model.options.backends if is_here else None, model.options.threads)
+    machine = machine_for(engine, model.options)
     is_given = model.options.calibrate is not None
     sample = _given(model, pipeline) if is_given else sample
     first = _choice(model, pipeline, sample, is_given, machine)
@@ -77,7 +76,10 @@ def _choices(
         sample = crops_of(pipeline, sample, machine)
     else:
         sample, is_given = _given(model.second, model.second.photo_pipeline()), True
-    return first, _choice(model.second, pipeline.then.pipeline, sample, is_given, machine)
+    then = pipeline.then
+    where = replace(model.options, backends=then.backends or model.options.backends)
+    machine = machine_for(engine, replace(where, require=(*where.require, *then.tags)))
+    return first, _choice(model.second, then.pipeline, sample, is_given, machine)
 
 
 def _given(model: JobModel, pipeline: RowPipeline) -> Sample:

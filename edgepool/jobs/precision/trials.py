@@ -1,8 +1,9 @@
-"""Runs variants of a graph on sample rows in this process."""
+"""Runs variants of a graph on sample rows in this process, and times them."""
 
 import math
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
@@ -11,67 +12,69 @@ from edgepool.ops.compiler.tensor import TensorInfo
 from edgepool.ops.graph.frozen import FrozenGraph
 from edgepool.ops.neon.machine import instruction_set, supported
 from edgepool.ops.rows.batch import Batch
-from edgepool.ops.runtime.registry import Backends
-from edgepool.ops.runtime.survey import survey
+from edgepool.ops.runtime.registry import Backends, present
+from edgepool.ops.runtime.survey import Survey, survey
 
 _TIMED_SECONDS, _TIMED_ROUNDS = 0.03, 3
 
 
+class TrialGraph(NamedTuple):
+    """In `run`, a row that cannot be computed fails alone."""
+
+    graph: FrozenGraph
+    survey: Survey
+    run: Callable[[Batch], Batch]
+
+
 class Machine:
-    """This process's backends: those `named`, or else the default ones."""
+    """What a job will run on: this process's backends, either those `named` or the default ones."""
+
+    name = "this machine"
 
     def __init__(self, named: Sequence[str] | None, threads: int | None) -> None:
-        self.named, self.backends = named, Backends(threads)
+        self._named, self._backends = named, Backends(threads)
 
     @property
-    def name(self) -> str:
-        """Differs between machines that may choose differently."""
-        return f"{self.named} {instruction_set().name if supported() else ''}"
+    def kinds(self) -> tuple[str, ...]:
+        """Its backends and instruction sets. Machines of other kinds may choose differently."""
+        return self._first, instruction_set().name if supported() else ""
 
     @property
     def has_float16(self) -> bool:
-        names = self.named or ["neon"] * bool(supported())
-        return (
-            self.backends.works(names[0]) and self.backends[names[0]].has_float16
-            if names
-            else False
-        )
+        return self._backends.works(self._first) and self._backends[self._first].has_float16
 
     @property
-    def weight_bits(self) -> int:
-        """x86 without VNNI adds pairs of products in 16 bits, which only 7-bit weights fit."""
-        return 7 if supported() and instruction_set().name in ("avx2", "avx512") else 8
+    def may_gain_float16(self) -> bool:
+        """Whether a device with float16 may come later."""
+        return False
 
+    def open(self, graph: FrozenGraph, like: Batch) -> TrialGraph:
+        """`like` has rows of the types that the graph will get."""
+        row = {port.name: np.asarray(like.columns[port.name][0]) for port in graph.inputs}
+        found = survey(graph, {name: TensorInfo.of(x) for name, x in row.items()})
+        runners = open_stages(graph, found, self._named, "auto", self._backends)
 
-class TrialGraph:
-    """A graph that is open on the machine. `like` has rows of the types that it will get."""
+        def run(batch: Batch) -> Batch:
+            for runner in runners:
+                batch = runner.run(batch)
+            return batch
 
-    def __init__(self, machine: Machine, graph: FrozenGraph, like: Batch) -> None:
-        infos = {
-            port.name: TensorInfo.of(np.asarray(like.columns[port.name][0]))
-            for port in graph.inputs
-        }
-        found = survey(graph, infos)
-        self._runners = open_stages(graph, found, machine.named, "auto", machine.backends)
+        return TrialGraph(graph, found, run)
 
-    def run(self, batch: Batch) -> Batch:
-        """A row that cannot be computed fails alone."""
-        for runner in self._runners:
-            batch = runner.run(batch)
-        return batch
+    def speed_up(self, exact: TrialGraph, other: TrialGraph, rows: Batch) -> float:
+        """The two take turns and the best of each counts, so other work does not tip the scale."""
+        clock = time.perf_counter if self._first == "opencl" else time.process_time
 
-    def seconds(self, batch: Batch) -> float:
-        start = time.perf_counter()
-        self.run(batch)
-        return time.perf_counter() - start
+        def seconds(trial: TrialGraph, count: int) -> float:
+            start = clock()
+            trial.run(rows.part(0, count))
+            return max(clock() - start, 1e-6)
 
+        count = math.ceil(_TIMED_SECONDS / min(seconds(exact, 1), seconds(exact, 1)))
+        rounds = [[seconds(x, count) for x in (exact, other)] for _ in range(_TIMED_ROUNDS)]
+        slow, fast = np.min(rounds, axis=0)
+        return float(slow / fast)
 
-def speed_up(exact: TrialGraph, other: TrialGraph, rows: Batch) -> float:
-    """The two take turns and the best of each counts, so that other work does not tip the scale."""
-    first = rows.part(0, 1)
-    count = math.ceil(_TIMED_SECONDS / min(exact.seconds(first), exact.seconds(first)))
-    some = rows.part(0, count)
-    slow, fast = np.min(
-        [[x.seconds(some) for x in (exact, other)] for _ in range(_TIMED_ROUNDS)], 0
-    )
-    return float(slow / fast)
+    @property
+    def _first(self) -> str:
+        return next(iter(self._named or present()), "reference")

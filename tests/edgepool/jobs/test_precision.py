@@ -2,6 +2,7 @@
 
 import json
 import os
+import platform
 import shutil
 from pathlib import Path
 
@@ -12,8 +13,9 @@ from PIL import Image
 import edgepool
 from edgepool.jobs.precision import choosing, search
 from edgepool.ops.errors import InputError
+from edgepool.outputs.sink import FileSink
 from tests.support import detectors, media
-from tests.support.cluster import command
+from tests.support.cluster import EDGEPOOL, command, wait_for
 from tests.support.photos import scene
 
 RANDOM = np.random.default_rng(8)
@@ -151,6 +153,31 @@ def test_a_stream_is_read_once_and_all_its_rows_share_the_scales(network):
     np.testing.assert_array_equal(np.float32([x["outputs"]["y"] for x in records]), whole["y"])
 
 
+def test_a_stream_is_measured_on_the_rows_that_can_be_opened(network):
+    paths = [f"{album(range(30))}/{number:03}.png" for number in (0, 99, *range(1, 30))]
+    pipeline = edgepool.Pipeline(network(), precision="int8", preprocess="unit")
+    assert ["error" in x for x in pipeline.stream(iter(paths))] == [False, True] + [False] * 29
+    assert pipeline(paths[:1]).precision.calibration_rows == 20
+
+
+def test_a_resumed_run_keeps_the_scales(network, monkeypatch, tmp_path):
+    def pipeline():
+        return edgepool.Pipeline(network(), precision="int8", batch_size=50, backends="reference")
+
+    def keep_once(sink, batch):
+        monkeypatch.setattr(FileSink, "keep", None)
+        return keep(sink, batch)
+
+    whole, keep = pipeline()(ROWS), FileSink.keep
+    monkeypatch.setattr(FileSink, "keep", keep_once)
+    with pytest.raises(TypeError):
+        pipeline()(ROWS, out="out.npz")
+    monkeypatch.setattr(FileSink, "keep", keep)
+    monkeypatch.setattr(choosing, "Search", None)
+    monkeypatch.setenv("EDGEPOOL_CACHE", str(tmp_path / "empty"))
+    np.testing.assert_array_equal(pipeline()(ROWS, out="out.npz")["y"], whole["y"])
+
+
 def test_a_video_is_measured_on_its_frames(network, run):
     media.write_video("clip.mp4")
     summary = run(network(), "clip.mp4", *INT8, "--preprocess=unit", "-o", "out.jsonl").summary
@@ -210,3 +237,18 @@ def test_a_pool_gives_the_rows_and_the_report_of_one_process(network):
         there = pool.submit(path, {"x": ROWS}, precision="int8", batch_size=8).result(120)
     assert there.precision == here.precision
     np.testing.assert_array_equal(there["y"], here["y"])
+
+
+@pytest.mark.cluster
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="The client must lack float16.")
+def test_float16_is_measured_on_the_boards_that_have_it(network, cluster):
+    exact = edgepool.Pipeline(path := network(), precision="float16")(ROWS)
+    assert exact.precision.chosen == "float32"
+    worker = [*EDGEPOOL, "worker", "--name=board", "--backends=neon", "--threads=1"]
+    cluster.start(worker, "board", {"EDGEPOOL_ISA": "avx2-fp16"})
+    (board,) = wait_for(cluster.pool.workers, 600)
+    assert set(board["slots"][0]["speed_ups"]["neon"]) == {"int8", "float16"}
+    found = cluster.pool.run(path, {"x": ROWS}, precision="float16")
+    actual = error(found["y"], exact["y"])
+    assert (found.precision.chosen, 0 < actual < 0.01) == ("float16", True)
+    assert 1 - found.precision.agreement == pytest.approx(actual, rel=0.3)
