@@ -37,7 +37,9 @@ def sampled_first(engine: Engine, model: JobModel, rows: Iterator[Any]) -> Itera
                 held.append(detached(row))
                 if (count := count + row_count(row)) >= SAMPLE_ROWS:
                     break
-            opened = _opened(model, held) or _opened(model, [x for x in held if _opened(model, [x])])
+            opened = _opened(model, held) or _opened(
+                model, [x for x in held if _opened(model, [x])]
+            )
             if opened:
                 in_precision(engine, model, opened, (), count >= SAMPLE_ROWS)
         except Exception:

@@ -74,6 +74,9 @@ class _Boards(Machine):
             return super().speed_up(exact, other, rows)
         return self._seconds(exact) / self._seconds(other)
 
+    def losses(self, exact: TrialGraph, other: TrialGraph, rows: Batch) -> dict[str, float]:
+        return super().losses(exact, other, rows) if self.kinds == super().kinds else {}
+
     def _seconds(self, trial: TrialGraph) -> float:
         _, stages = place(trial.graph, trial.survey, self._allowed, "auto", self._slots)
         return sum(x.need.work / max(pool_speed(x.need, self._slots), 1) for x in stages)

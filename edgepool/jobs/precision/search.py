@@ -20,7 +20,7 @@ from edgepool.ops.quantiser.statistics import gathered, observing
 from edgepool.ops.quantiser.structure import Structure
 from edgepool.ops.rows.batch import Batch
 
-_LEAST_SPEED_UP = 1.05
+_LEAST_SPEED_UP, _LEAST_LOSS = 1.05, 0.05
 _MOST_ATTEMPTS, _AIM, _MARGIN = 4, 0.9, 0.8
 """A mix that is picked for passing on the judging rows flatters itself, so it needs a margin."""
 
@@ -73,12 +73,14 @@ class Search:
             return self._float32("Too few rows of the sample could be measured.")
         candidates = [self._tried(Scheme(float16=True))] if self._machine.has_float16 else []
         if self._structure.work:
-            whole = self._tried(calibration.scheme(self._structure.work))
-            if whole.verdict.strain > 1 and self._speed_up(whole) >= _LEAST_SPEED_UP:
-                whole = self._trimmed(calibration, whole)
-            candidates.append(whole)
-            if self._machine.has_float16 and whole.verdict.strain <= 1:
-                candidates.append(self._tried(replace(whole.scheme, float16=True)))
+            mixes = self._widest_mixes(calibration)
+            is_close = any(mix.verdict.strain <= 1 for mix in mixes)
+            if not is_close and self._speed_up(mixes[-1]) >= _LEAST_SPEED_UP:
+                mixes.append(self._trimmed(calibration, mixes[-1]))
+            candidates += mixes
+            if self._machine.has_float16:
+                passing = [mix.scheme for mix in mixes if mix.verdict.strain <= 1]
+                candidates += [self._tried(replace(scheme, float16=True)) for scheme in passing]
         good = [(self._speed_up(x), x) for x in candidates if x.verdict.strain <= 1]
         speed, best = max(good, key=lambda timed: timed[0], default=(0, None))
         if best is None or speed < _LEAST_SPEED_UP:
@@ -112,10 +114,20 @@ class Search:
     def _speed_up(self, candidate: _Candidate) -> float:
         return self._machine.speed_up(self._exact, candidate.trial, self._judging)
 
+    def _widest_mixes(self, calibration: Calibration) -> list[_Candidate]:
+        """All products in 8 bits, and all but those that are faster in float, as by Winograd."""
+        work = self._structure.work
+        whole = self._tried(calibration.scheme(work))
+        losses = self._machine.losses(self._exact, whole.trial, self._judging)
+        kept = [id for id in work if id not in losses]
+        if not kept or sum(losses.get(id, 0) for id in work) < _LEAST_LOSS:
+            return [whole]
+        return [whole, self._tried(calibration.scheme(kept))]
+
     def _trimmed(self, calibration: Calibration, whole: _Candidate) -> _Candidate:
         """Gives back to float the products that do the most harm for the work that they save."""
         work, harm = self._structure.work, self._harm(calibration, whole.scheme)
-        kept, candidate = sorted(work, key=lambda id: harm[id] / work[id]), whole
+        kept, candidate = sorted(harm, key=lambda id: harm[id] / work[id]), whole
         for attempt in range(1, _MOST_ATTEMPTS + 1):
             totals = np.cumsum([harm[id] for id in kept])
             excess = min(candidate.verdict.strain, 10) / _MARGIN / _AIM**attempt

@@ -12,18 +12,20 @@ from edgepool.ops.compiler.tensor import TensorInfo
 from edgepool.ops.graph.frozen import FrozenGraph
 from edgepool.ops.neon.machine import instruction_set, supported
 from edgepool.ops.rows.batch import Batch
+from edgepool.ops.runtime.backend import Event, Profiler
 from edgepool.ops.runtime.registry import Backends, present
 from edgepool.ops.runtime.survey import Survey, survey
 
-_TIMED_SECONDS, _TIMED_ROUNDS = 0.03, 3
+_TIMED_SECONDS, _TIMED_ROUNDS = 0.05, 3
+_CLEARLY = 1.15
 
 
 class TrialGraph(NamedTuple):
-    """In `run`, a row that cannot be computed fails alone."""
+    """`run` takes a batch, and in this process a profiler. A row that cannot run fails alone."""
 
     graph: FrozenGraph
     survey: Survey
-    run: Callable[[Batch], Batch]
+    run: Callable[..., Batch]
 
 
 class Machine:
@@ -54,27 +56,48 @@ class Machine:
         found = survey(graph, {name: TensorInfo.of(x) for name, x in row.items()})
         runners = open_stages(graph, found, self._named, "auto", self._backends)
 
-        def run(batch: Batch) -> Batch:
+        def run(batch: Batch, profiler: Profiler | None = None) -> Batch:
             for runner in runners:
-                batch = runner.run(batch)
+                batch = runner.run(batch, profiler)
             return batch
 
         return TrialGraph(graph, found, run)
 
     def speed_up(self, exact: TrialGraph, other: TrialGraph, rows: Batch) -> float:
         """The two take turns and the best of each counts, so other work does not tip the scale."""
-        clock = time.perf_counter if self._first == "opencl" else time.process_time
-
-        def seconds(trial: TrialGraph, count: int) -> float:
-            start = clock()
-            trial.run(rows.part(0, count))
-            return max(clock() - start, 1e-6)
-
-        count = math.ceil(_TIMED_SECONDS / min(seconds(exact, 1), seconds(exact, 1)))
-        rounds = [[seconds(x, count) for x in (exact, other)] for _ in range(_TIMED_ROUNDS)]
+        some = self._enough(exact, rows)
+        rounds = [[self._time(x, some) for x in (exact, other)] for _ in range(_TIMED_ROUNDS)]
         slow, fast = np.min(rounds, axis=0)
         return float(slow / fast)
+
+    def losses(self, exact: TrialGraph, other: TrialGraph, rows: Batch) -> dict[str, float]:
+        """The nodes that `other` makes slower, each with the share of its time that this costs."""
+        some = self._enough(exact, rows)
+        before, after = (_profile(trial, some) for trial in (exact, other))
+        slower = (id for id in before if after.get(id, 0) > _CLEARLY * before[id])
+        return {id: (after[id] - before[id]) / sum(after.values()) for id in slower}
+
+    def _enough(self, exact: TrialGraph, rows: Batch) -> Batch:
+        seconds = min(self._time(exact, rows.part(0, 1)) for _ in range(2))
+        return rows.part(0, math.ceil(_TIMED_SECONDS / seconds))
+
+    def _time(self, trial: TrialGraph, rows: Batch) -> float:
+        clock = time.perf_counter if self._first == "opencl" else time.process_time
+        start = clock()
+        trial.run(rows)
+        return max(clock() - start, 1e-6)
 
     @property
     def _first(self) -> str:
         return next(iter(self._named or present()), "reference")
+
+
+def _profile(trial: TrialGraph, rows: Batch) -> dict[str, float]:
+    """The seconds of each node that has a workload under its id, from each workload's best run."""
+    runs: list[list[Event]] = [[] for _ in range(_TIMED_ROUNDS)]
+    for events in runs:
+        trial.run(rows, events.append)
+    spent: dict[str, float] = {}
+    for alike in zip(*runs, strict=False):
+        spent[alike[0].id] = spent.get(alike[0].id, 0) + min(event.seconds for event in alike)
+    return spent

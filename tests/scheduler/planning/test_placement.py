@@ -7,6 +7,8 @@ import numpy as np
 import pytest
 
 import edgepool
+from edgepool.ops.quantiser.applying import narrowed_graph
+from edgepool.ops.quantiser.scheme import Scheme
 from edgepool.ops.runtime.survey import SurveyedNode, survey_assuming
 from edgepool.scheduler.planning.fleet import Need, Needs, Slot
 from edgepool.scheduler.planning.placement import place
@@ -142,3 +144,15 @@ def test_a_raspberry_pis_temperature_and_throttling_are_read(tmp_path, flags, th
         (tmp_path / name).parent.mkdir(parents=True)
         (tmp_path / name).write_text(text + "\n")
     assert (vitals(tmp_path)["temperature"], vitals(tmp_path)["throttled"]) == (81.5, throttled)
+
+
+def test_a_slot_is_as_fast_as_it_measured_for_the_stages_precisions():
+    graph = chain([64] * 4)
+    gains = {"speed_ups": {"neon": {"int8": 4, "float16": 2}}}
+    slots = [cpu("new", board=gains), cpu("old")]
+    quantised = narrowed_graph(graph, Scheme(tuple(node.id for node in graph.nodes)))
+    for own, least, most in (graph, 1, 1), (replace(graph, float16=True), 2, 2), (quantised, 2, 4):
+        needs = Needs([stage.need for stage in placed(own, slots)])
+        (need,) = Needs.from_json(needs.to_json()).stages
+        assert least * 1e10 <= need.speed_on(slots[0]) <= most * 1e10
+        assert need.speed_on(slots[1]) == pytest.approx(1e10)
