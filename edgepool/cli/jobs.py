@@ -109,7 +109,7 @@ def results(
         save(target, found.form, found.ids, found.batches(), overwrite, found.kept)
         if not keep:
             found.release()
-        report = found.status() | found.form.precisions
+        report: dict[str, Any] = {**found.status(), **found.form.precisions}
     say(f"Wrote {report['total'] - report['failed']:,} of {report['total']:,} rows to {out}.")
     for line in precision_lines(report):
         say(line)

@@ -34,7 +34,8 @@ class Structure(NamedTuple):
 def structure(graph: FrozenGraph, survey: Survey) -> Structure:
     tensors, total = survey.tensors, sum(node.multiplications for node in survey.nodes)
     work, convolutions, followers, axes = {}, [], [], dict[str, int]()
-    for surveyed in survey.nodes:
+    front = _front_end(graph, survey)
+    for surveyed in () if is_quantised(graph) else survey.nodes:
         node = surveyed.node
         given = [*data_inputs(node), *node.outputs]
         if not all(x in tensors and tensors[x].dtype == FLOAT32 for x in given):
@@ -42,7 +43,7 @@ def structure(graph: FrozenGraph, survey: Survey) -> Structure:
         shapes = [tensors[name].shape for name in given]
         if len(set(map(len, shapes))) > 1 or not all(map(math.prod, shapes)):
             continue
-        if _is_product(node, graph.constants):
+        if _is_product(node, graph.constants) and node.id not in front:
             weights = weights_of(node, graph.constants)
             depth, vectors = weights[0].size, math.prod(shapes[-1]) // len(weights)
             own = depth * math.prod(shapes[-1])
@@ -65,6 +66,22 @@ def structure(graph: FrozenGraph, survey: Survey) -> Structure:
     channels = {name: tensors[name].shape[axis] for name, axis in axes.items()}
     sides = {name: tensors[name].shape for name in axes}
     return Structure(work, tuple(convolutions), tuple(followers), axes, channels, sides)
+
+
+def is_quantised(graph: FrozenGraph) -> bool:
+    """What its publisher left in float is likely to need that."""
+    return any(isinstance(x.layer, layers.Quantised | layers.IntegerProduct) for x in graph.nodes)
+
+
+def _front_end(graph: FrozenGraph, survey: Survey) -> set[str]:
+    """The nodes that make a spectrogram for a logarithm, which brings out its smallest values."""
+    work, ids = {own.node.id: own.multiplications for own in survey.nodes}, set[str]()
+    for node in graph.nodes:
+        if node.layer == layers.ElementwiseUnary("Log"):
+            before = {own.id for own in graph.section(node.inputs).nodes}
+            if sum(work.get(id, 0) for id in before) < sum(work.values()) / 2:
+                ids |= before
+    return ids
 
 
 def data_inputs(node: Node) -> tuple[str, ...]:

@@ -14,12 +14,11 @@ from edgepool.ops.cache import code_digest, read_entry, write_entry
 from edgepool.ops.errors import InputError
 from edgepool.ops.graph.frozen import FrozenGraph
 from edgepool.ops.graph.stored import graph_identity, store_graph, stored_graph
-from edgepool.ops.layers import IntegerProduct, Quantised
 from edgepool.ops.quantiser.applying import narrowed_graph
 from edgepool.ops.quantiser.report import PrecisionReport
 from edgepool.ops.quantiser.rounding import weight_bits
 from edgepool.ops.quantiser.scheme import Scheme
-from edgepool.ops.quantiser.structure import structure
+from edgepool.ops.quantiser.structure import is_quantised, structure
 from edgepool.ops.rows.batch import RowStep
 from edgepool.ops.rows.state import first_state
 from edgepool.ops.runtime.survey import Survey
@@ -118,7 +117,7 @@ def _without_float16(machine: Machine) -> Decision:
 
 
 def _as_it_is(asked: str, graph: FrozenGraph) -> Decision:
-    if any(isinstance(node.layer, Quantised | IntegerProduct) for node in graph.nodes):
+    if is_quantised(graph):
         return Decision(PrecisionReport(asked, "int8", note="The model is quantised already."))
     return Decision(PrecisionReport(asked, note="The model has no product to quantise."))
 

@@ -102,6 +102,11 @@ def test_tensors_stay_in_8_bits_between_convolutions(name, fast_backend):
     assert error(calibration.graph, scheme, fast_backend) < 0.04
 
 
+def test_a_spectrogram_stays_in_float():
+    nodes = "a = Conv(x, v) p = Mul(a, a) l = Log(p) y = Conv(l, w)"
+    assert [node.inputs[0] for node in calibrated(nodes).structure.convolutions] == ["l"]
+
+
 def test_rounding_errors_cancel_within_each_window():
     real = weights(16, 9, 32)
     whole, scale = rounded(real, 7)
