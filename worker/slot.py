@@ -14,17 +14,11 @@ from edgepool.ops.runtime.cores import fast_cores
 from edgepool.scheduler.broker.address import Address
 from edgepool.scheduler.broker.link import Link, patiently
 from edgepool.scheduler.ledger.slots import report_taken_out
-from edgepool.scheduler.planning.fleet import SPEED_UPS, Slot
+from edgepool.scheduler.planning.fleet import Slot
 from edgepool.scheduler.processes import die_with_parent, end_descendants
 from edgepool.worker.app import celery_app, serve
 from edgepool.worker.board.abilities import AbilityProbe
-from edgepool.worker.board.probe import (
-    choose_device,
-    describe_board,
-    measure_link,
-    measured_speed,
-    measured_speed_ups,
-)
+from edgepool.worker.board.probe import choose_device, describe_board, measure_link, measured_speed
 from edgepool.worker.heartbeat import Heartbeat
 from edgepool.worker.lease import Lease
 from edgepool.worker.log import log, start_log
@@ -79,9 +73,6 @@ def _probed(address: Address, plan: SlotPlan) -> Slot:
             if len(plan.backends) == 1:
                 raise Unsupported(f"{backend} does not work here: {error}") from None
             log.warning("%s does not work here, and is left out: %s", backend, error)
-    # A private pool's client is on this machine, and times each precision on the job's own model.
-    timed = () if plan.worker.is_private else speeds
-    gains = {name: measured_speed_ups(name, plan.threads, plan.device) for name in timed}
     with contextlib.closing(Link(address)) as link:
         _, bandwidth = patiently(lambda: measure_link(link), 60)
     return Slot(
@@ -94,7 +85,7 @@ def _probed(address: Address, plan: SlotPlan) -> Slot:
         link=bandwidth,
         threads=plan.threads,
         device=plan.device_name,
-        board={**describe_board(), SPEED_UPS: gains},
+        board=describe_board(plan, list(speeds)),
         abilities=abilities.result(),
     )
 

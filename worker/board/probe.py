@@ -10,7 +10,7 @@ import os
 import platform
 import signal
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from importlib.metadata import version
 from multiprocessing.connection import Connection
 from typing import Any, Generic, TypeVar
@@ -19,10 +19,10 @@ from edgepool.ops.errors import Error, Unsupported
 from edgepool.ops.limits import machine_memory
 from edgepool.ops.runtime.registry import Backends
 from edgepool.scheduler.broker.link import Link
-from edgepool.scheduler.planning.fleet import BASIC_SPEED
+from edgepool.scheduler.planning.fleet import BASIC_SPEED, SPEED_UPS
 from edgepool.scheduler.processes import die_with_parent
 from edgepool.worker.board.selftest import checked_speed, speed_ups
-from edgepool.worker.settings import ListedDevice, usable_cores
+from edgepool.worker.settings import ListedDevice, SlotPlan, usable_cores
 
 T = TypeVar("T")
 forking = multiprocessing.get_context("fork")
@@ -86,7 +86,7 @@ def measured_speed(backend: str, threads: int = 1, device: int | None = None) ->
     return ForkedCall(measure).result(_PROBE_SECONDS)
 
 
-def measured_speed_ups(backend: str, threads: int, device: int | None) -> dict[str, float]:
+def _speed_ups(backend: str, threads: int, device: int | None) -> dict[str, float]:
     """Of a backend that works. They only steer routing, so one that cannot be had is left out."""
 
     def measure() -> dict[str, float]:
@@ -117,14 +117,17 @@ def measure_link(link: Link) -> tuple[float, float]:
     return fastest(b"", 3), 2 * _ECHO_BYTES / fastest(bytes(_ECHO_BYTES), 2)
 
 
-def describe_board() -> dict[str, Any]:
+def describe_board(plan: SlotPlan, backends: Sequence[str]) -> dict[str, Any]:
+    """A private pool's client is on this machine, and times each precision on its own model."""
     from edgepool.ops.neon.machine import instruction_set
 
     try:
         instructions = instruction_set().name
     except Unsupported:
         instructions = None
+    timed = () if plan.worker.is_private else backends
     return {
+        SPEED_UPS: {name: _speed_ups(name, plan.threads, plan.device) for name in timed},
         "machine": platform.machine(),
         "instruction_set": instructions,
         "cores": len(usable_cores()),
