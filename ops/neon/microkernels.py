@@ -152,9 +152,14 @@ DEPTHWISE_ROWS = {"sdot": 4, "smull": 1, "smlal": 1, "vpmaddwd": 2}
 """The methods that depthwise convolution on bytes has too, and the lines that each sums at once."""
 
 
-def depthwise_channels(isa: InstructionSet) -> int:
-    """The channels of bytes that depthwise convolution takes at once."""
-    return max(2 * isa.lanes, 16)
+def depthwise_channels(isa: InstructionSet) -> list[int]:
+    """The channels of bytes that depthwise convolution takes at once, in the order of its sums.
+
+    x86 interleaves within each 128 bits, so the first four of every eight come first.
+    """
+    if isa.is_arm:
+        return [*range(16)]
+    return sorted(range(2 * isa.lanes), key=lambda channel: channel & 4)
 
 
 def _runnable(isa: InstructionSet) -> list[Microkernel]:

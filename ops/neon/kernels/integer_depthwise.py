@@ -11,14 +11,15 @@ from numba import types
 
 from edgepool.ops.neon.jit.arguments import Depthwise
 from edgepool.ops.neon.jit.memory import Bytes
-from edgepool.ops.neon.jit.simd import Cell, intrinsic, loop, when
+from edgepool.ops.neon.jit.simd import Cell, either, intrinsic, loop, when
 from edgepool.ops.neon.jit.value import ISA, LANES, Value, at_most, convert, operate, shuffle
 from edgepool.ops.neon.jit.vectors import load, pointer_to, store
 from edgepool.ops.neon.kernels import byte_products as products
 from edgepool.ops.neon.kernels.quantised import joined, recast, requantised, split
 from edgepool.ops.neon.microkernels import DEPTHWISE_ROWS, MICROKERNELS, depthwise_channels
 
-_CHANNELS = depthwise_channels(ISA)
+_ORDER = depthwise_channels(ISA)
+_CHANNELS = len(_ORDER)
 _TAPS_KEPT = 9 if ISA.is_arm else 0
 """A window with up to this many taps keeps its weights in registers."""
 
@@ -26,7 +27,7 @@ _Terms = Sequence[tuple[Value, Value]]
 
 
 def _zipped(a: Value, b: Value) -> Value:
-    return shuffle(a, b, [i // 2 + i % 2 * a.lanes for i in range(2 * a.lanes)])
+    return shuffle(a, b, [at + second for at in _ORDER for second in (0, _CHANNELS)])
 
 
 def _arranged(method: str, pixels: Sequence[Value]) -> Value:
@@ -37,10 +38,8 @@ def _arranged(method: str, pixels: Sequence[Value]) -> Value:
     if method == "sdot":
         a, b, c, d = [*pixels, *[pixels[-1]] * 3][:4]
         return _zipped(recast(_zipped(a, b), types.int16), recast(_zipped(c, d), types.int16))
-    if method == "vpmaddwd" and len(pixels) == 1:
-        return recast(convert(pixels[0], types.int32), types.int16)
     if method == "vpmaddwd":
-        return convert(_zipped(*pixels), types.int16)
+        return _zipped(*(convert(pixel, types.int16) for pixel in (pixels[0], pixels[-1])))
     return pixels[0] if method == "smull" else convert(pixels[0], types.int16)
 
 
@@ -77,20 +76,31 @@ class _ChannelBlock:
         return operate("where", d.lines[index] < 0, d.padding, d.x + d.lines[index]) + self.at
 
     def column(self, lines: Sequence[Value], x: Value) -> list[Value]:
-        d, pixels = self.d, []
+        """On Arm no branch tests for padding, since it would stop an in-order core's overlap."""
+        d, padding = self.d, [self.d.padding] * len(lines)
         is_inside = convert(x, types.uint64) < convert(d.width, types.uint64)  # type: ignore[arg-type]
-        for line in lines:
-            start = operate("where", is_inside, line + x * d.pixel_bytes, d.padding)
-            pixel = load(pointer_to(start, self.element), lanes=_CHANNELS)
-            pixels.append(pixel if self.method.reads_as in ("", self.element) else pixel ^ 128)
-        starts = range(0, len(pixels), self.rows)
-        return [_arranged(self.method.name, pixels[i : i + self.rows]) for i in starts]
+        starts = [line + x * d.pixel_bytes for line in lines]
+        if ISA.is_arm:
+            return self._read([operate("where", is_inside, start, d.padding) for start in starts])
+        cells = [Cell(unknown) for unknown in self._read(padding)]
+        for inside in either(is_inside):
+            for cell, value in zip(cells, self._read(starts if inside else padding), strict=True):
+                cell.value = value
+        return [cell.value for cell in cells]
+
+    def _read(self, starts: Sequence[Value | Bytes]) -> list[Value]:
+        pixels = [load(pointer_to(start, self.element), lanes=_CHANNELS) for start in starts]
+        if self.method.reads_as not in ("", self.element):
+            pixels = [pixel ^ 128 for pixel in pixels]
+        runs = range(0, len(pixels), self.rows)
+        return [_arranged(self.method.name, pixels[i : i + self.rows]) for i in runs]
 
     def store(self, y: Value, x: Value, total: Value) -> None:
         d = self.d
         if self.result != "int32":
             scale = load(pointer_to(self.bias, "float32") + _CHANNELS, lanes=_CHANNELS)
             total = products.kept_whole(requantised(total, scale, d, self.result))
+        total = shuffle(total, total, [*map(_ORDER.index, range(_CHANNELS))])
         out = pointer_to(d.target.out + (y * d.out_width + x) * d.target.stride, str(total.element))
         store(out + self.at, total, d.channels - self.at)
 

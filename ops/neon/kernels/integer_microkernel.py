@@ -64,10 +64,12 @@ class _IntegerTile(RegisterTile):
             rows = [
                 products.kept_whole(requantised(row, scale, panel, self.result)) for row in rows
             ]
-        for is_whole in either(panel.width >= rows[0].lanes):
+        is_tall, stride = first + len(rows) <= panel.rows.height, panel.target.stride
+        for is_whole in either(is_tall & (panel.width >= rows[0].lanes)):
+            start = panel.target.out + first * stride
             for index, row in reversed(list(enumerate(rows))):
-                at = at_most(first + index, panel.rows.height - 1) * panel.target.stride
-                out = pointer_to(panel.target.out + at, str(row.element))
+                below = index if is_whole else at_most(panel.rows.height - 1 - first, index)
+                out = pointer_to(start + below * stride, str(row.element))
                 store(out, row, None if is_whole else panel.width)
 
 

@@ -115,16 +115,17 @@ def _float_filters(
 
 def _integer_filters(builder: WorkloadBuilder, op: Op, own: Shape) -> _Filters:
     weights = IntegerWeights(builder, op)
-    method, block = weights.method(DEPTHWISE_ROWS), depthwise_channels(instruction_set())
+    method, order = weights.method(DEPTHWISE_ROWS), depthwise_channels(instruction_set())
+    block = len(order)
     blocks, window = (
         ceil_div(op.output.shape[3], block),
         own if own in INTEGER_WINDOWS else ANY_WINDOW,
     )
-    packed = weights.for_depthwise(method, DEPTHWISE_ROWS[method.name], block)
+    packed = weights.for_depthwise(method, DEPTHWISE_ROWS[method.name], order)
     return _Filters(
         kernel("integer_depthwise.lines", *window, method.name, weights.element, weights.result),
         packed,
-        weights.bias_and_scale(method, [block] * blocks),
+        weights.bias_and_scale(method, [block] * blocks).reshape(-1, block).take(order, 1),
         weights.finish,
         packed.nbytes // (blocks * block),
         8,

@@ -81,15 +81,15 @@ class IntegerWeights:
         pack = _spread if form.microkernel.largest_sum else _interleaved
         return form, self._builder.packed(view, (form, zero), lambda w: pack(form, w, zero))
 
-    def for_depthwise(self, method: Microkernel, rows: int, block: int) -> Array:
+    def for_depthwise(self, method: Microkernel, rows: int, order: list[int]) -> Array:
         """Packs the weights as [block of channels, column, run of lines, channel, line in run]."""
 
         def pack(weights: Array) -> Array:
-            channels, height, width, _ = weights.shape
+            (channels, height, width, _), block = weights.shape, len(order)
             margins = (0, -channels % block), (0, -height % rows), (0, 0)
             padded = np.pad(weights[..., 0].astype(np.int16) - self._zero, margins)
             runs = padded.reshape(len(padded) // block, block, -1, rows, width)
-            return np.ascontiguousarray(runs.transpose(0, 4, 2, 1, 3), method.packed)
+            return np.ascontiguousarray(runs[:, order].transpose(0, 4, 2, 1, 3), method.packed)
 
         key = "depthwise", method.name, self._zero
         return self._builder.packed(self._op.inputs[1], key, pack)
