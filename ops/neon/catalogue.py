@@ -112,7 +112,6 @@ def _formulas() -> Iterator[tuple[Any, ...]]:
             results += _BYTES if elementwise.CONVERTING.get(name) == dtype else []
             arguments = ("bool", dtype, dtype) if name == "Where" else (dtype,) * formula.arity
             yield "elementwise.formula", [name], results, [arguments]
-    for name, inputs in elementwise.CHAINS.items():
-        yield "elementwise.formula", [name], _FLOAT, [inputs]
+    yield "elementwise.by_rows", elementwise.ROW_PROGRAMS
     casts = itertools.permutations([*_TYPES, "float64"], 2)
     yield "elementwise.formula", ["Cast"], [p for p in casts if set(p) != {"float16", "float64"}]

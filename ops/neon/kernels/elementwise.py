@@ -1,6 +1,8 @@
 """Formulas on blocks, and the interpreter that chains them within the first-level cache."""
 
-from collections.abc import Callable, Mapping
+import ast
+import itertools
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 from edgepool.ops.compiler.formulas import FORMULAS, Operand, Term
@@ -20,7 +22,17 @@ from edgepool.ops.neon.jit.value import (
     operate,
     widened,
 )
-from edgepool.ops.neon.jit.vectors import address, load, longs, pointer_to, stream, sweep
+from edgepool.ops.neon.jit.vectors import (
+    address,
+    at_address,
+    load,
+    longs,
+    pointer_to,
+    splat,
+    store,
+    stream,
+    sweep,
+)
 from edgepool.ops.neon.kernels.maths import FUNCTIONS, one_plus_exp_of_minus
 from edgepool.ops.neon.kernels.tiling import corner, place, share
 
@@ -63,29 +75,22 @@ def _write(block: Block, dtype: str, at: Value, vector: Value, count: Value | No
 
 
 def formula(name: str, result: str, *dtypes: str) -> Callable[..., None]:
-    """Halves are widened to float32, unless both the CPU and the formula can do without.
-
-    `name` may list several formulas. Each takes the result so far, and then the next inputs.
-    """
-    names, in_halves = name.split(), ISA.has_float16 and name in _IN_HALVES
+    """Halves are widened to float32, unless both the CPU and the formula can do without."""
+    in_halves = ISA.has_float16 and name in _IN_HALVES
     widest = max(map(lanes_of, (result, *dtypes))) if in_halves or name == "Cast" else LANES
-    narrow = _vectors(FORMULAS[names[-1]].term) * widest
+    narrow = _vectors(FORMULAS[name].term) * widest
     has_bytes = not {result, *dtypes}.isdisjoint(("int8", "uint8"))
     # Four vectors make a whole one of bytes, and on Arm they spare a short formula's loop overhead.
-    wide = 4 * LANES if names[-1] in _SHORT and (has_bytes or ISA.is_arm) else 0
+    wide = 4 * LANES if name in _SHORT and (has_bytes or ISA.is_arm) else 0
 
     def compute(block: Block, at: Value, count: Value | None, lanes: int) -> None:
         inputs = []
         for pointer, dtype in zip(block[1:4], dtypes, strict=False):
             x = convert(load(pointer_to(pointer, dtype) + at, count, lanes), element_type(dtype))
             inputs.append(x if in_halves else widened(x))
-        for step in names:
-            arity = FORMULAS[step].arity
-            leaves, kind = dict(zip("xyz", inputs, strict=False)), inputs[arity - 1].kind
-            leaves.update(a=as_type(block.a, kind), b=as_type(block.b, kind))
-            y = render(FORMULAS[step].term, leaves, kind)
-            inputs[:arity] = [convert(y, element_type(result)) if step == "Cast" else y]
-        _write(block, result, at, inputs[0], count)
+        leaves, kind = dict(zip("xyz", inputs, strict=False)), inputs[-1].kind
+        leaves.update(a=as_type(block.a, kind), b=as_type(block.b, kind))
+        _write(block, result, at, render(FORMULAS[name].term, leaves, kind), count)
 
     @intrinsic
     def apply(block: Block) -> None:
@@ -97,6 +102,49 @@ def formula(name: str, result: str, *dtypes: str) -> Callable[..., None]:
 
     def kernel(block: Block, part: int, scratch: Bytes) -> None:
         apply(block)
+
+    return kernel
+
+
+def by_rows(expression: str, result: str) -> Callable[..., None]:
+    """A whole program in registers. Each step rounds as it would in a kernel of its own."""
+    tree: Any = ast.parse(expression, mode="eval").body
+    lanes = LANES * (4 if result != "float32" or ISA.is_arm else 2)
+    lanes = 2 * LANES if _vectors(FORMULAS[tree.func.id].term) > 1 else lanes
+
+    def reader(node: Any, starts: Iterator[Value]) -> Callable[[Value, Value | None], Value]:
+        if isinstance(node, ast.Name):
+            start = at_address(next(starts), "int32" if node.id == "ints" else "float32")
+            one = splat(start[0], lanes=lanes) if node.id == "one" else None
+            return lambda at, count: one or load(start + at, count, lanes)
+        readers = [reader(argument, starts) for argument in node.args]
+
+        def computed(at: Value, count: Value | None) -> Value:
+            values = [read(at, count) for read in readers]
+            leaves = dict(zip("xyz", values, strict=False))
+            y = render(FORMULAS[node.func.id].term, leaves, values[-1].kind)
+            return convert(y, element_type("float32")) if node.func.id == "Cast" else y
+
+        return computed
+
+    @intrinsic
+    def one_row(addresses: Value, columns: Value) -> None:
+        starts = (addresses[index] for index in itertools.count())
+        read, out = reader(tree, starts), at_address(next(starts), result)
+        for at, count in sweep(columns, lanes):
+            store(out + at, convert(read(at, count), element_type(result)), count)
+
+    def kernel(program: Formulas, part: int, scratch: Bytes) -> None:
+        tiling, addresses = program.tiling, longs(scratch)
+        for tile in share(part, tiling.tiles_per_part, tiling.tiles):
+            rectangle, row, column = corner(tiling, tile)
+            for index in range(program.inputs + 1):
+                view = program.views[index]
+                addresses[index] = address(place(tiling, view, rectangle, row, column))
+            for _ in range(min(tiling.tile_rows, tiling.rows - row)):
+                one_row(addresses, min(tiling.tile_columns, tiling.columns - column))
+                for index in range(program.inputs + 1):
+                    addresses[index] += program.views[index].row
 
     return kernel
 

@@ -12,7 +12,16 @@ from numba import types
 from edgepool.ops.neon.jit.arguments import Depthwise
 from edgepool.ops.neon.jit.memory import Bytes
 from edgepool.ops.neon.jit.simd import Cell, either, intrinsic, loop, when
-from edgepool.ops.neon.jit.value import ISA, LANES, Value, at_most, convert, operate, shuffle
+from edgepool.ops.neon.jit.value import (
+    ISA,
+    LANES,
+    Value,
+    at_most,
+    call_llvm,
+    convert,
+    operate,
+    shuffle,
+)
 from edgepool.ops.neon.jit.vectors import load, pointer_to, store
 from edgepool.ops.neon.kernels import byte_products as products
 from edgepool.ops.neon.kernels.quantised import joined, recast, requantised, split
@@ -30,6 +39,12 @@ def _zipped(a: Value, b: Value) -> Value:
     return shuffle(a, b, [at + second for at in _ORDER for second in (0, _CHANNELS)])
 
 
+def _widened(pixel: Value) -> Value:
+    """As int16. Without the fence LLVM would shuffle first, and across 128-bit lanes."""
+    bits = recast(convert(pixel, types.int16), types.float32)
+    return recast(call_llvm("llvm.arithmetic.fence", bits.kind, [bits], bits.kind), types.int16)
+
+
 def _arranged(method: str, pixels: Sequence[Value]) -> Value:
     """The pixels that one instruction sums, with each channel's side by side.
 
@@ -39,7 +54,7 @@ def _arranged(method: str, pixels: Sequence[Value]) -> Value:
         a, b, c, d = [*pixels, *[pixels[-1]] * 3][:4]
         return _zipped(recast(_zipped(a, b), types.int16), recast(_zipped(c, d), types.int16))
     if method == "vpmaddwd":
-        return _zipped(*(convert(pixel, types.int16) for pixel in (pixels[0], pixels[-1])))
+        return _zipped(*map(_widened, (pixels[0], pixels[-1])))
     return pixels[0] if method == "smull" else convert(pixels[0], types.int16)
 
 

@@ -28,22 +28,31 @@ CONVERTING = {
 }
 """The formulas that quantised layers end in, whose kernels for this type can also give bytes."""
 
-CHAINS = {
-    "Sub Cast Mul": ("int32", "int32", "float32"),
-    "Cast Mul Mul": ("int32", "float32", "float32"),
-    "Cast Mul Add": ("int32", "float32", "float32"),
-    "Mul Add": ("float32",) * 3,
-    "Add Add": ("float32",) * 3,
-}
-"""Runs of formulas that one kernel computes in float32, and the types of their inputs.
+_SCALED = (
+    "Add(Mul(Cast(ints),floats),floats)",
+    "Add(Mul(Cast(Sub(ints,ints)),floats),floats)",
+    "Add(Add(Mul(Mul(Cast(ints),floats),one),Mul(floats,one)),floats)",
+)
+_ENDINGS = ("{}", "Add({},floats)", "ReLu({})", "Gelu({})", "TanhGelu({})", "Swish({})")
+_QUANTISING = ("RoundedQuotient(floats,one,one)", "RoundedProduct(Sub(floats,one),one,one)")
+ROW_PROGRAMS = (
+    *((ending.format(scaled), "float32") for scaled in _SCALED for ending in _ENDINGS),
+    *itertools.product(_QUANTISING, ("int8", "uint8")),
+)
+"""The programs on either side of an integer product, which have a kernel each, and their results.
 
-They are those that scale the sums of an integer product. Each step rounds as it would alone.
+In each row, `ints` and `floats` are runs of int32 and float32, and `one` is a single float32.
 """
+
+_LEAVES = {("int32", 1): "ints", ("float32", 1): "floats", ("float32", 0): "one"}
+_SHORTEST_ROW = 32
 
 
 def elementwise(builder: WorkloadBuilder, primitive: primitives.Elementwise) -> list[Call]:
     tensors = (*builder.op.inputs, builder.op.output)
     sides, strides, is_turned = rectangles(tensors[0].shape, *[x.strides for x in tensors])
+    if call := _row_call(builder, primitive, sides, strides):
+        return [call]
     tiles = tiling(builder, sides, is_turned, _BLOCK_ELEMENTS)
     views = [operand_view(builder, index, tiles, own) for index, own in enumerate(strides)]
     operations: list[Operation]
@@ -102,29 +111,41 @@ def _with_casts_apart(
     return program, dtypes
 
 
-def _chain(program: Sequence[Instruction], at: int, first: int, name: str) -> Instruction | None:
-    """The instructions from `at` on as one, if they are this chain. `first` is `at`'s register."""
-    steps = program[at : at + len(name.split())]
-    if [i.function for i in steps] != name.split() or steps[-1].dtype != FLOAT32:
-        return None
-    arguments = list(steps[0].arguments)
-    for register, step in enumerate(steps[1:], first):
-        uses = sum(i.arguments.count(register) for i in program)
-        if uses != 1 or register not in step.arguments:
+@memoised
+def _as_row_program(
+    primitive: primitives.Elementwise, *inputs: tuple[DType, int]
+) -> tuple[tuple[str, str], list[int]] | None:
+    """Its entry in `ROW_PROGRAMS` and the input at each leaf, given the inputs' column strides."""
+    program, dtypes = _with_casts_apart([dtype for dtype, _ in inputs], primitive)
+    terms = [(_LEAVES.get((x.name, stride), "?"), [i]) for i, (x, stride) in enumerate(inputs)]
+    for i in program:
+        parts = [terms[register] for register in i.arguments]
+        if i.function in ("Add", "Mul"):
+            parts.sort(key=lambda part: -len(part[0]))
+        leaves = [leaf for _, own in parts for leaf in own]
+        if len(leaves) > primitives.Elementwise.operands.stop or (
+            i.function == "Cast" and i.dtype != FLOAT32
+        ):
             return None
-        arguments += [other for other in step.arguments if other != register]
-    return Instruction(name, tuple(arguments), FLOAT32)
+        terms.append((f"{i.function}({','.join(text for text, _ in parts)})", leaves))
+    variant = terms[-1][0], dtypes[-1]
+    return (variant, terms[-1][1]) if variant in ROW_PROGRAMS else None
 
 
-def _chained(program: list[Instruction], dtypes: list[str]) -> list[Instruction]:
-    """Puts each chain in its last instruction's place, and empty instructions in the others'."""
-    program, inputs = list(program), len(dtypes) - len(program)
-    for at, (name, types) in itertools.product(range(len(program)), CHAINS.items()):
-        chain = _chain(program, at, inputs + at, name)
-        if chain and tuple(dtypes[register] for register in chain.arguments) == types:
-            gaps = [Instruction("", (), FLOAT32)] * name.count(" ")
-            program[at : at + len(gaps) + 1] = [*gaps, chain]
-    return program
+def _row_call(
+    builder: WorkloadBuilder, primitive: primitives.Elementwise, sides: Shape, strides: list[Shape]
+) -> Call | None:
+    """One kernel for the whole program, which reads each operand where it lies."""
+    inputs, y = builder.op.inputs, builder.op.output
+    kinds = [(x.dtype, own[-1]) for x, own in zip(inputs, strides, strict=False)]
+    if sides[-1] < _SHORTEST_ROW or not (found := _as_row_program(primitive, *kinds)):
+        return None
+    views = [view(builder.input(leaf), strides[leaf], 4, Code()) for leaf in found[1]]
+    views.append(view(builder.output(), strides[-1], y.dtype.itemsize, Code()))
+    tiles = tiling(builder, sides, False, 16 * _BLOCK_ELEMENTS)
+    arguments = Formulas(tiles, views, len(views) - 1, [], 0, 0, 0)
+    parts = ceil_div(tiles.tiles, tiles.tiles_per_part)
+    return Call(kernel("elementwise.by_rows", *found[0]), arguments, parts, _TABLE_BYTES)
 
 
 @memoised
@@ -136,7 +157,6 @@ def _operations(
     Also gives the number of blocks, and the size of the widest type.
     """
     program, dtypes = _with_casts_apart(inputs, primitive)
-    program = _chained(program, dtypes)
     last_use = {register: at for at, i in enumerate(program) for register in i.arguments}
     output, blocks = len(inputs), list(range(len(inputs)))
     operations = []
@@ -144,8 +164,6 @@ def _operations(
         alive = {block for register, block in enumerate(blocks) if last_use.get(register, -1) >= at}
         spare = next(block for block in range(output + 1, len(dtypes) + 2) if block not in alive)
         blocks.append(output if at == len(program) - 1 else spare)
-        if not i.function:
-            continue
         types = [dtypes[register] for register in (len(inputs) + at, *i.arguments)]
         code = kernel("elementwise.formula", i.function, *types)
         x, y, z = [*(blocks[register] for register in i.arguments), 0, 0][:3]

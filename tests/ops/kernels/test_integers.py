@@ -13,10 +13,13 @@ from edgepool.ops.layers import (
     Convolution,
     ElementwiseBinary,
     Identity,
+    Layer,
     Transpose,
 )
 from edgepool.ops.layers.quantised.layer import Quantised
 from edgepool.ops.layers.quantised.quantisation import Quantisation
+from edgepool.ops.layers.quantised.scaled import QuantizeRows, ScaledMatMul
+from edgepool.ops.neon.jit import library
 from edgepool.ops.neon.workloads import integer_packing
 from tests.ops.kernels.harness import TAILS, Fixed, check, check_graph, normal, seeds
 from tests.ops.kernels.test_primitives import Bare
@@ -279,25 +282,46 @@ def test_a_sum_of_strided_and_broadcast_bytes(fast_backend, dtype):
         check_graph(fast_backend, lambda add, x, y: add(layer, x, add(Transpose((1, 0)), y)), x, y)
 
 
-@pytest.mark.parametrize("columns", [7, 70, 1100])
-@pytest.mark.parametrize("steps", ["Sub Mul Add Add", "Mul Mul Add", "Mul Add"])
-def test_scaling_sums_by_row_and_by_column(fast_backend, columns, steps):
-    """The factors are broadcast, and each image has its own."""
+class _Rows(Layer):
+    def __init__(self, product):
+        self.product = product
+
+    def lower(self, lowering, x, weights, *vectors):
+        stored, step, low = QuantizeRows().lower(lowering, x)
+        return self.product.lower(lowering, stored, weights, step, low, *vectors)
+
+
+def _was_used(program):
+    """Whether a kernel for a whole program was asked for, which shows that it is still matched."""
+    return any(name == "elementwise.by_rows" and program in own[0] for name, own in library._loaded)
+
+
+@pytest.mark.parametrize("columns", [7, 70])
+@pytest.mark.parametrize("activation", [None, "Gelu", "Elu"])
+def test_a_product_with_a_scale_for_each_row(fast_backend, columns, activation):
     rng = np.random.default_rng(0)
-    sums = rng.integers(-(2**26), 2**26, (3, 40, columns), np.int32)
-    shapes = (3, 1, columns), (3, 1, 1), (3, 40, 1), (3, 40, columns)
-    names = steps.split()
-    operands = [
-        rng.integers(0, 2**26, shapes[0], np.int32) if name == "Sub" else normal(rng, *shape)
-        for name, shape in zip(names, shapes, strict=False)
-    ]
+    weights, vectors = any_weights(rng, "bell", columns, 45), normal(rng, 3, columns)
+    layer = ScaledMatMul(activation and Activation(activation, 1))
 
-    def build(add, y, *others):
-        for name, other in zip(names, others, strict=True):
-            y = add(ElementwiseBinary(name), y if name == "Sub" else add(Cast("float32"), y), other)
-        return y
+    def build(add, x):
+        return add(_Rows(layer), x, weights, *vectors)
 
-    check_graph(fast_backend, build, sums, *operands, threads=2, rtol=1e-6, atol=1e-7)
+    check_graph(fast_backend, build, normal(rng, 3, 40, 45), threads=2)
+    assert fast_backend != "neon" or columns < 32 or _was_used("RoundedProduct(Sub(")
+    assert fast_backend != "neon" or columns < 32 or _was_used("Add(Add(Mul(Mul(Cast(")
+
+
+@pytest.mark.parametrize("columns", [7, 70, 1100])
+def test_sums_less_a_zero_point_with_a_scale_for_each_image(fast_backend, columns):
+    rng, shapes = np.random.default_rng(0), [(3, 40, columns), (3, 1, columns)]
+    sums, shares = (rng.integers(-(2**26), 2**26, shape, np.int32) for shape in shapes)
+
+    def build(add, sums, shares, scale, bias):
+        y = add(Cast("float32"), add(ElementwiseBinary("Sub"), sums, shares))
+        return add(ElementwiseBinary("Add"), bias, add(ElementwiseBinary("Mul"), y, scale))
+
+    for scale in (normal(rng, 3, 1, columns), normal(rng, 3, 1, 1)):
+        check_graph(fast_backend, build, sums, shares, scale, 1e7 * normal(rng, columns), threads=2)
 
 
 @pytest.mark.parametrize("weight", [1, 127])
