@@ -194,6 +194,15 @@ def test_large_strided_convolution(fast_backend, sides, kernel, inputs, pad, lay
     check(fast_backend, layer, in_layout(x, layout), Fixed(in_layout(weights, layout)), atol=4e-5)
 
 
+@pytest.mark.parametrize(("kernel", "threads"), [(3, 3), (4, 1), (5, 3)])
+def test_each_size_of_strided_window_on_many_channels(kernel, threads):
+    """Winograd's phases have equally many taps in an even window, and not in an odd one."""
+    rng = np.random.default_rng(5)
+    x, weights = normal(rng, 1, 49, 47, 67), normal(rng, 100, kernel, kernel, 67)
+    layer = Convolution((2, 2), (), ((1, 2), (2, 1)), 1, "NHWC")
+    check("neon", layer, x, Fixed(weights), threads=threads, atol=4e-5)
+
+
 def test_a_deep_convolution_is_summed_in_slices(fast_backend):
     rng = np.random.default_rng(2)
     for kernel, inputs in (((3, 2), 300), ((2, 1), 2100)):
