@@ -13,8 +13,8 @@ from edgepool.ops.runtime.registry import checked_names
 from edgepool.options import JobKeywords, JobOptions
 from edgepool.scheduler.broker.link import Link
 from edgepool.scheduler.client.reports import absence_reports, job_report, worker_reports
-from edgepool.scheduler.ledger.jobs import drain_worker
 from edgepool.scheduler.ledger.overview import read_overview
+from edgepool.scheduler.ledger.slots import drain_worker
 from edgepool.scheduler.ledger.status import read_status, read_statuses
 from edgepool.scheduler.units import parse_size
 

@@ -27,10 +27,6 @@ POOL_FAULTS = Unavailable, Denied, RedisFault
 """The errors that `Link` makes of Redis's own."""
 
 
-class OutOfMemory(Error):
-    """A task could not get the memory that it needed. A larger board may have it."""
-
-
 class NoWorker(Refused):
     """No live worker can run the job."""
 

@@ -9,8 +9,7 @@ from edgepool.ops.errors import Unsupported
 from edgepool.scheduler.broker.address import Address
 from edgepool.scheduler.broker.link import Link
 from edgepool.scheduler.errors import Denied, Unavailable
-from edgepool.scheduler.ledger.pool import risks
-from edgepool.scheduler.ledger.slots import greet
+from edgepool.scheduler.ledger.pool import greet, risks
 from edgepool.scheduler.processes import adopt_orphans, end_descendants
 from edgepool.worker.log import log, start_log
 from edgepool.worker.settings import WorkerSettings

@@ -22,7 +22,8 @@ class WorkerSettings:
     """`backends` is None for all that are present.
 
     `share` is this worker's number, from 0, and how many workers the machine's cores are dealt to.
-    A worker that `is_private` runs in its client's own environment.
+    A worker that `is_private` runs in its client's own environment. With `events`, it tells
+    Celery's monitors of its tasks.
     """
 
     name: str
@@ -33,6 +34,7 @@ class WorkerSettings:
     task_timeout: float = 60
     share: tuple[int, int] = (0, 1)
     is_private: bool = False
+    events: bool = False
 
     def __post_init__(self) -> None:
         if not 1 <= self.task_timeout <= _LONGEST_TIMEOUT:

@@ -1,10 +1,12 @@
-"""The process of one slot: it probes its backends, then serves as a Celery worker."""
+"""The process of one slot: it probes its backends, then keeps its lease and its Celery worker."""
 
 import contextlib
+import functools
 import gc
 import os
 import secrets
 import signal
+import time
 from multiprocessing.connection import Connection
 from typing import NoReturn
 
@@ -13,20 +15,21 @@ from edgepool.ops.errors import Error, Unsupported
 from edgepool.ops.runtime.cores import fast_cores
 from edgepool.scheduler.broker.address import Address
 from edgepool.scheduler.broker.link import Link, patiently
-from edgepool.scheduler.ledger.slots import report_taken_out
+from edgepool.scheduler.ledger.absences import note_taken_out
 from edgepool.scheduler.planning.fleet import Slot
 from edgepool.scheduler.processes import die_with_parent, end_descendants
-from edgepool.worker.app import celery_app, serve
 from edgepool.worker.board.abilities import AbilityProbe
 from edgepool.worker.board.probe import choose_device, describe_board, measure_link, measured_speed
-from edgepool.worker.heartbeat import Heartbeat
+from edgepool.worker.consumer.app import celery_app, serve
 from edgepool.worker.lease import Lease
 from edgepool.worker.log import log, start_log
 from edgepool.worker.settings import SlotPlan
-from edgepool.worker.task import TaskRunner
+from edgepool.worker.watchdog import Watchdog
 
 TAKEN_OUT = 3
 """The exit code of a slot that does not work. One that was drained exits with 0."""
+_WATCH_SECONDS = 0.1
+_BEAT_SECONDS = 1
 
 
 def run_slot(address: Address, plan: SlotPlan, report: Connection) -> None:
@@ -43,7 +46,7 @@ def run_slot(address: Address, plan: SlotPlan, report: Connection) -> None:
         slot = _probed(address, plan)
     except Error as error:
         with contextlib.suppress(Error), contextlib.closing(Link(address)) as link:
-            report_taken_out(link, plan.worker.name, plan.kind, str(error))
+            note_taken_out(link, plan.worker.name, plan.kind, str(error))
         report.send(str(error))
         _exit(TAKEN_OUT)
     lease = Lease(address, slot, plan)
@@ -51,17 +54,23 @@ def run_slot(address: Address, plan: SlotPlan, report: Connection) -> None:
     def drain(*_: object) -> None:
         lease.draining = True
 
-    def on_over() -> None:
-        lease.leave()
-        if lease.fault:
-            report.send(lease.fault)
-        _exit(TAKEN_OUT if lease.fault else 0)
-
     signal.signal(signal.SIGTERM, drain)
+    app = celery_app(address, slot.id, plan.worker.events)
     gc.freeze()  # The collector would otherwise copy every page that the child shares.
-    heartbeat = Heartbeat(lease, lambda: report.send(None), on_over)
-    serve(celery_app(address, slot.id), heartbeat, lambda: TaskRunner(address, slot, plan.worker))
-    _exit(1)
+    watchdog = Watchdog(functools.partial(serve, app, address, slot, plan), lease)
+    lease.beat()
+    report.send(None)
+    beat_at = time.monotonic()
+    while not lease.is_over:
+        watchdog.watch(_WATCH_SECONDS)
+        if time.monotonic() - beat_at > (_WATCH_SECONDS if lease.draining else _BEAT_SECONDS):
+            lease.beat()
+            beat_at = time.monotonic()
+    end_descendants()
+    lease.leave()
+    if lease.fault:
+        report.send(lease.fault)
+    _exit(TAKEN_OUT if lease.fault else 0)
 
 
 def _probed(address: Address, plan: SlotPlan) -> Slot:
@@ -91,6 +100,5 @@ def _probed(address: Address, plan: SlotPlan) -> Slot:
 
 
 def _exit(code: int) -> NoReturn:
-    """Skips Celery's own shutdown, which takes seconds although no task is left."""
     end_descendants()
     os._exit(code)

@@ -1,4 +1,4 @@
-"""Keeps one process running for each slot, since a Celery pool cannot route to one child."""
+"""Keeps one process running for each slot."""
 
 import time
 from collections.abc import Sequence
@@ -124,7 +124,7 @@ def _planned(workers: Sequence[WorkerSettings]) -> list[SlotPlan]:
 
 def _import_for_slots() -> Sequence[int]:
     """Loads once what every slot needs, while the devices are listed. Returns the fast cores."""
-    import celery.concurrency.prefork
+    import celery.concurrency.thread
     import celery.worker.consumer  # noqa: F401
     import kombu.transport.redis  # noqa: F401
 

@@ -86,6 +86,9 @@ def worker(
         typer.Option(min=1, metavar="SECONDS", help="How overdue a task is when it has hung."),
     ] = 60,
     wait: Annotated[bool, typer.Option("--wait", help="Wait for a pool that is not up.")] = False,
+    events: Annotated[
+        bool, typer.Option("--events", help="Report tasks to Celery's monitors, such as Flower.")
+    ] = False,
 ) -> None:
     """Join a pool, and run its tasks until drained."""
     restart_without_secret(pool)
@@ -103,6 +106,7 @@ def worker(
         tags=tuple(tag or ()),
         threads=threads,
         task_timeout=task_timeout,
+        events=events,
     )
     serve(Address.of(pool), settings, wait)
 

@@ -44,7 +44,7 @@ from edgepool.ops.neon.workloads.joined import (
     read_pieces_in_place,
 )
 from edgepool.ops.neon.workloads.stem import gather_strides
-from edgepool.ops.neon.workloads.winograd import price_memory
+from edgepool.ops.neon.workloads.winograd import price_memory, within_budget
 from edgepool.ops.runtime.backend import Backend, Buffer, Workload
 from edgepool.ops.runtime.cores import default_threads
 from edgepool.ops.runtime.host import HostBackend
@@ -106,6 +106,7 @@ class NeonBackend(HostBackend):
 
     def _fuse_convolutions(self, plan: Plan) -> Plan:
         plan = plan if self.frugal else gather_strides(price_memory(plan))
+        plan = within_budget(plan, self.may_grow) if self.may_grow else plan
         plan = rewrite(plan, [bytewise.as_table, bytewise.as_sum, bytewise.fuse_pass])
         return read_pieces_in_place(rewrite(plan, [fuse_bottleneck]))
 

@@ -179,6 +179,9 @@ class Backend(ABC):
     frugal = False
     """If set, packed weights are never larger than the originals, at some cost in speed."""
 
+    may_grow: Callable[[Hashable, int], bool] | None = None
+    """If set, it is asked for the bytes by which packing would grow the weight with a key."""
+
     filling_work = 0.0
     """About how many multiplications a first batch needs, to show how fast the device can be."""
 

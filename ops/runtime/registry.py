@@ -4,7 +4,7 @@ import importlib
 import logging
 import numbers
 import threading
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator
 
 from edgepool.ops.errors import DeviceError, InputError
 from edgepool.ops.runtime.backend import Backend
@@ -43,11 +43,16 @@ class Backends:
     Threads that share it hold `turn` while they compute.
     """
 
-    def __init__(self, threads: int | None = None, frugal: bool = False) -> None:
+    def __init__(
+        self,
+        threads: int | None = None,
+        frugal: bool = False,
+        may_grow: Callable[[Hashable, int], bool] | None = None,
+    ) -> None:
         if threads is not None and not (isinstance(threads, numbers.Integral) and threads >= 1):
             raise InputError(f"threads must be a whole number from 1, not {threads!r}.")
         self.threads = threads
-        self._frugal = frugal
+        self._frugal, self._may_grow = frugal, may_grow
         self._open: dict[str, Backend] = {}
         self.failed: dict[str, str] = {}
         self.turn = threading.RLock()
@@ -57,7 +62,7 @@ class Backends:
             with self.turn:
                 if name not in self._open:
                     backend = backend_class(name)(self.threads)
-                    backend.frugal = self._frugal
+                    backend.frugal, backend.may_grow = self._frugal, self._may_grow
                     self._open[name] = backend
         return self._open[name]
 

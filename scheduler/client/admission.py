@@ -92,6 +92,8 @@ def admitted_plan(
             f" The worker {name} was refused, as it speaks wire version {version}."
             for name, version in pool.fleet.refused.items()
         )
+        if pool.fleet.has_outdated:
+            refused += " Some workers are of an earlier release, and take no new job: upgrade them."
         mend = ", or add --wait to queue the job" if can_wait else ""
         raise NoWorker(f"{plan.problem}{mend}.{refused}")
     pool_seconds = plan.sizing.pace * len(plan.placed) / max(plan.slot_count(pool.fleet.open), 1)

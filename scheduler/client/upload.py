@@ -38,7 +38,7 @@ class Upload:
         self.uplink, self.plan, self._job = uplink, plan, job
         self._total = source.count - (0 if skip is None else int(np.count_nonzero(skip)))
         self.unread = self._total
-        self.slots = 1
+        self.slots, self._prefetched = 1, 0
         self.arrived = self.back = self._numbered = 0
         self._pace: float | None = None
         self._window: int | None = None
@@ -72,6 +72,8 @@ class Upload:
         self.slots, self._pace = max(self.plan.slot_count(pool.fleet.open), 1), pace
         self._window = sizing.window(self.slots, pool.free_bytes + self.in_pool * sizing.row_bytes)
         self._is_volatile = pool.is_persistent
+        holders = (x for x in pool.fleet.activity.values() if x.get("job") == self._job)
+        self._prefetched = sum(activity["held"] - 1 for activity in holders)
         self.uplink.background.notify()
 
     def send(self, keep_seconds: int | None = None) -> None:
@@ -137,7 +139,7 @@ class Upload:
         """Beside the slots' own batches, a long link holds those on their way in and out."""
         if not (self._window and (out := self._total - self.unread - self.back) > 0):
             return True
-        rows, most = self._rows(), TASKS_PER_SLOT * self.slots
+        rows, most = self._rows(), TASKS_PER_SLOT * self.slots + self._prefetched
         if self.uplink.is_far:
             travelling = np.interp(rows * self._row_bytes, (0, TRIP_BYTES), _TRAVELLING_BATCHES)
             most += len(self._returns) + int(travelling)

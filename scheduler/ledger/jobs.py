@@ -1,14 +1,16 @@
 """The ledger's operations on a job, as a client calls them. `lua/jobs.lua` says what each does."""
 
 import heapq
+import itertools
 import json
 from collections.abc import Iterable, Mapping, Sequence
 
 from edgepool.ops import wire
-from edgepool.scheduler.broker.link import Link
-from edgepool.scheduler.ledger.script import Trip, call, storable
+from edgepool.scheduler.broker.link import Argument, Link
+from edgepool.scheduler.ledger.script import Guard, Trip, apply, call, key, read, storable
+from edgepool.scheduler.planning.capability import capabilities
 from edgepool.scheduler.planning.fleet import Fleet, Needs
-from edgepool.scheduler.planning.routing import Routes, route
+from edgepool.scheduler.planning.turns import FIRST_COST
 
 FORM_BLOB = "form"
 """Holds the form of a submitted job's results, and its ids."""
@@ -16,19 +18,9 @@ KEPT_FAILURES = 10
 _IDS_A_PIECE = 256
 
 
-def open_job(
-    link: Link | Trip,
-    job: str,
-    name: str,
-    rows: int,
-    priority: int,
-    needs: Needs,
-    notes: Mapping[str, int],
-) -> None:
+def open_job(link: Link | Trip, job: str, fields: Mapping[str, Argument]) -> None:
     """Replaces any job of this id."""
-    described = needs.to_json(), json.dumps(notes)
-    counts = rows, priority, len(needs.stages)
-    call(link, "open", job, name.encode(errors="replace"), *counts, *described)
+    call(link, "open", job, *itertools.chain(*fields.items()))
 
 
 def attach_form(link: Link | Trip, job: str, pieces: Sequence[wire.Piece]) -> None:
@@ -48,7 +40,16 @@ def first_failed(rows: Iterable[int]) -> list[int]:
 
 
 def name_failure(link: Link, job: str, row: int, id: str | int) -> None:
-    call(link, "name_failure", job, row, storable(str(id)))
+    naming = "HSET", key(link, "job", job, "names"), row, storable(str(id))
+    apply(link, naming, only_if=[(1, ("EXISTS", key(link, "job", job)))])
+
+
+def attached_ids(link: Link, job: str, rows: Sequence[int]) -> dict[int, str]:
+    """The ids of some rows, if the job has attached those."""
+    ids = key(link, "job", job, "blob", "ids")
+    pieces = link.exchange([("LINDEX", ids, row // _IDS_A_PIECE) for row in rows])
+    found = zip(rows, pieces, strict=True)
+    return {row: json.loads(piece)[row % _IDS_A_PIECE] for row, piece in found if piece}
 
 
 def seal(link: Link, job: str, keep_seconds: int | None = None) -> int:
@@ -61,34 +62,45 @@ def mark_collected(link: Link, job: str) -> None:
 
 
 def cancel(link: Link, job: str) -> None:
-    call(link, "cancel", job)
+    call(link, "stop", job, "cancelled", "It was cancelled.")
 
 
 def forget(link: Link, job: str) -> None:
     call(link, "forget", job)
 
 
-def drain_worker(link: Link, name: str) -> bool:
-    """A worker that is absent is forgotten. False if none has the name."""
-    return bool(call(link, "drain", name))
+def fail(link: Link, job: str, reason: str) -> None:
+    call(link, "stop", job, "failed", storable(reason))
 
 
-def reroute(link: Link, job: str, fleet: Fleet) -> None:
-    """Any member of the pool may route a job. The ledger keeps the routes for the newest fleet."""
-    if (reply := call(link, "routes", job)) is None:
-        return
-    found = json.loads(reply)
-    needs = Needs.from_json(found["needs"])
-    previous = {
-        slot: {stage for stage, mark in enumerate(marks) if mark == "1"}
-        for slot, marks in found["routes"].items()
-    }
-    set_routes(link, job, needs, fleet, previous)
+def lose(link: Link, job: str, reason: str) -> None:
+    """Some of the job's data is missing. The client of a run then sends again what it needs."""
+    if link.command("HEXISTS", key(link, "job", job), "keep"):
+        fail(link, job, reason)
+    else:
+        forget(link, job)
 
 
-def set_routes(link: Link | Trip, job: str, needs: Needs, fleet: Fleet, previous: Routes) -> None:
-    fields = []
-    for slot, stages in route(needs, fleet.open, previous).items():
-        if stages:
-            fields += [slot, "".join("01"[n in stages] for n in range(len(needs.stages)))]
-    call(link, "route", job, fleet.epoch, *fields)
+def while_running(link: Link, job: str) -> Guard:
+    return "running", ("HGET", key(link, "job", job), "state")
+
+
+def reserved_by_others(link: Link, job: str) -> int:
+    """The bytes that other jobs have set aside and not yet taken.
+
+    A job has `room` for each row, of which `growth` is not yet taken when the row has been added.
+    """
+    others = [x.decode() for x in link.command("ZRANGE", key(link, "jobs"), 0, -1)]
+    names = "state", "count", "done", "sealed", "room", "growth"
+    _, *found = read(link, *(("HMGET", key(link, "job", x), *names) for x in others if x != job))
+    return sum(
+        (int(count) - int(done or 0)) * int(growth if sealed else room)
+        for state, count, done, sealed, room, growth in found
+        if state == b"running" and room
+    )
+
+
+def set_routes(link: Link | Trip, job: str, needs: Needs, fleet: Fleet) -> None:
+    """Stores the job's needs, and names the queue that each of its stages goes to."""
+    routes = [(each.queue, each.to_json()) for each in capabilities(needs, fleet.open)]
+    call(link, "route", job, needs.to_json(), FIRST_COST, *itertools.chain(*routes))

@@ -1,23 +1,15 @@
 """Reads what people who watch a pool are shown beside its fleet: recent work, and lost boards."""
 
-import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from edgepool.scheduler.broker.link import Link
-from edgepool.scheduler.ledger.script import call
+from edgepool.scheduler.ledger.absences import Absence, read_absences
+from edgepool.scheduler.ledger.script import key, read
+from edgepool.scheduler.ledger.status import read_fleet
 from edgepool.scheduler.planning.fleet import Fleet
 from edgepool.scheduler.planning.rates import CurrentTask, FinishedTask, Period, recent_period
-
-
-@dataclass(frozen=True)
-class Absence:
-    """A slot that left without being drained. It was taken out for a `fault`, or else lost."""
-
-    worker: str
-    kind: str
-    since: float
-    fault: str | None = None
 
 
 @dataclass(frozen=True)
@@ -30,28 +22,26 @@ class Overview:
 
 
 def read_overview(link: Link) -> Overview:
-    reply, more = call(link, "overview")
-    fleet, found = Fleet.from_json(reply), json.loads(more)
+    fleet = read_fleet(link)
+    lists = (("LRANGE", key(link, "slot", slot, "recent"), 0, -1) for slot in fleet.activity)
+    now, *recent = read(link, *lists)
     periods = {
-        slot: recent
-        for slot, activity in fleet.activity.items()
-        if (recent := _period(found["recent"][slot], activity, fleet.now))
+        slot: period
+        for (slot, activity), entries in zip(fleet.activity.items(), recent, strict=True)
+        if (period := _period(entries, activity, float(now)))
     }
-    latest = {
-        (absence.worker, absence.kind): absence
-        for absence in sorted((Absence(**x) for x in found["absent"]), key=lambda x: x.since)
-    }
+    latest = {(absence.worker, absence.kind): absence for absence in read_absences(link)}
     live = {(slot.worker, slot.kind) for slot in fleet.slots}
     return Overview(fleet, periods, [latest[name] for name in sorted(latest.keys() - live)])
 
 
-def _period(entries: Sequence[str], activity: Mapping[str, str], now: float) -> Period | None:
-    finished = [FinishedTask(job, *map(float, rest)) for job, *rest in map(str.split, entries)]
-    job = activity.get("job")
-    if job and not finished and "pace" in activity:  # Redis restarted, or the slot keeps no list.
-        end = float(activity["last"])
-        return Period(
-            start := end - float(activity["pace"]), end, [FinishedTask(job, start, end, 1, None)]
-        )
-    current = job and CurrentTask(job, float(activity["since"]), float(activity.get("rows", 0)))
-    return recent_period(finished, current or None, now)
+def _period(entries: Sequence[bytes], activity: Mapping[str, Any], now: float) -> Period | None:
+    """A slot's tasks overlap, so each is taken to start no sooner than the one before it ended."""
+    finished, last = [], 0.0
+    for start, end, job, rows, computing in (entry.decode().split() for entry in reversed(entries)):
+        times = min(max(float(start), last), float(end)), (last := float(end))
+        finished.append(FinishedTask(job, *times, float(rows), float(computing)))
+    current = None
+    if activity["held"]:
+        current = CurrentTask(activity["job"], max(activity["since"], last), activity["rows"])
+    return recent_period(finished, current, now)

@@ -3,20 +3,23 @@
 import logging
 import os
 
+from edgepool.ops import wire
 from edgepool.scheduler.broker.address import Address
 from edgepool.scheduler.broker.link import Link
 from edgepool.scheduler.broker.server import NEWER_REDIS
 from edgepool.scheduler.errors import Denied
-from edgepool.scheduler.ledger.script import call, key
+from edgepool.scheduler.ledger.chores import ask_for_chores, do_chores
+from edgepool.scheduler.ledger.script import Trip, key, read
 
 log = logging.getLogger("edgepool")
+_DAY = 86400
 
 
 def connect(url: str | os.PathLike[str] | None) -> Link:
     link = Link(Address.of(url))
     try:
         found = risks(link)
-        call(link, "fleet")
+        read(link)
     except BaseException:
         link.close()
         raise
@@ -48,12 +51,29 @@ def risks(link: Link) -> list[str]:
 
 def adopt(link: Link) -> None:
     """Moves the pool to this release's wire version. Raises if it holds jobs of another."""
-    call(link, "adopt")
+    jobs = link.command("ZRANGE", key(link, "jobs"), 0, -1)
+    blobs = [key(link, "job", job.decode(), "blobs") for job in jobs]
+    if not (blobs and link.command("EXISTS", *blobs)):
+        link.command("HDEL", key(link, "pool"), "version")
+    keep_time(link)
+
+
+def greet(link: Link, worker: str) -> None:
+    """Raises `Denied`, and records the worker's name, if it speaks another wire version."""
+    refused = key(link, "refused")
+    try:
+        read(link)
+    except Denied:
+        link.exchange([("HSET", refused, worker, wire.VERSION), ("EXPIRE", refused, _DAY)])
+        raise
+    link.command("HDEL", refused, worker)
 
 
 def keep_time(link: Link) -> None:
     """Lets jobs age and expire while no worker calls. `lua/clock.lua` says how often it is due."""
-    call(link, "expire")
+    trip = Trip(link)
+    ask_for_chores(trip)
+    do_chores(link, *trip.send())
 
 
 def mark_private(link: Link) -> None:

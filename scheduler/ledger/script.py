@@ -1,19 +1,60 @@
-"""Calls the ledger's Lua script, and names its keys. `lua/state.lua` lists them."""
+"""Calls the ledger's Lua script, and names its keys. Each is under the pool's prefix.
+
+pool                 hash    version, serial, rows, the ledger's own times, and a revision that
+                             changes with the slots and the queues
+refused              hash    worker -> the wire version for which it was turned away
+slots                zset    slot -> when it counts as dead
+absent               zset    a slot that was lost or taken out -> since when
+slot:S               hash    record, joined, vitals, queues, tasks, doubts, draining, fetched
+slot:S:tasks         hash    ticket -> the task that the slot holds under it
+slot:S:recent        list    its last tasks: start, end, job, rows, seconds of computing
+priorities           zset    priority -> when a task of it was last sent
+queues               zset    capability -> when a job last needed it
+queue:Q, queue:Q#1   list    Celery's own, one for each level. A slot's id names a queue too.
+queue:Q:line         zset    'job stage' that has tasks to send -> its priority and turn
+queue:Q:sent         zset    a message that no slot has claimed -> when it was sent
+queue:Q:window       hash    its size, and for each priority the messages sent and delivered
+queue:Q:running      zset    a task that one slot holds -> when that expects to finish it
+queue:Q:subscribers  set     slots
+queue:Q:bell         list    one item, when there may be something to send
+jobs                 zset    job -> when it expires
+job:J                hash    state, counts, spec, needs, each stage's queue, reserved room
+job:J:tasks          hash    unfinished task -> a `Task` in msgpack, and who holds it
+job:J:ready:N        list    tasks of stage N that are yet to be sent
+job:J:queued         hash    stage -> its tasks that no slot holds
+job:J:tally          hash    'worker backends' -> tasks
+job:J:failures       list    the first rows that failed
+job:J:names          hash    such a row -> its id, as a run's client gave it
+job:J:blobs          hash    blob -> how many tasks or results refer to it
+job:J:blob:B         list    a batch, in pieces of msgpack; or the form, or the rows' ids
+job:J:results        stream  the blobs of finished batches, and traces
+job:J:models         set     the hashes of its stages' graphs
+model:H              list    a graph and its weights, in pieces of msgpack
+model:H:jobs         set     the jobs that need it
+upload               list    pieces on their way in, only within one call
+
+`upgrade.py` has the keys that only earlier releases write.
+"""
 
 import hashlib
 from collections.abc import Callable, Sequence
 from importlib import resources
-from typing import Any
+from typing import Any, TypeAlias
+
+import msgpack
 
 from edgepool.ops import wire
-from edgepool.scheduler.broker.link import Argument, Command, Link, ScriptMissing
+from edgepool.scheduler.broker.link import Argument, Command, Link, ScriptMissing, encoded
 
 _SCRIPT = "\n".join(
     (resources.files(__package__) / "lua" / f"{part}.lua").read_text(encoding="utf-8")
-    for part in ("state", "clock", "tasks", "jobs", "absences", "slots", "main")
+    for part in ("state", "clock", "queues", "jobs", "slots", "main")
 )
 _SCRIPT_HASH = hashlib.sha1(_SCRIPT.encode(), usedforsecurity=False).hexdigest()
 _LONGEST_TEXT = 500
+
+Guard: TypeAlias = tuple[Argument | None, Command]
+"""A reply, and the command that must still give it."""
 
 
 def key(link: Link, *parts: str) -> str:
@@ -77,3 +118,27 @@ def call(link: Link | Trip, operation: str, *arguments: Argument, **pieces: Any)
     trip = link if isinstance(link, Trip) else Trip(link)
     trip.call(operation, *arguments, **pieces)
     return None if trip is link else trip.send()[0]
+
+
+def packed(commands: Sequence[Command]) -> bytes:
+    """As the script takes commands. Its msgpack has no type for bytes, and rounds numbers."""
+    words = [[repr(x) if isinstance(x, int | float) else x for x in each] for each in commands]
+    result: bytes = msgpack.packb(list(map(encoded, words)), use_bin_type=False)
+    return result
+
+
+def read(link: Link | Trip, *commands: Command) -> Any:
+    """The ledger's time and each command's plain reply, all at one moment."""
+    return call(link, "read", packed(commands))
+
+
+def apply(link: Link | Trip, *commands: Command, only_if: Sequence[Guard] = ()) -> bool:
+    """Runs all the commands or none, even when Redis is full. False if a guard stopped them."""
+    guards = [("" if reply is None else reply, *command) for reply, command in only_if]
+    return bool(call(link, "apply", packed(guards), packed(commands)))
+
+
+def pairs(flat: Sequence[bytes]) -> dict[str, str]:
+    """The plain reply for a hash, or for a sorted set with its scores."""
+    words = [word.decode(errors="replace") for word in flat]
+    return dict(zip(words[::2], words[1::2], strict=True))

@@ -1,140 +1,77 @@
-"""The ledger's operations on a slot and its task, as a worker calls them.
-
-`lua/slots.lua` says what each does. A ticket is the id of the Celery message that brought a task.
-"""
+"""A slot's life in the ledger: it joins, is drained, and leaves or is removed."""
 
 import json
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any, Literal, NamedTuple
+import secrets
 
-from edgepool.ops import wire
-from edgepool.scheduler.broker.link import Link
-from edgepool.scheduler.ledger.jobs import first_failed
-from edgepool.scheduler.ledger.script import call, storable
-from edgepool.scheduler.planning.fleet import Needs, Slot
-
-TASK_NAME = "edgepool.stage"
-"""The Celery task that the ledger's messages name."""
+from edgepool.scheduler.broker.link import Command, Link
+from edgepool.scheduler.ledger.absences import LEASE_SECONDS, forget_absences, loss, note_absence
+from edgepool.scheduler.ledger.queues import deletion, message_of, ringing
+from edgepool.scheduler.ledger.script import Trip, apply, key, pairs, read
+from edgepool.scheduler.ledger.status import read_fleet
+from edgepool.scheduler.planning.fleet import Slot
 
 
-class Standing(NamedTuple):
-    """How the ledger sees a slot, and the jobs whose routes are older than the fleet.
+def join(link: Link, slot: Slot) -> None:
+    now = float(read(link)[0])
+    apply(
+        link,
+        ("HSET", key(link, "slot", slot.id), "record", slot.to_json(), "joined", now),
+        ("ZADD", key(link, "slots"), now + LEASE_SECONDS, slot.id),
+        *_announcing(link, slot.id),
+    )
+    forget_absences(link, slot.worker, slot.kind)
 
-    `doubts` counts the tasks that failed here and then passed elsewhere, since one passed here.
+
+def drain(link: Link, slot: str) -> None:
+    own = key(link, "slot", slot)
+    marking = "HSET", own, "draining", 1
+    apply(link, marking, *_announcing(link, slot), only_if=[(1, ("EXISTS", own))])
+
+
+def drain_worker(link: Link, name: str) -> bool:
+    """A worker that is absent is forgotten. False if none has the name."""
+    slots = [slot.id for slot in read_fleet(link).slots if slot.worker == name]
+    for slot in slots:
+        drain(link, slot)
+    return bool(forget_absences(link, name) or slots)
+
+
+def remove(link: Link, slot: str, lease: bytes | None = None) -> None:
+    """Gives back a slot's tasks and deletes it. With the `lease` that lapsed, it counts as lost.
+
+    Its lease goes last, so if this stops half-way, another member of the pool starts again.
     """
-
-    state: Literal["unknown", "known", "draining", "drained"]
-    doubts: int
-    stale_jobs: list[str]
-
-
-@dataclass(frozen=True)
-class Claim:
-    """A task as the ledger hands it out. With a `verdict`, its row is to fail for that reason.
-
-    `room` is the bytes that its job has set aside in Redis for each row.
-    """
-
-    job: str
-    opened: str
-    id: str
-    stage: int
-    blob: str
-    first: int
-    count: int
-    now: str
-    room: int
-    verdict: str | None = None
-
-
-class Outcome(NamedTuple):
-    """What the ledger counts of a task's result. `computing` is in seconds."""
-
-    rows: int
-    failures: Mapping[int, str]
-    backends: str
-    computing: float
-    traced: bool
-
-
-def queue_name(slot: str) -> str:
-    """The slot's Celery queue, without the pool's prefix."""
-    return f"queue:{slot}"
-
-
-def greet(link: Link, worker: str) -> None:
-    """Raises `Denied`, and records the worker's name, if it speaks another wire version."""
-    call(link, "greet", worker)
-
-
-def join(link: Link, slot: Slot, task_timeout: float) -> None:
-    speed = max(slot.speeds.values())
-    call(link, "join", slot.id, slot.worker, slot.to_json(), speed, task_timeout)
-
-
-def beat(
-    link: Link, slot: str, working: bool, draining: bool, vitals: Mapping[str, Any]
-) -> Standing:
-    reply = call(link, "beat", slot, int(working), int(draining), json.dumps(vitals))
-    state, doubts, *stale_jobs = (word.decode() for word in reply)
-    return Standing(state, int(doubts), stale_jobs)
-
-
-def leave(link: Link, slot: str) -> None:
-    call(link, "leave", slot)
-
-
-def report_taken_out(link: Link, worker: str, kind: str, fault: str) -> None:
-    call(link, "take_out", worker, kind, storable(fault))
-
-
-def claim(link: Link, slot: str, ticket: str) -> Claim | None:
-    """None if the task is no longer this slot's."""
-    reply = call(link, "claim", slot, ticket)
-    return Claim(**json.loads(reply)) if reply else None
-
-
-def commit(
-    link: Link,
-    slot: str,
-    ticket: str,
-    outcome: Outcome,
-    pieces: Sequence[wire.Piece],
-    volatile: bool,
-    urgent: bool = False,
-) -> bool:
-    """Whether the result counts."""
-    first = [(int(row), storable(outcome.failures[row])) for row in first_failed(outcome.failures)]
-    counts = outcome.rows, len(outcome.failures), outcome.backends
-    words = slot, ticket, *counts, json.dumps(first), outcome.computing, int(outcome.traced)
-    return bool(call(link, "commit", *words, upload=pieces, volatile=volatile, urgent=urgent))
-
-
-def add_trace(link: Link, job: str, slot: Slot, spans: object) -> None:
-    call(link, "trace", job, wire.pack((slot.worker, slot.kind, spans)))
-
-
-def blame(link: Link, slot: str, ticket: str, reason: str, lacked_memory: bool) -> None:
-    call(link, "blame", slot, ticket, reason, int(lacked_memory))
+    own, leases = key(link, "slot", slot), key(link, "slots")
+    now, flat = read(link, ("HGETALL", own))
+    fields = pairs(flat)
+    closing: list[Command] = [("DEL", own), ("ZADD", leases, "XX", 0, slot)]
+    for queue in json.loads(fields.get("queues", "[]")):
+        closing.append(("SREM", key(link, "queue", queue, "subscribers"), slot))
+    if not apply(link, *closing, only_if=[(lease, ("ZSCORE", leases, slot))] if lease else []):
+        return
+    if lease and (absence := loss(fields, float(lease), float(now))):
+        note_absence(link, absence)
+    sent = "ZRANGE", key(link, "queue", slot, "sent"), 0, -1
+    _, tickets, entries = read(link, ("HKEYS", f"{own}:tasks"), sent)
+    trip = Trip(link)
+    for ticket in tickets:
+        trip.call("release", slot, ticket)
+    for entry in entries:  # The claim of a slot that is gone makes the task ready again.
+        trip.call("claim", slot, "", *message_of(entry.decode(), slot), 0, 0)
+    ending = ("DEL", f"{own}:recent"), ("ZREM", leases, slot), revising(link)
+    apply(trip, deletion(link, slot), *ending, only_if=[(0, ("EXISTS", own))])
+    trip.send()
 
 
 def report_fetched(link: Link, slot: str, nbytes: int) -> None:
-    """How much of its task's model has come. 0 says that the transfer is over."""
-    call(link, "fetched", slot, nbytes)
+    """How much of a model has come. 0 says that the transfer is over."""
+    own = key(link, "slot", slot)
+    apply(link, ("HSET", own, "fetched", nbytes), only_if=[(1, ("EXISTS", own))])
 
 
-def report_full(link: Link, slot: str, ticket: str) -> None:
-    call(link, "full", slot, ticket)
+def revising(link: Link) -> Command:
+    return "HSET", key(link, "pool"), "revision", secrets.token_hex(8)
 
 
-def decline(link: Link, slot: str, ticket: str, needs: Needs) -> None:
-    call(link, "decline", slot, ticket, needs.to_json())
-
-
-def fail_job(link: Link, job: str, reason: str) -> None:
-    call(link, "fail", job, reason)
-
-
-def lose_job(link: Link, job: str, reason: str) -> None:
-    call(link, "lose", job, reason)
+def _announcing(link: Link, slot: str) -> list[Command]:
+    return [revising(link), *ringing(link, slot)]

@@ -12,7 +12,7 @@ from edgepool.ops.graph.frozen import FrozenGraph
 from edgepool.ops.rows.batch import Batch, RowStep
 from edgepool.ops.rows.children import Splitter
 from edgepool.scheduler.broker.link import Link, patiently
-from edgepool.scheduler.errors import JobGone, PoolFull
+from edgepool.scheduler.errors import PoolFull
 from edgepool.scheduler.ledger.script import key
 
 _hashes: weakref.WeakKeyDictionary[FrozenGraph, str] = weakref.WeakKeyDictionary()
@@ -88,24 +88,15 @@ def graph_hash(graph: FrozenGraph) -> str:
     return model
 
 
-def read_spec(link: Link, job: str) -> JobSpec:
-    if (packed := link.command("HGET", key(link, "job", job), "spec")) is None:
-        raise JobGone("the job's description is missing")
-    spec: JobSpec = wire.unpack(packed)
-    return spec
-
-
 def graph_pieces(link: Link, model: str, start: int) -> Iterator[list[bytes]]:
     """A few at a time, from the piece with the number `start`."""
-    while some := link.command("LRANGE", key(link, "model", model), start, start + 1):
-        yield some
+    is_whole = False
+    while not is_whole:
+        stored = key(link, "model", model)
+        some, count = link.exchange([("LRANGE", stored, start, start + 1), ("LLEN", stored)])
         start += len(some)
-
-
-def blob_pieces(link: Link, job: str, blob: str) -> list[bytes]:
-    """Empty if the blob has been deleted."""
-    pieces: list[bytes] = link.command("LRANGE", key(link, "job", job, "blob", blob), 0, -1)
-    return pieces
+        is_whole = start >= count
+        yield some
 
 
 def wait_until_stored(link: Link) -> None:

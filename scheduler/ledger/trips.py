@@ -1,15 +1,22 @@
 """A client's dealings with the ledger. Each function takes one round trip, whatever it does."""
 
+import json
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeAlias
 
 from edgepool.ops import wire
-from edgepool.scheduler.broker.link import Link
+from edgepool.scheduler.broker.link import Argument, Link
 from edgepool.scheduler.errors import JobGone
 from edgepool.scheduler.ledger import jobs
 from edgepool.scheduler.ledger.script import Trip, call, key
-from edgepool.scheduler.ledger.status import Status, status_from
+from edgepool.scheduler.ledger.status import (
+    Status,
+    ask_for_fleet,
+    ask_for_status,
+    fleet_from,
+    status_from,
+)
 from edgepool.scheduler.ledger.store import JobSpec
 from edgepool.scheduler.planning.fleet import Fleet, Needs
 
@@ -40,13 +47,13 @@ def send_in_vain(link: Link, nbytes: int) -> None:
 
 
 def _ask_for_pool(trip: Trip) -> None:
-    trip.call("fleet")
+    ask_for_fleet(trip)
     trip.command("INFO", "memory", "persistence")
 
 
-def _pool_from(fleet: bytes, info: Mapping[str, Any]) -> PoolState:
+def _pool_from(slots: bytes, rest: Sequence[Any], info: Mapping[str, Any]) -> PoolState:
     free = (info["maxmemory"] or info["total_system_memory"]) - info["used_memory"]
-    return PoolState(Fleet.from_json(fleet), float(max(free, 0)), bool(info["aof_enabled"]))
+    return PoolState(fleet_from(slots, rest), float(max(free, 0)), bool(info["aof_enabled"]))
 
 
 @dataclass(frozen=True)
@@ -71,22 +78,29 @@ class Opening:
 def open_job(link: Link, job: str, opening: Opening, fleet: Fleet) -> tuple[set[str], int]:
     """Gives the models that the pool lacks, and the bytes that other jobs have set aside."""
     trip, models = Trip(link), [stage.model for stage in opening.spec.stages]
-    described = opening.name, opening.rows, opening.priority, opening.needs, opening.notes
-    jobs.open_job(trip, job, *described)
-    for model in models:
-        trip.call("hold_model", job, model, "none")
+    fields: dict[str, Argument] = {
+        "name": opening.name.encode(errors="replace"),
+        "count": opening.rows,
+        "priority": opening.priority,
+        "stages": len(models),
+        "needs": opening.needs.to_json(),
+        "notes": json.dumps(opening.notes),
+        "spec": wire.pack(opening.spec),
+    }
     if opening.is_warm:
-        trip.call("keep_warm", job)
-    if opening.replaces not in (None, job):
-        trip.call("forget", str(opening.replaces))
-    trip.call("describe", job, wire.pack(opening.spec))
-    jobs.set_routes(trip, job, opening.needs, fleet, {})
+        fields["warm"] = 1
     if opening.room:
         row_bytes, sent_bytes = opening.room
-        trip.call("reserve", job, row_bytes, max(row_bytes - sent_bytes, 0))
+        fields |= {"room": row_bytes, "growth": max(row_bytes - sent_bytes, 0)}
+    jobs.open_job(trip, job, fields)
+    for model in models:
+        trip.call("hold_model", job, model, "none")
+    if opening.replaces not in (None, job):
+        trip.call("forget", str(opening.replaces))
+    jobs.set_routes(trip, job, opening.needs, fleet)
     _, *replies = trip.send()
     missing = {model for model, is_held in zip(models, replies, strict=False) if is_held != 1}
-    return missing, int(replies[-1]) if opening.room else 0
+    return missing, jobs.reserved_by_others(link, job) if opening.room else 0
 
 
 def has_model(link: Link, job: str, model: str) -> bool:
@@ -172,7 +186,7 @@ def read_blobs(link: Link, job: str, names: Sequence[str]) -> list[list[bytes]]:
 
 def read_form(link: Link, job: str) -> tuple[Status, list[bytes]]:
     trip = Trip(link)
-    trip.call("status", job)
+    ask_for_status(trip, job)
     trip.command("LRANGE", key(link, "job", job, "blob", jobs.FORM_BLOB), 0, -1)
     status, pieces = trip.send()
     return status_from(link, job, status), pieces
@@ -189,24 +203,24 @@ class Look(NamedTuple):
 def look(link: Link, job: str, after: bytes, saved: Sequence[bytes] | None) -> Look:
     """A run's client names the entries that it has `saved`, and so shows that it is alive.
 
-    It also removes dead slots and expired jobs, as any live slot's heartbeat would.
+    It also removes expired jobs, as any live slot's heartbeat would.
     """
     trip = Trip(link)
     if saved is not None:
         trip.call("acknowledge", job, *saved)
         trip.call("reap")
-    trip.call("status", job)
+    ask_for_status(trip, job)
     trip.command("XREAD", "COUNT", 1, "STREAMS", _results(link, job), after)
     _ask_for_pool(trip)
-    *_, status, more, fleet, info = trip.send()
-    return Look(status_from(link, job, status), _pool_from(fleet, info), not more)
+    *_, status, more, slots, rest, info = trip.send()
+    return Look(status_from(link, job, status), _pool_from(slots, rest, info), not more)
 
 
 def close_job(link: Link, job: str) -> Status:
     """Lets the pool delete the results, and gives the job's last state."""
     trip = Trip(link)
     trip.call("collected", job)
-    trip.call("status", job)
+    ask_for_status(trip, job)
     return status_from(link, job, trip.send()[-1])
 
 

@@ -36,7 +36,7 @@ def explain(
     admitted = [slot for slot in slots if needs.admits(slot)]
     tagged, placed = place(graph, survey, allowed, split, admitted)
     needs = replace(needs, stages=[stage.need for stage in placed])
-    routes = route(needs, slots, {})
+    routes = route(needs, slots)
     stages = []
     for index, stage in enumerate(placed):
         holders = [slot for slot in admitted if index in routes[slot.id]]

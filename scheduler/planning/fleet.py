@@ -1,6 +1,5 @@
 """What workers advertise, and what a job's stages need of them."""
 
-import functools
 import json
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict, dataclass, field
@@ -73,10 +72,6 @@ class Slot:
     @classmethod
     def from_json(cls, text: str) -> Self:
         return cls(**_loaded(text))
-
-
-_slot_of = functools.lru_cache(1024)(Slot.from_json)
-"""A slot's record never changes, and a client reads the fleet several times for each job."""
 
 
 @dataclass(frozen=True)
@@ -158,42 +153,27 @@ class Needs:
 
 @dataclass(frozen=True)
 class Fleet:
-    """The live slots at one moment. `epoch` changes whenever one joins, drains or leaves.
+    """The live slots at one moment.
 
-    `activity` has the ledger's own fields for each slot. `silent` counts slots whose lease has
-    lapsed but which may yet return, and `refused` has workers of another wire version.
+    `activity` has the ledger's own fields for each slot, how many tasks are `held`, and the `job`,
+    `since` and `rows` of the oldest. `silent` counts slots whose lease has lapsed but which may yet
+    return, and `refused` has workers of another wire version. A fleet that `has_outdated` workers
+    also has some of an earlier release, which run only the jobs that such a release stored.
     """
 
     slots: Sequence[Slot]
-    activity: Mapping[str, Mapping[str, str]]
-    epoch: int
+    activity: Mapping[str, Mapping[str, Any]]
     now: float
     silent: int
     refused: Mapping[str, str]
     rows_done: int
-
-    @classmethod
-    def from_json(cls, text: bytes) -> Self:
-        found = json.loads(text)
-        activity = found["slots"]
-        slots = sorted(
-            (_slot_of(fields["record"]) for fields in activity.values()),
-            key=lambda slot: (slot.worker, slot.kind, slot.id),
-        )
-        return cls(
-            slots,
-            activity,
-            int(found["epoch"]),
-            found["now"],
-            found["silent"],
-            found["refused"],
-            int(found["rows"]),
-        )
+    has_outdated: bool = False
 
     @property
     def open(self) -> list[Slot]:
-        """The slots that take new tasks."""
-        return [slot for slot in self.slots if "draining" not in self.activity[slot.id]]
+        """The slots that take new tasks, in the order in which they joined."""
+        slots = [slot for slot in self.slots if "draining" not in self.activity[slot.id]]
+        return sorted(slots, key=lambda slot: float(self.activity[slot.id]["joined"]))
 
 
 def add_tasks(

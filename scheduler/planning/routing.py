@@ -17,10 +17,11 @@ def capable(need: Need, slots: Sequence[Slot]) -> list[Slot]:
     return [slot for slot in able if need.backend_on(slot) != "reference"] or able
 
 
-def route(needs: Needs, slots: Sequence[Slot], previous: Routes) -> Routes:
+def route(needs: Needs, slots: Sequence[Slot]) -> Routes:
     """A slot takes all the stages that it can run, if their weights fit it together.
 
     Otherwise it takes some and stays with them, so that weights do not move with every batch.
+    Earlier slots choose first, so one that joins seldom moves the others' stages.
     """
     slots = [slot for slot in slots if needs.admits(slot)]
     options = [capable(need, slots) for need in needs.stages]
@@ -30,7 +31,7 @@ def route(needs: Needs, slots: Sequence[Slot], previous: Routes) -> Routes:
             routes[slot.id].add(stage)
     tight = [slot for slot in slots if _memory(needs, routes[slot.id]) > slot.memory]
     if tight:
-        _StageAssignment(needs, options, routes, previous).share_out(tight)
+        _StageAssignment(needs, options, routes).share_out(tight)
     return routes
 
 
@@ -103,10 +104,9 @@ class _StageAssignment:
         needs: Needs,
         options: Sequence[Sequence[Slot]],
         routes: dict[str, set[int]],
-        previous: Routes,
     ) -> None:
         self._needs, self._options = needs, options
-        self._routes, self._previous = routes, previous
+        self._routes = routes
 
     def share_out(self, tight: Sequence[Slot]) -> None:
         wanted = {slot.id: self._routes[slot.id] for slot in tight}
@@ -121,17 +121,16 @@ class _StageAssignment:
     def _cover(self, stage: int) -> None:
         """Gives a stage its first slot. If none has room, one swaps stages in and out."""
 
-        def merit(slot: Slot) -> tuple[bool, bool, float]:
+        def merit(slot: Slot) -> tuple[bool, float]:
             load = sum(self._needs.stages[n].work for n in {stage, *self._routes[slot.id]})
             seconds = load / self._needs.stages[stage].speed_on(slot)
-            return self._fits(slot, stage), stage in self._previous.get(slot.id, ()), -seconds
+            return self._fits(slot, stage), -seconds
 
         self._routes[max(self._options[stage], key=merit).id].add(stage)
 
     def _fill(self, slot: Slot, wanted: Set[int]) -> None:
         """Adds the stages that are furthest behind, while they fit."""
-        held = self._previous.get(slot.id, ())
-        for stage in sorted(wanted, key=lambda n: (n not in held, -self._seconds(n), n)):
+        for stage in sorted(wanted, key=lambda n: (-self._seconds(n), n)):
             if self._fits(slot, stage):
                 self._routes[slot.id].add(stage)
 

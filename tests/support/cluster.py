@@ -184,12 +184,23 @@ class Cluster:
 
     def leftovers(self):
         """Keys other than those of live slots and of jobs' summaries."""
-        kept = {"pool", "leases", "idle", "jobs", "slot", "queue", "refused", "absent"}
+        kept = {
+            "pool",
+            "slots",
+            "slot",
+            "queues",
+            "queue",
+            "priorities",
+            "jobs",
+            "refused",
+            "absent",
+        }
+        summary = [], ["tally"], ["failures"], ["names"]
         names = [key.decode().split(":")[1:] for key in self.redis.scan_iter()]
         return [
             name
             for name in names
-            if name[0] not in kept and not (name[0] == "job" and name[2:] in ([], ["tally"]))
+            if name[0] not in kept and not (name[0] == "job" and name[2:] in summary)
         ]
 
 

@@ -7,7 +7,6 @@ import numpy as np
 import psutil
 import pytest
 
-import edgepool
 from edgepool.scheduler.errors import JobFailed, RowsFailed
 from edgepool.scheduler.ledger import slots
 from tests.support.cluster import kernel_processes, script, signal_tree, wait_for
@@ -142,7 +141,7 @@ def test_a_stragglers_last_task_is_duplicated(cluster):
 
 
 def test_workers_join_and_drain_in_the_middle_of_a_job(cluster):
-    rows = script(400, seconds=0.02)
+    rows = script(400, seconds=0.1)
     job = cluster.submit(rows, batch_size=2, wait=True)
     assert "no live worker" in job.status()["waiting"]
     drained, stopped = cluster.workers("drained", "stopped")
@@ -169,25 +168,25 @@ def test_a_worker_of_another_wire_version_is_refused_by_name(cluster):
 
 
 def test_a_lost_message_is_sent_again(cluster):
-    worker = cluster.worker("w")
-    signal_tree(worker, signal.SIGSTOP)
-    cluster.redis.client_kill_filter(_type="normal", skipme=True)
-    rows = script(1)
-    with edgepool.Pool(cluster.url) as pool:
-        job = pool.submit(cluster.model, {"script": rows})
-        (queue,) = cluster.redis.keys("edgepool:queue:*")
-        assert json.loads(cluster.redis.rpop(queue))["headers"]["task"] == "edgepool.stage"
-        signal_tree(worker, signal.SIGCONT)
-        np.testing.assert_array_equal(job.result(timeout=60)["y"], 2 * rows + 1)
+    cluster.worker("w")
+    rows = script(2)
+    rows[0, 1] = 3  # The second task waits in its queue meanwhile.
+    job = cluster.submit(rows, batch_size=1)
+    (queue,) = wait_for(
+        lambda: cluster.ran() and cluster.redis.keys("edgepool:queue:*MB.????????????")
+    )
+    assert json.loads(cluster.redis.rpop(queue))["headers"]["task"] == "edgepool.stage"
+    np.testing.assert_array_equal(job.result(timeout=60)["y"], 2 * rows + 1)
+    assert cluster.ran() == [0, 1]
 
 
 def test_a_worker_that_the_pool_gave_up_on_can_be_stopped(cluster):
     worker = cluster.worker("w")
-    (slot,) = cluster.redis.zrange("edgepool:leases", 0, -1)
+    (slot,) = cluster.redis.zrange("edgepool:slots", 0, -1)
     (process,) = psutil.Process(worker.pid).children()
     process.suspend()
     wait_for(lambda: process.status() == psutil.STATUS_STOPPED)
-    slots.leave(cluster.pool.link, slot.decode())
+    slots.remove(cluster.pool.link, slot.decode())
     process.terminate()
     worker.terminate()
     process.resume()
@@ -200,9 +199,9 @@ def test_a_dead_worker_is_noticed_after_the_brokers_clock_is_set_back(cluster):
     signal_tree(dead, signal.SIGSTOP)
     job = cluster.submit(rows)
     cluster.kill(dead)
-    (slot,) = cluster.redis.zrange("edgepool:leases", 0, -1)
+    (slot,) = cluster.redis.zrange("edgepool:slots", 0, -1)
     then = redis_time(cluster) + YEAR
-    cluster.redis.zadd("edgepool:leases", {slot: then})
+    cluster.redis.zadd("edgepool:slots", {slot: then})
     cluster.redis.hset("edgepool:pool", mapping={"tick": then, "patient": then})
     cluster.worker("spare")
     np.testing.assert_array_equal(job.result(30)["y"], 2 * rows + 1)

@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Iterable
+from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -47,6 +47,7 @@ _MOST_POINTS = {"float32": 7, "float16": 6}
 _MOST_PLANES = 121
 _MOST_WEIGHT_BYTES = 40 * 2**20
 _MANY_IMAGES = 64
+_PROHIBITIVE = 2**62
 _BYTES_FOR_A_HUNDREDTH = 40 * 2**20
 """Weights may grow by this much for each hundredth of a model's multiplications that they save."""
 
@@ -126,6 +127,25 @@ def price_memory(plan: Plan) -> Plan:
     )
 
 
+def within_budget(plan: Plan, may_grow: Callable[[Hashable, int], bool]) -> Plan:
+    """Prices Winograd out of each layer whose weights, in every form that it uses, may not grow."""
+
+    def checked(op: Op) -> Op:
+        if not isinstance(op.primitive, Convolution):
+            return op
+        forms = {
+            (tiles.method, tiles.planes * tiles.form.nbytes) if tiles else None
+            for tiles in (best_tiles(op, 2**n) for n in range(_MANY_IMAGES.bit_length()))
+        }
+        plain = 0 if None in forms else op.inputs[1].storage.nbytes
+        growth = sum(form[1] for form in forms if form) - plain
+        if forms == {None} or may_grow((op.id, frozenset(forms)), growth):
+            return op
+        return replace(op, primitive=replace(op.primitive, model_multiplications=_PROHIBITIVE))
+
+    return plan.with_ops(map(checked, plan.ops))
+
+
 def direct_cost(op: Op) -> float:
     return _direct_cost(op.inputs[1].shape, op.output.shape, op.output.dtype)
 
@@ -142,7 +162,7 @@ def methods(taps: int, stride: int, element: str) -> list[Method]:
     return [m for m in found if m.outputs > 1 and m.inputs**2 <= _MOST_PLANES]
 
 
-def best_tiles(op: Op) -> Tiles | None:
+def best_tiles(op: Op, rows: int = 1) -> Tiles | None:
     """The cheapest tiles, or None if indirect convolution is expected to be about as quick."""
     primitive, weights = op.primitive, op.inputs[1]
     assert isinstance(primitive, Convolution)
@@ -152,7 +172,8 @@ def best_tiles(op: Op) -> Tiles | None:
     if not (square and weights.is_constant and primitive.groups == 1 and stride < min(taps, 3)):
         return None
     byte_cost = primitive.model_multiplications / (100 * _BYTES_FOR_A_HUNDREDTH)
-    return _best_tiles(weights.shape, op.output.shape, stride, op.output.dtype, byte_cost)
+    output = rows * op.output.shape[0], *op.output.shape[1:]
+    return _best_tiles(weights.shape, output, stride, op.output.dtype, byte_cost)
 
 
 @memoised

@@ -1,51 +1,33 @@
 -- Stored times are on Redis's wall clock, which steps when a board without a battery meets NTP.
 -- The broker and every worker call the ledger each second or two, so a long gap between two calls
--- is a step, or time for which the pool was off. Either way all stored times move with the clock,
--- and so jobs age only while the pool runs.
+-- is a step, or time for which the pool was off. Either way the stored times move with the clock.
 
 local LONGEST_GAP = 10   -- The most that one gap counts. It is over a lease, so dead slots still go.
 local CHECKPOINT = 600   -- An idle pool that holds jobs writes its time to disk this seldom.
 local JOB_TIMES = {'opened', 'started', 'ended'}
 
-local function last_call()
-  local seen, tick = unpack(call('HMGET', key('pool'), 'seen', 'tick'))
-  local last = math.max(seen or 0, tick or 0)
-  if not seen then  -- Release 0.1.0 did not record it, so the latest time of any job stands in.
-    for _, job in ipairs(call('ZRANGE', key('jobs'), 0, -1)) do
-      for _, time in ipairs(call('HMGET', key('job', job), unpack(JOB_TIMES))) do
-        last = math.max(last, time or 0)
-      end
+local function clock_step()
+  local last = tonumber(call('HGET', key('pool'), 'seen'))
+  -- Release 0.1.0 did not record its last call, so the latest time of any job stands in.
+  for _, job in ipairs(last and {} or call('ZRANGE', key('jobs'), 0, -1)) do
+    for _, time in ipairs(call('HMGET', key('job', job), unpack(JOB_TIMES))) do
+      last = math.max(last or 0, time or 0)
     end
   end
-  return last > 0 and last or now
-end
-
-local function clock_step()
-  local gap = now - last_call()
+  local gap = now - (last or now)
   return gap < 0 and gap or math.max(gap - LONGEST_GAP, 0)
 end
 
-local function move_fields(hash, names, step)
-  for _, name in ipairs(names) do
-    local time = call('HGET', hash, name)
-    if time then call('HSET', hash, name, time + step) end
-  end
-end
-
 local function move_times(step)
+  for _, set in ipairs({key('jobs'), key('slots'), key('absent')}) do
+    for _, member in ipairs(call('ZRANGE', set, 0, -1)) do call('ZINCRBY', set, step, member) end
+  end
   for _, job in ipairs(call('ZRANGE', key('jobs'), 0, -1)) do
-    call('ZINCRBY', key('jobs'), step, job)
-    move_fields(key('job', job), JOB_TIMES, step)
+    for _, name in ipairs(JOB_TIMES) do
+      local time = call('HGET', key('job', job), name)
+      if time then call('HSET', key('job', job), name, time + step) end
+    end
   end
-  for _, slot in ipairs(call('ZRANGE', key('leases'), 0, -1)) do
-    call('ZINCRBY', key('leases'), step, slot)
-    move_fields(key('slot', slot), {'since', 'last'}, step)
-    call('DEL', key('slot', slot, 'recent'))
-  end
-  for _, entry in ipairs(call('ZRANGE', key('absent'), 0, -1)) do
-    call('ZINCRBY', key('absent'), step, entry)
-  end
-  move_fields(key('pool'), {'tick', 'patient'}, step)
 end
 
 -- Calls that are `routine` come even when the pool is idle, and must not keep its disk busy.

@@ -136,7 +136,7 @@ def test_an_idle_pool_has_zeros_and_a_lost_board_is_named_until_it_returns(clust
     cluster.pool.drain("drained")
     cluster.kill(killed)
     struck = cluster.redis.time()[0]
-    wait_for(lambda: cluster.names() == ["left"] and cluster.redis.zcard("edgepool:leases") == 1)
+    wait_for(lambda: cluster.names() == ["left"] and cluster.redis.zcard("edgepool:slots") == 1)
     since = {key[1:]: value for key, value in scrape(url).items() if "since" in key[0]}
     assert since == {
         ("it stopped answering", "cpu", "lost", "killed"): pytest.approx(struck, abs=3)

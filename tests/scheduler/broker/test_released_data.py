@@ -9,7 +9,6 @@ import pytest
 
 from tests.support.cluster import Cluster, faketime, script
 
-STORED = Path(__file__).with_name("data_0_1_0")
 ARRAYS = {"done": script(5), "half-done": script(12, seconds=0.125), "queued": script(7)}
 COLOURS = {"a.png": (250, 100, 0), "b.png": (10, 200, 90), "é.png": (120, 0, 255)}
 LABELS = ["red", "green", "blue"]
@@ -29,10 +28,12 @@ def check_photos(cluster, job):
         ]
 
 
-@pytest.mark.parametrize("years", [20, -20])
-def test_every_job_gives_its_values_at_any_date(tmp_path, years):
-    shutil.unpack_archive(STORED / "broker.tar.gz", tmp_path, filter="data")
-    jobs = json.loads((STORED / "jobs.json").read_text())
+@pytest.mark.parametrize(("release", "years"), [("0_1_0", 20), ("0_1_0", -20), ("bc56d9e", 0)])
+def test_every_job_gives_its_values_at_any_date(tmp_path, release, years):
+    """`data_0_1_0/make.py` also made the data of the later commit, in a checkout of that."""
+    stored = Path(__file__).with_name(f"data_{release}")
+    shutil.unpack_archive(stored / "broker.tar.gz", tmp_path, filter="data")
+    jobs = json.loads((stored / "jobs.json").read_text())
     with Cluster(tmp_path, prefix=faketime(tmp_path, years * 365 * DAY)) as cluster:
         cluster.start_broker()
         before = {name: cluster.pool.status(job) for name, job in jobs.items()}
@@ -46,3 +47,5 @@ def test_every_job_gives_its_values_at_any_date(tmp_path, years):
         for state in ("done", "queued"):
             check_photos(cluster, jobs[f"{state} photos"])
             assert cluster.pool.status(jobs[f"{state} photos"])["failed"] == 1
+        assert not cluster.redis.exists("edgepool:active", "edgepool:adopting", "edgepool:leases")
+        assert not cluster.redis.keys("edgepool:job:*:r[ou]*")

@@ -21,7 +21,7 @@ from edgepool.scheduler.broker.address import Address
 from edgepool.scheduler.broker.server import server_program
 from edgepool.scheduler.broker.service import new_certificate
 from edgepool.scheduler.errors import Denied, JobFailed, RedisFault
-from edgepool.worker.app import celery_app
+from edgepool.worker.consumer.app import celery_app
 from tests.support.cluster import EDGEPOOL, Cluster, command, script, wait_for
 from tests.support.network import Network
 from tests.support.scripted_worker import CRASH
@@ -149,10 +149,10 @@ def test_a_server_that_the_system_trusts_is_not_sent_a_pinned_urls_password(
 
 
 def test_only_what_the_acl_forbids_is_reported_as_a_denial(cluster):
-    cluster.redis.execute_command("ACL", "SETUSER", "default", "-zcount")
+    cluster.redis.execute_command("ACL", "SETUSER", "default", "-zcard")
     with pytest.raises(Denied, match="ACL"):
         cluster.pool.workers()
-    cluster.redis.set("edgepool:leases", "of another type")
+    cluster.redis.set("edgepool:slots", "of another type")
     with pytest.raises(RedisFault, match="WRONGTYPE"):
         cluster.pool.workers()
 
@@ -196,7 +196,7 @@ def test_settings_that_would_lose_data_are_reported(own_redis):
 
 def test_a_worker_drops_messages_that_are_not_its_task(cluster):
     worker = cluster.worker("w")
-    (slot,) = cluster.redis.zrange("edgepool:leases", 0, -1)
+    (slot,) = cluster.redis.zrange("edgepool:slots", 0, -1)
     for task, kind in [("celery.map", "x-msgpack"), ("edgepool.stage", "x-python-serialize")]:
         headers = {"task": task, "id": "1"}
         message = {"body": "", "content-type": f"application/{kind}", "headers": headers}

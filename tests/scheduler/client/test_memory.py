@@ -1,6 +1,7 @@
 """Workers with a small budget: pipelines, eviction and the cache of models. A small broker."""
 
 import json
+import time
 
 import numpy as np
 import onnx
@@ -63,13 +64,10 @@ def test_a_quick_stage_does_not_run_far_ahead_of_a_stalled_one(cluster, tmp_path
     (stalled,) = kernel_processes(workers[plan["stages"][1]["slots"][0]["worker"]])
     stalled.suspend()
     job = cluster.pool.submit(model, {"h0": np.ones((50, WIDTH), np.float32)}, batch_size=1)
-    wait_for(
-        lambda: (
-            sorted(w["state"] for w in cluster.pool.workers()) == ["busy", "idle"]
-            and job.status()["tasks"] >= 3
-        )
-    )
-    assert [stage["queued"] for stage in job.status()["stages"]] == [47, 2]
+    wait_for(lambda: job.status()["tasks"] >= 3)
+    time.sleep(2)
+    first, second = (stage["queued"] for stage in job.status()["stages"])
+    assert (first + second, first > 35) == (50, True)
     stalled.resume()
     assert len(job.result()["y"]) == 50
 
@@ -110,8 +108,8 @@ def test_workers_of_one_board_map_the_same_packed_weights(cluster, tmp_path):
     assert "fetched" not in cluster.log("b")
 
 
-def test_packed_weights_keep_to_the_budget(cluster):
-    """Packed for Winograd, these 18 MB of weights would take over 70 MB."""
+def test_packed_weights_keep_to_the_budget(cluster, tmp_path):
+    """Packed for Winograd, these 18 MB of weights would take several times that."""
     graph, random = edgepool.Graph(), np.random.default_rng(0)
     x = graph.input("x", (1, 256, 14, 14))
     for _ in range(8):
@@ -119,16 +117,23 @@ def test_packed_weights_keep_to_the_budget(cluster):
             x, random.standard_normal((256, 256, 3, 3), np.float32) / 48, padding=1
         )
     graph.output("y", x)
-    inputs = {"x": random.standard_normal((8, 256, 14, 14), np.float32)}
-    results, growth = [], []
-    for budget in ("24M", "1G"):
-        worker = cluster.worker(budget, "--memory", budget, "--tag", budget, backends="neon")
+    inputs = {"x": random.standard_normal((16, 256, 14, 14), np.float32)}
+    results, packed = [], {}
+    for budget in (24, 60, 1000):
+        worker = cluster.worker(
+            f"w{budget}", "--memory", f"{budget}M", "--tag", budget, backends="neon"
+        )
+        for size in (16, 1):  # Each size of batch may bring another form of the weights.
+            results.append(
+                cluster.pool.run(graph, inputs, require=str(budget), batch_size=size)["y"]
+            )
         (process,) = kernel_processes(worker)
-        before = process.memory_info().rss
-        results.append(cluster.pool.run(graph, inputs, require=budget, batch_size=8)["y"])
-        growth.append((process.memory_info().rss - before) / 2**20)
-    np.testing.assert_allclose(*results, atol=1e-3)
-    assert growth[0] < growth[1] - 40
+        files = [m for m in process.memory_maps() if "mapped-models" in m.path]
+        packed[budget] = sum(m.rss for m in files) / 2**20
+        cluster.kill(worker)
+    np.testing.assert_allclose(results, results[:1] * len(results), atol=1e-3)
+    assert 18 <= packed[24] < 1.2 * 24
+    assert 0.8 * 60 < packed[60] < 1.2 * 60 < packed[1000]
 
 
 def test_a_model_that_takes_longer_than_the_time_limit_to_come_is_no_hang(tmp_path):

@@ -51,8 +51,8 @@ def placed(graph, slots, refusers=(), allowed=ALL):
     return place(graph, replace(survey, nodes=nodes), allowed, "auto", slots)[1]
 
 
-def routed(stages, slots, previous=None):
-    return route(Needs([stage.need for stage in stages]), slots, previous or {})
+def routed(stages, slots):
+    return route(Needs([stage.need for stage in stages]), slots)
 
 
 def test_a_small_model_runs_whole_on_every_slot():
@@ -83,8 +83,8 @@ def test_reference_runs_only_what_no_live_backend_takes(refusers):
 def test_reference_stands_by_until_nothing_else_is_left():
     needs = Needs([Need(ALL)])
     slow = Slot("slow", "slow", "cpu", {"reference": 1e8}, MB)
-    assert route(needs, [gpu("b"), slow], {}) == {"b": {0}, "slow": set()}
-    assert route(needs, [slow], {}) == {"slow": {0}}
+    assert route(needs, [gpu("b"), slow]) == {"b": {0}, "slow": set()}
+    assert route(needs, [slow]) == {"slow": {0}}
 
 
 def test_a_large_model_is_cut_where_tensors_are_small_and_each_stage_stays_put():
@@ -94,9 +94,9 @@ def test_a_large_model_is_cut_where_tensors_are_small_and_each_stage_stays_put()
     assert [stage.bytes_out for stage in stages] == [32 * 4, 1024 * 4]
     routes = routed(stages, slots)
     assert sorted(map(sorted, routes.values())) == [[0], [0], [1], [1]]
-    after = routed(stages, [cpu("new", memory=10 * MB), *reversed(slots)], routes)
+    after = routed(stages, [*slots, cpu("new", memory=10 * MB)])
     assert {name: after[name] for name in routes} == routes
-    assert routed(stages, slots[:1], routes) == {"a": {0, 1}}
+    assert routed(stages, slots[:1]) == {"a": {0, 1}}
 
 
 def test_a_workload_too_large_for_every_worker_is_named():

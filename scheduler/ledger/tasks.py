@@ -1,0 +1,200 @@
+"""A task in a slot's hands: it is claimed, and then committed, given back or replaced.
+
+A ticket is the id of the Celery message that brought the task.
+"""
+
+import json
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass
+from typing import NamedTuple
+
+import msgpack
+
+from edgepool.ops import wire
+from edgepool.scheduler.broker.link import Command, Link
+from edgepool.scheduler.errors import JobGone
+from edgepool.scheduler.ledger import jobs
+from edgepool.scheduler.ledger.queues import ringing
+from edgepool.scheduler.ledger.script import Trip, apply, call, key, packed, read, storable
+from edgepool.scheduler.planning.blame import Task
+from edgepool.scheduler.planning.fleet import Needs, Slot
+from edgepool.scheduler.planning.turns import Message
+
+
+@dataclass(frozen=True)
+class Claim:
+    """A task that a slot holds. `now` is the ledger's time at the claim.
+
+    `room` is the bytes that the job has set aside in Redis for each row. It `has_followers` if
+    more tasks wait to be sent to its queue.
+    """
+
+    slot: Slot
+    ticket: str
+    job: str
+    task: Task
+    opened: bytes
+    stages: int
+    room: int
+    is_sealed: bool
+    has_followers: bool
+    now: float
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """What the ledger counts of a task's result.
+
+    `seconds` is how long it took of the slot's time, or None if that says nothing of later tasks.
+    A slot that `is_idle` now is woken to look for stragglers.
+    """
+
+    rows: int
+    failures: Mapping[int, str]
+    backends: str
+    computing: float
+    seconds: float | None
+    traced: bool
+    is_idle: bool
+
+
+def claim(
+    link: Link, slot: Slot, ticket: str, message: Message, lead: float, pace: float
+) -> Claim | None:
+    """None if nobody wants the task, or another message has brought it to a slot."""
+    trip = Trip(link)
+    trip.call("claim", slot.id, ticket, *message, lead, pace)
+    read(
+        trip,
+        ("HMGET", key(link, "job", message.job), "opened", "stages", "room", "sealed"),
+        ("EXISTS", key(link, "queue", message.queue, "line")),
+    )
+    task, (now, (opened, stages, room, sealed), waiting) = trip.send()
+    if not task:
+        return None
+    facts = opened, int(stages or 0), int(room or 0), bool(sealed), bool(waiting), float(now)
+    return Claim(slot, ticket, message.job, _task(task), *facts)
+
+
+def _task(record: bytes) -> Task:
+    found = msgpack.unpackb(record, unicode_errors="replace", use_list=False)
+    return Task(**{name: found[name] for name in Task.__dataclass_fields__ if name in found})
+
+
+def fetch(link: Link, claim: Claim, with_spec: bool) -> tuple[list[bytes], bytes | None]:
+    """The pieces of the task's batch, and the job's packed `JobSpec`."""
+    own = key(link, "job", claim.job)
+    commands: list[Command] = [("LRANGE", f"{own}:blob:{claim.task.blob}", 0, -1)]
+    pieces, *spec = link.exchange(commands + [("HGET", own, "spec")] * with_spec)
+    if not pieces:
+        raise JobGone("a batch is missing, as if Redis had evicted it")
+    if spec == [None]:
+        raise JobGone("the job's description is missing")
+    return pieces, spec[0] if spec else None
+
+
+def commit(
+    link: Link,
+    claim: Claim,
+    outcome: Outcome,
+    pieces: Sequence[wire.Piece],
+    volatile: bool,
+    urgent: bool = False,
+) -> bool:
+    """Whether the result counts."""
+    goes_on = outcome.rows > 0 and claim.task.stage + 1 < claim.stages
+    counts = _counts(link, claim, outcome) + ([] if goes_on else _finishing(link, claim, outcome))
+    words = claim.slot.id, claim.ticket, outcome.rows * goes_on, packed(counts), outcome.computing
+    if not call(link, "commit", *words, upload=pieces, volatile=volatile, urgent=urgent):
+        return False
+    for suspect in () if claim.task.verdict else claim.task.suspects:
+        own = key(link, "slot", suspect)
+        apply(link, ("HINCRBY", own, "doubts", 1), only_if=[(1, ("EXISTS", own))])
+    return True
+
+
+def _counts(link: Link, claim: Claim, outcome: Outcome) -> list[Command]:
+    job, slot, task = key(link, "job", claim.job), claim.slot, claim.task
+    commands: list[Command] = [
+        ("HINCRBY", f"{job}:tally", f"{slot.worker} {outcome.backends}", 1),
+        ("HINCRBY", key(link, "slot", slot.id), "tasks", 1),
+        ("HDEL", job, "full"),
+    ]
+    if outcome.backends:
+        commands.append(("HSET", job, f"passed {task.stage}", 1))
+    if outcome.seconds is not None:
+        commands.append(("HSET", job, "cost", outcome.seconds * claim.stages))
+        commands.append(("HINCRBYFLOAT", job, "busy", outcome.seconds))
+        commands.append(("HINCRBY", job, "timed", task.count))
+    if outcome.traced:  # A task's trace follows its commit, since it times that too.
+        commands.append(("HINCRBY", job, "traces", 1))
+    return commands + (ringing(link, slot.id) if outcome.is_idle and claim.is_sealed else [])
+
+
+def _finishing(link: Link, claim: Claim, outcome: Outcome) -> list[Command]:
+    job, failures = key(link, "job", claim.job), outcome.failures
+    commands: list[Command] = [
+        ("HINCRBY", job, "done", outcome.rows + len(failures)),
+        ("HINCRBY", key(link, "pool"), "rows", outcome.rows + len(failures)),
+    ]
+    if rows := list(map(int, jobs.first_failed(failures))):
+        ids = {row: {"id": id} for row, id in jobs.attached_ids(link, claim.job, rows).items()}
+        first = ({"row": x, "reason": storable(failures[x]), **ids.get(x, {})} for x in rows)
+        commands.append(("HINCRBY", job, "failed", len(failures)))
+        commands.append(("RPUSH", f"{job}:failures", *map(json.dumps, first)))
+        commands.append(("LTRIM", f"{job}:failures", 0, jobs.KEPT_FAILURES - 1))
+    return commands
+
+
+def add_trace(link: Link, job: str, worker: str, lane: str, spans: object) -> None:
+    own = key(link, "job", job)
+    adding = "XADD", f"{own}:results", "*", "trace", wire.pack((worker, lane, spans))
+    counting = "HINCRBY", own, "traces", -1
+    apply(link, adding, counting, only_if=[(1, ("HEXISTS", own, "traces"))])
+
+
+def report_full(link: Link, job: str) -> None:
+    """Redis has long had no room for a result. The client is told, since it cannot see that."""
+    apply(link, ("HSET", key(link, "job", job), "full", 1), only_if=[jobs.while_running(link, job)])
+
+
+def give_back(link: Link, slot: str, ticket: str) -> None:
+    """Counts nothing against the rows."""
+    call(link, "release", slot, ticket)
+
+
+class Held(NamedTuple):
+    """An unfinished task. Its stage `has_passed` if any row has come through that."""
+
+    job: str
+    task: Task
+    needs: Needs
+    has_passed: bool
+
+
+def read_held(link: Link, slot: str, ticket: str) -> Held | None:
+    """None unless the slot holds the ticket, and its task is unfinished."""
+    if not (reply := link.command("HGET", key(link, "slot", slot, "tasks"), ticket)):
+        return None
+    held = json.loads(reply)
+    own = key(link, "job", held["job"])
+    _, record, needs = read(link, ("HGET", f"{own}:tasks", held["id"]), ("HGET", own, "needs"))
+    if not record:
+        return None
+    task = _task(record)
+    has_passed = link.command("HEXISTS", own, f"passed {task.stage}")
+    return Held(held["job"], task, Needs.from_json(needs), bool(has_passed))
+
+
+def replace(link: Link, slot: str, ticket: str, parts: Sequence[Task], target: Slot | None) -> bool:
+    """Puts other tasks in a task's place. False if that is no longer this slot's alone."""
+    records = [{**asdict(part), "target": target and target.id} for part in reversed(parts)]
+    known = [{name: x for name, x in each.items() if x is not None} for each in records]
+    return bool(call(link, "release", slot, ticket, msgpack.packb(known, use_bin_type=False)))
+
+
+def count_guilty(link: Link, job: str) -> int:
+    """Adds one to the rows that have failed for crashing or hanging, and gives that number."""
+    own = key(link, "job", job)
+    apply(link, ("HINCRBY", own, "guilty", 1), only_if=[jobs.while_running(link, job)])
+    return int(link.command("HGET", own, "guilty") or 0)
