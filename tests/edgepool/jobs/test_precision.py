@@ -208,6 +208,14 @@ def test_a_token_does_not_depend_on_its_batch_or_padding(model):
     assert 0 < error(alone, edgepool.Session(path).run({"x": tokens[:1, :5]})["y"]) < 0.03
 
 
+def test_one_row_sets_the_scales_and_claims_no_agreement(network):
+    pipeline = edgepool.Pipeline(network(), precision="int8")
+    report = pipeline(ROWS[:1]).precision
+    assert (report.chosen, report.agreement) == ("int8", None)
+    assert pipeline(ROWS[:30]).precision.calibration_rows == 20
+    assert pipeline(ROWS).precision.calibration_rows == 20
+
+
 def test_a_session_needs_rows_for_convolutions(network):
     with pytest.raises(InputError, match="calibration="):
         edgepool.Session(path := network(), precision="int8")
