@@ -72,7 +72,7 @@ def _widths(isa: InstructionSet, method: Microkernel) -> range:
 def _byte_methods(isa: InstructionSet, among: Collection[str]) -> list[Microkernel]:
     """Those that some weights choose, whether or not they need too many extra steps."""
     plain = [name for name in among if not MICROKERNELS[name].largest_sum]
-    choices = itertools.product((-127, -128, -255), (among, plain), (False, True))
+    choices = itertools.product((0, -127, -128, -255), (among, plain), (False, True))
     chosen = {fastest(isa, "int8", low, 0, names, on_a55).name for low, names, on_a55 in choices}
     return [MICROKERNELS[name] for name in sorted(chosen)]
 

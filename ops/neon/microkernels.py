@@ -134,6 +134,13 @@ _FASTEST_FIRST = (
         interleave=((0, 1, 2, 3),),
     ),
     Microkernel(
+        name="vpmaddubsw_7_bits",
+        tiles={"avx2": (8, 4), "avx512": (8, 8, 6, 4)},
+        reads_as="uint8",
+        weights=(-64, 64),
+        interleave=((0, 1, 2, 3),),
+    ),
+    Microkernel(
         name="vpmaddwd",
         tiles={"avx2": (8, 4), "avx512": (8, 8, 6, 4)},
         packed="int16",

@@ -194,6 +194,20 @@ class _Vpmaddwd(_IntegerTile):
                 total.value = products.vpmaddwd(products.vpmaddwd(total.value, even, a), odd, b)
 
 
+class _Vpmaddubsw7Bits(_IntegerTile):
+    """int16 holds the sum of any two products by such weights."""
+
+    words_at_once = 2
+
+    def add_product(self, total: Value, left: Value, right: Value) -> Value:
+        ones = splat(1, "int16", 2 * LANES)
+        return products.vpmaddwd(total, products.vpmaddubsw(left, right), ones)
+
+    def multiply(self, rows: list[Value], words: int) -> None:
+        for word in range(words):
+            super().multiply([row + 4 * word for row in rows], 1)
+
+
 class _Vpmaddubsw(_IntegerTile):
     """Four products, two from each of two words, are summed in int16.
 
@@ -235,6 +249,7 @@ _TILES = {
     "smlal": _Smlal,
     "vpdpbusd": _Vpdpbusd,
     "vpmaddubsw": _Vpmaddubsw,
+    "vpmaddubsw_7_bits": _Vpmaddubsw7Bits,
     "vpmaddwd": _Vpmaddwd,
 }
 

@@ -16,8 +16,10 @@ from edgepool.ops.neon.workloads.packing import Form
 from edgepool.ops.runtime.cores import are_cortex_a55
 
 _OFFSETS = {("uint8", "int8"): -128, ("int8", "uint8"): 128}
-_MOST_EXTRA_STEPS = 0.5
-"""With more extra steps than this for each regular one, the next microkernel is faster."""
+_MOST_EXTRA_STEPS = {"vpmaddubsw_7_bits": 0.2, "vpmaddwd": 0.5}
+"""Each of these microkernels is faster than so many extra steps for each regular one."""
+
+_SMALL = 2**22
 
 
 class IntegerWeights:
@@ -31,18 +33,37 @@ class IntegerWeights:
         self._lowest, self._highest, self._sums, self._gains = facts.view(np.int64).reshape(4, -1)
         self.element = type_name(op.inputs[0].dtype)
         self.finish, self.result = integer_finish(op)
-        if self.result == self.element and self._is_small():
-            self.result += " small"
+        self._bias, self._scale = (x.array for x in op.inputs[2:4])
+        if self.result == self.element and (small := self._as_small()):
+            (self._bias, self._scale), self.result = small, f"{self.result} small"
 
-    def _is_small(self) -> bool:
-        """Whether no input can give a sum that needs the slower, general requantisation."""
-        primitive, (bias, scale) = self._primitive, self._op.inputs[2:4]
-        bounds = limits(np.dtype(self.element))
+    def _as_small(self) -> tuple[Array, Array] | None:
+        """A bias and a scale, if any, with which no input needs the general requantisation.
+
+        Trained models have dead channels, whose huge bias fixes their result. They get another.
+        """
+        primitive, bounds = self._primitive, limits(np.dtype(self.element))
         if primitive.output_zero % 2 or (primitive.low, primitive.high) != bounds:
-            return False
+            return None
         ends = np.array([bounds, bounds[::-1]]) - primitive.input_zero
-        largest = np.abs(bias.array + ends @ [self._gains, self._sums - self._gains]).max(0)
-        return bool(largest.max() < 2**22 and np.abs(largest * scale.array).max() < 2**15 - 512)
+        extremes = ends @ [self._gains, self._sums - self._gains]
+
+        def levels(bias: Array, scale: Array) -> Array:
+            real = (extremes + bias).astype(np.float32) * scale
+            return np.rint(real).clip(self.finish.low, self.finish.high)
+
+        if np.abs(extremes + self._bias).max() >= 2**31 or not (np.abs(self._scale) < 1e20).all():
+            return None
+        own = levels(self._bias, self._scale)
+        other = np.full_like(self._bias, _SMALL // 2), own[0] / np.float32(_SMALL // 2)
+        is_dead = (own[0] == own[1]) & (levels(*other) == own).all(0)
+        bias, scale = (
+            np.where(is_dead, other[0], self._bias),
+            np.where(is_dead, other[1], self._scale),
+        )
+        largest = np.abs(extremes + bias).max(0)
+        is_small = largest.max() < _SMALL and np.abs(largest * scale).max() < 2**15 - 512
+        return (bias, scale.astype(np.float32)) if is_small else None
 
     def method(self, among: Container[str] = MICROKERNELS) -> Microkernel:
         low, high = self._lowest.min(), self._highest.max()
@@ -53,12 +74,11 @@ class IntegerWeights:
 
         The input's zero point goes into the bias, so padding has to hold that zero point.
         """
-        bias, scale = self._op.inputs[2:4]
         zero = self._primitive.input_zero + _OFFSETS.get((self.element, method.reads_as), 0)
         start = ROUNDER_BITS * self.result.endswith("small") - zero * self._sums
         both = np.zeros((2, groups, sum(widths)), np.int32)
-        real = (bias.array + start).astype(np.int32), scale.array.view(np.int32)
-        both[..., : bias.size // groups] = np.reshape(real, (2, groups, -1))
+        real = (self._bias + start).astype(np.int32), self._scale.view(np.int32)
+        both[..., : len(start) // groups] = np.reshape(real, (2, groups, -1))
         edges = itertools.pairwise(itertools.accumulate(widths, initial=0))
         return np.concatenate([x[:, start:stop] for start, stop in edges for x in both], axis=1)
 
@@ -74,8 +94,9 @@ class IntegerWeights:
         if form.microkernel.largest_sum:
             key = "extra steps", form, zero
             extra = self._builder.packed(view, key, lambda w: _extra_steps(form, w, zero))
-            if extra.view(np.int64).mean() > _MOST_EXTRA_STEPS * taps * words / 2:
-                form = form_for(self.method(MICROKERNELS.keys() - {form.method}))
+            other = self.method(MICROKERNELS.keys() - {form.method})
+            if extra.view(np.int64).mean() > _MOST_EXTRA_STEPS[other.name] * taps * words / 2:
+                form = form_for(other)
             else:
                 form = form._replace(spare=1 + 3 * int(extra.view(np.int64).max()))
         pack = _spread if form.microkernel.largest_sum else _interleaved

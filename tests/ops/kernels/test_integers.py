@@ -30,6 +30,7 @@ WEIGHTS = {
     "all": (-128, 0),
     "symmetric": (-127, 0),
     "nine bits": (-128, -27),
+    "seven bits": (-64, 0),
     "bell": (0, 0),
     "offset bell": (0, 40),
 }
@@ -54,7 +55,7 @@ def any_weights(rng, spread, *shape):
     """A bell has a few large weights among small ones, as a trained model has."""
     lowest, zero = WEIGHTS[spread]
     if lowest:
-        return np.maximum(any_bytes(rng, "int8", *shape), lowest)
+        return any_bytes(rng, "int8", *shape).clip(lowest, min(-lowest, 127))
     values = rng.normal(zero, 16, shape) * np.where(rng.random(shape) < 0.005, 20, 1)
     return values.clip(-128, 127).astype(np.int8)
 
@@ -141,7 +142,7 @@ def test_every_tail_of_an_integer_product(fast_backend):
             1,
             p.Window((1, 1)),
             (1, rows),
-            [*WEIGHTS][n % 5],
+            [*WEIGHTS][n % len(WEIGHTS)],
         )
 
 
@@ -334,6 +335,13 @@ def test_requantising_to_a_whole_byte(fast_backend, element, zero, groups, weigh
     primitive = p.IntegerConvolution(p.Window((3, 3)), groups, 1, 0, low + zero, low, high)
     weights = rng.integers(-weight, weight + 1, (20, 3, 3, 20 // groups), np.int8)
     x, layer = any_bytes(rng, element, 1, 5, 6, 20), Bare(primitive, (1, 3, 4, 20), element)
-    for bias, scale in ((3, 0.5), (3, 2**-9), (2**23, 2**-16), (-(2**16), 1)):
+    for bias, scale in (
+        (3, 0.5),
+        (3, 2**-9),
+        (2**23, 2**-16),
+        (-(2**16), 1),
+        (2**30, 2**-25),
+        (-(2**30), 0.1),
+    ):
         constants = weights, np.full(20, bias, np.int32), np.full(20, scale, np.float32)
         check(fast_backend, layer, x, *map(Fixed, constants))

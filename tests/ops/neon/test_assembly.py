@@ -89,6 +89,7 @@ def test_the_inner_loops_multiply_by_element_and_never_spill(
         ("neon-dot", "sdot_a55", "sdot", 1),
         ("neon-i8mm", "smmla", "smmla", 0.5),
         ("avx2", "vpmaddubsw", "vpmaddubsw", 1),
+        ("avx2", "vpmaddubsw_7_bits", "vpmaddubsw", 1),
         ("avx2", "vpmaddwd", "vpmaddwd", 2),
         ("avx512", "vpmaddubsw", "vpmaddubsw", 1),
         ("avx512-vnni", "vpdpbusd", "vpdpbusd", 1),
