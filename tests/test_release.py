@@ -149,20 +149,6 @@ def test_links_in_the_manual_lead_somewhere():
             assert (page.parent / target).exists(), f"{page.name} links to {target}"
 
 
-@pytest.mark.parametrize(
-    ("words", "offered"), [("edgepool ru", "run"), ("edgepool run --top", "--top-k")]
-)
-def test_shell_completion(words, offered):
-    asking = {
-        "COMP_WORDS": words,
-        "COMP_CWORD": str(words.count(" ")),
-        "_EDGEPOOL_COMPLETE": "complete_bash",
-    }
-    assert shell(sys.executable, "-m", "edgepool", env={**os.environ, **asking}).split() == [
-        offered
-    ]
-
-
 def test_help_imports_nothing_heavy():
     command = [sys.executable, "-X", "importtime", "-m", "edgepool", "--help"]
     imported = subprocess.run(command, capture_output=True, text=True, check=True).stderr

@@ -1,7 +1,6 @@
 """The command line.
 
-A module with commands offers them as a `commands` group. Each command imports what it needs when
-it runs, so that `edgepool --help` answers at once.
+Each command imports what it needs when it runs, so that `edgepool --help` answers at once.
 """
 
 import atexit
@@ -9,45 +8,45 @@ import gc
 import os
 import signal
 import sys
-from typing import Annotated, NoReturn
+from typing import Any, NoReturn
 
-import typer
+import click
 
-from edgepool.cli import bench, board, fleet, jobs, plan, run
+from edgepool.cli import bench, board, completion, fleet, jobs, plan, run
 from edgepool.cli.console import ExitCode, print_json, say
 from edgepool.ops.errors import Error, Refused
 
-app = typer.Typer(
-    no_args_is_help=True,
-    rich_markup_mode=None,
-    pretty_exceptions_enable=False,
-    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+
+class _Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(self.commands)
+
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except KeyboardInterrupt:
+            sys.exit(ExitCode.INTERRUPTED)
+
+
+@click.group(
+    cls=_Commands,
+    commands=[
+        *(run.run, jobs.submit, jobs.jobs, jobs.status, jobs.results, jobs.cancel),
+        *(plan.plan, bench.bench, fleet.broker, fleet.worker, fleet.workers, fleet.drain),
+        *(board.doctor, board.warm, board.dashboard),
+    ],
+    context_settings={
+        "help_option_names": ["-h", "--help"],
+        "max_content_width": 100,
+        "show_default": True,
+    },
 )
-for module in (
-    run,
-    jobs,
-    plan,
-    bench,
-    fleet,
-    board,
-):
-    app.add_typer(module.commands)
-
-
-def _print_version(wanted: bool) -> None:
-    if wanted:
-        from importlib.metadata import version
-
-        print(f"edgepool {version('edgepool')}")
-        raise typer.Exit
-
-
-@app.callback()
-def edgepool(
-    version: Annotated[
-        bool, typer.Option("--version", callback=_print_version, help="Print the version.")
-    ] = False,
-) -> None:
+@click.version_option(
+    package_name="edgepool", message="%(prog)s %(version)s", help="Print the version."
+)
+@completion.install_option
+@completion.show_option
+def app() -> None:
     """Runs an ONNX or TFLite model over a pile of data, on every board you own."""
 
 

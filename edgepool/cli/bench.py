@@ -1,30 +1,41 @@
 """`edgepool bench`."""
 
-from typing import Annotated, Any
+from typing import Any
 
-import typer
+import click
 
-from edgepool.cli.console import JsonFlag, print_json
-from edgepool.cli.job_options import ModelArgument
-from edgepool.cli.shape_option import ShapeOption, known_shapes
+from edgepool.cli.console import COUNT, json_flag, print_json
+from edgepool.cli.job_options import model_argument
+from edgepool.cli.shape_option import known_shapes, shape_option
 from edgepool.options import JobOptions
 
-commands = typer.Typer()
 
-
-@commands.command()
+@click.command()
+@model_argument
+@shape_option
+@click.option("--backends", metavar="LIST", help="Allow only these.")
+@click.option("--threads", type=COUNT, metavar="N", help="For the CPU's kernels.")
+@click.option("--batch-size", type=COUNT, metavar="N", help="Rows in each call.")
+@click.option(
+    "--seconds",
+    type=click.FloatRange(min=0),
+    default=3,
+    metavar="S",
+    help="About how long to time for.",
+)
+@click.option(
+    "--precision", multiple=True, metavar="LIST", help="Compare float16, int8 or all with float32."
+)
+@json_flag
 def bench(
-    model: ModelArgument,
-    shape: ShapeOption = None,
-    backends: Annotated[str | None, typer.Option(metavar="LIST", help="Allow only these.")] = None,
-    threads: Annotated[int | None, typer.Option(min=1, help="For the CPU's kernels.")] = None,
-    batch_size: Annotated[int | None, typer.Option(min=1, help="Rows in each call.")] = None,
-    seconds: Annotated[float, typer.Option(min=0, help="About how long to time for.")] = 3,
-    precision: Annotated[
-        list[str] | None,
-        typer.Option(metavar="LIST", help="Compare float16, int8 or all with float32."),
-    ] = None,
-    as_json: JsonFlag = False,
+    model: str,
+    shape: tuple[str, ...],
+    backends: str | None,
+    threads: int | None,
+    batch_size: int | None,
+    seconds: float,
+    precision: tuple[str, ...],
+    as_json: bool,
 ) -> None:
     """Time a model on this board: each workload, and rows a second."""
     from edgepool.cli.timing import compare, measure
@@ -40,7 +51,7 @@ def bench(
     (print_json if as_json else _print_timings)(found)
 
 
-def _listed(given: list[str]) -> list[str]:
+def _listed(given: tuple[str, ...]) -> list[str]:
     """`auto` chooses among them all, so it stands for `all` here."""
     names = [name.strip() for entry in given for name in entry.split(",")]
     if {"all", "auto"}.intersection(names):

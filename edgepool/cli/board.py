@@ -1,18 +1,18 @@
 """The commands that look after a board and a pool: `doctor`, `warm` and `dashboard`."""
 
 import dataclasses
-from typing import Annotated
+import sys
 
-import typer
+import click
 
-from edgepool.cli.console import ExitCode, JsonFlag, print_json
-from edgepool.cli.pool_option import PoolOption
-
-commands = typer.Typer()
+from edgepool.cli.console import PORT, WORD, ExitCode, json_flag, print_json
+from edgepool.cli.pool_option import pool_option
 
 
-@commands.command()
-def doctor(pool: PoolOption = None, as_json: JsonFlag = False) -> None:
+@click.command()
+@pool_option
+@json_flag
+def doctor(pool: str | None, as_json: bool) -> None:
     """Check this board and its link to the pool, and say how to mend what is wrong."""
     from edgepool.cli.display import printable
     from edgepool.worker.board.doctor import examine
@@ -30,24 +30,22 @@ def doctor(pool: PoolOption = None, as_json: JsonFlag = False) -> None:
     if as_json:
         print_json([dataclasses.asdict(diagnosis) for diagnosis in diagnoses])
     if any(diagnosis.state == "problem" for diagnosis in diagnoses):
-        raise typer.Exit(ExitCode.FAILED)
+        sys.exit(ExitCode.FAILED)
 
 
-@commands.command()
-def warm(
-    models: Annotated[list[str] | None, typer.Argument(metavar="[MODEL]...")] = None,
-) -> None:
+@click.command()
+@click.argument("models", type=WORD, nargs=-1, metavar="[MODEL]...")
+def warm(models: tuple[str, ...]) -> None:
     """Compile all the CPU's kernels ahead of the first job, and prepare the given models."""
     from edgepool.cli.warmup import warm_up
 
-    warm_up(models or [])
+    warm_up(list(models))
 
 
-@commands.command()
-def dashboard(
-    pool: PoolOption = None,
-    port: Annotated[int, typer.Option(min=0, max=65535, help="0 picks a free one.")] = 8479,
-) -> None:
+@click.command()
+@pool_option
+@click.option("--port", type=PORT, default=8479, metavar="N", help="0 picks a free one.")
+def dashboard(pool: str | None, port: int) -> None:
     """Serve a pool's status page and Prometheus metrics on loopback, and print their URL."""
     from edgepool.dashboard.app import serve
     from edgepool.scheduler.broker.address import Address

@@ -1,13 +1,18 @@
-"""What every command shares: exit codes, and which stream gets what."""
+"""What every command shares: types of values, exit codes, and which stream gets what."""
 
 import enum
 import json
 import sys
-from typing import Annotated
+from pathlib import Path
 
-import typer
+import click
 
-JsonFlag = Annotated[bool, typer.Option("--json", help="Print one JSON value on stdout.")]
+json_flag = click.option("--json", "as_json", is_flag=True, help="Print one JSON value on stdout.")
+COUNT = click.IntRange(min=1)
+PORT = click.IntRange(0, 65535)
+PATH = click.Path(readable=False, path_type=Path)
+WORD = click.Path(readable=False)
+"""Any string, which the shell completes as a file's name."""
 
 
 class ExitCode(enum.IntEnum):

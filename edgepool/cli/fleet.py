@@ -5,36 +5,32 @@ import os
 import platform
 import time
 from pathlib import Path
-from typing import Annotated
 
-import typer
+import click
 
-from edgepool.cli.console import JsonFlag, print_json, say
-from edgepool.cli.pool_option import PoolOption, connected, restart_without_secret
+from edgepool.cli.console import COUNT, PATH, PORT, json_flag, print_json, say
+from edgepool.cli.pool_option import connected, pool_option, restart_without_secret
 from edgepool.ops.errors import Error
 
-commands = typer.Typer()
 DEFAULT_PORT = 6479
 """Not Redis's own, on which Debian's package starts a server."""
 _TICK_SECONDS = 0.5
 
 
-@commands.command()
+@click.command()
+@click.option("--port", type=PORT, default=DEFAULT_PORT, metavar="N", help="0 picks a free one.")
+@click.option("--data", type=PATH, metavar="DIR", help="Where jobs and the password are kept.")
+@click.option("--lan", is_flag=True, help="Serve other machines, over TLS.")
+@click.option("--host", metavar="NAME", help="This machine's name in the URL.")
+@click.option("--memory", metavar="SIZE", help="Redis's limit; by default 40% of memory.")
+@click.option("--url-file", type=PATH, metavar="FILE", help="Write the URL here, not to stdout.")
 def broker(
-    port: Annotated[int, typer.Option(min=0, max=65535, help="0 picks a free one.")] = DEFAULT_PORT,
-    data: Annotated[
-        Path | None, typer.Option(metavar="DIR", help="Where jobs and the password are kept.")
-    ] = None,
-    lan: Annotated[bool, typer.Option("--lan", help="Serve other machines, over TLS.")] = False,
-    host: Annotated[
-        str | None, typer.Option(metavar="NAME", help="This machine's name in the URL.")
-    ] = None,
-    memory: Annotated[
-        str | None, typer.Option(metavar="SIZE", help="Redis's limit; by default 40% of memory.")
-    ] = None,
-    url_file: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="Write the URL here, not to stdout.")
-    ] = None,
+    port: int,
+    data: Path | None,
+    lan: bool,
+    host: str | None,
+    memory: str | None,
+    url_file: Path | None,
 ) -> None:
     """Run a pool's Redis with safe settings, and print the pool's URL."""
     from platformdirs import user_data_path
@@ -65,30 +61,34 @@ def broker(
         )
 
 
-@commands.command()
+@click.command()
+@pool_option
+@click.option("--name", metavar="NAME", help="By default, host name and process id.")
+@click.option("--backends", metavar="LIST", help="Offer only these; by default all present.")
+@click.option(
+    "--tag", multiple=True, metavar="TAG", help="A word that jobs may --require. May repeat."
+)
+@click.option("--threads", type=COUNT, metavar="N", help="Threads for the CPU's kernels.")
+@click.option("--memory", metavar="SIZE", help="Budget for weights and tensors, as 512M.")
+@click.option(
+    "--task-timeout",
+    type=click.FloatRange(min=1),
+    default=60,
+    metavar="SECONDS",
+    help="How overdue a task is when it has hung.",
+)
+@click.option("--wait", is_flag=True, help="Wait for a pool that is not up.")
+@click.option("--events", is_flag=True, help="Report tasks to Celery's monitors, such as Flower.")
 def worker(
-    pool: PoolOption = None,
-    name: Annotated[str | None, typer.Option(help="By default, host name and process id.")] = None,
-    backends: Annotated[
-        str | None, typer.Option(metavar="LIST", help="Offer only these; by default all present.")
-    ] = None,
-    tag: Annotated[
-        list[str] | None, typer.Option(help="A word that jobs may --require. May repeat.")
-    ] = None,
-    threads: Annotated[
-        int | None, typer.Option(min=1, metavar="N", help="Threads for the CPU's kernels.")
-    ] = None,
-    memory: Annotated[
-        str | None, typer.Option(metavar="SIZE", help="Budget for weights and tensors, as 512M.")
-    ] = None,
-    task_timeout: Annotated[
-        float,
-        typer.Option(min=1, metavar="SECONDS", help="How overdue a task is when it has hung."),
-    ] = 60,
-    wait: Annotated[bool, typer.Option("--wait", help="Wait for a pool that is not up.")] = False,
-    events: Annotated[
-        bool, typer.Option("--events", help="Report tasks to Celery's monitors, such as Flower.")
-    ] = False,
+    pool: str | None,
+    name: str | None,
+    backends: str | None,
+    tag: tuple[str, ...],
+    threads: int | None,
+    memory: str | None,
+    task_timeout: float,
+    wait: bool,
+    events: bool,
 ) -> None:
     """Join a pool, and run its tasks until drained."""
     restart_without_secret(pool)
@@ -103,7 +103,7 @@ def worker(
         name=f"{platform.node()}-{os.getpid()}" if name is None else name,
         memory=parse_size(memory) if memory else default_memory(),
         backends=None if backends is None else checked_names(backends),
-        tags=tuple(tag or ()),
+        tags=tag,
         threads=threads,
         task_timeout=task_timeout,
         events=events,
@@ -111,14 +111,11 @@ def worker(
     serve(Address.of(pool), settings, wait)
 
 
-@commands.command()
-def workers(
-    pool: PoolOption = None,
-    absent: Annotated[
-        bool, typer.Option("--absent", help="With --json, list the absent after the live.")
-    ] = False,
-    as_json: JsonFlag = False,
-) -> None:
+@click.command()
+@pool_option
+@click.option("--absent", is_flag=True, help="With --json, list the absent after the live.")
+@json_flag
+def workers(pool: str | None, absent: bool, as_json: bool) -> None:
     """List a pool's live workers, and those that were lost or taken out."""
     from edgepool.cli.display import absence_line, print_workers
     from edgepool.scheduler.ledger.status import read_fleet
@@ -136,12 +133,11 @@ def workers(
         say(f"The worker {name!r} was refused: it speaks wire version {version}.")
 
 
-@commands.command()
-def drain(
-    name: Annotated[str, typer.Argument(help="As `edgepool workers` lists it.")],
-    pool: PoolOption = None,
-    as_json: JsonFlag = False,
-) -> None:
+@click.command()
+@click.argument("name", help="As `edgepool workers` lists it.")
+@pool_option
+@json_flag
+def drain(name: str, pool: str | None, as_json: bool) -> None:
     """Let one worker finish its tasks and leave, or forget one that is absent."""
     with connected(pool) as client:
         client.drain(name)

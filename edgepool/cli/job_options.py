@@ -1,48 +1,50 @@
 """The job options on the command line, declared once for every command that starts a job."""
 
 import functools
-import inspect
 from collections.abc import Callable, Mapping
-from pathlib import Path
-from typing import Annotated, Any
+from typing import Any
 
-import typer
+import click
 
+from edgepool.cli.console import PATH, WORD
 from edgepool.options import JobOptions
 from edgepool.scheduler.options import Option, flag
 
-ModelArgument = Annotated[
-    str, typer.Argument(metavar="MODEL", help="An ONNX or TFLite file, or hf://OWNER/REPO/FILE.")
-]
-InputArguments = Annotated[
-    list[str],
-    typer.Argument(
-        metavar="INPUT",
-        help="Photos (files, folders, globs, lists, archives), text, tables, .npy or .npz.",
-    ),
-]
-OutOption = Annotated[
-    Path,
-    typer.Option(
-        "--out", "-o", metavar="OUT", help="A .jsonl, .npz, .csv, .parquet or .coco.json file."
-    ),
-]
-OverwriteFlag = Annotated[bool, typer.Option("--overwrite", help="Replace OUT if it exists.")]
+model_argument = click.argument(
+    "model", type=WORD, help="An ONNX or TFLite file, or hf://OWNER/REPO/FILE."
+)
+input_arguments = click.argument(
+    "inputs",
+    type=WORD,
+    nargs=-1,
+    required=True,
+    metavar="INPUT...",
+    help="Photos (files, folders, globs, lists, archives), text, tables, .npy or .npz.",
+)
+out_option = click.option(
+    "--out",
+    "-o",
+    type=PATH,
+    required=True,
+    metavar="OUT",
+    help="A .jsonl, .npz, .csv, .parquet or .coco.json file.",
+)
+overwrite_flag = click.option("--overwrite", is_flag=True, help="Replace OUT if it exists.")
 
 
 def takes_job_options(command: Callable[..., None]) -> Callable[..., None]:
-    """Shows typer every job option, and hands them to the command's `options` parameter."""
+    """Gives a command every job option, gathered in its `options` parameter."""
     declared = JobOptions.declared()
 
     @functools.wraps(command)
     def gather(**arguments: Any) -> None:
         given = {name: arguments.pop(name) for name in declared}
-        command(**arguments, options=JobOptions.of(**given))
+        repeated = {name: list(x) or None for name, x in given.items() if isinstance(x, tuple)}
+        command(**arguments, options=JobOptions.of(**given | repeated))
 
-    own = [p for p in inspect.signature(command).parameters.values() if p.name != "options"]
-    parameters = [*own, *(_parameter(*named) for named in declared.items())]
-    gather.__dict__["__signature__"] = inspect.Signature(parameters)
-    gather.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
+    defaults = vars(JobOptions())
+    for name in reversed(declared):
+        _option(name, declared[name], defaults[name])(gather)
     return gather
 
 
@@ -56,13 +58,15 @@ def precision_lines(summary: Mapping[str, Any]) -> list[str]:
     return [f"{titles[key]}: {PrecisionReport(**summary[key])}" for key in titles if key in summary]
 
 
-def _parameter(name: str, declared: Option) -> inspect.Parameter:
-    # A switch that is neither on nor off by default can be set either way.
-    is_open = declared.typed is bool and getattr(JobOptions(), name) is None
-    flags = f"{flag(name)}/{flag(f'no_{name}')}" if is_open else flag(name)
-    option = typer.Option(flags, metavar=declared.metavar, help=declared.help, show_default=False)
-    kind: Any = declared.typed
-    annotation = Annotated[kind | None, option]
-    return inspect.Parameter(
-        name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=annotation
+def _option(name: str, declared: Option, default: object) -> Callable[[Any], Any]:
+    if declared.typed is bool:
+        # A switch that is neither on nor off by default can be set either way.
+        flags = f"{flag(name)}/{flag(f'no_{name}')}" if default is None else flag(name)
+        return click.option(flags, is_flag=True, default=default, help=declared.help)
+    return click.option(
+        flag(name),
+        type=declared.typed if declared.typed in (int, float) else WORD,
+        multiple=declared.typed == list[str],
+        metavar=declared.metavar,
+        help=declared.help,
     )

@@ -1,43 +1,43 @@
 """The commands for jobs that need no client: `submit`, `jobs`, `status`, `results`, `cancel`."""
 
+import sys
 import time
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Any
 
-import typer
+import click
 
-from edgepool.cli.console import ExitCode, JsonFlag, print_json, say
+from edgepool.cli.console import PATH, ExitCode, json_flag, print_json, say
 from edgepool.cli.job_options import (
-    InputArguments,
-    ModelArgument,
-    OutOption,
-    OverwriteFlag,
+    input_arguments,
+    model_argument,
+    out_option,
+    overwrite_flag,
     precision_lines,
     takes_job_options,
 )
-from edgepool.cli.pool_option import PoolOption, connected
+from edgepool.cli.pool_option import connected, pool_option
 from edgepool.options import JobOptions
 
 if TYPE_CHECKING:
     from edgepool.pool import Pool
 
-commands = typer.Typer()
-JobArgument = Annotated[str, typer.Argument(metavar="JOB", help="The id that `submit` printed.")]
+_job_argument = click.argument("job", help="The id that `submit` printed.")
 _WATCH_SECONDS = 0.5
 
 
-@commands.command()
+@click.command()
+@model_argument
+@input_arguments
+@pool_option
+@json_flag
 @takes_job_options
 def submit(
-    model: ModelArgument,
-    inputs: InputArguments,
-    options: JobOptions,
-    pool: PoolOption = None,
-    as_json: JsonFlag = False,
+    model: str, inputs: tuple[str, ...], options: JobOptions, pool: str | None, as_json: bool
 ) -> None:
     """Hand a job to a pool and print its id. The workers finish it alone."""
     with connected(pool) as client:
-        submitted = client.submit(model, inputs, **options.given())
+        submitted = client.submit(model, list(inputs), **options.given())
         report = submitted.status()
         if options.precision != "float32" or options.then:
             report |= submitted.form.precisions
@@ -54,8 +54,10 @@ def submit(
         print(job)
 
 
-@commands.command()
-def jobs(pool: PoolOption = None, as_json: JsonFlag = False) -> None:
+@click.command()
+@pool_option
+@json_flag
+def jobs(pool: str | None, as_json: bool) -> None:
     """List a pool's jobs."""
     from edgepool.cli.display import print_jobs
     from edgepool.scheduler.client.reports import at_work_first
@@ -68,13 +70,12 @@ def jobs(pool: PoolOption = None, as_json: JsonFlag = False) -> None:
         print_jobs(at_work_first(found))
 
 
-@commands.command()
-def status(
-    job: JobArgument,
-    pool: PoolOption = None,
-    watch: Annotated[bool, typer.Option("--watch", help="Follow the job to its end.")] = False,
-    as_json: JsonFlag = False,
-) -> None:
+@click.command()
+@_job_argument
+@pool_option
+@click.option("--watch", is_flag=True, help="Follow the job to its end.")
+@json_flag
+def status(job: str, pool: str | None, watch: bool, as_json: bool) -> None:
     """Show how far a job is."""
     from edgepool.cli.display import print_job
 
@@ -82,20 +83,25 @@ def status(
         report = _watched(client, job) if watch else client.status(job)
     (print_json if as_json else print_job)(report)
     if watch:
-        raise typer.Exit(_exit_code(report))
+        sys.exit(_exit_code(report))
 
 
-@commands.command()
+@click.command()
+@_job_argument
+@out_option
+@pool_option
+@overwrite_flag
+@click.option("--keep", is_flag=True, help="Leave the results in the pool.")
+@click.option("--trace", type=PATH, metavar="FILE", help="For a job submitted with --trace.")
+@json_flag
 def results(
-    job: JobArgument,
-    out: OutOption,
-    pool: PoolOption = None,
-    overwrite: OverwriteFlag = False,
-    keep: Annotated[bool, typer.Option("--keep", help="Leave the results in the pool.")] = False,
-    trace: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="For a job submitted with --trace.")
-    ] = None,
-    as_json: JsonFlag = False,
+    job: str,
+    out: Path,
+    pool: str | None,
+    overwrite: bool,
+    keep: bool,
+    trace: Path | None,
+    as_json: bool,
 ) -> None:
     """Wait for a job, write its results, and delete them from the pool."""
     from edgepool.job import Job
@@ -117,11 +123,14 @@ def results(
         say(f"Rows that failed: {report['failed']:,}. See {out}.errors.jsonl.")
     if as_json:
         print_json(report)
-    raise typer.Exit(_exit_code(report))
+    sys.exit(_exit_code(report))
 
 
-@commands.command()
-def cancel(job: JobArgument, pool: PoolOption = None, as_json: JsonFlag = False) -> None:
+@click.command()
+@_job_argument
+@pool_option
+@json_flag
+def cancel(job: str, pool: str | None, as_json: bool) -> None:
     """Stop a job, and delete its rows and results from the pool."""
     with connected(pool) as client:
         client.job(job).cancel()

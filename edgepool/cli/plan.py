@@ -2,14 +2,14 @@
 
 import contextlib
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Annotated, Any, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias
 
-import typer
+import click
 
-from edgepool.cli.console import JsonFlag, print_json
-from edgepool.cli.job_options import ModelArgument, precision_lines, takes_job_options
-from edgepool.cli.pool_option import PoolOption, connected
-from edgepool.cli.shape_option import ShapeOption, known_shapes
+from edgepool.cli.console import WORD, json_flag, print_json
+from edgepool.cli.job_options import model_argument, precision_lines, takes_job_options
+from edgepool.cli.pool_option import connected, pool_option
+from edgepool.cli.shape_option import known_shapes, shape_option
 from edgepool.ops.errors import InputError
 from edgepool.options import JobOptions
 from edgepool.scheduler.options import flag
@@ -19,24 +19,25 @@ if TYPE_CHECKING:
     from edgepool.ops.graph.frozen import FrozenGraph
     from edgepool.ops.runtime.survey import Survey
 
-commands = typer.Typer()
-
 
 _Planned: TypeAlias = "tuple[FrozenGraph, Survey, dict[str, Any]]"
 _WITHOUT_INPUTS = {"backends", "split", "require", "precision", "threads"}
 
 
-@commands.command()
+@click.command()
+@model_argument
+@click.argument("inputs", type=WORD, nargs=-1, metavar="[INPUT]...", help="Plan the job on these.")
+@shape_option
+@pool_option
+@json_flag
 @takes_job_options
 def plan(
-    model: ModelArgument,
+    model: str,
     options: JobOptions,
-    inputs: Annotated[
-        list[str] | None, typer.Argument(metavar="[INPUT]", help="Plan the job on these.")
-    ] = None,
-    shape: ShapeOption = None,
-    pool: PoolOption = None,
-    as_json: JsonFlag = False,
+    inputs: tuple[str, ...],
+    shape: tuple[str, ...],
+    pool: str | None,
+    as_json: bool,
 ) -> None:
     """Show each workload of a model, its backend and precision, and the stages.
 
@@ -50,8 +51,8 @@ def plan(
 
     named = checked_names(options.backends) if options.backends else None
     with connected(pool) if pool else contextlib.nullcontext() as client:
-        if inputs := inputs or options.calibrate:
-            graph, survey, more = _of_job(model, inputs, options, client and client.engine)
+        if rows := list(inputs or options.calibrate or ()):
+            graph, survey, more = _of_job(model, rows, options, client and client.engine)
         else:
             graph, survey, more = _of_model(model, shape, options)
         slots = read_fleet(client.link).open if client else None
@@ -78,7 +79,7 @@ def _of_job(model: str, inputs: list[str], options: JobOptions, engine: Any) -> 
     return graph, survey, _shapes(graph, survey, survey.tensors) | pipeline.form.precisions
 
 
-def _of_model(model: str, shape: list[str] | None, options: JobOptions) -> _Planned:
+def _of_model(model: str, shape: tuple[str, ...], options: JobOptions) -> _Planned:
     """Which workloads are in 8 bits does not depend much on the scales, so noise sets those."""
     from edgepool.cli.timing import in_precision_on_noise
     from edgepool.hub import model_file

@@ -2,22 +2,23 @@
 
 import os
 import sys
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING
 
-import typer
+import click
+
+from edgepool.cli.console import WORD
 
 if TYPE_CHECKING:
     from edgepool.pool import Pool
 
-PoolOption = Annotated[
-    str | None,
-    typer.Option(
-        "--pool",
-        metavar="URL",
-        envvar="EDGEPOOL_URL",
-        help="The URL that `edgepool broker` printed, or a file that holds it.",
-    ),
-]
+pool_option = click.option(
+    "--pool",
+    type=WORD,
+    metavar="URL",
+    envvar="EDGEPOOL_URL",
+    show_envvar=True,
+    help="The URL that `edgepool broker` printed, or a file that holds it.",
+)
 
 
 def connected(url: str | None) -> "Pool":

@@ -1,50 +1,52 @@
 """`edgepool run`."""
 
 import contextlib
+import sys
 import time
 from collections.abc import Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Any
 
-import typer
+import click
 
-from edgepool.cli.console import ExitCode, JsonFlag, print_json, say
+from edgepool.cli.console import COUNT, ExitCode, json_flag, print_json, say
 from edgepool.cli.job_options import (
-    InputArguments,
-    ModelArgument,
-    OutOption,
-    OverwriteFlag,
+    input_arguments,
+    model_argument,
+    out_option,
+    overwrite_flag,
     precision_lines,
     takes_job_options,
 )
-from edgepool.cli.pool_option import PoolOption
+from edgepool.cli.pool_option import pool_option
 from edgepool.options import JobOptions
 
 if TYPE_CHECKING:
     from edgepool.jobs.engine import Engine
 
-commands = typer.Typer()
 
-WorkersOption = Annotated[
-    int | None, typer.Option(min=1, metavar="N", help="Run on a private pool of N workers.")
-]
-RetryFlag = Annotated[
-    bool, typer.Option("--retry-failed", help="Run the failed rows again, and merge them into OUT.")
-]
-
-
-@commands.command()
+@click.command()
+@model_argument
+@input_arguments
+@out_option
+@click.option("--workers", type=COUNT, metavar="N", help="Run on a private pool of N workers.")
+@pool_option
+@overwrite_flag
+@click.option(
+    "--retry-failed", is_flag=True, help="Run the failed rows again, and merge them into OUT."
+)
+@json_flag
 @takes_job_options
 def run(
-    model: ModelArgument,
-    inputs: InputArguments,
-    out: OutOption,
+    model: str,
+    inputs: tuple[str, ...],
+    out: Path,
     options: JobOptions,
-    workers: WorkersOption = None,
-    pool: PoolOption = None,
-    overwrite: OverwriteFlag = False,
-    retry_failed: RetryFlag = False,
-    as_json: JsonFlag = False,
+    workers: int | None,
+    pool: str | None,
+    overwrite: bool,
+    retry_failed: bool,
+    as_json: bool,
 ) -> None:
     """Run a model over the inputs: here, on private workers, or on a pool.
 
@@ -62,15 +64,15 @@ def run(
             how = Resumption(overwrite, retry_failed, options.update)
             target = Target(out, replaces=any(how))
             loaded = JobModel(model, options)
-            summary = run_to_file(engine, loaded, inputs, target, how)
+            summary = run_to_file(engine, loaded, list(inputs), target, how)
     except KeyboardInterrupt:
         say("edgepool: Stopped. The same command goes on from here.")
-        raise typer.Exit(ExitCode.INTERRUPTED) from None
+        sys.exit(ExitCode.INTERRUPTED)
     summary["seconds"] = round(time.monotonic() - start, 3)
     say(_described(summary, out, target.errors))
     if as_json:
         print_json(summary)
-    raise typer.Exit(ExitCode.SOME_ROWS_FAILED if summary["failed"] else ExitCode.DONE)
+    sys.exit(ExitCode.SOME_ROWS_FAILED if summary["failed"] else ExitCode.DONE)
 
 
 def _engine(url: str | None, workers: int | None, options: JobOptions) -> "Engine":

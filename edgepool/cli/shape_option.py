@@ -1,8 +1,9 @@
 """`--shape`, for the commands that look at a model without any rows."""
 
-from typing import TYPE_CHECKING, Annotated
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
-import typer
+import click
 
 from edgepool.ops.errors import InputError
 
@@ -10,13 +11,13 @@ if TYPE_CHECKING:
     from edgepool.ops.compiler.tensor import TensorInfo
     from edgepool.ops.graph.frozen import FrozenGraph
 
-ShapeOption = Annotated[
-    list[str] | None, typer.Option(metavar="NAME=1x3x48x320", help="An input's shape. May repeat.")
-]
+shape_option = click.option(
+    "--shape", multiple=True, metavar="NAME=1x3x48x320", help="An input's shape. May repeat."
+)
 
 
-def known_shapes(graph: "FrozenGraph", texts: list[str] | None) -> dict[str, "TensorInfo"]:
-    return dict(_input(graph, text) for text in texts or ())
+def known_shapes(graph: "FrozenGraph", texts: Sequence[str]) -> dict[str, "TensorInfo"]:
+    return dict(_input(graph, text) for text in texts)
 
 
 def _input(graph: "FrozenGraph", text: str) -> tuple[str, "TensorInfo"]:

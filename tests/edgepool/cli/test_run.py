@@ -10,7 +10,6 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from edgepool.cli import app
 from edgepool.jobs.progress import progress_bar
 from edgepool.options import JobOptions
 from edgepool.scheduler.options import flag
@@ -26,9 +25,8 @@ def test_help_loads_no_heavy_library():
     command = [sys.executable, "-X", "importtime", "-m", "edgepool", "run", "--help"]
     done = subprocess.run(command, capture_output=True, text=True, check=True)
     imported = {line.split("|")[-1].strip() for line in done.stderr.splitlines()}
-    assert "typer" in imported
-    assert not imported & {"numpy", "numba", "celery", "redis", "onnx", "PIL", "rich"}
-    assert app.registered_groups
+    assert "click" in imported
+    assert not imported & {"numpy", "numba", "celery", "redis", "onnx", "PIL", "rich", "pydantic"}
     assert all(flag(option.name) in done.stdout for option in dataclasses.fields(JobOptions))
 
 
