@@ -49,8 +49,8 @@ class IntegerWeights:
         extremes = ends @ [self._gains, self._sums - self._gains]
 
         def levels(bias: Array, scale: Array) -> Array:
-            real = (extremes + bias).astype(np.float32) * scale
-            return np.rint(real).clip(self.finish.low, self.finish.high)
+            real: Array = np.rint((extremes + bias).astype(np.float32) * scale)
+            return real.clip(self.finish.low, self.finish.high)
 
         if np.abs(extremes + self._bias).max() >= 2**31 or not (np.abs(self._scale) < 1e20).all():
             return None
