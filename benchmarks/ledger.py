@@ -30,7 +30,7 @@ from edgepool.worker.consumer.inbox import Inbox
 from edgepool.worker.consumer.sender import Sender
 from tests.support.cluster import Cluster, script
 
-FEWEST_TASKS, TASKS_A_SLOT = 400, 3
+TASKS_A_SLOT = 3
 
 
 class SimulatedSlot:
@@ -67,9 +67,9 @@ class SimulatedSlot:
         self.claim = None
 
 
-def measure(cluster, count):
+def measure(cluster, count, fewest_tasks=400):
     """Commands and microseconds of Redis's CPU for each task."""
-    link, total = cluster.pool.link, max(FEWEST_TASKS, TASKS_A_SLOT * count)
+    link, total = cluster.pool.link, max(fewest_tasks, TASKS_A_SLOT * count)
     job = cluster.submit(script(total), batch_size=1, wait=True)
     app = celery_app(link.address, "simulated")
     fleet = [SimulatedSlot(cluster, app, number) for number in range(count)]

@@ -61,11 +61,14 @@ def board_photos(network, cluster, count=800):
 
 
 def board_rows(network, cluster, count=500):
-    """Simulated compute of 50 rows a second. Each row and each result takes 50 KB."""
+    """Simulated compute of 50 rows a second, on rows of 50 KB. Results are small, then as large."""
     cluster.worker("far", prefix=network.inside("far"))
     rows = script(count, seconds=1 / 50, width=WIDTH_OF_50_KB)
-    found = rate(edgepool.Pipeline(cluster.model, cluster.pool), rows, 8)
-    print(f"a board on a lossy link: {found:.1f} rows of 50 KB a second")
+    for results, options in (("small", {"top_k": 5}), ("50 KB", {})):
+        found = rate(edgepool.Pipeline(cluster.model, cluster.pool, **options), rows, 8)
+        print(
+            f"a board on a lossy link: {found:.1f} rows of 50 KB a second, with {results} results"
+        )
 
 
 @contextlib.contextmanager

@@ -15,6 +15,7 @@ from edgepool.scheduler.client.uplink import TRIP_BYTES, Uplink
 from edgepool.scheduler.ledger import trips
 from edgepool.scheduler.ledger.store import pack_batch
 from edgepool.scheduler.ledger.trips import Packed, PoolState, Turn
+from edgepool.scheduler.planning.prefetch import fetched_ahead
 from edgepool.scheduler.planning.task_size import TASK_SECONDS, TASKS_PER_SLOT
 
 _GATHERING_SECONDS = 0.01
@@ -72,8 +73,7 @@ class Upload:
         self.slots, self._pace = max(self.plan.slot_count(pool.fleet.open), 1), pace
         self._window = sizing.window(self.slots, pool.free_bytes + self.in_pool * sizing.row_bytes)
         self._is_volatile = pool.is_persistent
-        holders = (x for x in pool.fleet.activity.values() if x.get("job") == self._job)
-        self._prefetched = sum(activity["held"] - 1 for activity in holders)
+        self._prefetched = fetched_ahead(pool.fleet, self._job)
         self.uplink.background.notify()
 
     def send(self, keep_seconds: int | None = None) -> None:

@@ -10,7 +10,7 @@ from typing import NoReturn
 
 from cachetools import LRUCache
 
-from edgepool.scheduler.planning.prefetch import InHand, backlog, seconds_to_next
+from edgepool.scheduler.planning.prefetch import InHand, backlog, guessed_seconds, seconds_to_next
 
 _TICK_SECONDS = 1
 _SHARE_FOR_BATCHES = 0.25
@@ -65,10 +65,9 @@ class Inbox:
                     self.expect(None, None)
 
     def expected_seconds(self, stage: tuple[str, int], rows: int | None = None) -> float:
-        """A guess from another job is risked only while no slot lacks work."""
         with self._changed:
             if (pace := self.paces.get(stage)) is None:
-                return self.last_seconds if self.is_busy_pool else math.inf
+                return guessed_seconds(self.last_seconds, self.lead, self.is_busy_pool)
             return self.last_seconds if rows is None else pace * rows
 
     def note_lead(self, seconds: float) -> None:

@@ -22,6 +22,7 @@ from edgepool.worker.consumer.inbox import Inbox
 TASK_NAME = "edgepool.stage"
 _ROUND_SECONDS = 1
 _RETRY_SECONDS = 0.2
+_SMOOTHING = 0.2
 
 
 def celery_queue(queue: str) -> Queue:
@@ -44,7 +45,7 @@ class Sender:
         self._on_subscribed = on_subscribed
         self._queues: list[str] = []
         self._seen: tuple[bytes | None, bytes | None] | None = None
-        self._round_at = 0.0
+        self._round_at = self._round_trip = 0.0
 
     def run(self) -> NoReturn:
         while True:
@@ -58,7 +59,10 @@ class Sender:
         """Tops up the queue whose bell was rung. With none, or the slot's own, it does a round."""
         own = self._slot.id
         is_round = rung in (None, own)
+        start = time.perf_counter()
         view = queues.look(self._link, own, [own, *self._queues] if is_round else [str(rung)])
+        # A link that is full of batches answers much later than an idle one.
+        self._round_trip += _SMOOTHING * (time.perf_counter() - start - self._round_trip)
         if (view.revision, view.joined) != self._seen and self._subscribe(view):
             self._round_at = 0
             return
@@ -85,7 +89,7 @@ class Sender:
     def _top_up(self, queue: QueueState, view: View) -> None:
         if lost := turns.lost_messages(queue, view.now, self._inbox.waited):
             queues.mark_sent_again(self._link, lost, view.now)
-        share = turns.window_share(self._link.round_trip, self._inbox.last_seconds)
+        share = turns.window_share(self._round_trip, self._inbox.last_seconds)
         chosen = turns.next_turns(queue, share)
         taken = queues.take(self._link, queue.name, turns.window(queue, share), chosen)
         for message in (*lost, *taken):

@@ -29,7 +29,7 @@ from edgepool.worker.settings import WorkerSettings
 
 T = TypeVar("T")
 _TIMEOUT_SECONDS = 30
-_UPLOADS_AT_ONCE = 4
+_UPLOADS_AT_ONCE = 8
 
 
 class TaskRunner:

@@ -8,7 +8,7 @@ import pytest
 
 from edgepool.scheduler.planning.capability import Capability, capabilities
 from edgepool.scheduler.planning.fleet import Abilities, Need, Needs, Slot
-from edgepool.scheduler.planning.prefetch import InHand, seconds_to_next
+from edgepool.scheduler.planning.prefetch import InHand, guessed_seconds, seconds_to_next
 from edgepool.scheduler.planning.stragglers import Running, straggler
 from edgepool.scheduler.planning.turns import (
     Head,
@@ -119,4 +119,10 @@ def test_a_slot_asks_for_a_task_just_in_time():
     assert wait(InHand(5, started=9)) == pytest.approx(3.78)
     assert wait(InHand(5, started=9), at_once=2) == 0
     assert wait(*[InHand(0.3)] * 3, lead=0.5) == 0
-    assert wait(*[InHand(0.3)] * 6, lead=50) == wait(InHand(0, 2 * MB)) == math.inf
+    assert wait(*[InHand(0.3)] * 8, lead=50) == wait(InHand(0, 2 * MB)) == math.inf
+
+
+def test_a_new_stage_is_fetched_ahead_only_in_a_busy_pool_or_over_a_slow_link():
+    assert guessed_seconds(0.01, lead=0.005, is_busy_pool=False) == math.inf
+    assert guessed_seconds(0.01, lead=0.005, is_busy_pool=True) == 0.01
+    assert guessed_seconds(0.01, lead=0.5, is_busy_pool=False) == 0.5
