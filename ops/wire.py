@@ -1,6 +1,7 @@
 """The msgpack form of tensors and descriptors. Nothing is ever unpickled."""
 
 import dataclasses
+import functools
 import math
 import struct
 from collections.abc import Callable, Iterable, Iterator
@@ -79,6 +80,7 @@ def as_packed(value: object) -> tuple[str, dict[str, Any]] | None:
     return _names[type(value)], _in_use(value, fields)
 
 
+@functools.lru_cache(maxsize=64)  # NumPy takes microseconds to work out a type's name.
 def is_numeric(dtype: np.dtype[Any]) -> bool:
     """Whether tensors may have this type."""
     return dtype.name in _DTYPES

@@ -115,7 +115,8 @@ class Enter:
         rows = converted(port, column)
         if shape == column.shape[1:]:
             return rows
-        return np.broadcast_to(rows[:, np.newaxis], (len(rows), *shape))
+        rows = rows[:, np.newaxis]
+        return rows if self.copies == 1 else np.broadcast_to(rows, (len(rows), *shape))
 
 
 def _takes_whole(port: Port, row: TensorInfo) -> bool:
