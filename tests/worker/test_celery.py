@@ -11,14 +11,16 @@ from tests.support.cluster import script, wait_for
 
 
 def test_a_monitor_sees_each_task_with_its_arguments_and_its_queue(cluster):
-    app, events = celery_app(Address.of(cluster.url), "monitor"), []
+    app = celery_app(Address.of(cluster.url), "monitor")
+    state = app.events.State()
+
+    def stages():
+        return [task for task in state.tasks.values() if task.name == "edgepool.stage"]
 
     def capture():
         with app.connection_for_read() as connection:
-            for _ in app.events.Receiver(connection, {"*": events.append}).itercapture(
-                wakeup=False
-            ):
-                if sum(event["type"] == "task-succeeded" for event in events) >= 5:
+            for _ in app.events.Receiver(connection, {"*": state.event}).itercapture(wakeup=False):
+                if sum(task.ready for task in stages()) == 4:
                     return
 
     (monitor := threading.Thread(target=capture, daemon=True)).start()
@@ -28,10 +30,8 @@ def test_a_monitor_sees_each_task_with_its_arguments_and_its_queue(cluster):
     job = cluster.submit(rows, batch_size=2, split="workload", require="camera")
     np.testing.assert_array_equal(job.result(60)["y"], 2 * rows + 1)
     monitor.join(60)
-    state = app.events.State()
-    for event in events:
-        state.event(event)
-    seen = [task for task in state.tasks.values() if task.name == "edgepool.stage"]
+    assert not monitor.is_alive()
+    seen = stages()
     assert sorted(task.args.split(", ")[:2] for task in seen) == [
         [f"('{job.id}'", stage] for stage in "0011"
     ]
