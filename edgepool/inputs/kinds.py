@@ -83,11 +83,15 @@ def _kind(path: Path, takes: Callable[[Kind], bool]) -> Kind:
 
 
 def _has_sound(path: Path) -> bool:
+    """A folder is listed only as far as its first recording."""
     if path.is_dir() or not path.exists() or path.suffix.lower() in listing.LIST_SUFFIXES:
-        suffixes = {Path(found.id).suffix.lower() for found in listing.listing(path).files}
-        if any(map(listing.is_photo, suffixes)):  # A clip among photos does not make them sound.
-            suffixes -= set(listing.VIDEO_SUFFIXES)
-        return any(map(listing.has_sound, suffixes))
+        has_photo = has_video = False
+        for found in listing.listing(path, takes=lambda _: False).files:
+            if found.id.lower().endswith(listing.SOUND_SUFFIXES):
+                return True
+            has_photo |= listing.is_photo(found.id)
+            has_video |= listing.is_video(found.id)
+        return has_video and not has_photo  # A clip among photos does not make them sound.
     return listing.has_sound(path.suffix)
 
 

@@ -44,6 +44,7 @@ class PhotoSource(Source):
     """
 
     framing: Framing | None = None
+    is_always_stamped = True
 
     def __init__(
         self,

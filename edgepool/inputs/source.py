@@ -24,6 +24,7 @@ OPEN_FILES = 32
 """So many files may keep their place between calls of a source's `chunks`."""
 
 CHUNK_BYTES = 2**20
+_FEW_ROWS, _FEW_BYTES = 4096, 2**23
 NO_ROWS = np.empty(0, np.int64)
 
 
@@ -56,6 +57,14 @@ class Source(ABC):
 
     is_sequential = False
     """Whether a row's result depends on the row that it follows, as under a model with state."""
+
+    is_always_stamped = False
+    """Whether `stamps` costs little beside any job on such rows, however many they are."""
+
+    @property
+    def is_quick_to_stamp(self) -> bool:
+        is_small = self.count <= _FEW_ROWS and self.count * self.row_bytes <= _FEW_BYTES
+        return self.is_always_stamped or is_small
 
     @property
     @abstractmethod

@@ -7,17 +7,20 @@ import os
 from collections.abc import Callable, Iterable, Sequence
 from typing import TYPE_CHECKING, Any, Protocol
 
+import numpy as np
+
 from edgepool.inputs.source import NoRows, Source
 from edgepool.jobs.carrying import started
 from edgepool.jobs.engine import Engine
 from edgepool.jobs.model import JobModel
 from edgepool.jobs.narrowing import in_precision
-from edgepool.jobs.opening import Inputs, open_inputs
+from edgepool.jobs.opening import Inputs, as_in_journal, open_inputs
 from edgepool.jobs.progress import progress_bar
 from edgepool.jobs.results import MemorySink, Results
 from edgepool.jobs.resuming import Resumption, id_roots, resumed_source
 from edgepool.ops.compiler.tensor import Array
 from edgepool.ops.rows.batch import Batch
+from edgepool.ops.rows.frames import VideoFrames
 from edgepool.ops.rows.pipeline import ResultForm
 from edgepool.outputs.journal import DONE, FAILED, MISSING
 from edgepool.outputs.pictures import saving_pictures
@@ -48,7 +51,7 @@ def run_to_memory(
     sink = MemorySink(pipeline.form)
     with contextlib.closing(run.batches()) as batches:
         pictured = saving_pictures(pipeline.form, source.ids(), batches)
-        _pour(pictured, sink, source if progress else None)
+        _pour(pictured, sink, _weights(source) if progress else None, source.unit)
     return sink.results(source.ids(), source.kept)
 
 
@@ -73,12 +76,19 @@ def run_to_file(
         raise
     target.check_holds(pipeline.form)
     target.check_apart([*model.files(), *paths], model.options.trace)
-    recipe = model.digest(pipeline)
-    first_skipped = list(itertools.islice(source.skipped(), _NAMED_FILES))
     with file_sink(target, pipeline.form) as sink:
+        if how.update:
+            sink.recall()
+        if (how.update or how.retry) and not how.overwrite:
+            saved_as = sink.journal.header.get("recipe")
+            pipeline, source, _ = opened = as_in_journal(model, opened, saved_as)
+        sink.form, recipe = pipeline.form, model.digest(pipeline)
+        first_skipped = list(itertools.islice(source.skipped(), _NAMED_FILES))
         for_updates = how.update or (how.retry and sink.journal.is_for_updates)
         roots = [] if model.options.id_column else id_roots(paths)
-        source = resumed_source(sink, source, recipe, how, roots)
+        is_video = isinstance(pipeline.splitter, VideoFrames)
+        of_photos = model.digest(model.photo_pipeline()) if is_video else None
+        source = resumed_source(sink, source, recipe, how, roots, of_photos)
         journal = sink.journal
         resumed, saved = journal.count(DONE), source.count - journal.count(MISSING)
         pipeline, choices = in_precision(engine, model, opened, journal.precisions)
@@ -95,29 +105,23 @@ def run_to_file(
         )
         with contextlib.closing(run.batches()) as batches:
             pictured = saving_pictures(pipeline.form, source.ids(), batches)
-            _pour(pictured, sink, source if progress else None, journal.state != MISSING)
-        sink.publish(source.ids, source.stamps, for_updates, source.kept)
-        many = _records(pipeline.form, journal.in_order(), source.unit)
+            weights = _weights(source) if progress else None
+            _pour(pictured, sink, weights, source.unit, journal.state != MISSING)
+        records = sink.finish(source, for_updates)
         if read_back:
             read_back(collect(pipeline.form, source.ids(), journal.in_order(), source.kept))
     counts = {"rows": source.count, "failed": journal.count(FAILED), "resumed": resumed}
+    many = {"records": records, "unit": source.unit} if pipeline.form.keys else {}
     notes = {"skipped": 0, "truncated": 0, **source.notes}
     named: dict[str, Any] = {"first_skipped": first_skipped} if first_skipped else {}
     named |= pipeline.form.precisions
     return {**run.summary(), "state": "done", **counts, **many, **notes, **named}
 
 
-def _records(form: ResultForm, batches: Iterable[Batch], unit: str) -> dict[str, Any]:
-    """For the summary of a job whose rows give many records."""
-    if not form.keys:
-        return {}
-    keys = (entry for batch in filter(len, batches) for entry in batch.columns[form.keys[0]])
-    return {"records": sum(map(len, keys)), "unit": unit}
-
-
 def _as_it_is(target: Target) -> dict[str, Any] | None:
     """The summary of an update that finds no inputs, if its output is whole."""
     with file_sink(target, ResultForm(())) as sink:
+        sink.recall()
         if not (sink.journal.is_published and target.path.exists()):
             return None
         kept = sink.journal.count(DONE)
@@ -148,23 +152,24 @@ def save(
     target.check_holds(form)
     with file_sink(target, form) as sink:
         sink.restart(form.count, overwrite, "this job would replace them")
-        with progress_bar(form.count) as advance:
-            for batch in batches:
-                advance(sink.keep(batch))
-        sink.publish(lambda: ids, kept=kept)
+        _pour(batches, sink, np.broadcast_to(1, form.count))
+        sink.publish(lambda: ids, kept)
+
+
+def _weights(source: Source) -> Array:
+    return np.broadcast_to(1, source.count) if source.children is None else source.children
 
 
 def _pour(
-    batches: Iterable[Batch], sink: Sink, source: Source | None = None, done: Array | None = None
+    batches: Iterable[Batch],
+    sink: Sink,
+    weights: Array | None = None,
+    unit: str = "rows",
+    done: Array | bool = False,
 ) -> None:
-    """With a `source`, it shows progress in that source's unit. `done` marks the saved rows."""
-    weights = None if source is None else source.children
-    total, before = source.count if source else None, 0 if done is None else int(done.sum())
-    if weights is not None:
-        total, before = int(weights.sum()), 0 if done is None else int(weights[done].sum())
-    with progress_bar(total, before, source.unit if source else "") as advance:
+    """With `weights`, it shows progress: each row is so many of `unit`. `done` marks saved rows."""
+    total, before = (None, 0) if weights is None else (weights.sum(), weights.sum(where=done))
+    with progress_bar(total and int(total), int(before), unit) as advance:
         for batch in batches:
-            new = sink.keep(batch)
-            if new and weights is not None:
-                new = int(weights[[*batch.rows, *batch.failures]].sum())
-            advance(new)
+            if sink.keep(batch) and weights is not None:
+                advance(int(weights[batch.rows].sum() + weights[list(batch.failures)].sum()))

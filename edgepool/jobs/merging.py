@@ -121,7 +121,7 @@ class _WithAbsentRows(Source):
         self._source, self._places, self._ids = source, places, ids
         self._is_own = np.insert(np.ones(source.count, bool), places, False)
         self.count, self.row_bytes, self.notes = len(self._is_own), source.row_bytes, source.notes
-        self.unit = source.unit
+        self.unit, self.is_always_stamped = source.unit, True
         if source.children is not None:
             self.children = np.insert(source.children, places, 0)
         if source.follows is not None:

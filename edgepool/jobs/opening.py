@@ -62,6 +62,14 @@ def open_calibration(model: JobModel) -> Opened:
         raise InputError(f"Cannot use --calibrate: {error}") from None
 
 
+def as_in_journal(model: JobModel, opened: Opened, recipe: str | None) -> Opened:
+    """Photos stay frames in an output that has videos, even when the last of those is gone."""
+    is_other = isinstance(opened.source, PhotoSource) and recipe != model.digest(opened.pipeline)
+    if recipe and is_other and recipe == model.digest(model.video_pipeline()):
+        return _media(model, "video", opened.paths)
+    return opened
+
+
 def _opened(model: JobModel, inputs: Inputs) -> Opened:
     if isinstance(inputs, Mapping):
         return _in_memory(model, inputs)
@@ -184,6 +192,7 @@ def _documents(model: JobModel, documents: Documents, paths: Sequence[Path]) -> 
 
 def _text(model: JobModel, texts: Iterable[Texts], paths: Sequence[Path]) -> Opened:
     check_count(source := model.tokens.source(texts), paths)
+    source.is_always_stamped = True
     return Opened(model.text_pipeline(), source, paths)
 
 

@@ -14,6 +14,7 @@ from edgepool.jobs.merging import Merge, merged
 from edgepool.ops.compiler.tensor import Array
 from edgepool.ops.errors import InputError
 from edgepool.ops.rows.batch import Batch
+from edgepool.ops.rows.frames import as_frames
 from edgepool.outputs.journal import DONE, MISSING
 from edgepool.outputs.sink import FileSink
 
@@ -27,17 +28,23 @@ class Resumption(NamedTuple):
 
 
 def resumed_source(
-    sink: FileSink, source: Source, recipe: str, how: Resumption, roots: Sequence[str]
+    sink: FileSink,
+    source: Source,
+    recipe: str,
+    how: Resumption,
+    roots: Sequence[str],
+    of_photos: str | None,
 ) -> Source:
     """Readies the sink's journal. The source that it returns numbers its rows as that does.
 
-    `roots` are the folders and archives within which ids are paths.
+    `roots` are the folders and archives within which ids are paths. For a job with videos,
+    `of_photos` is the recipe that it would have without them.
     """
     journal, target, overwrite = sink.journal, sink.target, how.overwrite
     header = journal.header
     is_same_job = header.get("recipe") == recipe
     if (how.retry or how.update) and journal.stamps is not None:
-        if is_same_job:
+        if is_same_job or header["recipe"] == of_photos:
             if how.retry:
                 source.adopt_ids(journal.ids() or ())
             merge = merged(journal, source, not overwrite, keeps_failures=not how.update)
@@ -60,12 +67,14 @@ def resumed_source(
             origins = np.where(np.append(journal.state, MISSING)[numbers] == DONE, numbers, -1)
             return _carry_over(sink, Merge(source, origins), recipe, roots)
     if (how.retry or how.update) and target.path.exists() and not overwrite:
-        lack = "was not made with --update" if how.update else "has no failed rows to retry"
-        if not journal.is_unfinished:
-            raise InputError(
-                f"{target.path} {lack}, or {target.journal} was removed. "
-                "To run every row again, give --overwrite."
+        lack = f"{target.path} has no failed rows to retry, or {target.journal} was removed."
+        if how.update:
+            lack = (
+                f"Neither {target.journal} nor the cache says what {target.path} was made from, "
+                "so its rows cannot be kept."
             )
+        if not journal.is_unfinished:
+            raise InputError(f"{lack} To run every row again, give --overwrite.")
     changed = "the inputs have" if is_same_job else "the model or the options have"
     why = f"{changed} changed since{_or_results(sink)}"
     sink.restart(
@@ -124,7 +133,8 @@ def _carry_over(
     with sink.rewriting(source.count, recipe=recipe, inputs=source.fingerprint, roots=roots) as new:
         if old.count(DONE) and (stale or (origins >= 0).any()):
             new.keep_precisions(old.precisions)
-        for batch in old.in_order():
+        was_of_photos = old.header["recipe"] != recipe
+        for batch in map(as_frames, old.in_order()) if was_of_photos else old.in_order():
             results = Batch(batch.rows, batch.columns)
             new.append(current.of(batch if keeps_failures else results))
             if stale:

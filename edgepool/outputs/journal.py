@@ -63,6 +63,15 @@ class Journal:
                 self._note(start, batch_from_entry(entry), "stale" in entry)
             self._log.end = end
 
+    def copy(self, file: BinaryIO) -> None:
+        """Fills an empty journal from a published one. It stays empty if that is not whole."""
+        for _, _, entry in AppendLog(file).scan():
+            self._log.append(entry)
+        self.load()
+        if not self.is_published:
+            self.header = {}
+            self._forget(0)
+
     def restart(self, count: int, **header: object) -> None:
         self.header = {"format": FORMAT, "version": VERSION, "count": count, **header}
         self._log.end = 0

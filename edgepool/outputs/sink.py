@@ -3,26 +3,27 @@
 import contextlib
 import fcntl
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, BinaryIO
 
-from edgepool.ops.compiler.tensor import Array
 from edgepool.ops.errors import Error, InputError
 from edgepool.ops.rows.batch import Batch
 from edgepool.ops.rows.pipeline import ResultForm
+from edgepool.outputs import past_journals
 from edgepool.outputs.journal import DONE, FAILED, MISSING, Journal
 from edgepool.outputs.target import Ids, Target
 
 if TYPE_CHECKING:
     from edgepool.inputs.kept import Kept
+    from edgepool.inputs.source import Source
 
 
 class FileSink:
     """The only writer of its target, since it holds the lock on the journal's file."""
 
     def __init__(self, target: Target, form: ResultForm, files: contextlib.ExitStack) -> None:
-        self.target, self._form, self._files = target, form, files
+        self.target, self.form, self._files = target, form, files
         self.journal = self._locked(target.journal)
         self.journal.load()
         self._is_wanted_later: bool | None = None
@@ -53,31 +54,45 @@ class FileSink:
         self.journal = new
 
     def keep(self, batch: Batch) -> int:
-        self.target.admit(self._form.flattened(batch := self._form.visible(batch)))
+        self.target.admit(self.form.flattened(batch := self.form.visible(batch)))
         with self.target.writing():
             return self.journal.append(batch)
 
-    def publish(
-        self,
-        ids: Ids,
-        stamps: Callable[[], Array] | None = None,
-        for_updates: bool = False,
-        kept: "Kept | None" = None,
-    ) -> None:
-        """With `stamps`, the journal stays if rows failed or it is `for_updates`."""
-        journal = self.journal
-        if missing := journal.count(MISSING):
+    def recall(self) -> None:
+        """For an update: takes up the journal of a job that left none beside its output."""
+        if not self.journal.header and (file := past_journals.stored(self.target.path)):
+            with file, self.target.writing():
+                self.journal.copy(file)
+
+    def publish(self, ids: Ids, kept: "Kept | None") -> int:
+        """Says how many records the output has."""
+        if missing := self.journal.count(MISSING):
             raise Error(f"The job ended without {missing} of its rows, so no output was written.")
-        is_wanted = for_updates or journal.count(FAILED) > 0
-        if stamps and is_wanted and journal.stamps is None:
-            found = stamps()
-            with self.target.writing():
-                journal.keep_stamps(found, ids(), kept)
-        self.target.publish(journal, self._form, ids, kept)
+        past_journals.forget(self.target.path)
+        return self.target.publish(self.journal, self.form, ids, kept)
+
+    def finish(self, source: "Source", for_updates: bool) -> int:
+        """Publishes a job's rows. The journal stays if some failed, or if it is `for_updates`."""
+        is_wanted = for_updates or self.journal.count(FAILED) > 0
+        if is_wanted:
+            self._stamp(source)
+        records = self.publish(source.ids, source.kept)
+        self._is_wanted_later = is_wanted
         if is_wanted:
             with self.target.writing():
-                journal.mark_published(for_updates)
-        self._is_wanted_later = is_wanted
+                self.journal.mark_published(for_updates)
+        elif source.is_quick_to_stamp:
+            with contextlib.suppress(OSError, Error):  # The output is whole without this.
+                self._stamp(source)
+                self.journal.mark_published(for_updates)
+                past_journals.store(self.target.journal, self.target.path)
+        return records
+
+    def _stamp(self, source: "Source") -> None:
+        if self.journal.stamps is None:
+            stamps = source.stamps()
+            with self.target.writing():
+                self.journal.keep_stamps(stamps, source.ids(), source.kept)
 
     @property
     def is_journal_needed(self) -> bool:

@@ -111,23 +111,25 @@ class Target:
                         "Write .jsonl or .parquet; for text, --embed gives one vector a row."
                     )
 
-    def publish(self, journal: Journal, form: ResultForm, ids: Ids, kept: "Kept | None") -> None:
-        """The output comes last, so whoever sees it also sees its list of errors."""
+    def publish(self, journal: Journal, form: ResultForm, ids: Ids, kept: "Kept | None") -> int:
+        """Counts the records. The output comes last, so whoever sees it also sees its errors."""
+        pieces = _Pieces(self, journal, form, ids, kept)
         with self.writing(), atomic_write(self.path, exclusive=True) as file:
-            self._writer.write(file, form, _Pieces(self, journal, form, ids, kept))
+            self._writer.write(file, form, pieces)
             file.flush()
             if os.path.lexists(self.path) and not self._replaces:
                 raise Error(
                     f"{self.path} appeared while the job ran. Move it, or give --overwrite."
                 )
-            if not journal.count(FAILED):
+            if journal.count(FAILED):
+                with atomic_write(self.errors, exclusive=True) as errors:
+                    errors.writelines(_error_lines(journal, ids))
+            else:
                 self.errors.unlink(missing_ok=True)
-                return
-            with atomic_write(self.errors, exclusive=True) as errors:
-                errors.writelines(_error_lines(journal, ids))
+        return pieces.records
 
 
-@dataclass(frozen=True)
+@dataclass
 class _Pieces:
     """The rows that succeeded. They can be gone through any number of times."""
 
@@ -136,14 +138,18 @@ class _Pieces:
     form: ResultForm
     ids: Ids
     kept: "Kept | None"
+    records: int = 0
 
     def __iter__(self) -> Iterator[Named]:
+        records = 0
         for batch, ids, _ in _with_ids(self.journal, self.ids):
             if len(flat := self.form.flattened(batch)):
                 self.target.admit(flat)
                 if flat is not batch:
                     ids = [ids[at] for at in np.searchsorted(batch.rows, flat.rows)]
                 yield Named(ids, flat, self.kept and self.kept.of(flat.rows))
+                records += len(flat)
+        self.records = records
 
 
 def _error_lines(journal: Journal, ids: Ids) -> Iterator[bytes]:

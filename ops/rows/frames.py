@@ -10,7 +10,7 @@ import numpy as np
 from edgepool.ops import wire
 from edgepool.ops.compiler.tensor import Array
 from edgepool.ops.errors import RowError
-from edgepool.ops.rows.batch import Column
+from edgepool.ops.rows.batch import Batch, Column
 from edgepool.ops.rows.children import KEY
 from edgepool.ops.rows.track import MEDIA, PacketRun, Track, damaged
 
@@ -61,6 +61,15 @@ class VideoFrames:
 
     def _child(self, content: Array | bytes, frame: int, time: float) -> Mapping[str, Column]:
         return {self.name: [content], KEY + FRAME: np.array([frame]), KEY + TIME: np.array([time])}
+
+
+def as_frames(photos: Batch) -> Batch:
+    """The results of photos, in the form that a job with videos gives them."""
+    keys = {FRAME: np.zeros(len(photos), np.int64), TIME: np.zeros(len(photos))}
+    columns = {**keys, **photos.columns}.items() if len(photos) else ()
+    return photos.with_columns(
+        {name: [column[at : at + 1] for at in range(len(photos))] for name, column in columns}
+    )
 
 
 def _upright_frames(stretch: VideoStretch) -> Iterator[Array]:

@@ -11,7 +11,7 @@ from cachetools import LRUCache
 
 from edgepool.append_log import AppendLog
 from edgepool.inputs.listing import Found
-from edgepool.inputs.media.plans import forget_unused, remembered
+from edgepool.inputs.media.plans import remembered
 from edgepool.inputs.media.spans import Span
 from edgepool.inputs.photos import PhotoSource
 from edgepool.inputs.source import NO_ROWS, OPEN_FILES, Source, stamp
@@ -54,6 +54,8 @@ class MediaSource(Source):
     If it `remembers`, it plans only the files that are new or changed since it last did.
     """
 
+    is_always_stamped = True
+
     def __init__(
         self, files: PhotoSource, cutter: Cutter, limit: int | None, remembers: bool
     ) -> None:
@@ -68,14 +70,12 @@ class MediaSource(Source):
             for file in files.files():
                 plan = _limited(self._plan(file), limit)
                 self._offsets.append(self._plans.append(packed := wire.pack(plan)))
-                self._digests.append(stamp([packed]))
+                self._digests.append(stamp([packed]) if cutter.takes(file.id) else 0)
                 children += [cut.children for cut in plan]
                 firsts.append(len(children))
                 nbytes += sum(cut.span.nbytes for cut in plan)
                 if limit and not (limit := limit - sum(cut.children for cut in plan)):
                     break
-        if remembers:
-            forget_unused()
         self._firsts, self.count = np.array(firsts), len(children)
         self.row_bytes = nbytes // max(self.count, 1)
         self.children, self.unit = np.array(children), cutter.unit
@@ -111,7 +111,10 @@ class MediaSource(Source):
         return self._files.skipped()
 
     def stamps(self) -> Array:
-        """A row's stamp is its file's, with how that was cut, plus its place in the file."""
+        """A row's stamp is its file's, with how that was cut, plus its place in the file.
+
+        So a photo has the stamp that it has in a job without videos.
+        """
         own = self._files.stamps()[: len(self._digests)] ^ np.array(self._digests, np.uint64)
         rows = np.diff(self._firsts)
         places = np.arange(self.count) - np.repeat(self._firsts[:-1], rows)

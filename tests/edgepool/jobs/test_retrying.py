@@ -8,6 +8,8 @@ import numpy as np
 import pytest
 from PIL import Image
 
+from edgepool.outputs import past_journals
+
 OUT = "-o", "out.jsonl"
 
 
@@ -160,6 +162,51 @@ def test_an_update_runs_only_what_is_new_and_drops_nothing(run, identity, out):
         assert Path(out).read_bytes() == Path(f"fresh.{out}").read_bytes()
     else:
         assert np.load(out)["y"].ravel().tolist() == [1, 2, 30, 5]
+
+
+@pytest.mark.parametrize("out", ["out.jsonl", "out.parquet", "out.npz", "out.csv"])
+def test_an_update_follows_a_plain_run(run, identity, out):
+    job = identity(1, 1, 1), "album", "--preprocess=raw", "-o"
+    os.mkdir("album")
+    for grey in (1, 3, 5):
+        paint(grey, grey)
+    run(*job, out)
+    assert not Path(f"{out}.resume").exists()
+    assert "have changed" in run(*job, out, "--update", "--top-k=1", expect=2).message
+    paint(2, 2)
+    paint(3, 30)
+    run(*job, f"fresh.{out}")
+    os.remove("album/1.png")
+    summary = run(*job, out, "--update").summary
+    assert (summary["rows"], summary["resumed"]) == (4, 2)
+    if out.endswith("npz"):
+        assert np.load(out)["y"].ravel().tolist() == [1, 2, 30, 5]
+    else:
+        assert Path(out).read_bytes() == Path(f"fresh.{out}").read_bytes()
+
+
+@pytest.mark.parametrize("fate", ["edited", "cut short", "removed"])
+def test_an_update_needs_the_whole_journal_of_that_very_output(
+    run, identity, monkeypatch, tmp_path, fate
+):
+    monkeypatch.setattr(past_journals, "cache_folder", lambda: tmp_path / "cache")
+    (journals := tmp_path / "cache" / "journals").mkdir(parents=True)
+    np.save("rows.npy", np.ones((2, 1), np.float32))
+    job = identity(1), "rows.npy", *OUT
+    run(*job)
+    run(*job, "--overwrite")
+    (kept,) = journals.iterdir()
+    assert kept.stat().st_mode & 0o777 == 0o600
+    if fate == "edited":
+        Path("out.jsonl").write_text("precious")
+    elif fate == "cut short":
+        kept.write_bytes(kept.read_bytes()[:-1])
+    else:
+        kept.unlink()
+    before = Path("out.jsonl").read_bytes()
+    assert "what out.jsonl was made from" in run(*job, "--update", expect=2).message
+    assert Path("out.jsonl").read_bytes() == before
+    assert not Path("out.jsonl.resume").exists()
 
 
 def test_an_update_does_not_replace_what_it_knows_nothing_of(run, identity):

@@ -20,6 +20,7 @@ from tests.support.detectors import (
     write_colour_classifier,
     write_detector,
 )
+from tests.support.media import write_video
 
 THEN = "colours.onnx --preprocess unit"
 COLOURS = [[1, 0, 0], [1, 0, 0], [0, 0, 1]]
@@ -110,6 +111,20 @@ def test_results_in_python(detector):
     assert frame[["id", "label", "right", "index_1"]].values.tolist()[2] == ["b.png", "ant", 120, 2]
     assert list(detect.stream(iter([photo()]))) == [{"id": 0, "objects": WITH_TOP}]
     assert detect([b"broken"], partial=True).to_pandas().empty
+
+
+@pytest.mark.parametrize("out", ["out.jsonl", "out.parquet", "out.csv", "out.coco.json"])
+def test_an_updated_folder_may_gain_its_first_video_and_lose_its_last(run, detector, out):
+    job = detector, "photos", "--detect", "--then", f"{THEN} --top-k 1", "-o"
+    run(*job, out, "--update")
+    write_video("photos/c.mp4")
+    assert run(*job, out, "--update").summary["resumed"] == 2
+    photo().save("photos/d.png")
+    run(*job, f"fresh.{out}")
+    Path("photos/c.mp4").unlink()
+    summary = run(*job, out, "--update").summary
+    assert summary["resumed"] == summary["rows"] - 1
+    assert Path(out).read_bytes() == Path(f"fresh.{out}").read_bytes()
 
 
 def test_a_changed_second_model_is_another_job(run, detector):
