@@ -3,6 +3,8 @@
 import math
 from dataclasses import replace
 
+import numpy as np
+
 from edgepool.ops.compiler import primitives as p
 from edgepool.ops.compiler.fusion import SoleProducer, rewrite, single_instruction
 from edgepool.ops.compiler.lowering import Lowering
@@ -11,6 +13,12 @@ from edgepool.ops.compiler.primitives import Op
 from edgepool.ops.compiler.tensor import FLOAT32, Tensor, memoised
 
 _PLAIN_PRODUCT = p.MatMul(())
+_BOOL = np.dtype(bool)
+_NAN_GUARD = (
+    p.Instruction("Equal", (0, 0), _BOOL),
+    p.Instruction("Not", (2,), _BOOL),
+    p.Instruction("Where", (3, 1, 0), FLOAT32),
+)
 
 
 def fuse_attention(plan: Plan) -> Plan:
@@ -58,6 +66,9 @@ def _attention(op: Op, sole_producer: SoleProducer) -> Op | None:
         return None
     weights, v, bias = op.inputs
     softmax = sole_producer(weights) if weights.is_dense else None
+    unguarded = _before_nan_guard(softmax) if softmax else None
+    if unguarded is not None:
+        softmax = sole_producer(unguarded)
     if softmax is None or not isinstance(softmax.primitive, p.Softmax) or softmax.primitive.log:
         return None
     if softmax.output.shape[1:] != (weights.shape[-1], 1) or not bias.is_zero():
@@ -83,7 +94,16 @@ def _attention(op: Op, sole_producer: SoleProducer) -> Op | None:
         if scale != 1 or mask.scalar != 0:
             return None
         mask = residual[0]
-    return Op(op.id, p.Attention(scale), (q, k, v, mask.broadcast(weights.shape)), op.output)
+    attention = p.Attention(scale, clears_nan=unguarded is not None)
+    return Op(op.id, attention, (q, k, v, mask.broadcast(weights.shape)), op.output)
+
+
+def _before_nan_guard(op: Op) -> Tensor | None:
+    """The `x` of `Where(IsNaN(x), 0, x)`, with which PyTorch gives a fully masked row zeros."""
+    if not isinstance(op.primitive, p.Elementwise) or op.primitive.program != _NAN_GUARD:
+        return None
+    x, zero = op.inputs
+    return x if x.is_dense and x.dtype == FLOAT32 and zero.scalar == 0 else None
 
 
 def _scaled_and_masked(
@@ -135,7 +155,8 @@ def _scaled_factor(op: Op, sole_producer: SoleProducer) -> Op | None:
         view = view.permuted([order.index(axis) for axis in range(x.rank)])
         if view.strides[-1 - index] == x.strides[-1 - index]:  # Kernels read along the depth.
             inputs = *op.inputs[:index], view, *op.inputs[index + 1 :]
-            return replace(op, primitive=p.Attention(op.primitive.scale * factor), inputs=inputs)
+            scaled = replace(op.primitive, scale=op.primitive.scale * factor)
+            return replace(op, primitive=scaled, inputs=inputs)
     return None
 
 

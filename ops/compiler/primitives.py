@@ -345,12 +345,13 @@ class Attention(Primitive):
 
     Takes q [..., m, d], k [..., d, n], v [..., n, e] and a mask [..., m, n], of any strides, except
     that q has adjacent elements along d. The output is a permutation of a dense tensor, with
-    adjacent elements along e.
+    adjacent elements along e. With `clears_nan`, a row of the softmax that is NaN becomes zeros.
     """
 
     operands = range(4, 5)
     rows = ("stack",)
     scale: float
+    clears_nan: bool = False
 
     def multiplications(self, op: Op) -> int:
         q, _, v, mask = op.inputs

@@ -86,7 +86,8 @@ def expected_result(op: p.Op, inputs: Sequence[Array]) -> Array:
     with np.errstate(invalid="ignore"):
         scores = op.primitive.scale * (q @ k) + mask
         weights = np.exp(scores - scores.max(-1, keepdims=True))
-        return np.asarray(weights / weights.sum(-1, keepdims=True) @ v)
+        weights /= weights.sum(-1, keepdims=True)
+        return np.asarray((np.nan_to_num(weights) if op.primitive.clears_nan else weights) @ v)
 
 
 def device_result(

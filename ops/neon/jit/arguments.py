@@ -422,6 +422,7 @@ class AttentionArguments(NamedTuple):
     mask_column: int
     out_stride: int
     scale: float
+    clears_nan: int
     key_packing: list[Packing]
     key_panels: Panels
     value_packing: list[Packing]

@@ -56,6 +56,13 @@ def _exponentials(a: AttentionArguments, logits: Value, scores: Value, statistic
 
 
 @intrinsic
+def _clear_row(scores: Value, length: Value, statistic: Value) -> None:
+    walk = Along(length)
+    walk.each(lambda place: place.store(scores, splat(0)))
+    walk.give(statistic, lambda one: one, splat(1))
+
+
+@intrinsic
 def _rescale(out: Value, length: Value, factor: Value) -> None:
     for at, count in sweep(length, lanes_of(out.kind.dtype)):
         store(out + at, load(out + at, count) * factor, count)
@@ -108,6 +115,8 @@ def attend(mask_column: int, element: str) -> Callable[..., None]:
             for row in range(height):
                 own, wide = elements(scores + row * a.score_stride), floats(logits + row * pitch)
                 _exponentials(a, wide, own, statistics + row)
+                if a.clears_nan and math.isnan(statistics[row]):
+                    _clear_row(own, a.keys, statistics + row)
             weights = list_rows(table, scores, a.score_stride, height)
             out = a.out + (offsets[4] + first * a.out_stride)
             plain_gemm(a.value_panels, weights, values, out, a.out_stride)

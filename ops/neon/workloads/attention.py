@@ -62,6 +62,7 @@ def attention(builder: WorkloadBuilder, primitive: primitives.Attention) -> list
         stride,
         size * y.strides[-2],
         primitive.scale,
+        primitive.clears_nan,
         _packings(key_form, k),
         key_form.panels(finish(())),
         _packings(value_form, v),

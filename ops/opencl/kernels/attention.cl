@@ -1,6 +1,7 @@
 // An item computes VALUE_VECTORS vectors of the results of QUERIES queries, which share its loads.
 // It takes KEYS keys at a time, and rescales its sums to the highest score so far, so the scores
-// are never stored.
+// are never stored. A weight that is NaN goes into its row's total, and `fmax` keeps it out of the
+// sums, so that `clears_nan` can give the row weights of zero.
 
 #define KEYS 4
 
@@ -28,14 +29,17 @@ INLINE void score_key(Operands o, Row *rows, global const float *keys, int key, 
 INLINE void weigh(Row *row) {
     const float before = row->highest;
     FOR_EACH(n, KEYS) row->highest = fmax(row->highest, row->weights[n]);
-    const float fading = exp(before - row->highest);
+    const float fading = fmax(exp(before - row->highest), 0.0f);
     row->total *= fading;
     FOR_EACH(i, VALUE_VECTORS) row->sums[i] *= fading;
     vstore4(exp(vload4(0, row->weights) - row->highest), 0, row->weights);
 }
 
 INLINE void add_value(Operands o, Row *rows, global const float *value, int first, int n) {
-    FOR_EACH(r, QUERIES) rows[r].total += rows[r].weights[n];
+    FOR_EACH(r, QUERIES) {
+        rows[r].total += rows[r].weights[n];
+        rows[r].weights[n] = fmax(rows[r].weights[n], 0.0f);
+    }
     FOR_EACH(i, VALUE_VECTORS) {
         const int column = WIDTH > 1 ? first + i * WIDTH : min(first + i, o.columns - 1);
         const VECTOR(float) v = LOAD(float, value + column * VALUE_STEP);
@@ -68,7 +72,8 @@ kernel void run(PARAMETERS) {
     }
     FOR_EACH(r, QUERIES) FOR_EACH(i, VALUE_VECTORS) {
         const int column = first + i * WIDTH, y_at = at.y + (top + r) * o.y_row_stride + column;
+        const float share = o.clears_nan && !(rows[r].total > 0) ? 0 : 1 / rows[r].total;
         if (top + r < o.queries && column < o.columns)
-            STORE(float, o.y + y_at, rows[r].sums[i] / rows[r].total);
+            STORE(float, o.y + y_at, rows[r].sums[i] * share);
     }
 }

@@ -2,6 +2,7 @@
 // through the keys, KEYS at a time, and rescales its sums to the highest score so far.
 //
 // ABREAST items share ROWS queries. Each computes a part of their scores, and then of their sums.
+// As in attention.cl, a weight that is NaN goes only into its row's total.
 
 #define ABREAST 8
 #define DOWN (QUERIES / ROWS)
@@ -72,14 +73,14 @@ kernel __attribute__((reqd_work_group_size(ITEMS, 1, 1))) void run(PARAMETERS) {
         FOR_EACH(r, ROWS) {
             const float4 four = fmax(shares[ROW(r)][0], shares[ROW(r)][1]);
             const float best = fmax(fmax(four.x, four.y), fmax(four.z, four.w));
-            const float fading = exp(highest[r] - best);
+            const float fading = fmax(exp(highest[r] - best), 0.0f);
             highest[r] = best;
             totals[r] *= fading;
             FOR_EACH(s, SUMS) sums[r][s] *= fading;
             FOR_EACH(n, SCORES) {
                 const float weight = exp(scores[r][n] - best);
                 totals[r] += weight;
-                ((local float *)weights[ROW(r)])[across + n * ABREAST] = weight;
+                ((local float *)weights[ROW(r)])[across + n * ABREAST] = fmax(weight, 0.0f);
             }
         }
         barrier(CLK_LOCAL_MEM_FENCE);
@@ -99,7 +100,8 @@ kernel __attribute__((reqd_work_group_size(ITEMS, 1, 1))) void run(PARAMETERS) {
     barrier(CLK_LOCAL_MEM_FENCE);
     FOR_EACH(r, ROWS) if (top + ROW(r) < o.queries) {
         const float4 four = shares[ROW(r)][0] + shares[ROW(r)][1];
-        const float share = 1 / (four.x + four.y + four.z + four.w);
+        const float total = four.x + four.y + four.z + four.w;
+        const float share = o.clears_nan && !(total > 0) ? 0 : 1 / total;
         global float *y = o.y + at.y + (top + ROW(r)) * o.y_row_stride;
         FOR_EACH(s, SUMS) STORE(float, y + (across + s * ABREAST) * 4, sums[r][s] * share);
     }

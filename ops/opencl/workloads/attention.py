@@ -65,6 +65,7 @@ def attention(primitive: p.Attention, op: p.Op, hardware: Hardware) -> list[Vari
         **{name: input_of(op, index) for index, name in enumerate(["q", "k", "v", "mask"])},
         "y": output_of(op),
         "scale": float(primitive.scale),
+        "clears_nan": int(primitive.clears_nan),
         "queries": queries,
         "parts": Divisor(pieces(columns, part)),
         "keys": k.shape[-1],

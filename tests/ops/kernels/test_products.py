@@ -284,3 +284,24 @@ def test_attention_whose_queries_and_keys_are_scaled_first(fast_backend):
         return add(layers.MatMul(), add(layers.Softmax(), scores), v)
 
     check_graph(fast_backend, build, normal(np.random.default_rng(0), 2, 9, 3, 8))
+
+
+@pytest.mark.parametrize(("depth", "keys"), [(5, 7), (32, 45)])
+@pytest.mark.parametrize("is_guarded", [False, True])
+def test_attention_whose_softmax_is_nan_in_some_rows(fast_backend, depth, keys, is_guarded):
+    def build(add, q, k, v, mask):
+        scores = add(ElementwiseBinary("Add"), add(layers.MatMul(transpose_b=True), q, k), mask)
+        weights = add(layers.Softmax(), scores)
+        if is_guarded:
+            is_number = add(ElementwiseBinary("Equal"), weights, weights)
+            is_nan = add(layers.ElementwiseUnary("Not"), is_number)
+            weights = add(layers.Where(), is_nan, np.array(0, np.float32), weights)
+        return add(layers.MatMul(), weights, v)
+
+    rng = np.random.default_rng(0)
+    q, k, v = (normal(rng, 3, n, depth) for n in (9, keys, keys))
+    mask = np.zeros((9, keys), np.float32)
+    mask[0], mask[1, :-1], mask[2, 1:] = -np.inf, -np.inf, -np.inf
+    mask[3, 0], mask[4, -1], mask[5, 0], mask[6, -1] = np.inf, np.inf, np.nan, np.nan
+    k[1, 2, 0] = v[1, 2, 3] = np.nan
+    assert check_graph(fast_backend, build, q, k, v, mask) == ["Attention"]

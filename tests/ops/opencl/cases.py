@@ -93,14 +93,14 @@ def elementwise(inputs, *program):
     return op(p.Elementwise(instructions), views, shape, instructions[-1].dtype)
 
 
-def attention(heads, queries, keys, depth, columns):
+def attention(heads, queries, keys, depth, columns, clears_nan=False):
     q, k, v = (
         given(n, heads, d).moved(1, 0)
         for n, d in [(queries, depth), (keys, depth), (keys, columns)]
     )
     mask = given(keys).broadcast((heads, queries, keys))
     output = given(queries, heads, columns).moved(1, 0)
-    return p.Op("case", p.Attention(0.25), (q, k.moved(1, 2), v, mask), output)
+    return p.Op("case", p.Attention(0.25, clears_nan), (q, k.moved(1, 2), v, mask), output)
 
 
 def resample(shape, count, result):
@@ -143,6 +143,7 @@ CASES = {
     "broadcast product": matmul(given(2, 3, 5, 8), constant(3, 8, 24).broadcast((2, 3, 8, 24))),
     "attention": attention(2, 9, 11, 32, 16),
     "tiled attention": attention(2, 70, 45, 20, 64),
+    "tiled attention that clears NaN": attention(2, 70, 45, 20, 64, clears_nan=True),
     "attention of odd sizes": attention(3, 5, 6, 7, 19),
     "max pooling": pooling("Max", (2, 33, 29, 16), 3, stride=2, pad=1),
     "planar average": pooling("Average", (9, 31, 29, 1), 3, counts_padding=True, pad=1),
