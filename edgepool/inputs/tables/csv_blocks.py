@@ -14,6 +14,9 @@ from edgepool.ops.graph.schema import MISSING_MARKS
 _MAX_ARROW_COLUMNS = 4096
 """pyarrow takes some kilobytes for each column of each block."""
 
+_LEAST_ARROW_CHARACTERS = 2**17
+"""Less text than this is read row by row sooner than pyarrow is imported."""
+
 _END_OF_LINE = -7e300
 """A number that no table holds."""
 
@@ -33,7 +36,8 @@ def even_block(
     is_plain = delimiter == "," and len(reals) == len(set(places))
     if is_plain and (cells := _only_numbers(text, width, places)):
         return cells
-    if width > _MAX_ARROW_COLUMNS:
+    is_short = len(text) < _LEAST_ARROW_CHARACTERS and not reals
+    if is_short or width > _MAX_ARROW_COLUMNS:
         return None
     cells = _by_arrow(text, delimiter, width, places, reals, optional) if reals else None
     return cells or _by_arrow(text, delimiter, width, places, ())
