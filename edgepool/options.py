@@ -4,11 +4,11 @@ import functools
 import math
 import os
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
 from numbers import Integral, Real
 from typing import Any, Literal, Protocol, TypedDict
 
 from edgepool.ops.errors import InputError
+from edgepool.ops.immutable import immutable
 from edgepool.scheduler.options import (
     Parser,
     RunOptions,
@@ -119,7 +119,7 @@ _for_tables = functools.partial(option, inputs=("tables",), in_digest=False)
 _for_columns = functools.partial(option, inputs=("tables", "text"), in_digest=False)
 
 
-@dataclass(frozen=True, kw_only=True)
+@immutable(kw_only=True)
 class JobOptions(RunOptions):
     """The options of `edgepool run`, under the names that `Pool.submit` takes as keywords."""
 

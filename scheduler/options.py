@@ -2,11 +2,12 @@
 
 import os
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass, field, fields
+from dataclasses import field, fields
 from numbers import Integral
 from typing import Any, Literal, Self, get_args
 
 from edgepool.ops.errors import InputError
+from edgepool.ops.immutable import immutable
 
 LABEL_RULE = "1 to 100 printable characters"
 Split = Literal["auto", "workload"]
@@ -14,7 +15,7 @@ Parser = Callable[[Any], Any]
 """Takes a value as people write it. Its `ValueError` follows the option's name."""
 
 
-@dataclass(frozen=True)
+@immutable
 class Option:
     """All that the command line, the Python API and resuming know of one option.
 
@@ -106,7 +107,7 @@ def _unchanging(default: Any, *declared: Any) -> Any:
     return option(default, *declared, in_digest=False)
 
 
-@dataclass(frozen=True, kw_only=True)
+@immutable(kw_only=True)
 class RunOptions:
     """Where and how a job runs. None of these changes a result."""
 

@@ -3,11 +3,12 @@
 import os
 import resource
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import psutil
 
 from edgepool.ops.errors import InputError
+from edgepool.ops.immutable import immutable
 from edgepool.ops.limits import machine_memory
 from edgepool.ops.runtime.registry import NAMES
 from edgepool.scheduler.options import LABEL_RULE, is_label
@@ -17,7 +18,7 @@ _SHARE_OF_FREE_MEMORY = 0.4
 _LONGEST_TIMEOUT = 10**6
 
 
-@dataclass(frozen=True)
+@immutable
 class WorkerSettings:
     """`backends` is None for all that are present.
 
@@ -46,7 +47,7 @@ class WorkerSettings:
                 raise InputError(f"A name or tag is {LABEL_RULE}, not {text!r}.")
 
 
-@dataclass(frozen=True)
+@immutable
 class SlotPlan:
     """A slot before it is probed. It is pinned to `cores`, if any, or drives an OpenCL `device`."""
 
@@ -63,7 +64,7 @@ class SlotPlan:
         return f"{self.worker.name}/{self.kind}"
 
 
-@dataclass(frozen=True)
+@immutable
 class ListedDevice:
     index: int
     name: str

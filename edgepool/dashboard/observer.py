@@ -4,9 +4,9 @@ import collections
 import contextlib
 import threading
 import time
-from dataclasses import dataclass
 from typing import Any
 
+from edgepool.ops.immutable import immutable
 from edgepool.ops.runtime.registry import NAMES
 from edgepool.scheduler.broker.link import Link
 from edgepool.scheduler.client import reports
@@ -18,7 +18,7 @@ HISTORY_SECONDS = 600
 _SAMPLE_SECONDS = 2
 
 
-@dataclass(frozen=True)
+@immutable
 class Snapshot:
     """`queues` has the tasks that wait for each capability, and `rate` the rows a second."""
 

@@ -7,7 +7,6 @@ import shutil
 import zipfile
 import zlib
 from collections.abc import Collection, Iterator
-from dataclasses import dataclass
 from pathlib import Path
 from typing import IO
 
@@ -18,12 +17,13 @@ from edgepool.inputs.source import CHUNK_BYTES, file_version, unreadable
 from edgepool.inputs.spool import keeping, nameless_file
 from edgepool.ops.compiler.tensor import Array, DType, Shape
 from edgepool.ops.errors import InputError
+from edgepool.ops.immutable import immutable
 
 _DAMAGE = (ValueError, EOFError, zipfile.BadZipFile, zlib.error)
 _HEADER_BYTES = 2**14
 
 
-@dataclass(frozen=True)
+@immutable
 class StoredArray:
     """A .npy file, or the `member` of a .npz, whose values start at `offset`."""
 

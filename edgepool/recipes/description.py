@@ -9,12 +9,13 @@ import struct
 import zipfile
 import zlib
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import field
 from pathlib import Path
 from typing import Any
 
 from edgepool.hub import model_file
 from edgepool.ops.errors import InputError
+from edgepool.ops.immutable import immutable
 from edgepool.recipes.publisher import published
 
 _ULTRALYTICS_FILES = (
@@ -29,7 +30,7 @@ _METADATA_PROPS, _DELIMITED = 14, 2
 _DAMAGE = (ValueError, TypeError, LookupError, SyntaxError, RecursionError, struct.error)
 
 
-@dataclass(frozen=True)
+@immutable
 class _Embedded:
     """What is in the model's file. `labels` go by the name of an output."""
 

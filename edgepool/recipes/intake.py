@@ -1,15 +1,15 @@
 """How one kind of input enters a model."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
 
 from edgepool.ops.compiler.tensor import TensorInfo
 from edgepool.ops.graph.frozen import FrozenGraph
 from edgepool.ops.graph.real_values import with_real_values
+from edgepool.ops.immutable import immutable
 from edgepool.ops.rows.batch import RowStep
 
 
-@dataclass(frozen=True)
+@immutable
 class Intake:
     """`row` is one row as the graph gets it, after `steps`. For text, `longest_row` is another.
 

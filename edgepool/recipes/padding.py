@@ -3,7 +3,7 @@
 import hashlib
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -13,6 +13,7 @@ from edgepool.ops.compiler.tensor import Array
 from edgepool.ops.errors import Error
 from edgepool.ops.graph.frozen import Port
 from edgepool.ops.graph.stored import graph_identity
+from edgepool.ops.immutable import immutable
 from edgepool.ops.mapped import release
 from edgepool.ops.rows.batch import Batch
 from edgepool.ops.rows.pipeline import RowPipeline
@@ -29,7 +30,7 @@ _ROUNDING = 1e-5
 """Results that differ by less than this share of their largest value count as the same."""
 
 
-@dataclass(frozen=True)
+@immutable
 class Padding:
     """Rows are padded to `least` tokens, to a `multiple`, or with `buckets` to share lengths."""
 

@@ -1,8 +1,8 @@
 """How photos become a model's input, and the notation that config files share for it."""
 
-from dataclasses import dataclass
 from typing import Any
 
+from edgepool.ops.immutable import immutable
 from edgepool.ops.rows.framing import Framing
 
 IMAGENET = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
@@ -10,7 +10,7 @@ FILTERS = {0: "nearest", 1: "lanczos", 2: "bilinear", 3: "bicubic", 4: "box", 5:
 _UNSIZED = Framing(0, 0)
 
 
-@dataclass(frozen=True)
+@immutable
 class Recipe:
     """A model sees `(pixel * scale - mean) / std`. The framing's size is used if its own is open.
 

@@ -2,10 +2,10 @@
 
 import functools
 import re
-from dataclasses import dataclass
 from pathlib import Path
 
 from edgepool.ops.graph.frozen import FrozenGraph
+from edgepool.ops.immutable import immutable
 from edgepool.recipes.publisher import Settings, published
 from edgepool.recipes.token_ports import ports_for
 
@@ -18,7 +18,7 @@ _COUNT_FROM_PADDING = re.compile(
 _POSITION_TABLE = re.compile(r"\b(position_embeddings?|wpe)\.weight")
 
 
-@dataclass(frozen=True)
+@immutable
 class TextConfig:
     """The contents of config.json, tokenizer_config.json and sentence-transformers' two files."""
 

@@ -11,8 +11,9 @@ from __future__ import annotations
 import inspect
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import TypeAlias
+
+from edgepool.ops.immutable import immutable
 
 OPERATORS = frozenset(
     "add sub mul div neg fmod pow maximum minimum abs less less_equal equal where "  # noqa: SIM905
@@ -21,7 +22,7 @@ OPERATORS = frozenset(
 )
 
 
-@dataclass(frozen=True)
+@immutable
 class Term:
     """An operator on terms and numbers, or a leaf: `x`, `y`, `z` and the parameters `a`, `b`.
 
@@ -62,7 +63,7 @@ class Term:
 Operand: TypeAlias = Term | float
 
 
-@dataclass(frozen=True)
+@immutable
 class Formula:
     """`kinds` lists the NumPy kinds of type that it takes: float, int, unsigned, bool."""
 

@@ -6,13 +6,14 @@ import functools
 import itertools
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from edgepool.ops.compiler.primitives import Op
 from edgepool.ops.compiler.tensor import Storage, Tensor
+from edgepool.ops.immutable import immutable
 
 
-@dataclass(frozen=True, eq=False)
+@immutable(eq=False)
 class Plan:
     """Inputs and outputs are dense. An output may be a constant, an input or another output."""
 

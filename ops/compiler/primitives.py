@@ -11,12 +11,13 @@ from dataclasses import dataclass, field
 from typing import ClassVar, Literal, NamedTuple, TypeAlias
 
 from edgepool.ops.compiler.tensor import DType, Shape, Tensor
+from edgepool.ops.immutable import immutable
 
 Pair: TypeAlias = tuple[int, int]
 RowRule: TypeAlias = Literal["stack", "merge", "shared"]
 
 
-@dataclass(frozen=True)
+@immutable
 class Primitive:
     operands: ClassVar[range]
     """How many inputs it takes."""
@@ -62,7 +63,7 @@ class Instruction(NamedTuple):
     b: float = 0.0
 
 
-@dataclass(frozen=True, eq=False)
+@immutable(eq=False)
 class Elementwise(Primitive):
     """Inputs of any strides, all in the output's shape.
 
@@ -80,7 +81,7 @@ class Elementwise(Primitive):
         return [*(x.dtype for x in inputs), *(i.dtype for i in self.program)]
 
 
-@dataclass(frozen=True)
+@immutable
 class Copy(Primitive):
     """Writes each input, of any strides, to its place in the output: (strides, offset).
 
@@ -92,7 +93,7 @@ class Copy(Primitive):
     places: tuple[tuple[Shape, int], ...]
 
 
-@dataclass(frozen=True)
+@immutable
 class Function:
     """One of `formulas.ACTIVATIONS` with its parameters."""
 
@@ -101,7 +102,7 @@ class Function:
     b: float = 0.0
 
 
-@dataclass(frozen=True)
+@immutable
 class Window:
     """A sliding window, as (height, width) pairs. With `Ceiling` it may overhang `after`."""
 
@@ -112,7 +113,7 @@ class Window:
     after: Pair = (0, 0)
 
 
-@dataclass(frozen=True)
+@immutable
 class FloatProduct(Primitive):
     """A GEMM or convolution with its epilogue.
 
@@ -124,7 +125,7 @@ class FloatProduct(Primitive):
     activations: tuple[Function, ...]
 
 
-@dataclass(frozen=True)
+@immutable
 class Convolution(FloatProduct):
     """NHWC by weights [outputs, height, width, inputs / groups] of any strides."""
 
@@ -138,7 +139,7 @@ class Convolution(FloatProduct):
         return op.output.size * op.inputs[1].size // op.output.shape[-1]
 
 
-@dataclass(frozen=True)
+@immutable
 class MatMul(FloatProduct):
     """[..., m, k] by [..., k, n] with the same leading axes, both of any strides, except that the
     first has adjacent elements along k."""
@@ -149,7 +150,7 @@ class MatMul(FloatProduct):
         return op.output.size * op.inputs[0].shape[-1]
 
 
-@dataclass(frozen=True)
+@immutable
 class IntegerConvolution(Primitive):
     """NHWC of int8 or uint8 by constant int8 weights [outputs, height, width, inputs / groups]
     of any strides, with a constant int32 bias and a constant float32 scale, both of [outputs]. A
@@ -175,7 +176,7 @@ class IntegerConvolution(Primitive):
         return op.output.size * op.inputs[1].size // op.output.shape[-1]
 
 
-@dataclass(frozen=True)
+@immutable
 class Pooling(Primitive):
     """Over NHWC; planar data comes with one channel. A window wholly in padding gives 0.
 
@@ -197,7 +198,7 @@ class Pooling(Primitive):
         return op.output.size * self.window.kernel[0] * self.window.kernel[1]
 
 
-@dataclass(frozen=True)
+@immutable
 class AlongAxis(Primitive):
     """Works along the middle axis of [outer, length, inner]."""
 
@@ -205,33 +206,33 @@ class AlongAxis(Primitive):
     rows = ("merge", "shared")
 
 
-@dataclass(frozen=True)
+@immutable
 class Reduce(AlongAxis):
     """Gives [outer, 1, inner]. `Max` and `Min` keep a NaN."""
 
     function: Literal["Sum", "Mean", "Max", "Min", "Product"]
 
 
-@dataclass(frozen=True)
+@immutable
 class ArgReduce(AlongAxis):
     """Gives [outer, 1, inner] of int32 or int64: the first extreme, or the first NaN if any."""
 
     function: Literal["Max", "Min"]
 
 
-@dataclass(frozen=True)
+@immutable
 class Softmax(AlongAxis):
     log: bool
 
 
-@dataclass(frozen=True)
+@immutable
 class UnitLength(AlongAxis):
     """`x / sqrt(max(sum(x²), eps))`, and zeros where that root is 0."""
 
     eps: float
 
 
-@dataclass(frozen=True)
+@immutable
 class Standardise(AlongAxis):
     """`(x - mean) / sqrt(variance + eps) * scale + shift`, with both constants of `length`."""
 
@@ -239,14 +240,14 @@ class Standardise(AlongAxis):
     eps: float
 
 
-@dataclass(frozen=True)
+@immutable
 class Accumulate(AlongAxis):
     """The running sum or product, each element's own value included."""
 
     function: Literal["Sum", "Product"]
 
 
-@dataclass(frozen=True)
+@immutable
 class Resample(AlongAxis):
     """Gives [outer, count, inner] from constant int32 places and weights, both of [count, taps].
 
@@ -261,7 +262,7 @@ class Resample(AlongAxis):
         return op.output.size * op.inputs[1].shape[1]
 
 
-@dataclass(frozen=True)
+@immutable
 class TopK(Primitive):
     """Gives the int32 places [outer, k] of the largest or smallest of [outer, length], in order.
 
@@ -273,7 +274,7 @@ class TopK(Primitive):
     largest: bool
 
 
-@dataclass(frozen=True)
+@immutable
 class Suppress(Primitive):
     """Non-maximum suppression of float32 boxes [batch, n, 4] by scores [batch, classes, n].
 
@@ -289,7 +290,7 @@ class Suppress(Primitive):
     threshold: float
 
 
-@dataclass(frozen=True)
+@immutable
 class Scatter(Primitive):
     """A copy of [batch, length, inner] in which int32 or int64 indices [batch, count] name the
     entries that updates [batch, count, inner] replace or combine with, one after another.
@@ -302,7 +303,7 @@ class Scatter(Primitive):
     function: Literal["Replace", "Add", "Mul", "Maximum", "Minimum"]
 
 
-@dataclass(frozen=True)
+@immutable
 class Gather(Primitive):
     """Picks from [batch, outer, length, inner] by int32 or int64 indices [batch, count].
 
@@ -318,7 +319,7 @@ class Gather(Primitive):
         return op.output.size
 
 
-@dataclass(frozen=True)
+@immutable
 class Trees(Primitive):
     """Decision trees on float rows [rows, features]. Gives float32 or float64 [rows, targets].
 
@@ -339,7 +340,7 @@ class Trees(Primitive):
         return 32 * x.shape[0] * roots.size * (1 + (branches.shape[0] // roots.size).bit_length())
 
 
-@dataclass(frozen=True)
+@immutable
 class Attention(Primitive):
     """`softmax(scale * q @ k + mask) @ v`. Only backends that ask for this fusion see it.
 

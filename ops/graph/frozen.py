@@ -4,16 +4,17 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from edgepool.ops.compiler.tensor import Array, Tensor
 from edgepool.ops.graph.schema import Schema
+from edgepool.ops.immutable import immutable
 from edgepool.ops.layers import Layer, Quantisation, ShapeOf
 from edgepool.ops.wire import travels, travels_as
 
 
 @travels
-@dataclass(frozen=True)
+@immutable
 class Port:
     """An input or output. A size that is a name or None is open; so is a missing type or shape."""
 
@@ -37,7 +38,7 @@ class Port:
 
 
 @travels
-@dataclass(frozen=True)
+@immutable
 class Node:
     """A layer with the names of its tensors. The id is stable, and an input named "" is absent."""
 
@@ -57,7 +58,7 @@ class Node:
 
 
 @travels_as("Graph")
-@dataclass(frozen=True, eq=False)
+@immutable(eq=False)
 class FrozenGraph:
     """Nodes in an order in which they can run. Every tensor name is given a value once."""
 

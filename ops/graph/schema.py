@@ -2,11 +2,11 @@
 
 import functools
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
 
 import numpy as np
 
 from edgepool.ops.compiler.tensor import Array
+from edgepool.ops.immutable import immutable
 from edgepool.ops.wire import travels
 
 MISSING_MARKS = ("", "NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NULL", "null", "None")
@@ -17,7 +17,7 @@ _LISTED = 8
 
 
 @travels
-@dataclass(frozen=True)
+@immutable
 class Schema:
     """A column is a place on the port's last axis."""
 

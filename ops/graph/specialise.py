@@ -5,7 +5,7 @@ import inspect
 import typing
 from collections import deque
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 
@@ -17,6 +17,7 @@ from edgepool.ops.compiler.tensor import Array, Tensor, TensorInfo
 from edgepool.ops.errors import ShapeError
 from edgepool.ops.graph.control import Control
 from edgepool.ops.graph.frozen import FrozenGraph, Node
+from edgepool.ops.immutable import immutable
 from edgepool.ops.layers import Layer
 
 MAX_UNFOLDED_NODES = 100_000
@@ -27,7 +28,7 @@ _folds: dict[tuple[object, ...], tuple[Tensor, ...]] = {}
 """What layers made of tiny constants. All of a model's blocks do the same arithmetic on shapes."""
 
 
-@dataclass(frozen=True)
+@immutable
 class Segment:
     """As much of a graph as can be planned before any data is seen.
 

@@ -3,7 +3,6 @@
 import functools
 import typing
 from collections.abc import Callable
-from dataclasses import FrozenInstanceError, dataclass, fields
 from typing import Any, ClassVar, Literal, TypeVar, dataclass_transform
 
 import numpy as np
@@ -13,6 +12,7 @@ from edgepool.ops.compiler.lowering import describe
 from edgepool.ops.compiler.replay.tape import opaque
 from edgepool.ops.compiler.tensor import Array, Tensor, TensorInfo
 from edgepool.ops.errors import ModelError, ShapeError
+from edgepool.ops.immutable import immutable
 from edgepool.ops.wire import pack, travels
 
 Layout = Literal["NCHW", "NHWC"]
@@ -42,23 +42,6 @@ class Layer:
         """The same for two layers only if they compute the same, down to the sign of a zero."""
         return pack(self)
 
-    def _parameters(self) -> dict[str, Any]:
-        return {f.name: getattr(self, f.name) for f in fields(self)}  # type: ignore[arg-type]
-
-    def __eq__(self, other: object) -> bool:
-        return type(other) is type(self) and other._parameters() == self._parameters()
-
-    def __hash__(self) -> int:
-        return hash(tuple(self._parameters().values()))
-
-    def __repr__(self) -> str:
-        return f"{self.kind}({', '.join(f'{k}={v!r}' for k, v in self._parameters().items())})"
-
-    def __setattr__(self, name: str, value: object) -> None:
-        if name in vars(self):
-            raise FrozenInstanceError(f"cannot assign to field {name!r}")
-        super().__setattr__(name, value)
-
     def __post_init__(self) -> None:
         for name, choices in (_choices(type(self)) | self.tables).items():  # type: ignore[arg-type]
             self.choose(name, choices)
@@ -73,12 +56,8 @@ class Layer:
 
 @dataclass_transform(frozen_default=True)
 def layer(descriptor: type[T]) -> type[T]:
-    """Makes a layer a frozen dataclass that travels.
-
-    All its methods but `__init__` are `Layer`'s, since generating them for each of the many kinds
-    would take most of the time that importing edgepool takes.
-    """
-    return travels(dataclass(eq=False, repr=False)(descriptor))
+    """Makes a layer a frozen dataclass that travels."""
+    return travels(immutable(descriptor))
 
 
 def channel_axis(x: Tensor, layout: Layout) -> int:

@@ -1,7 +1,6 @@
 """Convolutions over any number of spatial axes, each as one two-dimensional primitive."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Protocol
 
 from edgepool.ops.compiler import primitives
@@ -9,6 +8,7 @@ from edgepool.ops.compiler.lowering import Lowering, describe
 from edgepool.ops.compiler.primitives import Function, Window
 from edgepool.ops.compiler.tensor import FLOAT32, Shape, Tensor
 from edgepool.ops.errors import ShapeError
+from edgepool.ops.immutable import immutable
 from edgepool.ops.layers.base import Layer, Layout, is_plain_vector, layer, require_floats
 from edgepool.ops.layers.elementwise import Activation, activate
 from edgepool.ops.layers.movement import framed
@@ -37,7 +37,7 @@ class Summation(Protocol):
         """The kernel may hold each group's output channels several times over: see `repeated`."""
 
 
-@dataclass(frozen=True)
+@immutable
 class FloatSummation:
     input_zero: Tensor
     weight_zero: Tensor

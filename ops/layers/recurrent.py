@@ -1,12 +1,12 @@
 """Recurrent layers, unrolled over time. One GEMM multiplies the inputs of all the time steps."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import ClassVar
 
 from edgepool.ops.compiler.lowering import Lowering, describe
 from edgepool.ops.compiler.tensor import Tensor
 from edgepool.ops.errors import ShapeError
+from edgepool.ops.immutable import immutable
 from edgepool.ops.layers.base import Layer, layer, require_floats
 from edgepool.ops.layers.elementwise import Activation
 from edgepool.ops.layers.indexing import entry
@@ -16,7 +16,7 @@ MAX_TIME_STEPS = 2**14
 SIGMOID, TANH = Activation("Sigmoid"), Activation("TanH", 1, 1)
 
 
-@dataclass(frozen=True)
+@immutable
 class Matrix:
     """Weights with one row for each output."""
 
@@ -32,7 +32,7 @@ class Matrix:
         return MatMul(transpose_b=True).lower(lowering, x, self.values)
 
 
-@dataclass(frozen=True)
+@immutable
 class Weights:
     """The weights that every time step uses: the recurrent matrix, and a layer's own extras."""
 

@@ -4,16 +4,17 @@ import ctypes
 import functools
 import os
 import platform
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from edgepool.ops.errors import Unsupported
+from edgepool.ops.immutable import immutable
 
 _AT_HWCAP, _AT_HWCAP2 = 16, 26
 _CAPABILITY_BITS = {"fp16": (_AT_HWCAP, 10), "dotprod": (_AT_HWCAP, 20), "i8mm": (_AT_HWCAP2, 13)}
 """Where Linux reports each of Arm's extensions: ASIMDHP, ASIMDDP and I8MM."""
 
 
-@dataclass(frozen=True)
+@immutable
 class InstructionSet:
     name: str
     family: str

@@ -3,17 +3,17 @@
 import functools
 import math
 from collections.abc import Container, Mapping
-from dataclasses import dataclass
 
 import numpy as np
 
+from edgepool.ops.immutable import immutable
 from edgepool.ops.neon.machine import InstructionSet
 
 _TILES = {"neon": (8, 8, 6), "avx2": (8, 6, 4), "avx512": (8, 8, 8, 6)}
 _BYTES = ("int8", "uint8")
 
 
-@dataclass(frozen=True, kw_only=True)
+@immutable(kw_only=True)
 class Microkernel:
     name: str
     needs: tuple[str, ...] = ()

@@ -1,12 +1,11 @@
 """What a job tells its user about the precision that it runs in."""
 
-from dataclasses import dataclass
-
+from edgepool.ops.immutable import immutable
 from edgepool.ops.wire import travels
 
 
 @travels
-@dataclass(frozen=True)
+@immutable
 class PrecisionReport:
     """`agreement` with float32 is at most 1, by `measure`, on `rows` that set no scale.
 

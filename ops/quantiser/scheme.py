@@ -1,7 +1,7 @@
 """All that was decided about a graph's precision. With the float graph it gives the narrow one."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -9,6 +9,7 @@ import numpy as np
 from edgepool.ops import wire
 from edgepool.ops.compiler.tensor import Array
 from edgepool.ops.graph.frozen import Node
+from edgepool.ops.immutable import immutable
 from edgepool.ops.layers import Quantisation
 
 LEVELS = 255
@@ -33,7 +34,7 @@ class Grid(NamedTuple):
         return np.asarray(self.steps / self.steps.max())
 
 
-@dataclass(frozen=True)
+@immutable
 class Scheme:
     """`products` are the ids of the nodes that multiply in 8 bits, and `storing` of those whose
     output is 8 bits. `means` has the mean of each channel of the products' inputs."""

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from typing import Any, Protocol
 
 import numpy as np
 
 from edgepool.ops.compiler.tensor import Array
+from edgepool.ops.immutable import immutable
 from edgepool.ops.runtime.columns import Column as Column
 from edgepool.ops.runtime.columns import joined_rows, take
 from edgepool.ops.wire import travels
@@ -18,7 +19,7 @@ PASSING = "_passing."
 
 
 @travels
-@dataclass(frozen=True, eq=False)
+@immutable(eq=False)
 class Batch:
     """Some rows of a job. `rows` holds the number in the job of each entry of the columns.
 

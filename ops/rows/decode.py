@@ -1,11 +1,11 @@
 """The row step that turns photos' files into the pixels that a model sees."""
 
-from dataclasses import dataclass
 from typing import ClassVar, Literal
 
 import numpy as np
 
 from edgepool.ops.errors import RowError
+from edgepool.ops.immutable import immutable
 from edgepool.ops.rows.batch import PASSING, Batch, Column
 from edgepool.ops.rows.framing import Framing
 from edgepool.ops.wire import travels
@@ -19,7 +19,7 @@ PLACE, ORIGINAL = PASSING + "place", PASSING + "original"
 
 
 @travels
-@dataclass(frozen=True)
+@immutable
 class Decode:
     """Turns the files or frames in the column `name` into uint8 [height, width, channels].
 

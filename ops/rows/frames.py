@@ -10,6 +10,7 @@ import numpy as np
 from edgepool.ops import wire
 from edgepool.ops.compiler.tensor import Array
 from edgepool.ops.errors import RowError
+from edgepool.ops.immutable import immutable
 from edgepool.ops.rows.batch import Batch, Column
 from edgepool.ops.rows.children import KEY
 from edgepool.ops.rows.track import MEDIA, PacketRun, Track, damaged
@@ -44,7 +45,7 @@ class VideoStretch:
 
 
 @wire.travels
-@dataclass(frozen=True)
+@immutable
 class VideoFrames:
     """Gives upright RGB frames in the column `name`. A photo among the videos is one frame."""
 

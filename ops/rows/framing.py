@@ -1,9 +1,10 @@
 """Where a photo of any size lands in a model's input. This is arithmetic, and needs no pixels."""
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Literal, NamedTuple
 
+from edgepool.ops.immutable import immutable
 from edgepool.ops.wire import travels
 
 MAX_SIDE = 8192
@@ -40,7 +41,7 @@ class Placement(NamedTuple):
 
 
 @travels
-@dataclass(frozen=True)
+@immutable
 class Framing:
     """How a photo is resized, then cropped or padded with `fill` to `width` by `height`.
 

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 
 from edgepool.ops.compiler.tensor import Array
 from edgepool.ops.errors import RowError
+from edgepool.ops.immutable import immutable
 from edgepool.ops.rows.batch import Batch, Column
 from edgepool.ops.rows.decode import ORIGINAL, Decode
 from edgepool.ops.rows.findings import DRAWN, FOUND, MASK, THEN
@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 
 
 @travels
-@dataclass(frozen=True)
+@immutable
 class AtFullSize:
     """It `draws` the findings on the photo, and cuts out each object and frames it with `cut`."""
 

@@ -1,11 +1,11 @@
 """The row step that turns a segmentation's output into a mask at the upright photo's size."""
 
-from dataclasses import dataclass
 from typing import ClassVar, Literal
 
 import numpy as np
 
 from edgepool.ops.compiler.tensor import Array
+from edgepool.ops.immutable import immutable
 from edgepool.ops.rows.batch import Batch
 from edgepool.ops.rows.decode import PLACE
 from edgepool.ops.rows.findings import FOUND, MASK, SIZE
@@ -17,7 +17,7 @@ _COUNTED_AT_ONCE = 2**20
 
 
 @travels
-@dataclass(frozen=True)
+@immutable
 class FindClasses:
     """Replaces the column `name`. With one `chance` a pixel, the class is 1 from a half up.
 

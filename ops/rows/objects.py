@@ -1,11 +1,11 @@
 """The row step that turns a detector's outputs into boxes in the upright photo's own pixels."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 import numpy as np
 
 from edgepool.ops.compiler.tensor import Array
+from edgepool.ops.immutable import immutable
 from edgepool.ops.rows.batch import Batch
 from edgepool.ops.rows.decode import PLACE
 from edgepool.ops.rows.detectors import Candidates, Head, Reading, candidates
@@ -16,7 +16,7 @@ MOST_OBJECTS = 300
 
 
 @travels
-@dataclass(frozen=True)
+@immutable
 class FindObjects:
     """Replaces the columns `names`. If any classes are `wanted`, the others are dropped.
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,6 +11,7 @@ import numpy as np
 from edgepool.ops.compiler.tensor import Array
 from edgepool.ops.graph.frozen import FrozenGraph
 from edgepool.ops.graph.schema import decode
+from edgepool.ops.immutable import immutable
 from edgepool.ops.quantiser.report import PrecisionReport
 from edgepool.ops.rows.batch import Batch, RowStep
 from edgepool.ops.rows.children import KEY, Splitter, flattened
@@ -23,7 +24,7 @@ from edgepool.ops.wire import travels
 
 
 @travels
-@dataclass(frozen=True)
+@immutable
 class ResultForm:
     """`names` are the columns of a finished batch. With `top`, two of them are the best classes.
 
@@ -86,7 +87,7 @@ class ResultForm:
         return np.asarray(names[index.clip(-1, len(names) - 1)])
 
 
-@dataclass(frozen=True, eq=False)
+@immutable(eq=False)
 class RowPipeline:
     """A model with a job's options resolved. It knows no rows, so it serves any number of jobs.
 

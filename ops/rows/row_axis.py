@@ -7,7 +7,6 @@ with no batch axis, whose rank is that of a row, takes the row as it is.
 
 import itertools
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -15,6 +14,7 @@ import numpy as np
 from edgepool.ops.compiler.tensor import Array, DType, Shape, TensorInfo
 from edgepool.ops.errors import InputError, ShapeError
 from edgepool.ops.graph.frozen import FrozenGraph, Port
+from edgepool.ops.immutable import immutable
 from edgepool.ops.rows.batch import Batch, Column
 from edgepool.ops.runtime.survey import Survey, survey
 from edgepool.ops.wire import is_numeric, travels
@@ -88,7 +88,7 @@ def converted(port: Port, array: Array) -> Array:
 
 
 @travels
-@dataclass(frozen=True)
+@immutable
 class Enter:
     """Gives each row its first axis. A model that only works on a fixed batch gets `copies`."""
 
@@ -127,7 +127,7 @@ def _takes_whole(port: Port, row: TensorInfo) -> bool:
 
 
 @travels
-@dataclass(frozen=True)
+@immutable
 class Leave:
     """Drops the first axis of those outputs that have one entry a row on it.
 

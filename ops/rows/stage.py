@@ -4,12 +4,12 @@ import contextlib
 import math
 import time
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 import numpy as np
 
 from edgepool.ops.errors import RowError, ShapeError
 from edgepool.ops.graph.frozen import FrozenGraph
+from edgepool.ops.immutable import immutable
 from edgepool.ops.rows.batch import PASSING, Batch, RowStep, in_halves
 from edgepool.ops.rows.children import (
     CHILDREN,
@@ -29,7 +29,7 @@ from edgepool.ops.wire import travels
 
 
 @travels
-@dataclass(frozen=True, eq=False)
+@immutable(eq=False)
 class Stage:
     """A section of a model, between row steps.
 

@@ -1,10 +1,9 @@
 """The best classes of each row."""
 
-from dataclasses import dataclass
-
 import numpy as np
 
 from edgepool.ops.compiler.tensor import Array
+from edgepool.ops.immutable import immutable
 from edgepool.ops.rows.batch import Batch
 from edgepool.ops.wire import travels
 
@@ -17,7 +16,7 @@ _MOST_PASSES = 16
 
 
 @travels
-@dataclass(frozen=True)
+@immutable
 class BestClasses:
     """Replaces the column `name`. Of equal scores the lower index wins, and NaN comes last."""
 

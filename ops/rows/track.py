@@ -1,11 +1,11 @@
 """What a decoder must know of a stream of video or sound, once its packets leave their file."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
 from typing import Any
 
 from edgepool.ops.compiler.tensor import Array
 from edgepool.ops.errors import RowError
+from edgepool.ops.immutable import immutable
 from edgepool.ops.wire import travels
 
 MEDIA = "_media"
@@ -29,7 +29,7 @@ _CHECKS = {"hevc": "explode", "mjpeg": "explode", "flac": "crccheck+explode"}
 
 
 @travels
-@dataclass(frozen=True)
+@immutable
 class Track:
     codec: str
     extradata: bytes
@@ -58,7 +58,7 @@ class Track:
 
 
 @travels
-@dataclass(frozen=True, eq=False)
+@immutable(eq=False)
 class PacketRun:
     """Packets, one after another in `content`. Each lies between two of the `bounds`."""
 

@@ -2,13 +2,14 @@
 
 import itertools
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from typing import Any, ClassVar
 
 import numpy as np
 
 from edgepool.ops import wire
 from edgepool.ops.compiler.tensor import Array
+from edgepool.ops.immutable import immutable
 from edgepool.ops.rows.batch import Column
 from edgepool.ops.rows.children import KEY
 from edgepool.ops.rows.resampling import part_of, resampled, sliding, with_gaps_filled
@@ -19,7 +20,7 @@ _SAMPLES_AT_ONCE, _WINDOWS_AT_ONCE = 2**19, 64
 
 
 @wire.travels
-@dataclass(frozen=True, eq=False)
+@immutable(eq=False)
 class Coded:
     """Packets of sound. Positions count the samples of the whole recording, at its own rate.
 
@@ -39,7 +40,7 @@ class Coded:
 
 
 @wire.travels
-@dataclass(frozen=True, eq=False)
+@immutable(eq=False)
 class SoundPiece:
     """Up to `count` windows of a recording from its window `first` on, or all that are left.
 
@@ -58,7 +59,7 @@ class SoundPiece:
 
 
 @wire.travels
-@dataclass(frozen=True)
+@immutable
 class SoundWindows:
     """Gives mono float32 windows of the given `shape` in the column `name`, `hop` samples apart."""
 

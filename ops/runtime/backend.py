@@ -18,6 +18,7 @@ from edgepool.ops.compiler.plan import Plan
 from edgepool.ops.compiler.primitives import Op
 from edgepool.ops.compiler.tensor import FLOAT16, Array, DType, Storage, Tensor
 from edgepool.ops.errors import BindingError, RowError, Unsupported
+from edgepool.ops.immutable import immutable
 from edgepool.ops.mapped import address_of, release
 
 T = TypeVar("T")
@@ -166,7 +167,7 @@ class Workload(ABC):
             )
 
 
-@dataclass(frozen=True, eq=False)
+@immutable(eq=False)
 class Packed(Generic[T]):
     """A constant in a backend's own form. It is shared for as long as a workload holds it."""
 

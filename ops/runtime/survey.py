@@ -2,7 +2,7 @@
 
 from collections import deque
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import field
 
 import numpy as np
 
@@ -13,13 +13,14 @@ from edgepool.ops.errors import ShapeError
 from edgepool.ops.graph.control import Loop
 from edgepool.ops.graph.frozen import FrozenGraph, Node, Port
 from edgepool.ops.graph.specialise import lower_all
+from edgepool.ops.immutable import immutable
 from edgepool.ops.runtime.registry import backend_class
 
 _ASSUMED_SIDES = (224, 256, 32, 16, 1, 48, 640)
 _ASSUMED_LENGTHS = (64, 16, 1, 224, 512, 4096, 16000)
 
 
-@dataclass(frozen=True)
+@immutable
 class SurveyedNode:
     """A node that touches data, and the ops that it lowers to before any are fused."""
 
@@ -37,7 +38,7 @@ class SurveyedNode:
         return next(filter(None, map(backend_class(backend).validate, self.ops)), None)
 
 
-@dataclass(frozen=True)
+@immutable
 class Survey:
     """Where sizes depend on data they are guesses, and `tensors` may lack what follows them."""
 

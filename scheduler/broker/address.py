@@ -4,18 +4,19 @@ import base64
 import os
 import re
 import ssl
-from dataclasses import dataclass, field
+from dataclasses import field
 from pathlib import Path
 from typing import Any, Self
 from urllib.parse import parse_qsl, quote, unquote, urlencode, urlsplit
 
 from edgepool.ops.errors import InputError
+from edgepool.ops.immutable import immutable
 
 DEFAULT_PREFIX = "edgepool:"
 _FORM = "redis://:PASSWORD@HOST:PORT, as `edgepool broker` prints it"
 
 
-@dataclass(frozen=True)
+@immutable
 class Address:
     """Its `str` and `repr` hold no secret. `url` and `server_url` hold the password.
 

@@ -4,9 +4,9 @@ import contextlib
 import functools
 import time
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 
 from edgepool.ops.graph.frozen import FrozenGraph
+from edgepool.ops.immutable import immutable
 from edgepool.ops.runtime.registry import NAMES, checked_names
 from edgepool.scheduler.broker.link import Link
 from edgepool.scheduler.client.background import Background
@@ -27,7 +27,7 @@ _SILENT_SECONDS = 3
 _PIECES_AT_ONCE = 8
 
 
-@dataclass(frozen=True)
+@immutable
 class JobPlan:
     """`problem` says why the fleet that the plan was made for cannot run it."""
 

@@ -1,10 +1,10 @@
 """What an engine is asked to do. It is apart from the pool's code, which is slow to import."""
 
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass
 from typing import TYPE_CHECKING, Protocol
 
 from edgepool.ops.compiler.tensor import Array
+from edgepool.ops.immutable import immutable
 from edgepool.ops.rows.batch import Batch
 from edgepool.ops.rows.pipeline import RowPipeline
 from edgepool.scheduler.options import RunOptions
@@ -26,7 +26,7 @@ class BatchSource(Protocol):
     def ids(self) -> Iterator[str | int] | None: ...
 
 
-@dataclass(frozen=True)
+@immutable
 class JobRequest:
     """What an engine is asked to do: to put a source's rows through a pipeline."""
 

@@ -2,8 +2,8 @@
 
 import json
 from collections.abc import Mapping
-from dataclasses import dataclass
 
+from edgepool.ops.immutable import immutable
 from edgepool.scheduler.broker.link import Link
 from edgepool.scheduler.ledger.script import apply, key, pairs, read, storable
 
@@ -13,7 +13,7 @@ _REMEMBERED_SECONDS = 86400
 _MOST_ABSENCES = 256
 
 
-@dataclass(frozen=True)
+@immutable
 class Absence:
     """A slot that left without being drained. It was taken out for a `fault`, or else lost."""
 

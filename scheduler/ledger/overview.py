@@ -1,9 +1,9 @@
 """Reads what people who watch a pool are shown beside its fleet: recent work, and lost boards."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from typing import Any
 
+from edgepool.ops.immutable import immutable
 from edgepool.scheduler.broker.link import Link
 from edgepool.scheduler.ledger.absences import Absence, read_absences
 from edgepool.scheduler.ledger.script import key, read
@@ -12,7 +12,7 @@ from edgepool.scheduler.planning.fleet import Fleet
 from edgepool.scheduler.planning.rates import CurrentTask, FinishedTask, Period, recent_period
 
 
-@dataclass(frozen=True)
+@immutable
 class Overview:
     """`periods` has each live slot's latest run of tasks, once one of those has finished."""
 

@@ -2,9 +2,9 @@
 
 import json
 from collections.abc import Collection, Iterable, Sequence
-from dataclasses import dataclass
 from typing import Any
 
+from edgepool.ops.immutable import immutable
 from edgepool.scheduler.broker.link import Command, Link
 from edgepool.scheduler.ledger.script import Trip, apply, key, pairs, read
 from edgepool.scheduler.planning.capability import Capability
@@ -58,7 +58,7 @@ def wait_for_bell(link: Link, queues: Iterable[str], seconds: float) -> str | No
     return bells[reply[0].decode()] if reply else None
 
 
-@dataclass(frozen=True)
+@immutable
 class View:
     """What a slot sees when it looks at some queues. `priorities` are those in recent use.
 

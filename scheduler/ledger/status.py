@@ -7,9 +7,9 @@ import functools
 import json
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from typing import Any
 
+from edgepool.ops.immutable import immutable
 from edgepool.scheduler.broker.link import Link
 from edgepool.scheduler.errors import JobGone
 from edgepool.scheduler.ledger.absences import is_live
@@ -18,7 +18,7 @@ from edgepool.scheduler.ledger.script import Trip, key, pairs, read
 from edgepool.scheduler.planning.fleet import Fleet, Needs, Slot, add_tasks
 
 
-@dataclass(frozen=True)
+@immutable
 class Status:
     """A job at one moment. `done` counts finished rows, the failed ones among them.
 

@@ -4,11 +4,12 @@ import hashlib
 import time
 import weakref
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 from edgepool.ops import wire
 from edgepool.ops.graph.frozen import FrozenGraph
+from edgepool.ops.immutable import immutable
 from edgepool.ops.rows.batch import Batch, RowStep
 from edgepool.ops.rows.children import Splitter
 from edgepool.scheduler.broker.link import Link, patiently
@@ -20,7 +21,7 @@ _STORING_SECONDS = 60
 
 
 @wire.travels
-@dataclass(frozen=True)
+@immutable
 class StoredStage:
     """A stage whose graph is stored apart, under the hash `model`. Sizes are as in `Need`.
 
@@ -38,7 +39,7 @@ class StoredStage:
 
 
 @wire.travels_as("JobSpec", volatile="fleeting")
-@dataclass(frozen=True)
+@immutable
 class JobSpec:
     """All that a slot must know of a job.
 

@@ -5,12 +5,13 @@ A ticket is the id of the Celery message that brought the task.
 
 import json
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict
 from typing import NamedTuple
 
 import msgpack
 
 from edgepool.ops import wire
+from edgepool.ops.immutable import immutable
 from edgepool.scheduler.broker.link import Command, Link
 from edgepool.scheduler.errors import JobGone
 from edgepool.scheduler.ledger import jobs
@@ -21,7 +22,7 @@ from edgepool.scheduler.planning.fleet import Needs, Slot
 from edgepool.scheduler.planning.turns import Message
 
 
-@dataclass(frozen=True)
+@immutable
 class Claim:
     """A task that a slot holds. `now` is the ledger's time at the claim.
 
@@ -41,7 +42,7 @@ class Claim:
     now: float
 
 
-@dataclass(frozen=True)
+@immutable
 class Outcome:
     """What the ledger counts of a task's result.
 

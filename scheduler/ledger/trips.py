@@ -2,10 +2,10 @@
 
 import json
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeAlias
 
 from edgepool.ops import wire
+from edgepool.ops.immutable import immutable
 from edgepool.scheduler.broker.link import Argument, Link
 from edgepool.scheduler.errors import JobGone
 from edgepool.scheduler.ledger import jobs
@@ -56,7 +56,7 @@ def _pool_from(slots: bytes, rest: Sequence[Any], info: Mapping[str, Any]) -> Po
     return PoolState(fleet_from(slots, rest), float(max(free, 0)), bool(info["aof_enabled"]))
 
 
-@dataclass(frozen=True)
+@immutable
 class Opening:
     """`room` is the bytes to set aside for each row, and how many of those the row takes as sent.
 

@@ -1,9 +1,10 @@
 """What becomes of a task that crashed, raised or hung. Pure functions."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Literal, NamedTuple
 
+from edgepool.ops.immutable import immutable
 from edgepool.scheduler.planning.fleet import Slot
 
 HOPELESS = 16
@@ -13,7 +14,7 @@ MOST_DOUBTS = 3
 _STRIKES = 2
 
 
-@dataclass(frozen=True)
+@immutable
 class Task:
     """One stage on `count` rows of a blob, from the position `first`.
 

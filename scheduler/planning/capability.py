@@ -5,10 +5,11 @@ import hashlib
 import json
 import re
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Self
 
 from edgepool.ops import wire
+from edgepool.ops.immutable import immutable
 from edgepool.scheduler.planning.fleet import Need, Needs, Slot
 from edgepool.scheduler.planning.routing import capable, route
 
@@ -17,7 +18,7 @@ _GRAIN_BYTES = 2**18
 _LONGEST_LABEL = 60
 
 
-@dataclass(frozen=True)
+@immutable
 class Capability:
     """What a slot must have to take a queue's tasks.
 

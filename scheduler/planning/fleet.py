@@ -2,8 +2,10 @@
 
 import json
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, field
 from typing import Any, Self
+
+from edgepool.ops.immutable import immutable
 
 BASIC_SPEED = 1e8
 """Multiplications a second that are assumed of `reference`, which is not worth timing."""
@@ -14,7 +16,7 @@ SPEED_UPS = "speed_ups"
 _WORD, _MODULE = "edgepool:knows:", "edgepool:imports:"
 
 
-@dataclass(frozen=True)
+@immutable
 class Abilities:
     """The `words` of `vocabulary.py`, and the optional `modules`, that a slot has or a job needs.
 
@@ -46,7 +48,7 @@ def _loaded(text: str) -> dict[str, Any]:
     return {**found, "tags": tags, "abilities": Abilities(words, modules)}
 
 
-@dataclass(frozen=True)
+@immutable
 class Slot:
     """A worker's CPU cores of one kind, or one of its GPUs. It runs one task at a time.
 
@@ -74,7 +76,7 @@ class Slot:
         return cls(**_loaded(text))
 
 
-@dataclass(frozen=True)
+@immutable
 class Need:
     """What a slot must have to run a stage, and what one row of it costs.
 
@@ -115,7 +117,7 @@ class Need:
         return found
 
 
-@dataclass(frozen=True)
+@immutable
 class Needs:
     """A job's stages, the tags and abilities that it requires, and slots that tried and failed."""
 
@@ -151,7 +153,7 @@ class Needs:
         return cls(stages, found["tags"], found["barred"], found["abilities"])
 
 
-@dataclass(frozen=True)
+@immutable
 class Fleet:
     """The live slots at one moment.
 

@@ -2,10 +2,10 @@
 
 import itertools
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
 
 from edgepool.ops.errors import Unsupported
 from edgepool.ops.graph.frozen import FrozenGraph, Node
+from edgepool.ops.immutable import immutable
 from edgepool.ops.rows.stage import Stage
 from edgepool.ops.rows.state import state_names
 from edgepool.ops.runtime.survey import Survey
@@ -14,7 +14,7 @@ from edgepool.scheduler.options import Split
 _LISTED_REFUSALS = 3
 
 
-@dataclass(frozen=True)
+@immutable
 class Tag:
     """Who takes a node, best first, and why the others do not."""
 

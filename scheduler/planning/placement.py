@@ -4,10 +4,11 @@ import bisect
 import itertools
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from edgepool.ops.compiler.primitives import Convolution
 from edgepool.ops.graph.frozen import FrozenGraph
+from edgepool.ops.immutable import immutable
 from edgepool.ops.layers.quantised.integer import EIGHT_BITS
 from edgepool.ops.rows.pipeline import RowPipeline
 from edgepool.ops.rows.stage import Stage
@@ -26,7 +27,7 @@ _UNPLACED_SECONDS = 1e6
 _PIPELINE_STAGE_SECONDS = 1e3
 
 
-@dataclass(frozen=True)
+@immutable
 class Placed:
     """A stage, what it needs, and the bytes of one row that leave it."""
 

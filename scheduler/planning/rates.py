@@ -2,8 +2,9 @@
 
 import itertools
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import NamedTuple
+
+from edgepool.ops.immutable import immutable
 
 _PERIOD_SECONDS = 15
 _FEWEST_TASKS = 8
@@ -28,7 +29,7 @@ class CurrentTask(NamedTuple):
     rows: float
 
 
-@dataclass(frozen=True)
+@immutable
 class Period:
     """A stretch of a slot's time. It holds whole tasks, so rates do not depend on their size."""
 

@@ -1,7 +1,8 @@
 """Which task an idle slot should run a second time, near a job's end. Pure functions."""
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+
+from edgepool.ops.immutable import immutable
 
 _MARGIN = 1.25
 _LEAST_GAIN_SECONDS = 0.05
@@ -9,7 +10,7 @@ _OVERDUE_TASKS = 2
 _OVERDUE_SECONDS = 1
 
 
-@dataclass(frozen=True)
+@immutable
 class Running:
     """A task that one slot holds. That slot expects `pace` seconds a row, or 0 if it cannot say."""
 

@@ -2,8 +2,8 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
 
+from edgepool.ops.immutable import immutable
 from edgepool.scheduler.planning.fleet import Slot
 from edgepool.scheduler.planning.placement import Placed
 from edgepool.scheduler.planning.routing import capable
@@ -29,7 +29,7 @@ DECODED_BYTES_A_SECOND = 3e7
 USUAL_SPEED = 1e10
 
 
-@dataclass(frozen=True)
+@immutable
 class Sizing:
     """`row_bytes` is the most that one row takes in Redis, at any stage, and `resting_bytes`
     the most before its first stage or after its last.

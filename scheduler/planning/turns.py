@@ -5,8 +5,9 @@ A queue holds only a short window of messages, so priorities and new jobs take e
 
 import math
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
 from typing import NamedTuple
+
+from edgepool.ops.immutable import immutable
 
 LEVELS = 10
 """How many priorities Celery's Redis transport can keep apart."""
@@ -43,7 +44,7 @@ class Head(NamedTuple):
     ready: int
 
 
-@dataclass(frozen=True)
+@immutable
 class QueueState:
     """The front of a queue's line, and its messages that no slot has claimed.
 

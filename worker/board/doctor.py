@@ -6,7 +6,6 @@ import shutil
 import tempfile
 from collections.abc import Iterator
 from contextlib import closing
-from dataclasses import dataclass
 from importlib.metadata import version
 from pathlib import Path
 from typing import Literal
@@ -14,6 +13,7 @@ from typing import Literal
 from edgepool.ops import wire
 from edgepool.ops.cache import cache_folder
 from edgepool.ops.errors import Refused, Unsupported
+from edgepool.ops.immutable import immutable
 from edgepool.ops.neon.machine import instruction_set
 from edgepool.ops.runtime.cores import default_threads, fast_cores
 from edgepool.scheduler.broker.address import Address
@@ -45,7 +45,7 @@ _DRIVERS = {
 }
 
 
-@dataclass(frozen=True)
+@immutable
 class Diagnosis:
     check: str
     state: Literal["ok", "warning", "problem"]

@@ -7,7 +7,7 @@ same samples wherever they start, and else as samples.
 import contextlib
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any, ClassVar
 
 import av
@@ -18,6 +18,7 @@ from edgepool.inputs.media.source import Cut
 from edgepool.inputs.media.spans import CHANGED, Span, contents, cut_short, too_large
 from edgepool.ops.compiler.tensor import Array
 from edgepool.ops.errors import RowError
+from edgepool.ops.immutable import immutable
 from edgepool.ops.rows.container import lacks_packets, opened
 from edgepool.ops.rows.resampling import resampled, sliding, with_gaps_filled
 from edgepool.ops.rows.track import damaged
@@ -36,7 +37,7 @@ _PIECE_SECONDS, _PIECE_BYTES, _MOST_WINDOWS = 60, 2**22, 4096
 _SAMPLE_BYTES = 4
 
 
-@dataclass(frozen=True)
+@immutable
 class SoundCutter:
     """A row has up to `most` windows. Without `most`, it is a whole recording."""
 

@@ -3,7 +3,7 @@
 import bisect
 import itertools
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import ClassVar
 
 import numpy as np
@@ -13,6 +13,7 @@ from edgepool.inputs.media.frame_index import FrameIndex, frame_index
 from edgepool.inputs.media.source import Cut
 from edgepool.inputs.media.spans import Span, contents, cut_short, too_large
 from edgepool.ops.compiler.tensor import Array
+from edgepool.ops.immutable import immutable
 from edgepool.ops.rows.container import opened
 from edgepool.ops.rows.frames import VideoStretch
 from edgepool.ops.rows.track import damaged
@@ -25,7 +26,7 @@ _TIME_SLACK = 5e-4
 """Matroska rounds times to milliseconds."""
 
 
-@dataclass(frozen=True)
+@immutable
 class VideoCutter:
     """Takes each `every`th frame, or `fps` a second. A row has up to `most` of them."""
 

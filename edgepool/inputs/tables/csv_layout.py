@@ -3,7 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 
 from edgepool.inputs.tables.csv_header import Body, is_names, is_units
@@ -19,6 +19,7 @@ from edgepool.inputs.tables.csv_syntax import (
 from edgepool.inputs.tables.numbers import as_number
 from edgepool.inputs.tables.table import has_all, listed
 from edgepool.ops.errors import InputError
+from edgepool.ops.immutable import immutable
 
 _DELIMITERS = "\t;,|"
 """Of two that both split the rows, the first wins: commas also come inside numbers and text."""
@@ -26,7 +27,7 @@ _DELIMITERS = "\t;,|"
 _DECLARED_DELIMITER = re.compile(r'"?sep=([\t -!#-~])"?\s*')
 
 
-@dataclass(frozen=True)
+@immutable
 class Layout:
     """The rows start after `preamble` lines. If `is_spaced`, spaces follow each delimiter.
 

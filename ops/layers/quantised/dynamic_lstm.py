@@ -1,9 +1,8 @@
 """ONNX Runtime's LSTM with 8-bit weights and float activations."""
 
-from dataclasses import dataclass
-
 from edgepool.ops.compiler.lowering import Lowering
 from edgepool.ops.compiler.tensor import Tensor
+from edgepool.ops.immutable import immutable
 from edgepool.ops.layers.base import layer
 from edgepool.ops.layers.lstm import Lstm
 from edgepool.ops.layers.products import MatMul
@@ -12,7 +11,7 @@ from edgepool.ops.layers.quantised.quantisation import DynamicQuantize
 from edgepool.ops.layers.recurrent import Matrix, Weights
 
 
-@dataclass(frozen=True)
+@immutable
 class _IntegerMatrix(Matrix):
     """8-bit weights. Whatever they multiply is first quantised over its own range."""
 

@@ -6,7 +6,7 @@ same way everywhere. So every machine gives the same bytes.
 
 import functools
 import math
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 
@@ -14,6 +14,7 @@ from edgepool.ops.compiler import primitives
 from edgepool.ops.compiler.lowering import Lowering
 from edgepool.ops.compiler.primitives import Pair
 from edgepool.ops.compiler.tensor import FLOAT32, Tensor, limits
+from edgepool.ops.immutable import immutable
 from edgepool.ops.layers.base import Layer, channel_axis
 from edgepool.ops.layers.elementwise import Activation, ElementwiseBinary, ElementwiseUnary
 from edgepool.ops.layers.normalisation import L2Normalization, Softmax
@@ -29,7 +30,7 @@ _UPWARDS = 2**-10
 _MULTIPLIER_BITS, _MAX_SHIFT = 21, 22
 
 
-@dataclass(frozen=True)
+@immutable
 class Scales:
     """The quantisation of a layer's tensors. `bounds` are the lowest and highest to store."""
 

@@ -1,7 +1,7 @@
 """Exact products of 8-bit tensors."""
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 
@@ -10,6 +10,7 @@ from edgepool.ops.compiler.lowering import Lowering, derived, describe
 from edgepool.ops.compiler.primitives import Pair, Window
 from edgepool.ops.compiler.tensor import FLOAT32, Shape, Tensor
 from edgepool.ops.errors import ShapeError
+from edgepool.ops.immutable import immutable
 from edgepool.ops.layers.base import Layer, layer
 from edgepool.ops.layers.convolutions import Convolution, FloatSummation, repeated
 from edgepool.ops.layers.products import MatMul
@@ -20,7 +21,7 @@ _EXACT_DEPTH = 256
 """Up to this many products of 9-bit numbers add up exactly in float32, in any order."""
 
 
-@dataclass(frozen=True)
+@immutable
 class Requantisation:
     """From int32 sums to 8 bits. The bias and the scale are constants, for all or by channel.
 
@@ -46,7 +47,7 @@ class Requantisation:
         return self.output.stored(lowering, total, scale, self.bounds)
 
 
-@dataclass(frozen=True)
+@immutable
 class IntegerSummation:
     """There is one zero point for the input, and one or one a channel for the weights."""
 

@@ -1,7 +1,5 @@
 """Converts between real numbers and the integers that stand for them."""
 
-from dataclasses import dataclass
-
 import numpy as np
 
 from edgepool.ops.compiler import primitives
@@ -9,13 +7,14 @@ from edgepool.ops.compiler.lowering import Lowering, describe
 from edgepool.ops.compiler.primitives import Pair
 from edgepool.ops.compiler.tensor import FLOAT32, Tensor, limits
 from edgepool.ops.errors import ShapeError
+from edgepool.ops.immutable import immutable
 from edgepool.ops.layers.base import Layer, layer, require_floats
 from edgepool.ops.layers.reductions import collapse
 from edgepool.ops.wire import travels
 
 
 @travels
-@dataclass(frozen=True)
+@immutable
 class Quantisation:
     """`real = (stored - zero_point) * scale`. With an `axis`, each entry on it has its own."""
 

@@ -6,11 +6,11 @@ a place can read: one value for each line.
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import TypeAlias
 
 from numba import types
 
+from edgepool.ops.immutable import immutable
 from edgepool.ops.neon.jit.simd import Cell, loop
 from edgepool.ops.neon.jit.value import LANES, Scalar, Value, as_type, operate, shuffle, widened
 from edgepool.ops.neon.jit.vectors import (
@@ -32,7 +32,7 @@ _CHUNK = 256
 """Sums restart after this many terms a lane, so that rounding does not grow with the length."""
 
 
-@dataclass(frozen=True)
+@immutable
 class Place:
     """A vector's place: `offset` in the tensor, `index` on the axis, `column` in the strip."""
 

@@ -6,11 +6,11 @@ cache and memory is read and written steadily.
 
 import math
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
+from edgepool.ops.immutable import immutable
 from edgepool.ops.neon.jit.arguments import Geometry, PoolingArguments
 from edgepool.ops.neon.jit.memory import Bytes
 from edgepool.ops.neon.jit.simd import Cell, either, intrinsic, loop
@@ -45,7 +45,7 @@ def _taps(known: int, first: int, count: Scalar) -> Iterable[Any]:
     return range(first, known) if known else loop(first, count)
 
 
-@dataclass(frozen=True)
+@immutable
 class _Passes:
     """The two passes for one variant. `height`, `width` and `stride` are 0 unless small.
 

@@ -1,10 +1,9 @@
 """Fuses a depthwise convolution with the pointwise ones around it."""
 
-from dataclasses import dataclass
-
 from edgepool.ops.compiler.fusion import SoleProducer
 from edgepool.ops.compiler.primitives import Convolution, IntegerConvolution, Op, Primitive
 from edgepool.ops.compiler.tensor import Tensor
+from edgepool.ops.immutable import immutable
 from edgepool.ops.neon.jit.arguments import BottleneckArguments, Destination, Panels
 from edgepool.ops.neon.jit.calls import Call
 from edgepool.ops.neon.jit.library import kernel
@@ -21,7 +20,7 @@ from edgepool.ops.neon.workloads.packing import Form
 _PIXELS_PER_BAND = 96
 
 
-@dataclass(frozen=True)
+@immutable
 class Bottleneck(Primitive):
     """The unfused expand, depthwise and project ops, planned for one row.
 

@@ -3,7 +3,7 @@
 Where the input comes from a convolution, the pass runs on each block of its output, in the cache.
 """
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -12,6 +12,7 @@ from edgepool.ops.compiler.evaluation import evaluate
 from edgepool.ops.compiler.fusion import SoleProducer
 from edgepool.ops.compiler.primitives import Elementwise, Gather, IntegerConvolution, Op, Primitive
 from edgepool.ops.compiler.tensor import Tensor, limits, type_name
+from edgepool.ops.immutable import immutable
 from edgepool.ops.neon.jit.arguments import Finish, Formulas, Operation
 from edgepool.ops.neon.jit.calls import Call
 from edgepool.ops.neon.jit.library import kernel
@@ -46,7 +47,7 @@ class BytePass(NamedTuple):
         return BytePass(constants[4:8] + constants[:4] + constants[8:], (second, first, result))
 
 
-@dataclass(frozen=True)
+@immutable
 class Bytewise(Primitive):
     """Inputs of any strides, in the output's shape."""
 
@@ -55,7 +56,7 @@ class Bytewise(Primitive):
     only: BytePass
 
 
-@dataclass(frozen=True)
+@immutable
 class FusedIntegerConvolution(IntegerConvolution):
     """A fifth input is the residual, which is the second input of the one sum among `passes`."""
 

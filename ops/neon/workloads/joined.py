@@ -4,12 +4,13 @@ The pieces are cut into runs of equally many channels, and each run is one tap o
 """
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from edgepool.ops.compiler.plan import Plan
 from edgepool.ops.compiler.primitives import Convolution, Copy, Op, Window
 from edgepool.ops.compiler.tensor import Tensor
 from edgepool.ops.compiler.upsampling import joined_channels
+from edgepool.ops.immutable import immutable
 from edgepool.ops.neon.jit.arguments import TapSource
 from edgepool.ops.neon.jit.calls import Call
 from edgepool.ops.neon.workloads import gemm
@@ -20,7 +21,7 @@ _LEAST_RUN = 16
 """Starting a tap of fewer channels takes longer than copying them."""
 
 
-@dataclass(frozen=True)
+@immutable
 class JoinedConvolution(Convolution):
     """Its inputs are the first piece, the weights, the bias and the other pieces.
 

@@ -3,7 +3,7 @@
 import itertools
 import math
 from collections.abc import Callable, Hashable, Iterable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 
@@ -11,6 +11,7 @@ from edgepool.ops.compiler.plan import Plan
 from edgepool.ops.compiler.primitives import Convolution, Op, Window
 from edgepool.ops.compiler.tensor import FLOAT16, Array, DType, Shape, memoised, type_name
 from edgepool.ops.compiler.winograd import Method
+from edgepool.ops.immutable import immutable
 from edgepool.ops.neon.jit import arguments
 from edgepool.ops.neon.jit.arguments import (
     INTO,
@@ -59,7 +60,7 @@ _CACHED_PIXEL_BYTES = 1024
 _ROWS_PER_PASS = 3 * ROW_MULTIPLE
 
 
-@dataclass(frozen=True)
+@immutable
 class Tiles:
     """One method on both axes of a convolution."""
 

@@ -7,19 +7,20 @@ form is compiled in. Arguments reach a kernel as one struct, `Operands`.
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Literal, TypeAlias
 
 import numpy as np
 
 from edgepool.ops.compiler.primitives import Op
 from edgepool.ops.compiler.tensor import MAX_ELEMENTS, Array, DType, Tensor
+from edgepool.ops.immutable import immutable
 
 LARGE = 2**16
 """An op with this many multiplications is worth the build time of a specialised kernel."""
 
 
-@dataclass(frozen=True)
+@immutable
 class Hardware:
     """What kernels need to know of a device. `lanes` is how many floats a work-item takes at once.
 
@@ -54,7 +55,7 @@ class Hardware:
         return next(n for n in (self.lanes, 4, 1) if side % n == 0)
 
 
-@dataclass(frozen=True)
+@immutable
 class Constant:
     """A constant tensor, which goes to the device as `pack` gives it, once for each `form`."""
 
@@ -63,7 +64,7 @@ class Constant:
     pack: Callable[[Array], Array] = np.ascontiguousarray
 
 
-@dataclass(frozen=True)
+@immutable
 class DevicePointer:
     """`offset` elements into a constant, the op's input of that number, or another buffer."""
 
@@ -73,7 +74,7 @@ class DevicePointer:
     is_written: bool = False
 
 
-@dataclass(frozen=True)
+@immutable
 class Divisor:
     """A size that a kernel divides by. GPUs have no divider, so it multiplies and shifts."""
 
@@ -90,7 +91,7 @@ Arguments: TypeAlias = dict[str, Argument]
 Defines: TypeAlias = dict[str, int | str]
 
 
-@dataclass(frozen=True)
+@immutable
 class Launch:
     """The kernel `run` of `files`, which follow the `generated` source, on `items` work-items.
 
@@ -109,7 +110,7 @@ class Launch:
     is_steady: bool = True
 
 
-@dataclass(frozen=True)
+@immutable
 class Variant:
     """One way to run an op."""
 

@@ -2,12 +2,13 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 
 from edgepool.ops.compiler import primitives as p
 from edgepool.ops.compiler.tensor import FLOAT16, FLOAT32, DType, Shape
+from edgepool.ops.immutable import immutable
 from edgepool.ops.opencl.codegen import expressions
 from edgepool.ops.opencl.codegen.launch import (
     LARGE,
@@ -29,7 +30,7 @@ _EACH_LANE = "FOR_EACH(lane, WIDTH) "
 _EXACT = "#pragma OPENCL FP_CONTRACT OFF\n"
 
 
-@dataclass(frozen=True)
+@immutable
 class StridedOperand:
     """Strided memory, or one number for all positions."""
 

@@ -2,10 +2,11 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from edgepool.ops.compiler import primitives as p
 from edgepool.ops.compiler.tensor import FLOAT16
+from edgepool.ops.immutable import immutable
 from edgepool.ops.opencl.codegen import expressions
 from edgepool.ops.opencl.codegen.launch import (
     OVERFLOW,
@@ -19,7 +20,7 @@ from edgepool.ops.opencl.codegen.launch import (
 )
 
 
-@dataclass(frozen=True)
+@immutable
 class Epilogue:
     """The part of a launch that `epilogue.cl` reads."""
 

@@ -1,12 +1,13 @@
 """GEMM and the packing of its weights. In an implicit GEMM, the rows are an image's windows."""
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 
 from edgepool.ops.compiler import primitives as p
 from edgepool.ops.compiler.tensor import FLOAT16, FLOAT32, Array, Tensor
+from edgepool.ops.immutable import immutable
 from edgepool.ops.opencl.codegen.launch import (
     Arguments,
     DevicePointer,
@@ -23,7 +24,7 @@ from edgepool.ops.opencl.workloads.tilings import DEPTH_MULTIPLE, PANEL, GemmTil
 from edgepool.ops.opencl.workloads.windows import WindowGeometry
 
 
-@dataclass(frozen=True)
+@immutable
 class Gemm:
     """What `gemm.cl` computes. `batch` has the strides of x, weights, bias and y.
 

@@ -1,11 +1,12 @@
 """Reductions and normalisations along one axis, which all share the loop in `lines.cl`."""
 
-from dataclasses import dataclass, field
+from dataclasses import field
 
 import numpy as np
 
 from edgepool.ops.compiler import primitives as p
 from edgepool.ops.compiler.tensor import FLOAT32, limits
+from edgepool.ops.immutable import immutable
 from edgepool.ops.opencl.codegen import expressions
 from edgepool.ops.opencl.codegen.launch import (
     LARGE,
@@ -28,7 +29,7 @@ _LONGEST_ALONE = 2**14
 """A longer line is shared even where teams are slow, since one long sum loses accuracy."""
 
 
-@dataclass(frozen=True)
+@immutable
 class _Fold:
     """What one reduction or normalisation adds to the launch of `lines.cl`."""
 

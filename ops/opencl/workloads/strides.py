@@ -1,13 +1,13 @@
 """Finds one position in several strided views of the same shape."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 
 from edgepool.ops.compiler.tensor import Shape, coalesce
+from edgepool.ops.immutable import immutable
 from edgepool.ops.opencl.codegen.launch import Arguments, Divisor
 
 
-@dataclass(frozen=True)
+@immutable
 class Walk:
     """A shape with the fewest axes, and the strides of each view by name."""
 

@@ -1,15 +1,15 @@
 """The tile and microkernel shapes of a GEMM, and an estimate of which is fastest."""
 
-from dataclasses import dataclass
 from typing import Literal
 
+from edgepool.ops.immutable import immutable
 from edgepool.ops.opencl.codegen.launch import Hardware, pieces
 
 PANEL = 32
 DEPTH_MULTIPLE = 16
 
 
-@dataclass(frozen=True)
+@immutable
 class GemmTiling:
     """A work-group computes a `tile` of the result, and an item's microkernel a `block` of that.
 

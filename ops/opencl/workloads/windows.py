@@ -1,10 +1,11 @@
 """Windows that slide over each channel alone: pooling, and the loop of depthwise convolution."""
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from edgepool.ops.compiler import primitives as p
 from edgepool.ops.compiler.tensor import FLOAT16, Shape, limits
+from edgepool.ops.immutable import immutable
 from edgepool.ops.opencl.codegen import expressions
 from edgepool.ops.opencl.codegen.launch import (
     LARGE,
@@ -24,7 +25,7 @@ _STRIPS = {True: (2, 4, 7, 1), False: (7, 14, 4, 2)}
 """Strip lengths to try, by whether items load vectors. Scalar loads need longer strips."""
 
 
-@dataclass(frozen=True)
+@immutable
 class WindowGeometry:
     """A window, and the height and width of its input and of its output."""
 

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -11,6 +10,7 @@ import tflite
 from edgepool.ops.compiler.tensor import Array, Shape, checked_size
 from edgepool.ops.errors import ModelError
 from edgepool.ops.graph.frozen import Port
+from edgepool.ops.immutable import immutable
 from edgepool.ops.layers import Quantisation
 from edgepool.ops.layers.base import positions
 from edgepool.ops.wire import is_numeric
@@ -43,7 +43,7 @@ def entries(table: Any, field: str) -> Iterator[Any]:
     return map(getattr(table, field), range(getattr(table, f"{field}Length")()))
 
 
-@dataclass(frozen=True)
+@immutable
 class FileTensor:
     """`dims` has None where a size may change, and `shape` the size that it was exported with."""
 

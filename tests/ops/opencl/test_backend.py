@@ -1,7 +1,6 @@
 """Validation, transfers and memory."""
 
 import gc
-from dataclasses import dataclass
 
 import numpy as np
 import psutil
@@ -11,6 +10,7 @@ import edgepool
 from edgepool.graph import as_graph
 from edgepool.ops.compiler import primitives as p
 from edgepool.ops.errors import BindingError
+from edgepool.ops.immutable import immutable
 from edgepool.ops.opencl.backend import OpenCLBackend
 from edgepool.ops.opencl.driver.platforms import list_devices
 from edgepool.ops.runtime.executor import Executor
@@ -35,7 +35,7 @@ def test_validating_touches_no_driver(python):
 
 
 def test_what_has_no_kernel_is_refused_with_a_reason():
-    @dataclass(frozen=True)
+    @immutable
     class Unknown(p.Primitive):
         pass
 
