@@ -110,13 +110,21 @@ class Source(ABC):
         return np.zeros(self.count, bool)
 
     def batches(self, size: int | Callable[[], int], skip: Array | None = None) -> Iterator[Batch]:
-        """Every row that `skip` does not mark, once. A `size` function is asked for each batch."""
+        """Every row that `skip` does not mark, once. A `size` function is asked for each batch.
+
+        Its size is a bound. A batch ends short sooner than cut a regrouped chunk, since each piece
+        of one costs a program.
+        """
+        may_end_short = callable(size) and self.regroup is not iter
         parts: list[Batch] = []
         room = held = 0
         for whole in self.regroup(self.chunks(skip)):
             chunk, start = _without(whole, skip), 0
             if chunk.failures:
                 yield Batch(NO_ROWS, {}, chunk.failures)
+            if may_end_short and parts and len(chunk) > room:
+                yield Batch.join(parts)
+                parts, room, held = [], 0, 0
             while start < len(chunk):
                 room = room or max(size if isinstance(size, int) else size(), 1)
                 parts.append(part := chunk.part(start, start + room))

@@ -5,10 +5,16 @@ import time
 from collections.abc import Callable, Sequence
 
 from edgepool.ops.rows.batch import Batch
+from edgepool.ops.rows.pipeline import RowPipeline
 from edgepool.ops.rows.stage import StageRunner
 from edgepool.ops.runtime.registry import DEVICE
 from edgepool.scheduler.client.request import JobRequest
-from edgepool.scheduler.planning.task_size import USUAL_SPEED, device_rows, local_rows
+from edgepool.scheduler.planning.task_size import (
+    USUAL_SPEED,
+    device_rows,
+    first_local_rows,
+    local_rows,
+)
 
 HEAD_START_SECONDS = 3.0
 """The CPU computes only after this long, by when a GPU with a warm cache has shown its speed."""
@@ -32,6 +38,11 @@ class Lane:
         if first.is_on_device and not (fixed_rows or pipeline.splitter):
             rows = first.backends[DEVICE].filling_work / max(survey.multiplications, 1)
             self.batch_size = device_rows(rows, request.source.row_bytes, self._input_bytes)
+        elif not fixed_rows and _is_surveyed_whole(pipeline):  # Each smaller size costs a program.
+            scale = request.source.row_bytes / max(self._input_bytes, 1)
+            results = sum(survey.tensors[port.name].nbytes for port in pipeline.graph.outputs)
+            row_bytes = max(self._input_bytes, results)
+            self.batch_size = first_local_rows(scale * self.usual_pace, scale * row_bytes)
 
     @property
     def is_on_device(self) -> bool:
@@ -65,6 +76,12 @@ class Lane:
             self.batch_size = local_rows(size, rows, seconds, nbytes)
             self.is_growing &= self.batch_size > size
         return result
+
+
+def _is_surveyed_whole(pipeline: RowPipeline) -> bool:
+    """Whether the survey shows all of a row's work: its one step only shapes it for the graph."""
+    has_more = pipeline.splitter or pipeline.then or pipeline.survey.depends_on_data
+    return len(pipeline.before) == 1 and not has_more
 
 
 def paying(cpu: Lane, gpu: Lane) -> list[Lane]:

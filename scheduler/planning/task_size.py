@@ -17,6 +17,7 @@ TASKS_PER_SLOT = 3
 _UNTIMED_TASKS_PER_SLOT = 32
 _LOCAL_BYTES = 2**21
 _LOCAL_GROWTH = 4
+_MOST_FIRST_ROWS, _FIRST_SECONDS = 16, 1.0
 _DEVICE_INPUT_BYTES = 2**26
 _DEVICE_READ_BYTES = 14 * 2**20
 """A little less than a source puts in a batch, so that it does not cut one to an odd size."""
@@ -66,6 +67,12 @@ class Sizing:
     def window(self, slots: int, free_bytes: float) -> int:
         """The most rows in the pool at once. A task's result lies beside its input for a moment."""
         return max(1, int(min(_WINDOW_BYTES * max(1, slots / 8), free_bytes / 3) / self.row_bytes))
+
+
+def first_local_rows(pace: float, row_bytes: float) -> int:
+    """The batch size to start at in this process, by a row's expected seconds and its bytes."""
+    fitting = _FIRST_SECONDS / max(pace, 1e-9), _LOCAL_BYTES / max(row_bytes, 1)
+    return 1 << int(math.log2(max(1, min(_MOST_FIRST_ROWS, *fitting))))
 
 
 def local_rows(size: int, rows: int, seconds: float, nbytes: int) -> int:

@@ -117,3 +117,12 @@ def test_cores_compute_only_if_they_keep_the_gpu_busy_and_are_not_far_slower(
     gpu = SimpleNamespace(name="gpu", pace=gpu_pace, is_on_device=True, opened_at=-math.inf)
     gpu.runners = [SimpleNamespace(is_backed_up=is_backed_up)]
     assert [lane.name for lane in lanes.paying(cpu, gpu)] == expected
+
+
+@pytest.mark.parametrize(("width", "first"), [(3, 16), (2**17, 4), (2**20, 1)])
+def test_the_first_batch_of_tensors_is_as_large_as_is_safe(monkeypatch, width, first):
+    sizes, run = [], StageRunner.run
+    monkeypatch.setattr(StageRunner, "run", lambda *x: sizes.append(len(x[1])) or run(*x))
+    pipeline = edgepool.Pipeline(doubling(width), backends="reference", threads=1)
+    pipeline(np.zeros((first + 1, width), np.float32))
+    assert sizes == [first, 1]
