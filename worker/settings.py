@@ -15,6 +15,8 @@ from edgepool.scheduler.options import LABEL_RULE, is_label
 
 _SHARE_OF_FREE_MEMORY = 0.4
 """The rest is for the unpacked weights that a new shape needs, and for the processes themselves."""
+_NICENESS_BESIDE_A_GPU = 15
+"""The cores decode for a GPU first, and compute in the time that this leaves."""
 _LONGEST_TIMEOUT = 10**6
 
 
@@ -49,7 +51,10 @@ class WorkerSettings:
 
 @immutable
 class SlotPlan:
-    """A slot before it is probed. It is pinned to `cores`, if any, or drives an OpenCL `device`."""
+    """A slot before it is probed. It is pinned to `cores`, if any, or drives an OpenCL `device`.
+
+    A GPU's `threads` decode for it.
+    """
 
     worker: WorkerSettings
     kind: str
@@ -59,6 +64,7 @@ class SlotPlan:
     device: int | None = None
     device_name: str = ""
     memory: int = 0
+    niceness: int = 0
 
     def __str__(self) -> str:
         return f"{self.worker.name}/{self.kind}"
@@ -90,10 +96,13 @@ def plan_slots(
     gpus = [device for device in devices if device.is_gpu]
     chosen = (gpus or devices[:1] if worker.backends else gpus) if "opencl" in names else []
     share = worker.memory // max(len(plans) + len(chosen), 1)
-    plans = [replace(plan, memory=share) for plan in plans]
+    niceness = _NICENESS_BESIDE_A_GPU if any(device.is_gpu for device in chosen) else 0
+    plans = [replace(plan, memory=share, niceness=niceness) for plan in plans]
+    decoders = _cpu_slots(worker, on_cpu, cores, fast, quota)[0].threads
     for gpu in chosen:
+        threads = max(decoders // len(chosen), 1) if gpu.is_gpu else 1
         on_device = SlotPlan(worker, f"gpu{gpu.index}", ("opencl",), memory=min(share, gpu.memory))
-        plans.append(replace(on_device, device=gpu.index, device_name=gpu.name))
+        plans.append(replace(on_device, device=gpu.index, device_name=gpu.name, threads=threads))
     return plans
 
 

@@ -16,7 +16,7 @@ from edgepool.ops.runtime.cores import fast_cores
 from edgepool.scheduler.broker.address import Address
 from edgepool.scheduler.broker.link import Link, patiently
 from edgepool.scheduler.ledger.absences import note_taken_out
-from edgepool.scheduler.planning.fleet import Slot
+from edgepool.scheduler.planning.fleet import BESIDE_A_GPU, Slot
 from edgepool.scheduler.processes import die_with_parent, end_descendants
 from edgepool.worker.board.abilities import AbilityProbe
 from edgepool.worker.board.probe import choose_device, describe_board, measure_link, measured_speed
@@ -94,7 +94,7 @@ def _probed(address: Address, plan: SlotPlan) -> Slot:
         link=bandwidth,
         threads=plan.threads,
         device=plan.device_name,
-        board=describe_board(plan, list(speeds)),
+        board=describe_board(plan, list(speeds)) | ({BESIDE_A_GPU: True} if plan.niceness else {}),
         abilities=abilities.result(),
     )
 

@@ -9,6 +9,7 @@ from edgepool.ops.rows.pipeline import RowPipeline
 from edgepool.ops.rows.stage import StageRunner
 from edgepool.ops.runtime.registry import DEVICE
 from edgepool.scheduler.client.request import JobRequest
+from edgepool.scheduler.planning.fleet import WORTH_A_CPU
 from edgepool.scheduler.planning.task_size import (
     USUAL_SPEED,
     device_rows,
@@ -19,8 +20,6 @@ from edgepool.scheduler.planning.task_size import (
 HEAD_START_SECONDS = 3.0
 """The CPU computes only after this long, by when a GPU with a warm cache has shown its speed."""
 _MOST_DEPTH = 12
-_WORTH_A_CPU = 1 / 8
-"""Below this share of the GPU's speed, the CPU would add less than it takes from decoding."""
 
 
 class Lane:
@@ -97,5 +96,5 @@ def paying(cpu: Lane, gpu: Lane) -> list[Lane]:
         return [gpu]
     if cpu.pace < gpu.pace:
         return [cpu, gpu]
-    pays = gpu.runners[0].is_backed_up and gpu.pace >= _WORTH_A_CPU * cpu_pace
+    pays = gpu.runners[0].is_backed_up and gpu.pace >= WORTH_A_CPU * cpu_pace
     return [gpu, cpu] if pays else [gpu]

@@ -28,8 +28,8 @@ def apply_steps(
             batch = step.apply(batch) if parts else batch
             continue
         apply = step.apply
-        if may_spawn and threads > _THREADS_A_GIL and len(batch) >= 2 * threads:
-            apply, parts = functools.partial(_in_process, step), 2 * threads
+        if may_spawn and threads > _THREADS_A_GIL and len(batch) >= threads:
+            apply, parts = functools.partial(_in_process, step), threads
         bounds = np.linspace(0, len(batch), parts + 1, dtype=int).tolist()
         done = _team(threads).map(apply, map(batch.part, bounds, bounds[1:]))
         batch = Batch.join([*done, batch.only_failures()])

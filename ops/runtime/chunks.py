@@ -21,7 +21,7 @@ from edgepool.ops.runtime.planner import collector_paused
 from edgepool.ops.runtime.program import Program
 
 CACHED_BATCH_SIZES = 4
-_CHUNKS_A_PROGRAM = 4
+_CHUNKS_A_PROGRAM = 24
 """About how many chunks a GPU computes in the time that it takes to make a program."""
 Arrays = Mapping[str, Array]
 

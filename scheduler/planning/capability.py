@@ -10,7 +10,7 @@ from typing import Self
 
 from edgepool.ops import wire
 from edgepool.ops.immutable import immutable
-from edgepool.scheduler.planning.fleet import Need, Needs, Slot
+from edgepool.scheduler.planning.fleet import BESIDE_A_GPU, WORTH_A_CPU, Need, Needs, Slot
 from edgepool.scheduler.planning.routing import capable, route
 
 _GRAIN_BYTES = 2**18
@@ -38,13 +38,23 @@ class Capability:
         return f"v{wire.VERSION}.{label}.{need.memory >> 20}MB.{digest}"
 
     def is_served_by(self, slot: Slot, fleet: Callable[[], Sequence[Slot]]) -> bool:
-        """Only `reference`, and a model that is spread over slots, depend on the `fleet`."""
+        """Only `reference`, a spread model and cores beside a GPU depend on the `fleet`."""
         need = self.needs.stages[self.stage]
         if not (self.needs.admits(slot) and capable(need, [slot])):
+            return False
+        if len(self.needs.stages) == 1 and self._is_left_to_a_gpu(slot, fleet):
             return False
         if len(self.needs.stages) == 1 and need.backend_on(slot) != "reference":
             return True
         return self.stage in route(self.needs, fleet()).get(slot.id, ())
+
+    def _is_left_to_a_gpu(self, slot: Slot, fleet: Callable[[], Sequence[Slot]]) -> bool:
+        """Cores that are far slower than their own worker's GPU do more good decoding for it."""
+        if not slot.board.get(BESIDE_A_GPU):
+            return False
+        (need,) = self.needs.stages
+        own = [x for x in fleet() if x.worker == slot.worker and x.device and self.needs.admits(x)]
+        return any(need.speed_on(slot) < WORTH_A_CPU * need.speed_on(x) for x in capable(need, own))
 
     def to_json(self) -> str:
         return json.dumps([json.loads(self.needs.to_json()), self.stage])

@@ -13,6 +13,12 @@ BASIC_SPEED = 1e8
 SPEED_UPS = "speed_ups"
 """Its key in a slot's `board`, where earlier releases pass over it."""
 
+BESIDE_A_GPU = "beside_a_gpu"
+"""The key in a CPU slot's `board` that says that its cores also decode for a GPU."""
+
+WORTH_A_CPU = 1 / 8
+"""Below this share of their GPU's speed, cores add less by computing than decoding loses."""
+
 _WORD, _MODULE = "edgepool:knows:", "edgepool:imports:"
 
 

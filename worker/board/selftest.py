@@ -19,11 +19,15 @@ from edgepool.ops.quantiser.rounding import weight_bits
 from edgepool.ops.quantiser.statistics import gathered, observing
 from edgepool.ops.quantiser.structure import structure
 from edgepool.ops.runtime.executor import Executor
-from edgepool.ops.runtime.registry import Backends
+from edgepool.ops.runtime.registry import DEVICE, Backends
 from edgepool.ops.runtime.survey import survey_assuming
 
 _ROWS, _SIDE, _CHANNELS, _CLASSES = 4, 28, 64, 10
 _MULTIPLICATIONS = _ROWS * _SIDE**2 * _CHANNELS * (2 * _CHANNELS + 9)
+_LARGE_GPU_SPEED = 2e10
+"""A GPU this fast spends the small network's time on launches, so it is timed on a wide one too."""
+_WIDE_CHANNELS = 1024
+_WIDE_MULTIPLICATIONS = _ROWS * _SIDE**2 * _WIDE_CHANNELS * (_CHANNELS + 3 * _WIDE_CHANNELS)
 _TIMED_RUNS = 5
 _TOLERANCE = 1e-4
 
@@ -39,7 +43,11 @@ def checked_speed(name: str, backends: Backends) -> float:
     error = np.abs(found - wanted).max() / np.abs(wanted).max()
     if not error <= _TOLERANCE:
         raise Unsupported(f"its answers differ from reference's by {error:.1e} in the self-test")
-    return _MULTIPLICATIONS / _seconds([executor], rows)[0]
+    speed = _MULTIPLICATIONS / _seconds([executor], rows)[0]
+    if name != DEVICE or speed < _LARGE_GPU_SPEED:
+        return speed
+    wide = Executor(_wide_network(random), [name], backends)
+    return max(speed, _WIDE_MULTIPLICATIONS / _seconds([wide], rows)[0])
 
 
 def speed_ups(name: str, backends: Backends) -> dict[str, float]:
@@ -69,6 +77,17 @@ def _seconds(executors: Sequence[Executor], rows: Array) -> list[float]:
             executor.map({"x": rows}, _ROWS)
             best[place] = min(best[place], time.perf_counter() - start)
     return best
+
+
+def _wide_network(random: np.random.Generator) -> FrozenGraph:
+    builder = GraphBuilder()
+    x = builder.input(Port("x", "float32", (1, _CHANNELS, _SIDE, _SIDE)))
+    for inputs in (_CHANNELS, *[_WIDE_CHANNELS] * 3):
+        weights = random.standard_normal((_WIDE_CHANNELS, inputs, 1, 1), np.float32) / inputs
+        (x,) = builder.add(layers.Convolution(), [x, weights], "Convolution")
+    (x,) = builder.add(layers.Reduce("Mean", (2, 3), False), [x], "Reduce")
+    builder.rename(x, "y", fresh=True)
+    return builder.graph([Port("y")])
 
 
 def _network(random: np.random.Generator) -> FrozenGraph:

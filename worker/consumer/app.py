@@ -2,6 +2,7 @@
 
 import contextlib
 import math
+import os
 import threading
 from collections.abc import Callable, Collection
 from multiprocessing.connection import Connection
@@ -23,6 +24,7 @@ from edgepool.worker.consumer.task import TaskRunner
 from edgepool.worker.progress import Reporter
 from edgepool.worker.settings import SlotPlan
 
+_MOST_AT_ONCE = 5
 WAKE_NAME = "edgepool.wake"
 
 
@@ -66,8 +68,11 @@ def celery_app(address: Address, slot: str, events: bool = False) -> Celery:
 
 def serve(app: Celery, address: Address, slot: Slot, plan: SlotPlan, parent: Connection) -> None:
     """Runs until the parent ends the process."""
+    os.nice(plan.niceness)
     reporter, link = Reporter(parent), Link(address)
-    inbox = Inbox(slot.memory, at_once=1 if plan.device is None else 2)
+    inbox = Inbox(
+        slot.memory, at_once=1 if plan.device is None else min(2 + plan.threads // 4, _MOST_AT_ONCE)
+    )
     runner = TaskRunner(address, slot, plan.worker, inbox, reporter)
 
     @app.task(name=TASK_NAME, bind=True, shared=False, Request=_request_class(inbox))  # type: ignore[untyped-decorator]

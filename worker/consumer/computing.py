@@ -37,7 +37,7 @@ class Computed(NamedTuple):
 
 
 class Computer:
-    """A GPU's slot runs two tasks of one stage at once, so that one decodes while one computes.
+    """A GPU's slot runs a few tasks of one stage at once, so that some decode while one computes.
 
     A stage's first task runs alone, and so does one that has failed before, to settle its blame.
     """

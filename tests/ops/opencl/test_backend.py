@@ -124,7 +124,7 @@ def test_a_rare_number_of_rows_borrows_a_larger_program_and_a_usual_one_gets_its
     graph.output("y", graph.activation(x, "Linear", 2.0))
     executor = Executor(as_graph(graph), ["opencl"], Backends())
     rows, sizes = np.arange(48, dtype=np.float32).reshape(16, 3), []
-    for count in (16, 15, 9, 1, *[4] * 6):
+    for count in (16, 15, 9, 1, *[4] * 32):
         np.testing.assert_array_equal(
             executor.map({"x": rows[:count]}, count)["y"], 2 * rows[:count]
         )

@@ -127,7 +127,7 @@ def test_slow_cores_and_each_gpu_get_a_slot_of_their_own():
     assert [(p.kind, p.cores, p.threads, p.device, p.memory) for p in plans] == [
         ("cpu", (4, 5, 6, 7), 4, None, 300 * MB),
         ("little", (0, 1, 2, 3), 4, None, 300 * MB),
-        ("gpu0", (), 1, 0, 300 * MB),
+        ("gpu0", (), 4, 0, 300 * MB),
     ]
     assert [p.kind for p in plan_slots(worker, [0], [0], devices[1:])] == ["cpu"]
     named = replace(worker, backends=("opencl",))

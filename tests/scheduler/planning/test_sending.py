@@ -126,3 +126,20 @@ def test_a_new_stage_is_fetched_ahead_only_in_a_busy_pool_or_over_a_slow_link():
     assert guessed_seconds(0.01, lead=0.005, is_busy_pool=False) == math.inf
     assert guessed_seconds(0.01, lead=0.005, is_busy_pool=True) == 0.01
     assert guessed_seconds(0.01, lead=0.5, is_busy_pool=False) == 0.5
+
+
+@pytest.mark.parametrize(
+    ("speed", "backends", "worker", "is_served"),
+    [
+        (2e10, ("neon", "opencl"), "board", True),
+        (1e12, ("neon", "opencl"), "board", False),
+        (1e12, ("neon", "opencl"), "other", True),
+        (1e12, ("neon",), "board", True),
+    ],
+)
+def test_cores_leave_work_to_their_own_gpu_if_it_is_far_faster(speed, backends, worker, is_served):
+    cpu = Slot("a", "board", "cpu", {"neon": 1e10}, 2**30, board={"beside_a_gpu": True})
+    gpu = Slot("b", worker, "gpu0", {"opencl": speed}, 2**30, device="GPU")
+    capability = Capability(Needs([Need(backends)]))
+    assert capability.is_served_by(cpu, lambda: [cpu, gpu]) == is_served
+    assert capability.is_served_by(cpu, lambda: [cpu])
