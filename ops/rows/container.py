@@ -19,6 +19,10 @@ _JITTER = {"flac": 0, "ogg": 4096}
 
 _SUSPECT_PACKETS, _FRAMING_BYTES, _SLACK_SECONDS = 3, 256, 1
 
+_AVI_SLACK_SECONDS = 0.25
+_UNKNOWN_AVI_LENGTH = 2**30
+"""FFmpeg puts this in the header when it writes to a pipe."""
+
 
 @contextlib.contextmanager
 def opened(source: str | bytes, kind: Literal["video", "audio"]) -> Iterator[Any]:
@@ -72,6 +76,8 @@ class Packets:
             packets = self._in_sound(packets, _JITTER[name])
         elif stream.type == "video" and name == "mpegts":
             packets = self._in_video(packets, "dts")
+        elif stream.type == "video" and name == "avi":
+            packets = self._in_avi(packets)
         elif stream.type == "video" and name.startswith("matroska"):
             packets = self._in_video(self._in_matroska(), "pts")
         try:
@@ -93,6 +99,15 @@ class Packets:
             if number - suspect < _SUSPECT_PACKETS and jump > (packet.duration or 0) / 2:
                 self.losses[number] = jump
             yield packet
+
+    def _in_avi(self, packets: Iterator[Any]) -> Iterator[Any]:
+        """Notes an early end. The index is lost with it, but the header has the length in ticks."""
+        stream, end, step = self._stream, 0, 0
+        for packet in packets:
+            end, step = packet.dts or end, (packet.dts or end) - end
+            yield packet
+        due = end + step + _AVI_SLACK_SECONDS / stream.time_base
+        self.is_cut_short = due < stream.frames < _UNKNOWN_AVI_LENGTH
 
     def _in_matroska(self) -> Iterator[Any]:
         """Marks the packet after bytes that belong to no stream, and notes an early end."""

@@ -133,13 +133,18 @@ def test_frames_that_the_container_loses_are_one_error(frames, codec, suffix):
     np.testing.assert_array_equal(results["y"], pixels[kept])
 
 
-def test_a_file_that_is_cut_short_says_where(frames):
-    content = Path(write_video("clip.mp4", "mjpeg", movflags="faststart")).read_bytes()
-    with av.open("clip.mp4") as file:
-        Path("short.mp4").write_bytes(content[: list(file.demux())[50].pos])
-    results = frames("short.mp4")
+@pytest.mark.parametrize(("name", "header"), [("short.mp4", 0), ("short.avi", 8)])
+def test_a_file_that_is_cut_short_says_where(frames, name, header):
+    content = Path(write_video(name, "mjpeg", movflags="faststart")).read_bytes()
+    with av.open(name) as file:
+        end = list(file.demux())[50].pos - header
+    Path(name).write_bytes(content[:end])
+    results = frames(name)
     assert results["frame"].tolist() == list(range(50))
-    assert results.failures == {"short.mp4": "The file is damaged or cut short from 1.960 s on."}
+    assert results.failures == {name: "The file is damaged or cut short from 1.960 s on."}
+
+
+def test_a_matroska_file_that_is_cut_short_says_so(frames):
     content = Path(write_video("clip.mkv")).read_bytes()
     Path("short.mkv").write_bytes(content[: len(content) // 2])
     assert "cut short" in frames("short.mkv").failures["short.mkv"]
