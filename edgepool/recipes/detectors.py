@@ -120,7 +120,11 @@ def _yolo(
     suppresses = isinstance(arguments, dict) and bool(arguments.get("nms"))
     suppresses |= any(isinstance(node.layer, layers.NonMaxSuppression) for node in graph.nodes)
     if _is_rt_detr(description):
-        is_known = columns == 4 + classes != 6  # Six columns may also be a box, score and class.
+        # Every export picks its queries with a top-k. Later ones pick their boxes with a second.
+        picks = sum(isinstance(node.layer, layers.TopK) for node in graph.nodes)
+        if columns == 6 and (classes != 2 or picks > 1):
+            return Detector("rt_detr", outputs, classes, None, True)
+        is_known = columns == 4 + classes and (classes != 2 or picks == 1)
         return Detector("yolov8_rows", outputs, classes, None, True) if is_known else None
     is_chosen = (rows, columns) == (_CHOSEN_BOXES, 6)
     if is_chosen or (metadata and columns >= 6 and (suppresses or metadata.get("end2end"))):

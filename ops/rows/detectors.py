@@ -7,7 +7,9 @@ import numpy as np
 
 from edgepool.ops.compiler.tensor import Array
 
-Head = Literal["yolov8", "yolov8_rows", "yolov5", "yolox", "chosen", "ssd", "detr", "detr_sigmoid"]
+Head = Literal[
+    "yolov8", "yolov8_rows", "yolov5", "yolox", "chosen", "rt_detr", "ssd", "detr", "detr_sigmoid"
+]
 
 _STRIDES = (8, 16, 32), (8, 16, 32, 64), (4, 8, 16, 32), (16, 32)
 _MOST_SHARE = 2.0
@@ -83,6 +85,11 @@ def _chosen(reading: Reading, rows: Array) -> Candidates:
     return Candidates(kept[:, :4] * _unit(reading, rows[:, :4]), kept[:, 4], kept[:, 5].round())
 
 
+def _rt_detr(reading: Reading, rows: Array) -> Candidates:
+    """As `_chosen`, but a box is a centre and a size."""
+    return _chosen(reading, np.hstack([_corners(rows[:, :4]), rows[:, 4:]]))
+
+
 def _ssd(reading: Reading, boxes: Array, classes: Array, scores: Array) -> Candidates:
     """TFLite's post-process gives top, left, bottom and right as shares of the frame."""
     kept = _passes(reading, scores[0])
@@ -128,6 +135,7 @@ _READERS: dict[Head, Callable[..., Candidates]] = {
     "yolov5": _yolov5,
     "yolox": _yolox,
     "chosen": _chosen,
+    "rt_detr": _rt_detr,
     "ssd": _ssd,
     "detr": _detr,
     "detr_sigmoid": lambda reading, x, boxes: _queries(reading, 1 / (1 + np.exp(-x)), boxes),

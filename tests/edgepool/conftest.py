@@ -70,11 +70,14 @@ def lines():
 
 @pytest.fixture
 def model():
-    """Writes an ONNX file. A node is (operator, inputs, output, attributes if any)."""
+    """Writes an ONNX file. A node is (operator, inputs, output or outputs, attributes if any)."""
 
     def model(inputs, nodes, outputs=("y",), constants=None, name="model.onnx"):
         graph = helper.make_graph(
-            [helper.make_node(op, x, [y], **dict(*rest)) for op, x, y, *rest in nodes],
+            [
+                helper.make_node(op, x, [y] if isinstance(y, str) else y, **dict(*rest))
+                for op, x, y, *rest in nodes
+            ],
             "test",
             [
                 helper.make_tensor_value_info(

@@ -44,11 +44,17 @@ def dense_rows(count, objectness=False, unit=1):
     return rows
 
 
-def write_detector(model, outputs, metadata=ULTRALYTICS, dims=(1, 3, 64, 64), inputs=None):
+def write_detector(
+    model, outputs, metadata=ULTRALYTICS, dims=(1, 3, 64, 64), inputs=None, top_ks=0
+):
     """Its outputs are zero for a photo without red, so that nothing is found there."""
     nodes = [
-        ("Slice", ["x", "zero", "one", "one"], "red"),
-        ("ReduceMax", ["red"], "most", {"keepdims": 0}),
+        ("Slice", ["x", "zero", "one", "one"], "red0"),
+        *(
+            ("TopK", [f"red{n}", "one"], [f"red{n + 1}", f"at{n}"], {"axis": 2 + n})
+            for n in range(top_ks)
+        ),
+        ("ReduceMax", [f"red{top_ks}"], "most", {"keepdims": 0}),
         ("Greater", ["most", "half"], "is_red"),
         ("Cast", ["is_red"], "gate", {"to": onnx.TensorProto.FLOAT}),
         *(("Mul", ["gate", f"{name}.value"], name) for name in outputs),

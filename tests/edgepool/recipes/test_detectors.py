@@ -88,6 +88,17 @@ def test_an_end_to_end_head_is_suppressed_only_on_request(model):
     assert_same(objects(path, iou=0.45), IN_PHOTO)
 
 
+@pytest.mark.parametrize("classes", [2, 3])
+@pytest.mark.parametrize("picks_boxes", [False, True])
+def test_rt_detr_before_and_since_it_picks_its_boxes(model, classes, picks_boxes):
+    """With two classes, both give six columns."""
+    rows = np.zeros((300, 6 if picks_boxes else 4 + classes), np.float32)
+    rows[0, :6] = [0.25, 0.5, 0.25, 0.5, *([0.9, 1] if picks_boxes else [0, 0.9])]
+    names = {"names": repr(list(NAMES.values())[:classes]), "head": "RTDETRDecoder"}
+    path = write_detector(model, {"y": rows}, ULTRALYTICS | names, top_ks=1 + picks_boxes)
+    assert_same(objects(path), [IN_PHOTO[0]])
+
+
 @pytest.mark.parametrize("rows", [undecoded(), dense_rows(CELLS, True)], ids=["raw", "decoded"])
 def test_a_head_like_yoloxs_is_not_guessed_at(model, labels, rows):
     path = write_detector(model, {"y": rows}, {})
