@@ -7,6 +7,7 @@ from tests.ops.opencl.cases import CASES
 SAMPLE = [
     *("convolution", "quantised product", "batched product", "depthwise", "attention"),
     *("l2 pooling", "integer mean", "log softmax", "join", "gather", "scatter of sums", "largest"),
+    *("tiled attention", "dot products"),
 ]
 RACE = """
 import pyopencl as cl
@@ -24,6 +25,8 @@ def findings(python, tmp_path):
     def run(*arguments):
         log = tmp_path / "findings.txt"
         limits = "--max-wgsize", "256", "--local-mem-size", "32768"
+        # At its default level, its compiler makes 128-bit integers that it cannot simulate.
+        limits += "--build-options", "-O2"
         oclgrind = "oclgrind", "--data-races", "--uniform-writes", *limits, "--log", log
         return python(*arguments, under=oclgrind, PYOPENCL_NO_CACHE=1).stdout, log.read_text()
 
