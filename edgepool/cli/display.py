@@ -9,6 +9,7 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
+from edgepool.cli.job_options import precision_lines
 from edgepool.scheduler.units import duration, megabytes, per_second
 
 _UNLIMITED_WIDTH = 10_000
@@ -108,6 +109,7 @@ def print_job(job: Mapping[str, Any]) -> None:
         f"{name}: {worker['tasks']:,} tasks on {', '.join(worker['backends']) or 'no backend'}"
         for name, worker in job["workers"].items()
     ]
+    lines += precision_lines(job)
     if job["skipped"]:
         lines.append(f"Files skipped, as they are of another kind: {job['skipped']:,}.")
     if job["truncated"]:

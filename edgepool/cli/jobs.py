@@ -39,8 +39,6 @@ def submit(
     with connected(pool) as client:
         submitted = client.submit(model, list(inputs), **options.given())
         report = submitted.status()
-        if options.precision != "float32" or options.then:
-            report |= submitted.form.precisions
     for line in precision_lines(report):
         say(line)
     job = report["job"]
@@ -115,7 +113,7 @@ def results(
         save(target, found.form, found.ids, found.batches(), overwrite, found.kept)
         if not keep:
             found.release()
-        report: dict[str, Any] = {**found.status(), **found.form.precisions}
+        report = found.status()
     say(f"Wrote {report['total'] - report['failed']:,} of {report['total']:,} rows to {out}.")
     for line in precision_lines(report):
         say(line)

@@ -32,8 +32,8 @@ _folds: dict[tuple[object, ...], tuple[Tensor, ...]] = {}
 class Segment:
     """As much of a graph as can be planned before any data is seen.
 
-    If a size depends on data, the plan gives the inputs of `rest`, which can be specialised further
-    once the values of its `steering` inputs are known.
+    If a size depends on data, the plan gives those inputs of `rest` that the graph was not given.
+    That can be specialised further once the values of its `steering` inputs are known.
     """
 
     plan: Plan
@@ -48,6 +48,7 @@ def specialise(graph: FrozenGraph, inputs: Mapping[str, TensorInfo | Array]) -> 
         for name, value in inputs.items()
     }
     tensors = {**graph.tensors, **given}
+    variable = {name: tensor for name, tensor in given.items() if not tensor.is_constant}
     names, rest, steering = [port.name for port in graph.outputs], None, set[str]()
     lowering, pending, blocked = Lowering(), deque(graph.nodes), list[Node]()
     while pending:  # Nodes that need no data go ahead, so one run gives all the sizes that it can.
@@ -58,13 +59,12 @@ def specialise(graph: FrozenGraph, inputs: Mapping[str, TensorInfo | Array]) -> 
             blocked.append(pending.popleft())
     if blocked:
         rest = _rest(replace(graph, nodes=tuple(blocked)), tensors)
-        names = [port.name for port in rest.inputs]
+        names = [port.name for port in rest.inputs if port.name not in variable]
         steering.update(name for name in names if tensors[name].is_constant)
     outputs = {}
     for name in names:
         lowering.id = graph.makers.get(name, name)
         outputs[name] = lowering.dense(tensors[name])
-    variable = {name: tensor for name, tensor in given.items() if not tensor.is_constant}
     return Segment(fuse(Plan(variable, outputs, tuple(lowering.ops))), rest, frozenset(steering))
 
 

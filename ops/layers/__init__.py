@@ -47,6 +47,7 @@ from edgepool.ops.layers.quantised.quantisation import (
     Quantize,
 )
 from edgepool.ops.layers.quantised.scaled import (
+    IsWithin,
     QuantizeRows,
     ScaledConvolution,
     ScaledMatMul,
@@ -106,6 +107,7 @@ __all__ = [
     "Gru",
     "Identity",
     "IntegerProduct",
+    "IsWithin",
     "L2Normalization",
     "Layer",
     "LayerNormalization",

@@ -10,6 +10,7 @@ from edgepool.ops.compiler.tensor import FLOAT32, Array
 from edgepool.ops.graph.frozen import FrozenGraph, Node
 from edgepool.ops.graph.passes.rewriting import Upstream
 from edgepool.ops.layers import Layer, Quantisation
+from edgepool.ops.quantiser.guarding import entries, guarded
 from edgepool.ops.quantiser.rounding import rounded
 from edgepool.ops.quantiser.scheme import Grid, Scheme, before_activation
 from edgepool.ops.quantiser.structure import data_inputs, is_curved, upper_bound, weights_of
@@ -22,9 +23,11 @@ def narrowed_graph(graph: FrozenGraph, scheme: Scheme) -> FrozenGraph:
     rewriting = _Rewriting(graph, scheme)
     for node in graph.nodes:
         rewriting.visit(node)
-    rewriting.guard(graph)
-    nodes, constants = tuple(rewriting.nodes), rewriting.names.constants
-    return replace(graph, nodes=nodes, constants=constants, float16=scheme.float16).pruned()
+    if not scheme.limits:
+        rewriting.spread_nan(graph)
+    narrow = replace(graph, nodes=tuple(rewriting.nodes), constants=rewriting.names.constants)
+    narrow = replace(narrow, float16=scheme.float16, float32_nodes=scheme.float32_nodes)
+    return (guarded(narrow, graph, scheme, rewriting.stored) if scheme.limits else narrow).pruned()
 
 
 class _Rewriting:
@@ -35,7 +38,7 @@ class _Rewriting:
         self.names = Upstream(graph)
         self._scheme = scheme
         self._products, self._storing = set(scheme.products), set(scheme.storing)
-        self._stored: dict[str, str] = {}
+        self.stored: dict[str, str] = {}
         self._rows: dict[str, tuple[str, ...]] = {}
 
     def visit(self, node: Node) -> None:
@@ -46,21 +49,21 @@ class _Rewriting:
             self._multiply(node)
         elif node.id in self._storing:
             self._follow(node)
-        elif isinstance(layer, layers.ShapeOf) and first in self._stored:
-            self.nodes.append(replace(node, inputs=(self._stored[first],)))
+        elif isinstance(layer, layers.ShapeOf) and first in self.stored:
+            self.nodes.append(replace(node, inputs=(self.stored[first],)))
         else:
             self.nodes.append(node)
 
-    def guard(self, graph: FrozenGraph) -> None:
+    def spread_nan(self, graph: FrozenGraph) -> None:
         """A missing value in a float input must not come out as a plausible result."""
-        entering = {port.name for port in graph.inputs if "float" in (port.dtype or "float")}
+        first = entries(
+            graph, {x.id for x in graph.nodes if x.kind == "Convolution"} & self._products
+        )
         sources: dict[str, set[str]] = {}
         for node in graph.data_nodes:
             found = {name for x in node.inputs for name in sources.get(x, ())}
-            if node.id in self._products and node.inputs[0] in self._stored:
-                found |= entering.intersection(node.inputs[:1])
-            elif not found and not entering.isdisjoint(node.inputs):
-                entering.update(node.outputs)
+            if node.id in first:
+                found.add(first[node.id])
             sources.update(dict.fromkeys(node.outputs, found))
         for output in dict.fromkeys(port.name for port in graph.outputs):
             for x in sorted(sources.get(output, ())):
@@ -76,16 +79,16 @@ class _Rewriting:
         self.nodes.append(Node(id, layer, tuple(names), outputs))
 
     def _integers(self, name: str) -> str:
-        if name not in self._stored:
-            self._stored[name] = stored = self.names.unused(f"{name} (int8)")
+        if name not in self.stored:
+            self.stored[name] = stored = self.names.unused(f"{name} (int8)")
             grid = self._scheme.grids[name]
             self._add(stored, layers.Quantize(grid.axis), [name, *_parameters(grid)], stored)
-        return self._stored[name]
+        return self.stored[name]
 
     def _store(self, id: str, layer: Layer, inputs: list[str | Array], *outputs: str) -> None:
         """Adds a node that gives the integers of real tensors."""
         stored = {name: self.names.unused(f"{name} (int8)") for name in outputs}
-        self._stored |= stored
+        self.stored |= stored
         self._add(id, layer, inputs, *stored.values())
         for name in outputs:
             grid, id = self._scheme.grids[name], self.names.unused(f"{name} (real)")
@@ -121,7 +124,7 @@ class _Rewriting:
         if layer.activation and is_curved(node):
             result = grids[node.outputs[0]].quantisation
             table = layers.Quantised(layer.activation, (output.quantisation,), result)
-            self._store(f"{node.id} (activation)", table, [self._stored[sums]], *node.outputs)
+            self._store(f"{node.id} (activation)", table, [self.stored[sums]], *node.outputs)
 
     def _weights(
         self, node: Node, layer: layers.Convolution, grid: Grid

@@ -23,11 +23,15 @@ class PrecisionReport:
     calibration_rows: int = 0
     is_kept: bool | None = None
     note: str = ""
+    float32_products: int = 0
+    """How many stay in float32 though the rest of the model is in float16."""
 
     def __str__(self) -> str:
         words = self.chosen
         if self.int8_products:
             words += f" in {self.int8_products} of {self.products} products"
+        if self.float32_products:
+            words += f", with {self.float32_products} of {self.products} products in float32"
         if self.agreement is not None:
             words += f". Agreement with float32 on {self.rows} rows ({self.measure}): "
             words += f"{self.agreement:.4f}"

@@ -34,10 +34,24 @@ class Grid(NamedTuple):
         return np.asarray(self.steps / self.steps.max())
 
 
+class Limits(NamedTuple):
+    """Each channel's usual values. With a `share` they are levels of the grid, which that share of
+    the values may pass. Without, they are real values. A row's values span at least `spread`."""
+
+    low: Array
+    high: Array
+    share: float
+    spread: float = 0
+
+
 @immutable
 class Scheme:
     """`products` are the ids of the nodes that multiply in 8 bits, and `storing` of those whose
-    output is 8 bits. `means` has the mean of each channel of the products' inputs."""
+    output is 8 bits. `means` has the mean of each channel of the products' inputs.
+
+    A row that passes a tensor's `limits` is computed in float. `float32_nodes` stay in float32
+    where the rest is in `float16`.
+    """
 
     products: tuple[str, ...] = ()
     storing: tuple[str, ...] = ()
@@ -45,6 +59,8 @@ class Scheme:
     means: Mapping[str, Array] = field(default_factory=dict)
     weight_bits: int = 8
     float16: bool = False
+    float32_nodes: tuple[str, ...] = ()
+    limits: Mapping[str, Limits] = field(default_factory=dict)
 
     def to_bytes(self) -> bytes:
         """Journals keep these, so a new field needs a default."""
@@ -54,6 +70,7 @@ class Scheme:
     def from_bytes(cls, packed: bytes) -> Self:
         own: dict[str, Any] = wire.unpack(packed)
         own["grids"] = {name: Grid(*grid) for name, grid in own["grids"].items()}
+        own["limits"] = {name: Limits(*x) for name, x in own.get("limits", {}).items()}
         return cls(**own)
 
 

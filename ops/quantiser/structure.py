@@ -1,7 +1,7 @@
 """Which nodes of a float graph can work in 8 bits, and where their tensors have channels."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -82,6 +82,12 @@ def _front_end(graph: FrozenGraph, survey: Survey) -> set[str]:
             if sum(work.get(id, 0) for id in before) < sum(work.values()) / 2:
                 ids |= before
     return ids
+
+
+def runs(names: Sequence[str], count: int) -> list[Sequence[str]]:
+    """Up to `count` runs of neighbours, of nearly equal length."""
+    size = max(math.ceil(len(names) / max(count, 1)), 1)
+    return [names[start : start + size] for start in range(0, len(names), size)]
 
 
 def data_inputs(node: Node) -> tuple[str, ...]:

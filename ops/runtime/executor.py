@@ -131,6 +131,8 @@ class Executor:
         groups: defaultdict[Hashable, list[int]] = defaultdict(list)
         for row in range(len(whole.rows)):
             groups[self._key({name: c[row] for name, c in columns.items()})].append(row)
+        if len(groups) == 1:
+            return [whole]
         return [
             _Part({name: take(c, group) for name, c in columns.items()}, whole.rows[group])
             for group in groups.values()
@@ -147,6 +149,9 @@ class Executor:
             self._backends.take_out(chunked.arena.backend.name, error)
             return self._map_alike(arrays, rows, profiler)
         self.used.add(chunked.arena.backend.name)
+        if rest is not None:
+            known = {**arrays, **outputs}
+            outputs = {port.name: known[port.name] for port in rest.graph.inputs}
         return outputs, rest
 
     @functools.cached_property

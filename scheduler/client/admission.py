@@ -126,7 +126,7 @@ def open_job(
         int(source.count),
         request.options.priority,
         plan.needs,
-        {**source.notes, "resumed": resumed},
+        {**source.notes, "resumed": resumed, **pipeline.form.precisions},
         spec,
         None if streamed else (plan.sizing.resting_bytes, int(source.row_bytes)),
         is_warm=bool(warm),

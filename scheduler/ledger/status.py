@@ -47,7 +47,7 @@ class Status:
     unfinished: int
     is_full: bool
     traces_due: int
-    notes: Mapping[str, int]
+    notes: Mapping[str, Any]
     needs: Needs
     ready: Mapping[int, int]
     workers: dict[str, dict[str, Any]]

@@ -68,7 +68,7 @@ class Opening:
     rows: int
     priority: int
     needs: Needs
-    notes: Mapping[str, int]
+    notes: Mapping[str, Any]
     spec: JobSpec
     room: tuple[int, int] | None
     is_warm: bool

@@ -54,7 +54,8 @@ def choose(question: Question) -> Decision:
     if sample is None:
         return _unmeasured(question)
     wanted = _sample_size(question, sample)
-    key = _CODE, graph_identity(graph), asked, machine.kinds, steps, embeds, sample.digest(wanted)
+    hardware = machine.kinds, machine.has_float16
+    key = _CODE, graph_identity(graph), asked, hardware, steps, embeds, sample.digest(wanted)
     entry = Path("precisions", hashlib.sha256(wire.pack(key)).hexdigest()[:32])
     if packed := read_entry(entry):
         return unpacked(packed)
@@ -72,7 +73,7 @@ def choose(question: Question) -> Decision:
 def narrow_graph(graph: FrozenGraph, scheme: Scheme) -> FrozenGraph:
     """Quantised weights are mapped from the cache, as a model file's are."""
     if not scheme.products:
-        return replace(graph, float16=scheme.float16)
+        return replace(graph, float16=scheme.float16, float32_nodes=scheme.float32_nodes)
     key = graph_identity(graph) + scheme.to_bytes()
     return stored_graph(key) or store_graph(key, narrowed_graph(graph, scheme))
 

@@ -23,6 +23,7 @@ _FOR_OTHER_RIVALS = 1.5
 
 _BOX_ERROR, _FEWEST_BOXES, _SAME_OBJECT = 0.08, 8, 0.5
 _CHANGED_PIXELS, _COSINE_LOSS, _RELATIVE_ERROR = 0.03, 0.007, 0.02
+_FAR_SMALLER = 4
 _WORST_ROW = 4
 """No row's error may be more than so many times what their mean may be."""
 
@@ -63,21 +64,38 @@ def _relative_error(names: Sequence[str], exact: Batch, other: Batch) -> Verdict
     worst = strain = 0.0
     for name in names:
         pairs = list(zip(exact.columns[name], other.columns[name], strict=True))
-        values = np.concatenate([np.ravel(x) for x, _ in pairs]).astype(float)
-        is_real = pairs[0][0].dtype.kind == "f"
-        spread = (values.std() or np.abs(values).max() or 1) if is_real and values.size else 1
+        is_real, spread = pairs[0][0].dtype.kind == "f", _spread([x for x, _ in pairs])
         errors = np.array([_row_error(x, y, spread) for x, y in pairs])
         worst = max(worst, float(errors.mean()))
         strain = max(strain, worst, errors.max() / _WORST_ROW * is_real)
     return Verdict("1 - relative error", max(1 - worst, 0), strain / _RELATIVE_ERROR)
 
 
-def _row_error(x: Array, y: Array, spread: float) -> float:
+def _spread(rows: Sequence[Array]) -> Array | float:
+    """Fields that are far smaller than the rest, as scores beside coordinates, get their own.
+
+    The fields lie along the shortest axis.
+    """
+    values = np.concatenate([np.ravel(x) for x in rows]).astype(float)
+    spread = float(values.std() or np.abs(values).max() or 1) if values.size else 1
+    sides = np.array([np.shape(x) for x in rows])
+    if not (axes := np.flatnonzero((sides == sides[0]).all(axis=0) & (sides[0] > 1))).size:
+        return spread
+    axis = min(axes, key=lambda axis: sides[0, axis])
+    others = tuple(set(range(sides.shape[1])) - {axis})
+    squares = sum(np.square(x, dtype=float).sum(others, keepdims=True) for x in rows)
+    if not (sizes := np.sqrt(squares * sides[0, axis] / max(values.size, 1))).any():
+        return spread
+    least = np.quantile(sizes[sizes > 0], 0.25, method="lower")
+    return np.asarray(np.minimum(spread, _FAR_SMALLER * np.maximum(sizes, least)))
+
+
+def _row_error(x: Array, y: Array, spread: Array | float) -> float:
     if x.shape != y.shape or not x.size:
         return float(x.shape != y.shape)
     if x.dtype.kind != "f":
         return float(np.mean(x != y))
-    return math.sqrt(np.mean(np.square(x.astype(float) - y))) / spread
+    return math.sqrt(np.mean(np.square((x.astype(float) - y) / spread)))
 
 
 def _vectors(name: str, batch: Batch) -> Array | None:

@@ -1,7 +1,7 @@
 """Finds the scheme for a graph: the one asked for, or the fastest that keeps its answers."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -9,15 +9,17 @@ import numpy as np
 
 from edgepool.jobs.precision.measures import Measure, Verdict
 from edgepool.jobs.precision.trials import Machine, TrialGraph
+from edgepool.jobs.precision.trimming import nodes_besides, shared_out, trimmed
 from edgepool.ops.errors import InputError
 from edgepool.ops.graph.frozen import FrozenGraph
 from edgepool.ops.quantiser.applying import narrowed_graph
 from edgepool.ops.quantiser.fitting import Calibration
+from edgepool.ops.quantiser.guarding import with_limits
 from edgepool.ops.quantiser.report import PrecisionReport
 from edgepool.ops.quantiser.rounding import weight_bits
 from edgepool.ops.quantiser.scheme import Scheme
 from edgepool.ops.quantiser.statistics import gathered, observing
-from edgepool.ops.quantiser.structure import Structure
+from edgepool.ops.quantiser.structure import Structure, runs
 from edgepool.ops.rows.batch import Batch
 
 _LEAST_SPEED_UP, _LEAST_LOSS = 1.05, 0.05
@@ -71,16 +73,15 @@ class Search:
     def fastest(self) -> Decision:
         if len(self._judging) < len(self._calibrating) or not (calibration := self._calibration()):
             return self._float32("Too few rows of the sample could be measured.")
-        candidates = [self._tried(Scheme(float16=True))] if self._machine.has_float16 else []
-        if self._structure.work:
-            mixes = self._widest_mixes(calibration)
-            is_close = any(mix.verdict.strain <= 1 for mix in mixes)
-            if not is_close and self._speed_up(mixes[-1]) >= _LEAST_SPEED_UP:
-                mixes.append(self._trimmed(calibration, mixes[-1]))
-            candidates += mixes
-            if self._machine.has_float16:
-                passing = [mix.scheme for mix in mixes if mix.verdict.strain <= 1]
-                candidates += [self._tried(replace(scheme, float16=True)) for scheme in passing]
+        mixes = self._int8_mixes(calibration) if self._structure.work else []
+        candidates = list(mixes)
+        if self._machine.has_float16:
+            candidates.append(half := self._float16_mix())
+            kept = half.scheme.float32_nodes
+            passing = [mix.scheme for mix in mixes if mix.verdict.strain <= 1]
+            candidates += [
+                self._tried(replace(x, float16=True, float32_nodes=kept)) for x in passing
+            ]
         good = [(self._speed_up(x), x) for x in candidates if x.verdict.strain <= 1]
         speed, best = max(good, key=lambda timed: timed[0], default=(0, None))
         if best is None or speed < _LEAST_SPEED_UP:
@@ -114,41 +115,60 @@ class Search:
     def _speed_up(self, candidate: _Candidate) -> float:
         return self._machine.speed_up(self._exact, candidate.trial, self._judging)
 
-    def _widest_mixes(self, calibration: Calibration) -> list[_Candidate]:
-        """All products in 8 bits, and all but those that are faster in float, as by Winograd."""
-        work = self._structure.work
-        whole = self._tried(calibration.scheme(work))
-        losses = self._machine.losses(self._exact, whole.trial, self._judging)
-        kept = [id for id in work if id not in losses]
-        if not kept or sum(losses.get(id, 0) for id in work) < _LEAST_LOSS:
-            return [whole]
-        return [whole, self._tried(calibration.scheme(kept))]
+    def _int8_mixes(self, calibration: Calibration) -> list[_Candidate]:
+        """All products, all but those that are faster in float, and fewer if neither will do."""
 
-    def _trimmed(self, calibration: Calibration, whole: _Candidate) -> _Candidate:
-        """Gives back to float the products that do the most harm for the work that they save."""
-        work, harm = self._structure.work, self._harm(calibration, whole.scheme)
-        kept, candidate = sorted(harm, key=lambda id: harm[id] / work[id]), whole
+        def scheme(products: Collection[str]) -> Scheme:
+            return with_limits(calibration, calibration.scheme(products))
+
+        work = self._structure.work
+        mixes = [self._tried(scheme(work))]
+        losses = self._machine.losses(self._exact, mixes[0].trial, self._judging)
+        kept = [id for id in work if id not in losses]
+        if kept and sum(losses.get(id, 0) for id in work) >= _LEAST_LOSS:
+            mixes.append(self._tried(scheme(kept)))
+        if all(mix.verdict.strain > 1 for mix in mixes):
+            widest = mixes[-1].scheme
+            noises = calibration.noises(widest)
+            mixes.append(self._trimmed(mixes[-1], widest.products, scheme, noises))
+        return mixes
+
+    def _float16_mix(self) -> _Candidate:
+        def scheme(products: Collection[str]) -> Scheme:
+            others = nodes_besides(self._graph, self._structure, products)
+            return Scheme(float16=True, float32_nodes=others)
+
+        whole = self._tried(scheme(products := tuple(self._structure.work)))
+        if whole.verdict.strain <= 1 or len(products) < 2:
+            return whole
+        return self._trimmed(whole, products, scheme, {})
+
+    def _trimmed(
+        self,
+        whole: _Candidate,
+        products: Sequence[str],
+        scheme: Callable[[Collection[str]], Scheme],
+        noises: Mapping[str, float],
+    ) -> _Candidate:
+        """Gives back to float32 the products that do the most harm for the time that they save.
+
+        Runs of neighbouring products are tried alone, and `noises` share out each run's error.
+        """
+        if self._speed_up(whole) < _LEAST_SPEED_UP:
+            return whole
+        rows = self._answered(self._calibrating.part(0, max(len(self._calibrating) // 2, 3)))
+        work, harm, candidate = self._structure.work, dict[str, float](), whole
+        for run in runs(products, min(len(self._judging) // 5, 12)):
+            strain = self._tried(scheme(run), rows).verdict.strain if rows[0] else 1
+            harm |= shared_out(min(strain, 100) ** 2 + 1e-9, run, noises)
         for attempt in range(1, _MOST_ATTEMPTS + 1):
-            totals = np.cumsum([harm[id] for id in kept])
             excess = min(candidate.verdict.strain, 10) / _MARGIN / _AIM**attempt
-            kept = kept[: np.searchsorted(totals, totals[-1] / excess**2)]
-            if sum(work[id] for id in kept) < _LEAST_SHARE * sum(work.values()):
+            products = trimmed(self._structure, harm, products, excess**-2)
+            if sum(work[id] for id in products) < _LEAST_SHARE * sum(work.values()):
                 break
-            if (candidate := self._tried(calibration.scheme(kept))).verdict.strain <= _MARGIN:
+            if (candidate := self._tried(scheme(products))).verdict.strain <= _MARGIN:
                 break
         return candidate
-
-    def _harm(self, calibration: Calibration, whole: Scheme) -> dict[str, float]:
-        """Each product's part in the squared error.
-
-        Runs of neighbouring products are tried alone, and an estimate shares out each run's error.
-        """
-        rows = self._answered(self._calibrating.part(0, max(len(self._calibrating) // 4, 3)))
-        noises, harm = calibration.noises(whole), dict[str, float]()
-        for run in _runs(whole.products, min(len(self._judging) // 5, 12)):
-            strain = self._tried(calibration.scheme(run), rows).verdict.strain if rows[0] else 1
-            harm |= _shared(min(strain, 100) ** 2 + 1e-9, run, noises)
-        return harm
 
     def _choice(self, scheme: Scheme, verdict: Verdict | None = None) -> Decision:
         report = described(self._asked, scheme, self._structure)
@@ -182,18 +202,11 @@ def calibrated(
 
 def described(asked: str, scheme: Scheme, found: Structure) -> PrecisionReport:
     kinds = ["int8"] * bool(scheme.products) + ["float16"] * scheme.float16
+    wide = found.work.keys() & set(scheme.float32_nodes) - set(scheme.products)
     return PrecisionReport(
-        asked, "+".join(kinds) or "float32", len(scheme.products), len(found.work)
+        asked,
+        "+".join(kinds) or "float32",
+        len(scheme.products),
+        len(found.work),
+        float32_products=len(wide),
     )
-
-
-def _runs(products: Sequence[str], count: int) -> list[Sequence[str]]:
-    size = math.ceil(len(products) / max(count, 1))
-    return [products[start : start + size] for start in range(0, len(products), size)]
-
-
-def _shared(total: float, run: Sequence[str], noises: Mapping[str, float]) -> dict[str, float]:
-    """The estimates leave out the weights' errors, so no product's share is far below the mean."""
-    own = np.array([noises.get(id, 0) for id in run])
-    shares = own / (own.mean() or 1) + 0.25
-    return dict(zip(run, total * shares / shares.sum(), strict=True))

@@ -1,5 +1,8 @@
 """Layers at the borders between the float and the 8-bit parts of a graph."""
 
+import math
+from typing import Literal
+
 from edgepool.ops.compiler import primitives
 from edgepool.ops.compiler.lowering import Lowering
 from edgepool.ops.compiler.tensor import FLOAT32, Tensor
@@ -11,6 +14,7 @@ from edgepool.ops.layers.quantised.integer import IntegerProduct
 from edgepool.ops.layers.reductions import collapse
 
 _LEAST_WIDTH = 1e-30
+_COUNTED_VALUES = 4096
 
 
 @layer
@@ -93,3 +97,49 @@ class SpreadNaN(Layer):
         total = collapse(lowering, x, range(rows, x.rank), primitives.Reduce("Sum"))
         total = total.viewed((*y.shape[:rows], *[1] * (y.rank - rows)))
         return lowering.apply("Add", y, lowering.apply("Sub", total, total))
+
+
+@layer
+class IsWithin(Layer):
+    """One bool: whether `earlier` holds, and each row of `x` is within limits for each channel.
+
+    A row's values may pass them by `slack` on average, and must span `spread`. Those two are
+    judged on some of its pixels.
+    """
+
+    axis: int
+    slack: float = 0.0
+    spread: float = 0.0
+
+    def lower(
+        self,
+        lowering: Lowering,
+        x: Tensor,
+        low: Tensor,
+        high: Tensor,
+        earlier: Tensor | None = None,
+    ) -> Tensor:
+        apply, x = lowering.apply, x.moved(self.axis, -1)
+
+        def by_row(function: Literal["Sum", "Min", "Max"], values: Tensor) -> Tensor:
+            return collapse(lowering, values, range(1, x.rank), primitives.Reduce(function))
+
+        counted = lowering.cast(_thinned(x) if self.slack else x, FLOAT32)
+        beyond = apply("Maximum", apply("Sub", low, counted), apply("Sub", counted, high))
+        allowed = self.slack * math.prod(counted.shape[1:])
+        excess = apply("Sub", by_row("Sum", apply("ReLu", beyond)), allowed)
+        if self.spread:
+            some = lowering.dense(_thinned(x))
+            ends = (lowering.cast(by_row(end, some), FLOAT32) for end in ("Max", "Min"))
+            excess = apply("Maximum", excess, apply("Sub", self.spread, apply("Sub", *ends)))
+        total = collapse(lowering, apply("ReLu", excess), [0], primitives.Reduce("Sum"))
+        is_within = apply("Equal", total.viewed(()), 0)
+        return is_within if earlier is None else apply("And", earlier, is_within)
+
+
+def _thinned(x: Tensor) -> Tensor:
+    """Evenly spaced pixels of each row, whose channels are last."""
+    step = (math.prod(x.shape[1:]) / _COUNTED_VALUES) ** (1 / max(x.rank - 2, 1))
+    for axis, side in enumerate(x.shape[1:-1], 1):
+        x = x.sliced(axis, range(min(int(step), side) // 2, side, max(math.ceil(step), 1)))
+    return x

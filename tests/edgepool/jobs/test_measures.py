@@ -60,3 +60,8 @@ def test_one_bad_embedding_is_not_averaged_away():
     verdict = judged(vectors, other, embeds=True)
     assert verdict.agreement > 0.995
     assert verdict.strain > 1
+
+
+def test_a_small_field_is_not_hidden_by_a_large_one():
+    exact = np.random.default_rng(0).uniform(0, 1, (64, 1, 2)) * [1e5, 1]
+    assert judged(exact, exact * 1.005).strain < 1 < judged(exact, exact * [1, 0.5]).strain

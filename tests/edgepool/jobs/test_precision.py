@@ -3,7 +3,10 @@
 import json
 import os
 import platform
+import re
 import shutil
+import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -11,6 +14,7 @@ import pytest
 from PIL import Image
 
 import edgepool
+from edgepool.cli.display import print_job
 from edgepool.jobs.precision import choosing, search
 from edgepool.ops.errors import InputError
 from edgepool.outputs.sink import FileSink
@@ -57,6 +61,7 @@ def network(model):
 def any_speed(monkeypatch, tmp_path):
     """Leaves the choice to the answers alone, since no test may depend on a timing."""
     monkeypatch.setattr(search, "_LEAST_SPEED_UP", 0)
+    monkeypatch.setattr(search, "_LEAST_LOSS", 2)
     monkeypatch.setattr(choosing, "_CODE", str(tmp_path))
 
 
@@ -102,6 +107,30 @@ def test_auto_leaves_a_sensitive_layer_in_float(network, any_speed):
     chosen = edgepool.Pipeline(path, precision="auto", calibrate=ROWS[:96])(ROWS)
     assert 0 < chosen.precision.int8_products < 3
     assert error(chosen["y"], exact) < 0.02
+
+
+def test_auto_computes_rows_unlike_the_sample_in_float32(network, any_speed, fast_backend):
+    rows = ROWS[96:].copy()
+    rows[1] *= 10
+    rows[2, 1, 7, 7], rows[3, 0, 0, 0] = 500, np.nan
+    rows[4] /= 1000
+    rows[5] = np.abs(rows[5]).clip(2, 3)  # Only the later layers leave their ranges.
+    exact = edgepool.Session(path := network()).map({"x": rows})["y"]
+    auto = edgepool.Pipeline(path, precision="auto", calibrate=ROWS[:96], backends=fast_backend)
+    found = auto(rows)
+    assert found.precision.int8_products
+    np.testing.assert_allclose(found["y"][1:6], exact[1:6], rtol=1e-4, atol=1e-5)
+    assert all(1e-4 < error(found["y"][row], exact[row]) < 0.04 for row in (0, *range(6, 24)))
+    np.testing.assert_allclose(auto(rows[:1])["y"], found["y"][:1], atol=1e-6)
+
+
+def test_auto_is_right_on_bright_photos_after_a_dark_sample(network, any_speed):
+    bright = [np.asarray(scene(16, 16, number)) for number in range(100)]
+    options = {"preprocess": "unit", "precision": "auto"}
+    auto = edgepool.Pipeline(network(), calibrate=[x // 4 for x in bright], **options)
+    found, exact = auto(bright), edgepool.Pipeline(network(), preprocess="unit")(bright)
+    assert found.precision.int8_products
+    assert error(found["y"], exact["y"]) < 1e-4
 
 
 def test_auto_runs_a_small_job_in_float32_and_says_so(network, run):
@@ -239,17 +268,20 @@ def test_plan_and_bench_show_precisions(network):
 
 
 @pytest.mark.cluster
-def test_a_pool_gives_the_rows_and_the_report_of_one_process(network):
+def test_a_pool_gives_the_rows_and_the_report_of_one_process(network, capsys):
     here = edgepool.Pipeline(path := network(), precision="int8")(ROWS)
     with edgepool.Pool.local(2, "neon") as pool:
-        there = pool.submit(path, {"x": ROWS}, precision="int8", batch_size=8).result(120)
+        job = pool.submit(path, {"x": ROWS}, precision="int8", batch_size=8)
+        print_job(job.status())
+        there, shown = job.result(120), capsys.readouterr().out
     assert there.precision == here.precision
+    assert f"Precision: {here.precision}" in shown
     np.testing.assert_array_equal(there["y"], here["y"])
 
 
 @pytest.mark.cluster
 @pytest.mark.skipif(platform.machine() != "x86_64", reason="The client must lack float16.")
-def test_float16_is_measured_on_the_boards_that_have_it(network, cluster):
+def test_a_precision_is_chosen_for_boards_that_are_unlike_the_client(network, cluster, any_speed):
     exact = edgepool.Pipeline(path := network(), precision="float16")(ROWS)
     assert exact.precision.chosen == "float32"
     worker = [*EDGEPOOL, "worker", "--name=board", "--backends=neon", "--threads=1"]
@@ -260,3 +292,31 @@ def test_float16_is_measured_on_the_boards_that_have_it(network, cluster):
     actual = error(found["y"], exact["y"])
     assert (found.precision.chosen, 0 < actual < 0.01) == ("float16", True)
     assert 1 - found.precision.agreement == pytest.approx(actual, rel=0.3)
+
+    path = network(offset=3000)
+    exact, plain = (
+        cluster.pool.run(path, {"x": ROWS}, precision=name)["y"] for name in ("float32", "float16")
+    )
+    assert error(plain, exact) > 0.03
+    found = cluster.pool.run(path, {"x": ROWS}, precision="auto", calibrate=ROWS[:96])
+    assert found.precision.is_kept
+    assert 0 < error(found["y"], exact) < 0.02
+
+
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="It names an x86 instruction set.")
+def test_auto_keeps_a_sensitive_layer_out_of_float16(network):
+    script = f"""
+import numpy as np, edgepool
+from edgepool.jobs.precision import search
+search._LEAST_SPEED_UP, search.Search._int8_mixes = 0, lambda *_: []
+rows = {{"x": np.load("rows.npy")}}
+session = edgepool.Session({str(network(offset=3000))!r}, "neon", None, "auto", rows)
+np.save("found.npy", session.map(rows)["y"])
+print(session.precision)
+"""
+    np.save("rows.npy", ROWS)
+    environment = {**os.environ, "EDGEPOOL_ISA": "avx2-fp16"}
+    said = subprocess.check_output([sys.executable, "-c", script], env=environment, text=True)
+    assert re.match("float16, with [12] of 3 products in float32", said)
+    exact = edgepool.Session(network(offset=3000)).map({"x": ROWS})["y"]
+    assert 0 < error(np.load("found.npy"), exact) < 0.02
