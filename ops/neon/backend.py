@@ -130,11 +130,10 @@ class NeonBackend(HostBackend):
         return _NeonWorkload(self, op, Blueprint(builder, _CALLS[type(op.primitive)]))
 
     def create_all(self, ops: Sequence[Op]) -> list[Workload]:
-        keys, firsts = [*map(likeness, ops)], dict[Hashable, Any]()
-        for op, key in zip(ops, keys, strict=True):
-            if key not in firsts:
-                firsts[key] = self.create(op)
-        return [firsts[key].for_op(op) for op, key in zip(ops, keys, strict=True)]
+        known: dict[Hashable, int] = {}
+        firsts = [known.setdefault(likeness(op), place) for place, op in enumerate(ops)]
+        made: dict[int, Any] = {place: self.create(ops[place]) for place in known.values()}
+        return [made[first].for_op(op) for op, first in zip(ops, firsts, strict=True)]
 
     def sequence(self, workloads: Sequence[Workload]) -> Callable[[], None]:
         own = [workload for workload in workloads if isinstance(workload, _NeonWorkload)]

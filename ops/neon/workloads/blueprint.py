@@ -68,7 +68,8 @@ class Blueprint:
             (a.value, b.value) for a, b in zip(self.builder.held, held, strict=True)
         ]
         pairs += [(a.constant, b.constant) for a, b in theirs.items() if a.constant is not None]
-        shifts = {id(a): address_of(b) - address_of(a) for a, b in pairs}
+        pointed = self._pointed
+        shifts = {id(a): address_of(b) - pointed[id(a)] for a, b in pairs if id(a) in pointed}
         calls = [(code, words.moved(shifts), parts) for code, words, parts in self.laid_out.calls]
         return LaidOut(calls, held)
 
@@ -79,5 +80,11 @@ class Blueprint:
         own = {x.storage for x in builder.op.inputs}
         if builder.faults or not all(x.storage in own for x, _, _ in builder.packings):
             return False
-        pointed = {id(base) for _, words, _ in self.laid_out.calls for _, base in words.arrays}
-        return len(pointed & {id(packed.value) for packed in builder.held}) == len(builder.held)
+        packed = {id(own.value) for own in builder.held}
+        return len(self._pointed.keys() & packed) == len(builder.held)
+
+    @functools.cached_property
+    def _pointed(self) -> dict[int, int]:
+        """The address of each array that the calls point into, by its id."""
+        calls = self.laid_out.calls
+        return {id(base): address_of(base) for _, words, _ in calls for _, base in words.arrays}

@@ -204,7 +204,7 @@ def _best_tiles(
     known = methods(taps, stride, type_name(dtype))
     choices = [None, *(m for m in known if m.inputs**2 * form.nbytes <= _MOST_WEIGHT_BYTES)]
     best = cheapest(choices, 1)
-    if not instruction_set().is_arm and dtype != FLOAT16:
+    if images > 1 and not instruction_set().is_arm and dtype != FLOAT16:
         best = cheapest([None, best, cheapest(choices, _MANY_IMAGES)], images)
     return None if best is None else tiles(best, images)
 
