@@ -46,7 +46,7 @@ def assemble(
     if any(_rounds_twice(node, graph) for node in graph.nodes):
         revisions += ("rounding of weights that are data",)
     if options.embed:
-        tensors = row_form(graph, intake.row)[1].tensors
+        tensors = _at_longest(graph, intake)
         is_padded = intake.longest_row == intake.row  # Text for a model that fixes its length.
         graph, pools_tokens, revised = with_embedding(
             graph, tensors, model, options, is_padded, has_prefix
@@ -65,7 +65,7 @@ def assemble(
     enter, survey, leave = row_form(graph, intake.row)
     form, result_bytes = ResultForm(tuple(port.name for port in graph.outputs)), None
     after: tuple[RowStep, ...] = (leave,)
-    is_pooled = _is_pooled(graph, intake, survey)
+    is_pooled = pools_tokens or _is_pooled(graph, intake, survey)
     if options.top_k:
         classes = heads.class_count(graph, survey.tensors, enter.copies)
         if not is_pooled:
@@ -96,11 +96,18 @@ def _rounds_twice(node: Node, graph: FrozenGraph) -> bool:
 def _is_pooled(graph: FrozenGraph, intake: Intake, survey: Survey) -> bool:
     if intake.longest_row is None or intake.longest_row == intake.row:
         return True
+    longest = _at_longest(graph, intake)
+    return all(longest.get(port.name) == survey.tensors.get(port.name) for port in graph.outputs)
+
+
+def _at_longest(graph: FrozenGraph, intake: Intake) -> heads.Tensors:
+    """The graph's tensors for the longest row that it will get."""
+    row = intake.longest_row or intake.row
     try:
-        longest = row_form(graph, intake.longest_row)[1].tensors
+        return row_form(graph, row)[1].tensors
     except ShapeError as error:
-        length = next(iter(intake.longest_row.values())).shape[0]
+        row_form(graph, intake.row)  # If this fails too, the length is not the cause.
+        length = next(iter(row.values())).shape[0]
         raise InputError(
             f"The model cannot take {length} tokens ({error}) Lower --max-tokens."
         ) from None
-    return all(longest.get(port.name) == survey.tensors.get(port.name) for port in graph.outputs)
