@@ -129,6 +129,18 @@ def test_attention_with_a_huge_mask(cpu):
     assert "Attention" in check(cpu, write, (2, 29, 12))
 
 
+def test_attention_that_gives_a_fully_masked_row_zeros(cpu):
+    def write(g, x):
+        q, k, v = (g.matmul(x, weights(12, 12) * scale) for scale in (0.5, -1, 1))
+        mask = np.where(np.tri(29, k=-2), 0, -np.inf).astype(np.float32)
+        scores = g.elementwise_binary(g.matmul(q, g.transpose(k, (0, 2, 1))), mask, "Add")
+        shares = g.softmax(scores)
+        is_nan = g.add(layers.ElementwiseUnary("Not"), g.elementwise_binary(*[shares] * 2, "Equal"))
+        return g.matmul(g.add(layers.Where(), is_nan, np.float32(0), shares), v)
+
+    assert "Attention" in check(cpu, write, (2, 29, 12))
+
+
 WORK = {
     "layer norm": lambda g, x: g.layer_normalization(g.activation(x, "Linear", 900, 100)),
     "softmax": lambda g, x: g.softmax(x, 2),
