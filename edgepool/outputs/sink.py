@@ -60,8 +60,8 @@ class FileSink:
 
     def recall(self) -> None:
         """For an update: takes up the journal of a job that left none beside its output."""
-        if not self.journal.header and (file := past_journals.stored(self.target.path)):
-            with file, self.target.writing():
+        if not self.journal.header:
+            with self.target.writing(), past_journals.stored(self.target.path) as file:
                 self.journal.copy(file)
 
     def publish(self, ids: Ids, kept: "Kept | None") -> int:

@@ -197,6 +197,7 @@ def test_an_update_needs_the_whole_journal_of_that_very_output(
     run(*job, "--overwrite")
     (kept,) = journals.iterdir()
     assert kept.stat().st_mode & 0o777 == 0o600
+    assert b"recipe" not in kept.read_bytes()
     if fate == "edited":
         Path("out.jsonl").write_text("precious")
     elif fate == "cut short":
