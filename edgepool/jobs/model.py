@@ -120,14 +120,21 @@ class JobModel:
         second = [self.second.digest(self.second.photo_pipeline())] if self.second else []
         if self.options.precision in ("int8", "auto"):  # Kept scales go by these names.
             origin += repr([(x.id, x.kind, x.outputs) for x in pipeline.graph.data_nodes])
+            # Only the names count, since a folder may grow while the scales are kept.
+            origin += repr([os.path.normpath(path) for path in self._calibration_paths()])
         return hashlib.sha256(json.dumps([origin, labels, *second]).encode()).hexdigest()
 
     def files(self) -> list[str]:
         """The paths that the user gave, besides the inputs."""
         given = self.address, *self.options.given().values(), *self.options.constant.values()
-        given += tuple(rows) if isinstance(rows := self.options.calibrate, list | tuple) else ()
+        given += tuple(self._calibration_paths())
         own = [value for value in given if isinstance(value, str) and value != self.options.trace]
         return own + (self.second.files() if self.second else [])
+
+    def _calibration_paths(self) -> list[str]:
+        rows = self.options.calibrate
+        listed = rows if isinstance(rows, list | tuple) else [rows]
+        return [os.fspath(x) for x in listed if isinstance(x, str | os.PathLike)]
 
     def takes(self, kind: Kind) -> bool:
         if kind == "photos":

@@ -40,7 +40,8 @@ class Limits(NamedTuple):
 
     low: Array
     high: Array
-    share: float
+    axis: int
+    share: float = 0
     spread: float = 0
 
 

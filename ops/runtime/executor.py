@@ -126,13 +126,14 @@ class Executor:
     def _alike(self, whole: _Part) -> list[_Part]:
         """Groups the rows that have the same shapes, and the same values in the steering inputs."""
         columns = whole.columns
-        if not self._steering and all(isinstance(c, np.ndarray) for c in columns.values()):
+        steering = (np.asarray(columns[name]) for name in columns.keys() & self._steering)
+        if all(isinstance(c, np.ndarray) for c in columns.values()) and all(
+            x.tobytes() == x[:1].tobytes() * len(x) for x in steering
+        ):
             return [whole]
         groups: defaultdict[Hashable, list[int]] = defaultdict(list)
         for row in range(len(whole.rows)):
             groups[self._key({name: c[row] for name, c in columns.items()})].append(row)
-        if len(groups) == 1:
-            return [whole]
         return [
             _Part({name: take(c, group) for name, c in columns.items()}, whole.rows[group])
             for group in groups.values()

@@ -63,6 +63,8 @@ def choose(question: Question) -> Decision:
     if not found.work and (asked == "int8" or not machine.has_float16):
         return _as_it_is(asked, graph)
     if not len(rows := sample.rows(wanted)):
+        if sample.when_empty:
+            raise InputError(sample.when_empty)
         return Decision(PrecisionReport(asked, note="No row of the sample could be read."))
     search = Search(asked, graph, found, measure_for(graph, steps, embeds), machine, rows)
     choice = {"float16": search.float16, "int8": search.int8, "auto": search.fastest}[asked]()

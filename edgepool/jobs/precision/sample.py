@@ -35,6 +35,8 @@ class Sample(NamedTuple):
     size: int
     digest: Callable[[int], bytes]
     rows: Callable[[int], Batch]
+    when_empty: str = ""
+    """The error to give if it has no rows. Without one, the job runs in float32."""
 
 
 def sample_of(pipeline: RowPipeline, source: Source) -> Sample:

@@ -119,7 +119,7 @@ class Search:
         """All products, all but those that are faster in float, and fewer if neither will do."""
 
         def scheme(products: Collection[str]) -> Scheme:
-            return with_limits(calibration, calibration.scheme(products))
+            return with_limits(calibration, calibration.scheme(products), self._calibrating.columns)
 
         work = self._structure.work
         mixes = [self._tried(scheme(work))]
@@ -177,7 +177,7 @@ class Search:
         if not len(self._judging):
             return Decision(replace(report, note="No row was left to measure it on."), scheme)
         measure, agreement, strain = verdict or self._tried(scheme).verdict
-        note = "That is too far from float32 for --precision auto." if strain > 1 else ""
+        note = "Its errors are larger than --precision auto accepts." if strain > 1 else ""
         measured = replace(report, measure=measure, agreement=round(float(agreement), 6), note=note)
         return Decision(
             replace(measured, rows=len(self._judging), is_kept=bool(strain <= 1)), scheme

@@ -40,6 +40,8 @@ def settle(
 ) -> tuple[RowPipeline, tuple[bytes, ...]]:
     """Also gives each model's choice, which a later run of the job passes as `kept`."""
     memory = _memories.setdefault(opened.pipeline, _Memory())
+    if all(map(_is_unmeasured, filter(None, kept))):  # The job may have grown since.
+        kept = ()
     with memory.lock:
         if not kept and (sample := sample_of(opened.pipeline, opened.source)).size >= memory.enough:
             sample = sample._replace(size=2**40) if is_endless else sample
@@ -51,12 +53,16 @@ def settle(
         return memory.pipelines[choices], choices
 
 
+def _is_unmeasured(packed: bytes) -> bool:
+    report = unpacked(packed).report
+    return report.chosen == "float32" and not report.products
+
+
 def _enough(model: JobModel, choices: Sequence[bytes], size: int) -> float:
     """A call that measured nothing, as when it was too small, settles nothing for the next."""
     for own, packed in zip((model, model.second), choices, strict=False):
         if own and packed and own.options.calibrate is None:
-            report = unpacked(packed).report
-            if report.chosen == "float32" and not report.products:
+            if _is_unmeasured(packed):
                 return 0
             if size < _ENOUGH_ROWS:
                 return 2 * size
@@ -86,7 +92,8 @@ def _given(model: JobModel, pipeline: RowPipeline) -> Sample:
     own, source, _ = open_calibration(model)
     if own.graph.inputs != pipeline.graph.inputs:
         raise InputError("--calibrate takes the same kind of input as the job.")
-    return sample_of(own, source)
+    why = "No row of --calibrate could be read. Run it as a job of its own to see why."
+    return sample_of(own, source)._replace(when_empty=why)
 
 
 def _choice(

@@ -119,7 +119,8 @@ class IsWithin(Layer):
         high: Tensor,
         earlier: Tensor | None = None,
     ) -> Tensor:
-        apply, x = lowering.apply, x.moved(self.axis, -1)
+        apply = lowering.apply
+        x = x.moved(self.axis, -1) if x.rank > 1 else x.viewed((1, x.size))
 
         def by_row(function: Literal["Sum", "Min", "Max"], values: Tensor) -> Tensor:
             return collapse(lowering, values, range(1, x.rank), primitives.Reduce(function))

@@ -124,6 +124,20 @@ def test_auto_computes_rows_unlike_the_sample_in_float32(network, any_speed, fas
     np.testing.assert_allclose(auto(rows[:1])["y"], found["y"][:1], atol=1e-6)
 
 
+@pytest.mark.parametrize("sides", [["n"], [], ["n", 2]])
+def test_a_spike_in_a_table_does_not_drown_the_other_columns(model, any_speed, sides):
+    first = weights(24, 40)
+    first[5] = 0
+    path = model(
+        {"x": ("float32", [*sides, 24])}, [("MatMul", ["x", "w"], "y")], constants={"w": first}
+    )
+    rows = RANDOM.standard_normal((120, *sides[1:], 24), np.float32)
+    rows[100:110, ..., 5] = -9999
+    found = edgepool.Pipeline(path, precision="auto", calibrate=rows[:96])(rows)
+    exact = edgepool.Pipeline(path)(rows)["y"]
+    assert error(found["y"][100:110], exact[100:110]) < 1e-5 < error(found["y"], exact) < 0.02
+
+
 def test_auto_is_right_on_bright_photos_after_a_dark_sample(network, any_speed):
     bright = [np.asarray(scene(16, 16, number)) for number in range(100)]
     options = {"preprocess": "unit", "precision": "auto"}
@@ -171,7 +185,27 @@ def test_calibrate_names_the_rows_whatever_the_job_has(network, run, lines, refu
     run(*job, album(range(50, 60)), "--limit=3", "-o", "many.jsonl")
     assert lines("one.jsonl")[0] == lines("many.jsonl")[0]
     assert "--calibrate" in refusal(*job[:-1], "missing", "album")
+    Path("broken.png").write_text("broken")
+    assert "No row of --calibrate" in refusal(*job[:-1], "broken.png", "album")
     assert "needs --precision" in refusal(job[0], "album", *job[-2:])
+
+
+def test_an_update_refuses_another_calibrate(network, run):
+    job = network(), album([50]), "--preprocess=unit", *INT8, "--update", "-o", "out.jsonl"
+    first = run(*job, "--calibrate", album(range(6), "sample")).summary["precision"]
+    assert run(*job, "--calibrate", album([7], "sample") + "/").summary["precision"] == first
+    assert "have changed" in run(*job, "--calibrate", album([8], "other"), expect=2).message
+
+
+def test_an_output_that_began_too_small_is_measured_once_it_has_grown(
+    network, run, any_speed, monkeypatch
+):
+    monkeypatch.setattr(choosing, "_FEWEST_MULTIPLICATIONS", 0)
+    job = network(), album(range(3)), "--preprocess=unit", "--precision=auto", "--update"
+    assert "too small" in run(*job, "-o", "out.jsonl").message
+    album(range(3, 100))
+    summary = run(*job, "-o", "out.jsonl").summary
+    assert (summary["resumed"], summary["precision"]["chosen"]) == (3, "int8")
 
 
 def test_a_stream_is_read_once_and_all_its_rows_share_the_scales(network):
