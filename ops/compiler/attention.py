@@ -35,13 +35,20 @@ def _with_masks_summed(plan: Plan) -> Plan:
         if is_scores and (found := _last_two_terms(op.primitive, len(op.inputs))):
             (shorter, first, second), inputs = found, list(op.inputs)
             terms = inputs[first], inputs[second]
-            if products.isdisjoint(x.storage for x in terms):
+            if all(x.dtype == FLOAT32 and x.storage not in products for x in terms):
                 lowering.id = op.id
                 sums[terms] = sums.get(terms) or lowering.apply("Add", *terms)
                 inputs[first] = inputs[second] = sums[terms]
                 op = Op(op.id, shorter, tuple(inputs), op.output)
         lowering.ops.append(op)
     return plan.with_ops(lowering.ops) if sums else plan
+
+
+def _is_all_float32(op: Op) -> bool:
+    """Whether it is elementwise, and converts nothing. Any instruction may have absorbed a cast."""
+    if not isinstance(op.primitive, p.Elementwise):
+        return False
+    return all(dtype == FLOAT32 for dtype in op.primitive.register_types(op.inputs))
 
 
 @memoised
@@ -74,7 +81,7 @@ def _attention(op: Op, sole_producer: SoleProducer) -> Op | None:
     if softmax.output.shape[1:] != (weights.shape[-1], 1) or not bias.is_zero():
         return None
     scale, mask, first = 1.0, Tensor.of(0, FLOAT32), sole_producer(softmax.inputs[0])
-    if first is not None and isinstance(first.primitive, p.Elementwise):
+    if first is not None and _is_all_float32(first):
         found = _scaled_and_masked(first, sole_producer)
         if found is None or not (
             reshaped := (found[2] or mask.broadcast(weights.shape)).reshaped(weights.shape)
@@ -152,7 +159,7 @@ def _scaled_factor(op: Op, sole_producer: SoleProducer) -> Op | None:
         view = source.reshaped(x.permuted(order).shape) if is_whole and is_alone else None
         if view is None or view.dtype != FLOAT32 or not factor or not math.isfinite(factor):
             continue
-        view = view.permuted([order.index(axis) for axis in range(x.rank)])
+        view = view.unpermuted(order)
         if view.strides[-1 - index] == x.strides[-1 - index]:  # Kernels read along the depth.
             inputs = *op.inputs[:index], view, *op.inputs[index + 1 :]
             scaled = replace(op.primitive, scale=op.primitive.scale * factor)

@@ -144,7 +144,7 @@ def _standardise_affine(op: Op, sole_producer: SoleProducer) -> Op | None:
         return None
     function, arguments = single[0].function, single[1]
     for x, other in zip(arguments, reversed(arguments), strict=True):
-        producer = sole_producer(x) if x.is_dense else None
+        producer = sole_producer(x) if x.is_dense and x.dtype == op.output.dtype else None
         if producer is None or not isinstance(producer.primitive, p.Standardise):
             continue
         if vector := _per_index(other, producer.output.shape):

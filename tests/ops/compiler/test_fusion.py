@@ -8,6 +8,7 @@ from edgepool.ops.graph.builder import GraphBuilder
 from edgepool.ops.graph.frozen import Port
 from edgepool.ops.runtime.executor import Executor
 from tests.ops.kernels.harness import assert_close, normal, opened
+from tests.support.onnx_text import check, floats
 
 
 class Network:
@@ -138,3 +139,17 @@ def test_attention_takes_a_bias_and_then_a_mask():
     kinds = [event.kind for event in net.check("neon", result, expected)]
     assert kinds.count("Attention") == 2
     assert "Softmax" not in kinds
+
+
+@pytest.mark.parametrize(
+    "scores",
+    [
+        "a = Add(i, i) b = Cast<to = 1>(a) scores = Add(b, m)",
+        "a = Add(i, j) b = Cast<to = 1>(a) scores = Add(b, m)",
+        "s = MatMul(m, m) a = Div(s, c) b = Cast<to = 6>(a) d = Add(b, i) scores = Cast<to = 1>(d)",
+    ],
+)
+def test_attention_does_not_overlook_a_cast(scores):
+    whole = np.arange(36, dtype=np.int32).reshape(6, 6) % 3
+    inputs = {"i": whole, "j": whole.T.copy(), "m": floats(6, 6)}
+    check(f"{scores} p = Softmax(scores) y = MatMul(p, m)", inputs, {"c": np.float32(1.5)})
