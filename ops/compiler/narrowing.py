@@ -21,6 +21,7 @@ from edgepool.ops.compiler.fusion import fuse
 from edgepool.ops.compiler.lowering import Lowering, derived
 from edgepool.ops.compiler.plan import Plan
 from edgepool.ops.compiler.primitives import Op
+from edgepool.ops.compiler.replay.tape import opaque
 from edgepool.ops.compiler.tensor import FLOAT16, FLOAT32, Array, Storage, Tensor, memoised
 
 NARROW_FORMULAS = frozenset(
@@ -36,7 +37,7 @@ _PRODUCTS = p.FloatProduct, p.Attention
 _LEAST, _MOST = 2.0**-10, 2.0**12
 """The range for a constant's largest value, which leaves its other values and its results room."""
 
-_HEAD_SHARE = 0.01
+_HEAD_PERCENT = 1
 """The last products stay in float32, up to this share of the work. No later sum averages out their
 rounding, which is a third of the squared error in ResNet-18."""
 
@@ -92,8 +93,8 @@ def _operands(op: Op) -> list[Tensor]:
     return [x for index, x in enumerate(op.inputs) if not _is_parameter(op, index)]
 
 
-def _magnitude(x: Tensor) -> float:
-    """The largest finite size in a constant's storage. A cached model is not read for it again."""
+def _magnitude(constant: Storage) -> float:
+    """The largest finite size among the values. A cached model is not read for it again."""
 
     def largest(values: Array) -> Array:
         size = np.maximum(values.max(initial=0), -values.min(initial=0))
@@ -105,15 +106,31 @@ def _magnitude(x: Tensor) -> float:
     def stored(whole: Tensor) -> Tensor:
         return Tensor.of(mapped.derived(whole.array, "magnitude", largest).view(FLOAT32).copy())
 
-    return float(derived(_whole(x.storage), "magnitude", stored).array[0])
-
-
-def _whole(storage: Storage) -> Tensor:
-    return Tensor(storage, (storage.size,), (1,))
+    return float(derived(constant.whole, "magnitude", stored).array[0])
 
 
 def _is_huge(x: Tensor) -> bool:
-    return x.is_constant and x.dtype == FLOAT32 and _magnitude(x) > _MOST
+    return x.is_constant and x.dtype == FLOAT32 and _is_above_range(x.storage)
+
+
+@opaque
+def _is_above_range(constant: Storage) -> bool:
+    return _magnitude(constant) > _MOST
+
+
+@opaque
+def _is_in_range(constant: Storage) -> bool:
+    return _fits(_magnitude(constant))
+
+
+@opaque
+def _is_uniform(constant: Tensor) -> bool:
+    return not np.ptp(constant.array)
+
+
+@opaque
+def _as_halves(constant: Storage) -> Tensor:
+    return derived(constant.whole, FLOAT16, lambda whole: Tensor.of(whole.array, FLOAT16))
 
 
 def _fits(size: float) -> bool:
@@ -148,8 +165,8 @@ def _is_safe(op: Op, masks: set[Storage]) -> bool:
         if len(operands) < len(op.inputs) or not all(map(_is_narrow_formula, primitive.program)):
             return False
         parameters += primitive.program
-    sizes = [*map(_magnitude, constants), *(abs(n) for f in parameters for n in (f.a, f.b))]
-    return all(map(_fits, sizes))
+    sizes = [abs(n) for f in parameters for n in (f.a, f.b)]
+    return all(map(_fits, sizes)) and all(_is_in_range(x.storage) for x in constants)
 
 
 def _is_narrow_formula(i: p.Instruction) -> bool:
@@ -167,7 +184,7 @@ def _sensitive(plan: Plan) -> set[Storage]:
         if isinstance(primitive, p.Elementwise):
             passes |= any(map(_is_sensitive_formula, primitive.program))
         elif isinstance(primitive, p.MatMul):  # Without a learnt bias, it is a fixed transform.
-            passes = passes and not np.ptp(op.inputs[2].array)
+            passes = passes and _is_uniform(op.inputs[2])
         elif isinstance(primitive, (*_PRODUCTS, p.Softmax, p.Standardise)):
             passes = False
         if passes:
@@ -182,7 +199,7 @@ def _is_sensitive_formula(i: p.Instruction) -> bool:
 def _leading_to_products(plan: Plan, allowed: set[Storage]) -> set[Storage]:
     """The outputs of the allowed products, and of the allowed ops on the way to one."""
     needed: set[Storage] = set()
-    spare = _HEAD_SHARE * plan.multiplications
+    spare = _HEAD_PERCENT * plan.multiplications // 100
     for op in reversed(plan.ops):
         is_last = _is_product(op) and op.output.storage not in needed
         if is_last and op.multiplications <= spare:
@@ -218,11 +235,11 @@ class _Retyping:
         if not is_narrow and x.storage not in self.narrow:
             return x
         if (key := (x.storage, is_narrow)) not in self._versions:
-            source = _whole(self._versions.get((x.storage, True), x.storage))
+            source = self._versions.get((x.storage, True), x.storage)
             self._versions[key] = (
-                derived(source, FLOAT16, lambda whole: Tensor.of(whole.array, FLOAT16))
+                _as_halves(source)
                 if x.is_constant
-                else self.lowering.cast(source, FLOAT16 if is_narrow else FLOAT32)
+                else self.lowering.cast(source.whole, FLOAT16 if is_narrow else FLOAT32)
             ).storage
         return replace(x, storage=self._versions[key])
 

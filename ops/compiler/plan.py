@@ -44,7 +44,7 @@ class Plan:
         storages = dict.fromkeys(
             x.storage for x in read if not x.is_constant and x.storage not in made
         )
-        crossing = {str(i): Tensor(s, (s.size,), (1,)) for i, s in enumerate(storages)}
+        crossing = {str(i): s.whole for i, s in enumerate(storages)}
         return replace(self, outputs=crossing, ops=first), replace(self, inputs=crossing, ops=rest)
 
     def readers(self) -> defaultdict[Storage, int]:

@@ -67,6 +67,11 @@ class Storage:
     def nbytes(self) -> int:
         return self.size * self.dtype.itemsize
 
+    @property
+    def whole(self) -> Tensor:
+        """All the elements, as a vector."""
+        return Tensor(self, (self.size,), (1,))
+
 
 @dataclass(slots=True)
 class Tensor:

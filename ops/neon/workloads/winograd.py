@@ -9,6 +9,7 @@ import numpy as np
 
 from edgepool.ops.compiler.plan import Plan
 from edgepool.ops.compiler.primitives import Convolution, Op, Window
+from edgepool.ops.compiler.replay.tape import opaque
 from edgepool.ops.compiler.tensor import FLOAT16, Array, DType, Shape, memoised, type_name
 from edgepool.ops.compiler.winograd import Method
 from edgepool.ops.immutable import immutable
@@ -132,19 +133,23 @@ def within_budget(plan: Plan, may_grow: Callable[[Hashable, int], bool]) -> Plan
     """Prices Winograd out of each layer whose weights, in every form that it uses, may not grow."""
 
     def checked(op: Op) -> Op:
-        if not isinstance(op.primitive, Convolution):
-            return op
-        forms = {
-            (tiles.method, tiles.planes * tiles.form.nbytes) if tiles else None
-            for tiles in (best_tiles(op, 2**n) for n in range(_MANY_IMAGES.bit_length()))
-        }
-        plain = 0 if None in forms else op.inputs[1].storage.nbytes
-        growth = sum(form[1] for form in forms if form) - plain
-        if forms == {None} or may_grow((op.id, frozenset(forms)), growth):
-            return op
-        return replace(op, primitive=replace(op.primitive, model_multiplications=_PROHIBITIVE))
+        if isinstance(op.primitive, Convolution) and not _may_use_tiles(op, may_grow):
+            return replace(op, primitive=replace(op.primitive, model_multiplications=_PROHIBITIVE))
+        return op
 
     return plan.with_ops(map(checked, plan.ops))
+
+
+@opaque
+def _may_use_tiles(op: Op, may_grow: Callable[[Hashable, int], bool]) -> bool:
+    """A replayed plan asks again, since a new size may need weights in a new form."""
+    forms = {
+        (tiles.method, tiles.planes * tiles.form.nbytes) if tiles else None
+        for tiles in (best_tiles(op, 2**n) for n in range(_MANY_IMAGES.bit_length()))
+    }
+    plain = 0 if None in forms else op.inputs[1].storage.nbytes
+    growth = sum(form[1] for form in forms if form) - plain
+    return forms == {None} or may_grow((op.id, frozenset(forms)), growth)
 
 
 def direct_cost(op: Op) -> float:

@@ -12,16 +12,19 @@ from benchmarks.runtimes import onnx_runtime
 from edgepool import onnx_backend
 from edgepool.ops import layers
 from edgepool.ops.compiler.lowering import Lowering
+from edgepool.ops.compiler.narrowing import narrowed
 from edgepool.ops.compiler.replay.replayer import Replayer
 from edgepool.ops.compiler.replay.structure import are_alike
 from edgepool.ops.compiler.replay.tape import Diverged, Tape, opaque
 from edgepool.ops.compiler.tensor import Tensor, TensorInfo
 from edgepool.ops.errors import Error
 from edgepool.ops.graph.passes import optimise
+from edgepool.ops.graph.specialise import specialise
 from edgepool.ops.runtime import planner
 from edgepool.ops.runtime.registry import Backends
 from edgepool.scheduler.importers.onnx.model import convert
 from tests.support.onnx_text import assert_close, build, floats, ints
+from tests.support.random_graphs import SIZES, Bytes, Images, Tokens
 
 
 def test_arithmetic_is_replayed_while_the_comparisons_hold():
@@ -167,7 +170,7 @@ def test_most_new_shapes_lower_nothing_and_give_the_right_results(
     model = build(nodes, row(20), CONSTANTS)
     for port in model.graph.input:
         port.type.tensor_type.ClearField("shape")
-    lowered, specialise = [], planner.specialise
+    lowered = []
     monkeypatch.setattr(planner, "specialise", lambda *x: lowered.append(x) or specialise(*x))
     session = onnx_backend.prepare(model, backends="neon", threads=1).session
     oracle = onnx_runtime(model.SerializeToString(), False)
@@ -176,6 +179,43 @@ def test_most_new_shapes_lower_nothing_and_give_the_right_results(
     assert 0 < len(lowered) <= most_plans
     for n in (1, 2, 8, 16):
         assert_close(session.run(inputs := row(n))["y"], oracle(inputs)["y"])
+
+
+@pytest.mark.parametrize("seed", range(12))
+@pytest.mark.parametrize("kind", [Images, Tokens])
+def test_random_graphs_agree_with_onnx_runtime_on_changing_shapes(kind, seed):
+    writer = kind(seed)
+    session = onnx_backend.prepare(writer.model, backends="reference").session
+    oracle = onnx_runtime(writer.model.SerializeToString(), False)
+    for sizes in SIZES:
+        actual = session.run(row := writer.row(*sizes))
+        for name, expected in oracle(row).items():
+            assert_close(actual[name], expected, 2e-4)
+
+
+@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("kind", [Images, Tokens, Bytes])
+@pytest.mark.parametrize("mode", ["float16", "budget"])
+def test_plans_in_float16_and_within_a_workers_budget_are_replayed(mode, kind, seed):
+    writer, asked = kind(seed), []
+    graph = optimise(convert(writer.model))
+    backend = Backends(1, may_grow=lambda *x: asked.append(x) or len(x[0][0]) % 2 == 0)["neon"]
+
+    def plan(inputs):
+        plain = specialise(graph, inputs).plan
+        return backend.fuse(plain) if mode == "budget" else narrowed(plain, backend.takes_float16)
+
+    own, other, new = (
+        {name: TensorInfo.of(x) for name, x in writer.row(*sizes).items()}
+        for sizes in [(20, 22), (17, 26), (21, 25)]
+    )
+    plan(own)
+    tape, expected = Tape(plan, own, other), plan(new)
+    asked.clear()
+    assert are_alike(tape.replay(new), expected)
+    by_replay = set(asked)
+    plan(new)
+    assert set(asked) == by_replay
 
 
 def variants(arrays):
