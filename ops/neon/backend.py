@@ -44,7 +44,7 @@ from edgepool.ops.neon.workloads.joined import (
     read_pieces_in_place,
 )
 from edgepool.ops.neon.workloads.stem import gather_strides
-from edgepool.ops.neon.workloads.winograd import price_memory, within_budget
+from edgepool.ops.neon.workloads.winograd_tiles import price_memory, within_budget
 from edgepool.ops.runtime.backend import Backend, Buffer, Workload
 from edgepool.ops.runtime.cores import default_threads
 from edgepool.ops.runtime.host import HostBackend

@@ -12,7 +12,7 @@ from edgepool.ops.neon.jit.library import Variant
 from edgepool.ops.neon.machine import InstructionSet
 from edgepool.ops.neon.microkernels import DEPTHWISE_ROWS, MICROKERNELS, Microkernel, fastest
 from edgepool.ops.neon.support import NUMBERS
-from edgepool.ops.neon.workloads import depthwise, elementwise, pooling, trees, winograd
+from edgepool.ops.neon.workloads import depthwise, elementwise, pooling, trees, winograd_tiles
 
 _FLOAT, _BYTES, _INDICES, _BOTH = ["float32"], ["int8", "uint8"], ["int32", "int64"], [0, 1]
 _SIZES = [1, 2, 4, 8]
@@ -60,8 +60,8 @@ def _products(isa: InstructionSet) -> Iterator[tuple[Any, ...]]:
     yield "winograd.mix", _floats(isa)
     for stride, element in itertools.product((1, 2), _floats(isa)):
         for taps in range(stride + 1, _LONGEST_WINOGRAD_WINDOW):
-            yield "winograd.into", winograd.methods(taps, stride, element), [element]
-            yield "winograd.out_of", winograd.methods(taps, stride, element), [element]
+            for name in ("winograd.into", "winograd.out_of"):
+                yield name, winograd_tiles.methods(taps, stride, element), [element]
     yield "attention.attend", [0, 1, -1], _floats(isa)
 
 

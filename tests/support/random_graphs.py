@@ -192,7 +192,9 @@ class Tokens(Writer):
 
     def positions(self, x, width):
         length = self.node("Shape<start = 1, end = 2>", x)
-        return self.node("Add", x, self.node("Slice", self.normal(64, width), ints(0), length)), width
+        return self.node(
+            "Add", x, self.node("Slice", self.normal(64, width), ints(0), length)
+        ), width
 
     def doubled(self, x, width):
         return self.node("Concat<axis = 2>", x, self.like(width)), 2 * width

@@ -11,7 +11,7 @@ from edgepool.ops.neon.jit.memory import Bytes
 from edgepool.ops.neon.microkernels import TABLE_PADDING
 from edgepool.ops.neon.workloads.builder import WorkloadBuilder
 from edgepool.ops.neon.workloads.copying import mover
-from edgepool.ops.neon.workloads.elementwise import finish
+from edgepool.ops.neon.workloads.epilogue import finish
 from edgepool.ops.neon.workloads.layout import aligned, byte_strides, evened, offsets
 from edgepool.ops.neon.workloads.packing import ROW_MULTIPLE, Form
 from edgepool.ops.runtime.cores import cache_bytes

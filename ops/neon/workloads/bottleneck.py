@@ -11,7 +11,7 @@ from edgepool.ops.neon.jit.memory import Bytes
 from edgepool.ops.neon.microkernels import TABLE_PADDING
 from edgepool.ops.neon.workloads import depthwise
 from edgepool.ops.neon.workloads.builder import WorkloadBuilder
-from edgepool.ops.neon.workloads.elementwise import finish
+from edgepool.ops.neon.workloads.epilogue import finish
 from edgepool.ops.neon.workloads.gemm import by_group, is_pointwise, packed_bias, packed_weights
 from edgepool.ops.neon.workloads.integer_gemm import integer_panels
 from edgepool.ops.neon.workloads.layout import aligned, ceil_div, evened, geometry

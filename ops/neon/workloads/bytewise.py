@@ -13,7 +13,7 @@ from edgepool.ops.compiler.fusion import SoleProducer
 from edgepool.ops.compiler.primitives import Elementwise, Gather, IntegerConvolution, Op, Primitive
 from edgepool.ops.compiler.tensor import Tensor, limits, type_name
 from edgepool.ops.immutable import immutable
-from edgepool.ops.neon.jit.arguments import Finish, Formulas, Operation
+from edgepool.ops.neon.jit.arguments import Formulas, Operation
 from edgepool.ops.neon.jit.calls import Call
 from edgepool.ops.neon.jit.library import kernel
 from edgepool.ops.neon.jit.memory import Bytes, Code
@@ -147,21 +147,6 @@ def fuse_pass(op: Op, sole_producer: SoleProducer) -> Op | None:
         inputs = (*producer.inputs, *(y.viewed(shape) for y in others))
         return Op(producer.id, before, inputs, op.output.viewed(shape))
     return None
-
-
-def integer_finish(op: Op) -> tuple[Finish, str]:
-    """The epilogue of a convolution, and the type that its kernel stores before any pass."""
-    primitive = op.primitive
-    assert isinstance(primitive, IntegerConvolution)
-    passes, zero = getattr(primitive, "passes", ()), primitive.output_zero
-    operations, constants = [], b""
-    for one in passes:
-        operations.append(Operation(one.code, 0, 0, 0, len(constants), 0, 0))
-        constants += one.constants
-    bounds, held = (primitive.low - zero, primitive.high - zero), np.frombuffer(constants, np.uint8)
-    size = op.output.dtype.itemsize
-    ending = Finish(*bounds, zero, operations, len(passes), size, Bytes(held))
-    return ending, passes[0].types[0] if passes else type_name(op.output.dtype)
 
 
 def bytewise(builder: WorkloadBuilder, primitive: Bytewise) -> list[Call]:

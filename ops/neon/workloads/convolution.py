@@ -6,7 +6,8 @@ from edgepool.ops.neon.workloads import gemm
 from edgepool.ops.neon.workloads.builder import WorkloadBuilder
 from edgepool.ops.neon.workloads.depthwise import depthwise, is_depthwise
 from edgepool.ops.neon.workloads.integer_gemm import integer_convolution
-from edgepool.ops.neon.workloads.winograd import best_tiles, winograd
+from edgepool.ops.neon.workloads.winograd import winograd
+from edgepool.ops.neon.workloads.winograd_tiles import best_tiles
 
 
 def convolution(

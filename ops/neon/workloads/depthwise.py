@@ -14,7 +14,7 @@ from edgepool.ops.neon.machine import instruction_set
 from edgepool.ops.neon.microkernels import DEPTHWISE_ROWS, depthwise_channels
 from edgepool.ops.neon.workloads.builder import WorkloadBuilder
 from edgepool.ops.neon.workloads.copying import copy_call
-from edgepool.ops.neon.workloads.elementwise import finish
+from edgepool.ops.neon.workloads.epilogue import finish
 from edgepool.ops.neon.workloads.gemm import packed_bias
 from edgepool.ops.neon.workloads.integer_packing import IntegerWeights
 from edgepool.ops.neon.workloads.layout import ceil_div, evened, padding

@@ -1,16 +1,15 @@
 """Elementwise programs, as formulas on blocks that stay in the first-level cache."""
 
 import itertools
-import math
 from collections.abc import Sequence
 
 import numpy as np
 
 from edgepool.ops.compiler import primitives
 from edgepool.ops.compiler.formulas import FORMULAS
-from edgepool.ops.compiler.primitives import Function, Instruction
-from edgepool.ops.compiler.tensor import FLOAT32, DType, Shape, Tensor, memoised, type_name
-from edgepool.ops.neon.jit.arguments import Finish, Formulas, Operation, TiledView, TileGrid
+from edgepool.ops.compiler.primitives import Instruction
+from edgepool.ops.compiler.tensor import FLOAT32, DType, Shape, Tensor, memoised
+from edgepool.ops.neon.jit.arguments import Formulas, Operation, TiledView, TileGrid
 from edgepool.ops.neon.jit.calls import Call, RecordList
 from edgepool.ops.neon.jit.library import kernel
 from edgepool.ops.neon.jit.memory import Bytes, Code
@@ -169,18 +168,3 @@ def _operations(
         x, y, z = [*(blocks[register] for register in i.arguments), 0, 0][:3]
         operations.append(Operation(code, blocks[-1], x, y, z, i.a, i.b))
     return RecordList(operations), max(blocks) + 1, max(np.dtype(t).itemsize for t in dtypes)
-
-
-def finish(functions: Sequence[Function], dtype: DType = FLOAT32) -> Finish:
-    """The epilogue for some activations. Leading clamps merge into one, applied in registers."""
-    low, high, rest = -math.inf, math.inf, list(functions)
-    while rest and rest[0].name in ("ReLu", "BoundedReLu"):
-        first = rest.pop(0)
-        floor, ceiling = (0.0, math.inf) if first.name == "ReLu" else (first.b, first.a)
-        low, high = (min(max(bound, floor), ceiling) for bound in (low, high))
-    name = type_name(dtype)
-    operations = [
-        Operation(kernel("elementwise.formula", f.name, name, name), 0, 0, 0, 0, f.a, f.b)
-        for f in rest
-    ]
-    return Finish(low, high, 0, operations, len(operations), dtype.itemsize)

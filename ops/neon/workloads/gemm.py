@@ -15,7 +15,7 @@ from edgepool.ops.neon.jit.memory import Bytes, Longs
 from edgepool.ops.neon.microkernels import TABLE_PADDING
 from edgepool.ops.neon.workloads.builder import WorkloadBuilder
 from edgepool.ops.neon.workloads.copying import copy_call
-from edgepool.ops.neon.workloads.elementwise import finish
+from edgepool.ops.neon.workloads.epilogue import finish
 from edgepool.ops.neon.workloads.layout import (
     aligned,
     byte_strides,

@@ -10,7 +10,7 @@ from edgepool.ops.compiler.tensor import Array, Tensor, limits, type_name
 from edgepool.ops.neon.machine import instruction_set
 from edgepool.ops.neon.microkernels import MICROKERNELS, ROUNDER_BITS, Microkernel, fastest
 from edgepool.ops.neon.workloads.builder import WorkloadBuilder
-from edgepool.ops.neon.workloads.bytewise import integer_finish
+from edgepool.ops.neon.workloads.epilogue import integer_finish
 from edgepool.ops.neon.workloads.layout import ceil_div, filled, round_up
 from edgepool.ops.neon.workloads.packing import Form
 from edgepool.ops.runtime.cores import are_cortex_a55

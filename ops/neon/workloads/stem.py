@@ -13,7 +13,7 @@ from edgepool.ops.compiler.primitives import Convolution, Copy, Op, Window
 from edgepool.ops.compiler.replay.tape import opaque
 from edgepool.ops.compiler.tensor import Tensor
 from edgepool.ops.neon.workloads.layout import ceil_div
-from edgepool.ops.neon.workloads.winograd import best_tiles, direct_cost
+from edgepool.ops.neon.workloads.winograd_tiles import best_tiles, direct_cost
 
 _FEW_CHANNELS = 4
 

@@ -1,4 +1,4 @@
-"""All rewrites together, on changing shapes, with each tensor against a page that kills a reader."""
+"""All rewrites together on changing shapes, with each tensor just before an unreadable page."""
 
 import ctypes
 import mmap

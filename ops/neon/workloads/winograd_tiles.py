@@ -1,0 +1,190 @@
+"""Chooses a Winograd tile for a convolution, or none, by estimated cost."""
+
+import math
+from collections.abc import Callable, Hashable, Iterable
+from dataclasses import replace
+
+from edgepool.ops.compiler.plan import Plan
+from edgepool.ops.compiler.primitives import Convolution, Op
+from edgepool.ops.compiler.replay.tape import opaque
+from edgepool.ops.compiler.tensor import FLOAT16, DType, Shape, memoised, type_name
+from edgepool.ops.compiler.winograd import Method
+from edgepool.ops.immutable import immutable
+from edgepool.ops.neon.machine import instruction_set
+from edgepool.ops.neon.workloads.layout import (
+    ceil_div,
+    evened,
+    round_up,
+)
+from edgepool.ops.neon.workloads.packing import ROW_MULTIPLE, Form
+from edgepool.ops.runtime.cores import cache_bytes
+
+_MOST_POINTS = {"float32": 7, "float16": 6}
+"""With more, rounding would near 1e-4 in a deep network of float32, and 1e-2 in one of float16."""
+
+_MOST_PLANES = 121
+_MOST_WEIGHT_BYTES = 40 * 2**20
+_MANY_IMAGES = 64
+_PROHIBITIVE = 2**62
+_BYTES_FOR_A_HUNDREDTH = 40 * 2**20
+"""Weights may grow by this much for each hundredth of a model's multiplications that they save."""
+
+# Costs are in vector multiply-adds, of which a core does about two a cycle.
+_CACHED_TRANSFORM_COST, _TRANSFORM_COST = 6, 14
+"""The cost of transforming one vector of one plane, within the second-level cache and beyond it."""
+
+_CACHED_PIXEL_BYTES = 1024
+_ROWS_PER_PASS = 3 * ROW_MULTIPLE
+
+
+@immutable
+class Tiles:
+    """One method on both axes of a convolution."""
+
+    method: Method
+    total: int
+    form: Form
+
+    @property
+    def planes(self) -> int:
+        return self.method.inputs**2
+
+    @property
+    def sums(self) -> int:
+        """The number of planes after the products."""
+        return self.method.points**2
+
+    @property
+    def cached_tiles(self) -> int:
+        """How many tiles fit in the cache beside the weights."""
+        room = cache_bytes(2) - self.planes * self.form.nbytes
+        each = self.planes * self.form.depth + self.sums * self.form.columns
+        return max(room // (self.form.word * each), 0)
+
+    @property
+    def per_part(self) -> int:
+        """Tiles in a part: few if they and the weights fit the cache, else many to share each
+        fetch, and twice as many if that is from a board's memory.
+        """
+        if self.cached_tiles < ROW_MULTIPLE // 2:
+            from_memory = self.planes * self.form.nbytes > 8 * cache_bytes(2)
+            factor = 2 if from_memory and instruction_set().is_arm else 1
+            return evened(self.total, factor * _ROWS_PER_PASS, 6)
+        return min(ROW_MULTIPLE // (1 if self.cached_tiles >= ROW_MULTIPLE else 2), self.total)
+
+    @property
+    def cost(self) -> float:
+        lanes, form = self.form.lanes, self.form
+        vectors = self.planes * ceil_div(form.depth, lanes)
+        vectors += self.sums * ceil_div(form.columns, lanes)
+        cached = form.word * (form.depth + form.columns) <= _CACHED_PIXEL_BYTES
+        each = _CACHED_TRANSFORM_COST if cached else _TRANSFORM_COST
+        return self.planes * _product_cost(form, self.total) + each * self.total * vectors
+
+
+def _product_cost(form: Form, rows: int) -> float:
+    """The cost of a GEMM: multiplying, and fetching the weights.
+
+    A desktop core fetches 8 bytes a cycle, partly while it multiplies. A board has 2 to 5 for all
+    its cores, so its weights are counted once, at that rate and with no overlap.
+    """
+    isa = instruction_set()
+    multiplying = round_up(rows, 2 if isa.is_arm else 3) * form.nbytes / (4 * isa.lanes)
+    if isa.is_arm:
+        return multiplying + form.nbytes / 2.2
+    return math.hypot(multiplying, form.nbytes / 4 * ceil_div(rows, _ROWS_PER_PASS))
+
+
+def price_memory(plan: Plan) -> Plan:
+    """Lets a layer's weights grow only where that saves a share of the whole model's time."""
+    return plan.with_ops(
+        replace(op, primitive=replace(op.primitive, model_multiplications=plan.multiplications))
+        if isinstance(op.primitive, Convolution)
+        else op
+        for op in plan.ops
+    )
+
+
+def within_budget(plan: Plan, may_grow: Callable[[Hashable, int], bool]) -> Plan:
+    """Prices Winograd out of each layer whose weights, in every form that it uses, may not grow."""
+
+    def checked(op: Op) -> Op:
+        if isinstance(op.primitive, Convolution) and not _may_use_tiles(op, may_grow):
+            return replace(op, primitive=replace(op.primitive, model_multiplications=_PROHIBITIVE))
+        return op
+
+    return plan.with_ops(map(checked, plan.ops))
+
+
+@opaque
+def _may_use_tiles(op: Op, may_grow: Callable[[Hashable, int], bool]) -> bool:
+    """A replayed plan asks again, since a new size may need weights in a new form."""
+    forms = {
+        (tiles.method, tiles.planes * tiles.form.nbytes) if tiles else None
+        for tiles in (best_tiles(op, 2**n) for n in range(_MANY_IMAGES.bit_length()))
+    }
+    plain = 0 if None in forms else op.inputs[1].storage.nbytes
+    growth = sum(form[1] for form in forms if form) - plain
+    return forms == {None} or may_grow((op.id, frozenset(forms)), growth)
+
+
+def direct_cost(op: Op) -> float:
+    return _direct_cost(op.inputs[1].shape, op.output.shape, op.output.dtype)
+
+
+def _direct_cost(weights: Shape, output: Shape, dtype: DType) -> float:
+    form = Form.of_floats(dtype, 1, math.prod(weights[1:]), weights[0])
+    return _product_cost(form, math.prod(output[:3]))
+
+
+@memoised
+def methods(taps: int, stride: int, element: str) -> list[Method]:
+    counts = range(4, _MOST_POINTS[element] + 1)
+    found = [Method(points - ceil_div(taps, stride) + 1, taps, stride) for points in counts]
+    return [m for m in found if m.outputs > 1 and m.inputs**2 <= _MOST_PLANES]
+
+
+def best_tiles(op: Op, rows: int = 1) -> Tiles | None:
+    """The cheapest tiles, or None if indirect convolution is expected to be about as quick."""
+    primitive, weights = op.primitive, op.inputs[1]
+    assert isinstance(primitive, Convolution)
+    window = primitive.window
+    taps, stride = window.kernel[0], window.strides[0]
+    square = window.kernel[1] == taps and window.strides[1] == stride and window.dilations == (1, 1)
+    if not (square and weights.is_constant and primitive.groups == 1 and stride < min(taps, 3)):
+        return None
+    byte_cost = primitive.model_multiplications / (100 * _BYTES_FOR_A_HUNDREDTH)
+    output = rows * op.output.shape[0], *op.output.shape[1:]
+    return _best_tiles(weights.shape, output, stride, op.output.dtype, byte_cost)
+
+
+@memoised
+def _best_tiles(
+    weights: Shape, output: Shape, stride: int, dtype: DType, byte_cost: float
+) -> Tiles | None:
+    """Each method needs weights of its own, so all batch sizes make do with one or two.
+
+    A board keeps the best for one image. That is also the best for four images on each of its four
+    cores, and in float16 it keeps a row's rounding the same in any batch.
+    """
+    images, height, width, outputs = output
+    form, taps = Form.of_floats(dtype, 1, weights[3], outputs), weights[1]
+
+    def tiles(m: Method, images: int) -> Tiles:
+        return Tiles(m, images * ceil_div(height, m.outputs) * ceil_div(width, m.outputs), form)
+
+    def cheapest(choices: Iterable[Method | None], images: int) -> Method | None:
+        def cost(m: Method | None) -> float:
+            if m is None:
+                return 0.9 * _direct_cost(weights, (images, *output[1:]), dtype)
+            growth = (m.inputs**2 - taps**2) * form.nbytes
+            return tiles(m, images).cost + images * growth * byte_cost / form.lanes
+
+        return min(choices, key=cost)
+
+    known = methods(taps, stride, type_name(dtype))
+    choices = [None, *(m for m in known if m.inputs**2 * form.nbytes <= _MOST_WEIGHT_BYTES)]
+    best = cheapest(choices, 1)
+    if images > 1 and not instruction_set().is_arm and dtype != FLOAT16:
+        best = cheapest([None, best, cheapest(choices, _MANY_IMAGES)], images)
+    return None if best is None else tiles(best, images)
