@@ -10,6 +10,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import TypeAlias
 
+import numpy as np
+
 from edgepool.ops.compiler import primitives as p
 from edgepool.ops.compiler.formulas import ACTIVATIONS
 from edgepool.ops.compiler.functions import apply
@@ -147,7 +149,8 @@ def _standardise_affine(op: Op, sole_producer: SoleProducer) -> Op | None:
         producer = sole_producer(x) if x.is_dense and x.dtype == op.output.dtype else None
         if producer is None or not isinstance(producer.primitive, p.Standardise):
             continue
-        if vector := _per_index(other, producer.output.shape):
+        vector = _per_index(other, producer.output.shape)
+        if vector and (function == "Add" or np.isfinite(vector.array).all()):
             data, scale, shift = producer.inputs
             scale = _folded("Mul", scale, vector) if function == "Mul" else scale
             inputs = data, scale, _folded(function, shift, vector)

@@ -153,3 +153,8 @@ def test_attention_does_not_overlook_a_cast(scores):
     whole = np.arange(36, dtype=np.int32).reshape(6, 6) % 3
     inputs = {"i": whole, "j": whole.T.copy(), "m": floats(6, 6)}
     check(f"{scores} p = Softmax(scores) y = MatMul(p, m)", inputs, {"c": np.float32(1.5)})
+
+
+def test_an_infinite_scale_is_not_folded_into_a_normalisation():
+    constants = {"w": floats(8), "z": np.float32([np.inf, 2] * 4)}
+    check("n = LayerNormalization(x, w, w) y = Mul(n, z)", {"x": floats(6, 8)}, constants)
