@@ -10,6 +10,7 @@ to its end, where every idle slot looks for stragglers.
 
 import argparse
 import base64
+import contextlib
 import json
 import math
 import secrets
@@ -39,6 +40,7 @@ class SimulatedSlot:
         self.slot = Slot(f"s{number}", f"w{number}", "cpu", {"neon": 1e10}, 2**30)
         self.inbox, self.queues, self.claim = Inbox(2**30, 1), (), None
         self.inbox.expect("busy", lambda: None)  # It is not waiting, so no message seems lost.
+        self.hand = contextlib.ExitStack()
         self.sender = Sender(app, self.link, self.slot, self.inbox, self.subscribed)
         slots.join(self.link, self.slot)
 
@@ -56,14 +58,16 @@ class SimulatedSlot:
         if popped := self.redis.rpop(self.link.address.prefix + celery_name(queue)):
             arguments, route, _ = msgpack.unpackb(base64.b64decode(json.loads(popped)["body"]))
             message = Message(*arguments, **route)
-            self.claim = tasks.claim(self.link, self.slot, secrets.token_hex(), message, 0, 60)
+            ticket = secrets.token_hex()
+            self.hand.enter_context(self.inbox.holding(ticket, message[:2]))
+            self.claim = tasks.claim(self.link, self.slot, ticket, message, 0, 60, with_batch=True)
             self.inbox.paces[message[:2]] = 60
 
     def finish_its_task(self):
         if claim := self.claim:
-            pieces, _ = tasks.fetch(self.link, claim, with_spec=False)
             outcome = tasks.Outcome(1, {}, "neon", TASK_SECONDS, TASK_SECONDS, False, False)
-            tasks.commit(self.link, claim, outcome, pieces, volatile=False)
+            tasks.commit(self.link, claim, outcome, claim.pieces, volatile=False)
+        self.hand.close()
         self.claim = None
 
 

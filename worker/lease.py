@@ -79,7 +79,7 @@ class Lease:
     def _beat(self) -> None:
         standing = chores.beat(self._link, self._slot.id, vitals())
         if not standing.is_known and not self.draining:
-            slots.join(self._link, self._slot)
+            slots.join(self._link, self._slot, vitals())
             backends = ", ".join(self._slot.speeds)
             log.info("joined the pool at %s with %s", self._link.address, backends)
         if self.draining and standing.is_known and not standing.is_draining:

@@ -52,7 +52,7 @@ class Download:
         self._held = 0
         """The batches that have been listed and not yet handed on."""
         self._trip_batches, self._largest = _FIRST_BATCHES, 0
-        self._saved: list[bytes] = []
+        self._saved: list[Result] = []
         self._looking: Future[Look] | None = None
         self._look_at = math.inf
 
@@ -155,9 +155,9 @@ class Download:
 
     def _save(self, result: Result) -> None:
         if self._consumes:
-            self._saved.append(result.id)
+            self._saved.append(result)
 
-    def _take_saved(self) -> list[bytes]:
+    def _take_saved(self) -> list[Result]:
         saved, self._saved = self._saved, []
         return saved
 

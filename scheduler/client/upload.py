@@ -16,7 +16,7 @@ from edgepool.scheduler.ledger import trips
 from edgepool.scheduler.ledger.store import pack_batch
 from edgepool.scheduler.ledger.trips import Packed, PoolState, Turn
 from edgepool.scheduler.planning.prefetch import fetched_ahead
-from edgepool.scheduler.planning.task_size import TASK_SECONDS, TASKS_PER_SLOT
+from edgepool.scheduler.planning.task_size import TASK_SECONDS, TASKS_PER_SLOT, tasks_per_slot
 
 _GATHERING_SECONDS = 0.01
 _SENDING_SECONDS = 0.1
@@ -122,8 +122,8 @@ class Upload:
             return not self.uplink.under_way() and bool(group)
 
         while self.unread and nbytes < enough and len(group) < _TRIP_BATCHES:
-            self.uplink.background.wait_for(lambda: is_idle() or self._has_room())
-            if is_idle() and (time.monotonic() > deadline or not self._has_room()):
+            self.uplink.background.wait_for(lambda: is_idle() or self._has_room(bool(group)))
+            if is_idle() and (time.monotonic() > deadline or not self._has_room(True)):
                 break
             deadline = min(deadline, time.monotonic() + _GATHERING_SECONDS)
             batch = self.uplink.background.before_the_end(self._batches.__next__)
@@ -135,11 +135,17 @@ class Upload:
             nbytes += sum(map(len, pieces))
         return group, nbytes
 
-    def _has_room(self) -> bool:
-        """Beside the slots' own batches, a long link holds those on their way in and out."""
+    def _has_room(self, is_gathering: bool) -> bool:
+        """Beside the slots' own batches, a long link holds those on their way in and out.
+
+        A group of tiny batches is not begun until there is room for several.
+        """
         if not (self._window and (out := self._total - self.unread - self.back) > 0):
             return True
-        rows, most = self._rows(), TASKS_PER_SLOT * self.slots + self._prefetched
+        rows = self._rows()
+        each = tasks_per_slot(self._pace and self._pace * rows)
+        most = (each if is_gathering else (each + TASKS_PER_SLOT) // 2) * self.slots
+        most += self._prefetched
         if self.uplink.is_far:
             travelling = np.interp(rows * self._row_bytes, (0, TRIP_BYTES), _TRAVELLING_BATCHES)
             most += len(self._returns) + int(travelling)

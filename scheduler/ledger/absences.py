@@ -4,7 +4,7 @@ import json
 from collections.abc import Mapping
 
 from edgepool.ops.immutable import immutable
-from edgepool.scheduler.broker.link import Link
+from edgepool.scheduler.broker.link import Command, Link
 from edgepool.scheduler.ledger.script import apply, key, pairs, read, storable
 
 LEASE_SECONDS = 6
@@ -36,39 +36,52 @@ def loss(fields: Mapping[str, str], lease: float, now: float) -> Absence | None:
     return Absence(record["worker"], record["kind"], min(lease - LEASE_SECONDS, now))
 
 
-def note_absence(link: Link, absence: Absence) -> None:
-    forget_absences(link, absence.worker, absence.kind)
+def noting(link: Link, absence: Absence) -> list[Command]:
+    """Commands that put the absence in the place of any earlier one of its slot."""
     entry = {"worker": absence.worker, "kind": absence.kind, "fault": absence.fault}
     absent = key(link, "absent")
-    trimming = "ZREMRANGEBYRANK", absent, 0, -_MOST_ABSENCES - 1
-    apply(link, ("ZADD", absent, absence.since, json.dumps(entry)), trimming)
+    return [
+        *(("ZREM", absent, earlier) for earlier in _entries(link, absence.worker, absence.kind)),
+        ("ZADD", absent, absence.since, json.dumps(entry)),
+        ("ZREMRANGEBYRANK", absent, 0, -_MOST_ABSENCES - 1),
+    ]
 
 
 def note_taken_out(link: Link, worker: str, kind: str, fault: str) -> None:
-    note_absence(link, Absence(worker, kind, float(read(link)[0]), storable(fault)))
+    apply(link, *noting(link, Absence(worker, kind, float(read(link)[0]), storable(fault))))
 
 
-def forget_absences(link: Link, worker: str, kind: str | None = None) -> int:
-    """Without a `kind`, for all the worker's slots. Returns how many there were."""
-    entries = [
+def _entries(link: Link, worker: str, kind: str | None) -> list[bytes]:
+    return [
         entry
         for entry in link.command("ZRANGE", key(link, "absent"), 0, -1)
         if (absence := json.loads(entry))["worker"] == worker and kind in (None, absence["kind"])
     ]
-    if entries:
+
+
+def forget_absences(link: Link, worker: str, kind: str | None = None) -> int:
+    """Without a `kind`, for all the worker's slots. Returns how many there were."""
+    if entries := _entries(link, worker, kind):
         link.command("ZREM", key(link, "absent"), *entries)
     return len(entries)
 
 
-def read_absences(link: Link) -> list[Absence]:
-    """Oldest first. Lapsed leases count too, since a pool may have nobody left to remove them."""
-    wanted = (("ZRANGE", key(link, name), 0, -1, "WITHSCORES") for name in ("absent", "slots"))
-    time, noted, leases = read(link, *wanted)
-    now = float(time)
-    found = [Absence(**json.loads(x), since=float(since)) for x, since in pairs(noted).items()]
+def read_lapsed(link: Link) -> list[tuple[str, str, Absence]]:
+    """Lost slots that nobody has removed yet, with their leases."""
+    time, leases = read(link, ("ZRANGE", key(link, "slots"), 0, -1, "WITHSCORES"))
+    found, now = [], float(time)
     for slot, lease in pairs(leases).items():
         if float(lease) < now:
             fields = pairs(read(link, ("HGETALL", key(link, "slot", slot)))[1])
-            found += filter(None, [loss(fields, float(lease), now)])
-    recent = (absence for absence in found if absence.since > now - _REMEMBERED_SECONDS)
+            if absence := loss(fields, float(lease), now):
+                found.append((slot, lease, absence))
+    return found
+
+
+def read_absences(link: Link) -> list[Absence]:
+    """Oldest first. Lapsed leases count too, since a pool may have nobody left to remove them."""
+    found = [absence for _, _, absence in read_lapsed(link)]
+    now, noted = read(link, ("ZRANGE", key(link, "absent"), 0, -1, "WITHSCORES"))
+    found += [Absence(**json.loads(x), since=float(since)) for x, since in pairs(noted).items()]
+    recent = (absence for absence in found if absence.since > float(now) - _REMEMBERED_SECONDS)
     return sorted(recent, key=lambda absence: absence.since)

@@ -61,12 +61,14 @@ def _delete_unused_queues(link: Link, now: float) -> None:
     _, flat, jobs = read(link, old, ("ZRANGE", key(link, "jobs"), 0, -1))
     names = [key(link, "job", job.decode()) for job in jobs]
     _, *states = read(link, *(("HGET", name, "state") for name in names))
-    running = (name for name, state in zip(names, states, strict=True) if state == b"running")
-    _, *values = read(link, *(("HVALS", name) for name in running))
+    running = {job for job, state in zip(jobs, states, strict=True) if state == b"running"}
+    _, *values = read(link, *(("HVALS", key(link, "job", job.decode())) for job in running))
     used, trip = {value for each in values for value in each}, Trip(link)
     for record, time in pairs(flat).items():
         queue = Capability.from_json(record).queue
-        if queue.encode() in used:
+        # A job that has been routed anew may still have messages in its old queue.
+        sent = link.command("ZRANGE", key(link, "queue", queue, "sent"), 0, -1)
+        if queue.encode() in used or any(entry.split()[0] in running for entry in sent):
             apply(trip, ("ZADD", queues, "XX", now, record))
         else:
             ending = deletion(link, queue), ("ZREM", queues, record), slots.revising(link)

@@ -1,4 +1,4 @@
-"""The ledger's operations on a job, as a client calls them. `lua/jobs.lua` says what each does."""
+"""The ledger's operations on a job, as a client calls them. `lua/jobs.lua` has their steps."""
 
 import heapq
 import itertools
@@ -6,7 +6,7 @@ import json
 from collections.abc import Iterable, Mapping, Sequence
 
 from edgepool.ops import wire
-from edgepool.scheduler.broker.link import Argument, Link
+from edgepool.scheduler.broker.link import Argument, Command, Link
 from edgepool.scheduler.ledger.script import Guard, Trip, apply, call, key, read, storable
 from edgepool.scheduler.planning.capability import capabilities
 from edgepool.scheduler.planning.fleet import Fleet, Needs
@@ -24,14 +24,19 @@ def open_job(link: Link | Trip, job: str, fields: Mapping[str, Argument]) -> Non
 
 
 def attach_form(link: Link | Trip, job: str, pieces: Sequence[wire.Piece]) -> None:
-    call(link, "attach", job, FORM_BLOB, upload=pieces)
+    _attach(link, job, FORM_BLOB, pieces)
 
 
 def attach_ids(link: Link | Trip, job: str, ids: Sequence[str | int]) -> None:
     """Lets the ledger name the first rows that fail."""
     runs = (ids[start : start + _IDS_A_PIECE] for start in range(0, len(ids), _IDS_A_PIECE))
     pieces = [json.dumps([storable(str(id)) for id in run]).encode() for run in runs]
-    call(link, "attach", job, "ids", upload=pieces)
+    _attach(link, job, "ids", pieces)
+
+
+def _attach(link: Link | Trip, job: str, name: str, pieces: Sequence[wire.Piece]) -> None:
+    """Keeps what collecting needs beside the results, where it is deleted with them."""
+    apply(link, ("keep_upload", job, name), only_if=[while_running(link, job)], upload=pieces)
 
 
 def first_failed(rows: Iterable[int]) -> list[int]:
@@ -52,17 +57,41 @@ def attached_ids(link: Link, job: str, rows: Sequence[int]) -> dict[int, str]:
     return {row: json.loads(piece)[row % _IDS_A_PIECE] for row, piece in found if piece}
 
 
-def seal(link: Link, job: str, keep_seconds: int | None = None) -> int:
-    """Says that no more rows will come. Returns how many batches the job has had."""
-    return int(call(link, "seal", job, *filter(None, [keep_seconds])))
+def after_batches(link: Link | Trip, job: str, count: int) -> Guard:
+    return count or None, ("HGET", key(link, "job", job), "added")
 
 
-def mark_collected(link: Link, job: str) -> None:
-    call(link, "collected", job)
+def seal(
+    link: Link | Trip, job: str, keep_seconds: int | None = None, only_if: Sequence[Guard] = ()
+) -> None:
+    """Says that no more rows will come. With `keep_seconds` the job no longer needs its client."""
+    own = key(link, "job", job)
+    commands: list[Command] = [("HSET", own, "sealed", 1)]
+    if keep_seconds:
+        commands += [("HSET", own, "keep", keep_seconds), ("ZADD", key(link, "jobs"), "inf", job)]
+    apply(link, *commands, ("finish_if_done", job), only_if=[while_running(link, job), *only_if])
+
+
+def mark_collected(link: Link | Trip, job: str) -> None:
+    trip, own = link if isinstance(link, Trip) else Trip(link), key(link, "job", job)
+    apply(trip, ("HSET", own, "state", "done"), only_if=[while_running(link, job)])
+    apply(trip, ("HSET", own, "collected", 1), ("close", job), only_if=[_once_done(link, job)])
+    if trip is not link:
+        trip.send()
 
 
 def cancel(link: Link, job: str) -> None:
-    call(link, "stop", job, "cancelled", "It was cancelled.")
+    """A job that is done can be cancelled until it has been collected."""
+    trip, stopping = Trip(link), _stopping(link, job, "cancelled", "It was cancelled.")
+    uncollected = None, ("HGET", key(link, "job", job), "collected")
+    apply(trip, *stopping, only_if=[while_running(link, job)])
+    apply(trip, *stopping, only_if=[_once_done(link, job), uncollected])
+    trip.send()
+
+
+def _stopping(link: Link, job: str, state: str, reason: str) -> list[Command]:
+    own = key(link, "job", job)
+    return [("HSET", own, "state", state, "error", reason), ("HDEL", own, "warm"), ("close", job)]
 
 
 def forget(link: Link, job: str) -> None:
@@ -70,7 +99,8 @@ def forget(link: Link, job: str) -> None:
 
 
 def fail(link: Link, job: str, reason: str) -> None:
-    call(link, "stop", job, "failed", storable(reason))
+    stopping = _stopping(link, job, "failed", storable(reason))
+    apply(link, *stopping, only_if=[while_running(link, job)])
 
 
 def lose(link: Link, job: str, reason: str) -> None:
@@ -81,8 +111,12 @@ def lose(link: Link, job: str, reason: str) -> None:
         forget(link, job)
 
 
-def while_running(link: Link, job: str) -> Guard:
+def while_running(link: Link | Trip, job: str) -> Guard:
     return "running", ("HGET", key(link, "job", job), "state")
+
+
+def _once_done(link: Link | Trip, job: str) -> Guard:
+    return "done", ("HGET", key(link, "job", job), "state")
 
 
 def reserved_by_others(link: Link, job: str) -> int:
@@ -102,5 +136,9 @@ def reserved_by_others(link: Link, job: str) -> int:
 
 def set_routes(link: Link | Trip, job: str, needs: Needs, fleet: Fleet) -> None:
     """Stores the job's needs, and names the queue that each of its stages goes to."""
-    routes = [(each.queue, each.to_json()) for each in capabilities(needs, fleet.open)]
-    call(link, "route", job, needs.to_json(), FIRST_COST, *itertools.chain(*routes))
+    own = key(link, "job", job)
+    commands: list[Command] = [("HSET", own, "needs", needs.to_json(), "cost", FIRST_COST)]
+    for stage, each in enumerate(capabilities(needs, fleet.open)):
+        commands.append(("HSET", own, f"queue {stage}", each.queue))
+        commands += [("need", each.to_json()), ("line_up", job, stage)]
+    apply(link, *commands, only_if=[while_running(link, job)])

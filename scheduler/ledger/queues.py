@@ -9,7 +9,7 @@ from edgepool.scheduler.broker.link import Command, Link
 from edgepool.scheduler.ledger.script import Trip, apply, key, pairs, read
 from edgepool.scheduler.planning.capability import Capability
 from edgepool.scheduler.planning.stragglers import Running
-from edgepool.scheduler.planning.turns import LEVELS, Head, Message, QueueState
+from edgepool.scheduler.planning.turns import LEVELS, Head, Message, QueueState, Window
 
 SEPARATOR = "#"
 """Between a queue's name and its level, in the name of Celery's list."""
@@ -40,7 +40,8 @@ def deletion(link: Link, queue: str) -> Command:
 
 
 def read_capabilities(link: Link) -> list[Capability]:
-    return [Capability.from_json(x) for x in link.command("ZRANGE", key(link, "queues"), 0, -1)]
+    records = link.command("ZRANGE", key(link, "queues"), 0, -1)
+    return [Capability.from_json(record.decode()) for record in records]
 
 
 def subscribe(link: Link, slot: str, queues: Collection[str], before: Iterable[str]) -> None:
@@ -75,7 +76,7 @@ class View:
 
 def look(link: Link, slot: str, queues: Sequence[str]) -> View:
     """It reads only the front of each list, so its cost does not grow with the jobs or slots."""
-    trip, own = Trip(link), key(link, "slot", slot)
+    own = key(link, "slot", slot)
     commands: list[Command] = [
         ("HGET", key(link, "pool"), "revision"),
         ("HMGET", own, "joined", "draining"),
@@ -84,12 +85,11 @@ def look(link: Link, slot: str, queues: Sequence[str]) -> View:
     ]
     for queue in queues:
         name = key(link, "queue", queue)
-        trip.call("line", queue, _LISTED)
+        commands.append(("line", queue, _LISTED))
         commands += [("HGETALL", f"{name}:window"), ("SCARD", f"{name}:subscribers")]
         commands.append(("ZRANGE", f"{name}:sent", 0, _LISTED - 1, "WITHSCORES"))
-    read(trip, *commands)
-    *lines, (now, revision, (joined, draining), tickets, priorities, *rest) = trip.send()
-    states = map(_state, queues, lines, rest[::3], rest[1::3], rest[2::3])
+    now, revision, (joined, draining), tickets, priorities, *rest = read(link, *commands)
+    states = map(_state, queues, rest[::4], rest[1::4], rest[2::4], rest[3::4])
     held, recent = [x.decode() for x in tickets], list(map(int, priorities))
     return View(float(now), revision, None if draining else joined, held, recent, list(states))
 
@@ -111,14 +111,17 @@ def _state(
     )
 
 
-def take(link: Link, queue: str, window: int, turns: Sequence[Head]) -> list[Message]:
+def take(link: Link, queue: str, window: Window, turns: Sequence[Head]) -> list[Message]:
     """Marks a task of each turn as sent, as far as other senders have left room for that."""
+    if not turns:
+        return []
     trip = Trip(link)
     for head in turns:
-        trip.call("take", queue, window, head.job, head.stage, head.cost)
+        trip.call("take", queue, window.most, head.job, head.stage, head.cost)
+    trip.call("resize", queue, window.least)
     return [
         Message(head.job, head.stage, batch.decode(), queue, str(head.priority))
-        for head, batch in zip(turns, trip.send() if turns else (), strict=True)
+        for head, batch in zip(turns, trip.send(), strict=False)
         if batch
     ]
 

@@ -36,15 +36,18 @@ upload               list    pieces on their way in, only within one call
 `upgrade.py` has the keys that only earlier releases write.
 """
 
+from __future__ import annotations
+
 import hashlib
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
 from importlib import resources
 from typing import Any, TypeAlias
 
 import msgpack
 
 from edgepool.ops import wire
-from edgepool.scheduler.broker.link import Argument, Command, Link, ScriptMissing, encoded
+from edgepool.scheduler.broker.link import Argument, Command, Link, ScriptMissing
 
 _SCRIPT = "\n".join(
     (resources.files(__package__) / "lua" / f"{part}.lua").read_text(encoding="utf-8")
@@ -57,8 +60,8 @@ Guard: TypeAlias = tuple[Argument | None, Command]
 """A reply, and the command that must still give it."""
 
 
-def key(link: Link, *parts: str) -> str:
-    return link.address.prefix + ":".join(parts)
+def key(link: Link | Trip, *parts: str) -> str:
+    return (link.link if isinstance(link, Trip) else link).address.prefix + ":".join(parts)
 
 
 def storable(text: str) -> str:
@@ -66,76 +69,112 @@ def storable(text: str) -> str:
     return text[:_LONGEST_TEXT].encode(errors="backslashreplace").decode()
 
 
+@dataclass
+class _ScriptRun:
+    """Requests that one run of the script serves, at one moment."""
+
+    upload: Sequence[wire.Piece] = ()
+    volatile: bool = False
+    urgent: bool = False
+    requests: list[Sequence[Any]] = field(default_factory=list)
+
+    def commands(self, link: Link) -> list[Command]:
+        """The second of three is the script's, if there is more than one."""
+        names = {request[0] for request in self.requests} - {"read"}
+        access = "query" if not names else "routine" if names <= {"beat", "reap"} else "change"
+        packed = msgpack.packb(
+            _as_text(self.requests), use_bin_type=False, unicode_errors="surrogateescape"
+        )
+        head = "EVALSHA", _SCRIPT_HASH, 0, link.address.prefix, wire.VERSION, access, packed
+        script, upload = (*head, int(self.volatile), int(self.urgent)), key(link, "upload")
+        if self.volatile or self.urgent or not self.upload:
+            return [(*script, *self.upload)]
+        return [("RPUSH", upload, *self.upload), script, ("DEL", upload)]
+
+
+def _as_text(words: Sequence[Any]) -> list[Any]:
+    """The script's msgpack has no type for bytes, and rounds numbers."""
+    return [
+        x if isinstance(x, str | bytes) else _as_text(x) if isinstance(x, list | tuple) else str(x)
+        for x in words
+    ]
+
+
 class Trip:
     """Commands, and calls of the ledger, that go to Redis in one round trip and run in order.
 
-    Those of an `atomic` trip all run or none does, and a full Redis refuses them all.
+    Those of an `atomic` trip all run or none does, and a full Redis refuses them all. Calls that
+    follow each other share a run of the script, since starting it costs more than most calls.
     """
 
     def __init__(self, link: Link, atomic: bool = False) -> None:
         self.link, self._atomic = link, atomic
-        self._commands: list[Command] = []
-        self._wanted: list[int] = []
+        self._parts: list[Command | _ScriptRun] = []
 
     def command(self, *words: Argument | wire.Piece) -> None:
-        self._wanted.append(len(self._commands))
-        self._commands.append(words)
+        self._parts.append(words)
 
     def call(
         self,
-        operation: str,
-        *arguments: Argument,
+        *request: Any,
         upload: Sequence[wire.Piece] = (),
         volatile: bool = False,
         urgent: bool = False,
     ) -> None:
-        """An operation of the ledger, which may keep the pieces in `upload`.
+        """An operation of the ledger and its arguments. It may keep the pieces in `upload`.
 
         Pieces that are `volatile` never reach Redis's append-only file. `urgent` ones are taken
         even at `maxmemory`. Only a script can write like that, and it costs a copy.
         """
-        inline, upload = (upload, ()) if volatile or urgent else ((), upload)
-        head = "EVALSHA", _SCRIPT_HASH, 0, self.link.address.prefix, wire.VERSION, operation
-        if upload:
-            self._atomic = True
-            self._commands.append(("RPUSH", key(self.link, "upload"), *upload))
-        self.command(*head, int(volatile), int(urgent), len(inline), *inline, *arguments)
-        if upload:
-            self._commands.append(("DEL", key(self.link, "upload")))
+        run = self._parts[-1] if self._parts else None
+        if upload or not isinstance(run, _ScriptRun):
+            self._parts.append(run := _ScriptRun(upload, volatile, urgent))
+            self._atomic |= bool(upload) and not (volatile or urgent)
+        run.requests.append(request)
 
     def send(self, before_run: Callable[[], object] | None = None) -> list[Any]:
         """The reply to each. An atomic trip travels at once, but waits for `before_run` to run."""
-        commands = [("MULTI",), *self._commands, ("EXEC",)] if self._atomic else self._commands
+        commands: list[Command] = []
+        places = []
+        for part in self._parts:
+            some = part.commands(self.link) if isinstance(part, _ScriptRun) else [part]
+            places.append(len(commands) + len(some) // 2)
+            commands += some
+        if self._atomic:
+            commands = [("MULTI",), *commands, ("EXEC",)]
         try:
             replies = self.link.exchange(commands, before_run)
         except ScriptMissing:
             replies = self.link.exchange([("SCRIPT", "LOAD", _SCRIPT), *commands])[1:]
-        return [(replies[-1] if self._atomic else replies)[place] for place in self._wanted]
+        replies = replies[-1] if self._atomic else replies
+        return [
+            reply
+            for part, place in zip(self._parts, places, strict=True)
+            for reply in (replies[place] if isinstance(part, _ScriptRun) else [replies[place]])
+        ]
 
 
-def call(link: Link | Trip, operation: str, *arguments: Argument, **pieces: Any) -> Any:
+def call(link: Link | Trip, *request: Any, **pieces: Any) -> Any:
     """`Trip.call`, which over a link is sent at once and gives its reply."""
     trip = link if isinstance(link, Trip) else Trip(link)
-    trip.call(operation, *arguments, **pieces)
+    trip.call(*request, **pieces)
     return None if trip is link else trip.send()[0]
-
-
-def packed(commands: Sequence[Command]) -> bytes:
-    """As the script takes commands. Its msgpack has no type for bytes, and rounds numbers."""
-    words = [[repr(x) if isinstance(x, int | float) else x for x in each] for each in commands]
-    result: bytes = msgpack.packb(list(map(encoded, words)), use_bin_type=False)
-    return result
 
 
 def read(link: Link | Trip, *commands: Command) -> Any:
     """The ledger's time and each command's plain reply, all at one moment."""
-    return call(link, "read", packed(commands))
+    return call(link, "read", commands)
 
 
-def apply(link: Link | Trip, *commands: Command, only_if: Sequence[Guard] = ()) -> bool:
-    """Runs all the commands or none, even when Redis is full. False if a guard stopped them."""
+def apply(
+    link: Link | Trip, *commands: Command, only_if: Sequence[Guard] = (), **pieces: Any
+) -> bool:
+    """Runs all the commands or none, even when Redis is full. False if a guard stopped them.
+
+    Those with names in lower case are the script's own operations.
+    """
     guards = [("" if reply is None else reply, *command) for reply, command in only_if]
-    return bool(call(link, "apply", packed(guards), packed(commands)))
+    return bool(call(link, "apply", guards, commands, **pieces))
 
 
 def pairs(flat: Sequence[bytes]) -> dict[str, str]:

@@ -2,20 +2,28 @@
 
 import json
 import secrets
+from collections.abc import Mapping
+from typing import Any
 
 from edgepool.scheduler.broker.link import Command, Link
-from edgepool.scheduler.ledger.absences import LEASE_SECONDS, forget_absences, loss, note_absence
+from edgepool.scheduler.ledger.absences import (
+    LEASE_SECONDS,
+    forget_absences,
+    loss,
+    noting,
+    read_lapsed,
+)
 from edgepool.scheduler.ledger.queues import deletion, message_of, ringing
 from edgepool.scheduler.ledger.script import Trip, apply, key, pairs, read
 from edgepool.scheduler.ledger.status import read_fleet
 from edgepool.scheduler.planning.fleet import Slot
 
 
-def join(link: Link, slot: Slot) -> None:
-    now = float(read(link)[0])
+def join(link: Link, slot: Slot, vitals: Mapping[str, Any] | None = None) -> None:
+    now, own = float(read(link)[0]), key(link, "slot", slot.id)
     apply(
         link,
-        ("HSET", key(link, "slot", slot.id), "record", slot.to_json(), "joined", now),
+        ("HSET", own, "record", slot.to_json(), "joined", now, "vitals", json.dumps(vitals or {})),
         ("ZADD", key(link, "slots"), now + LEASE_SECONDS, slot.id),
         *_announcing(link, slot.id),
     )
@@ -33,6 +41,9 @@ def drain_worker(link: Link, name: str) -> bool:
     slots = [slot.id for slot in read_fleet(link).slots if slot.worker == name]
     for slot in slots:
         drain(link, slot)
+    for slot, lease, absence in read_lapsed(link):
+        if absence.worker == name:
+            remove(link, slot, lease.encode())
     return bool(forget_absences(link, name) or slots)
 
 
@@ -47,10 +58,10 @@ def remove(link: Link, slot: str, lease: bytes | None = None) -> None:
     closing: list[Command] = [("DEL", own), ("ZADD", leases, "XX", 0, slot)]
     for queue in json.loads(fields.get("queues", "[]")):
         closing.append(("SREM", key(link, "queue", queue, "subscribers"), slot))
+    if lease and (absence := loss(fields, float(lease), float(now))):
+        closing += noting(link, absence)
     if not apply(link, *closing, only_if=[(lease, ("ZSCORE", leases, slot))] if lease else []):
         return
-    if lease and (absence := loss(fields, float(lease), float(now))):
-        note_absence(link, absence)
     sent = "ZRANGE", key(link, "queue", slot, "sent"), 0, -1
     _, tickets, entries = read(link, ("HKEYS", f"{own}:tasks"), sent)
     trip = Trip(link)

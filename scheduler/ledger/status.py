@@ -154,11 +154,11 @@ def read_fleet(link: Link) -> Fleet:
 
 
 def ask_for_fleet(trip: Trip) -> None:
-    """Adds two replies to the trip, for `fleet_from`."""
+    """Adds one reply to the trip, for `fleet_from`."""
     link = trip.link
-    trip.call("slots")
     read(
         trip,
+        ("slots",),
         ("ZCARD", key(link, "slots")),
         ("HGETALL", key(link, "refused")),
         ("HGET", key(link, "pool"), "rows"),
@@ -170,10 +170,11 @@ _slot_of = functools.lru_cache(4096)(Slot.from_json)
 """A slot's record never changes, and a client reads the fleet several times for each job."""
 
 
-def fleet_from(live: bytes, rest: Sequence[Any]) -> Fleet:
-    time, leases, refused, rows, earlier = rest
+def fleet_from(reply: Sequence[Any]) -> Fleet:
+    time, live, leases, refused, rows, earlier = reply
     activity = {}
-    for slot, (fields, tasks) in json.loads(live).items():
+    for slot, (flat, tasks) in json.loads(live).items():
+        fields = dict(zip(flat[::2], flat[1::2], strict=True))
         held = sorted(map(json.loads, tasks), key=lambda task: task["since"])
         oldest = {name: held[0][name] for name in ("job", "since", "rows")} if held else {}
         activity[slot] = {**fields, **oldest, "held": len(held)}

@@ -16,7 +16,7 @@ from edgepool.scheduler.broker.link import Command, Link
 from edgepool.scheduler.errors import JobGone
 from edgepool.scheduler.ledger import jobs
 from edgepool.scheduler.ledger.queues import ringing
-from edgepool.scheduler.ledger.script import Trip, apply, call, key, packed, read, storable
+from edgepool.scheduler.ledger.script import Trip, apply, call, key, read, storable
 from edgepool.scheduler.planning.blame import Task
 from edgepool.scheduler.planning.fleet import Needs, Slot
 from edgepool.scheduler.planning.turns import Message
@@ -27,7 +27,8 @@ class Claim:
     """A task that a slot holds. `now` is the ledger's time at the claim.
 
     `room` is the bytes that the job has set aside in Redis for each row. It `has_followers` if
-    more tasks wait to be sent to its queue.
+    more tasks wait to be sent to its queue. It `may_leave_stragglers` if its job has all its rows,
+    and other tasks. `pieces` is its batch, if that came with the claim.
     """
 
     slot: Slot
@@ -37,9 +38,10 @@ class Claim:
     opened: bytes
     stages: int
     room: int
-    is_sealed: bool
+    may_leave_stragglers: bool
     has_followers: bool
     now: float
+    pieces: list[bytes]
 
 
 @immutable
@@ -60,21 +62,35 @@ class Outcome:
 
 
 def claim(
-    link: Link, slot: Slot, ticket: str, message: Message, lead: float, pace: float
+    link: Link,
+    slot: Slot,
+    ticket: str,
+    message: Message,
+    lead: float,
+    pace: float,
+    with_batch: bool = False,
 ) -> Claim | None:
-    """None if nobody wants the task, or another message has brought it to a slot."""
-    trip = Trip(link)
+    """None if nobody wants the task, or another message has brought it to a slot.
+
+    A task's batch has the task's own id unless it was given back, so that can be asked for at once.
+    """
+    trip, own = Trip(link), key(link, "job", message.job)
     trip.call("claim", slot.id, ticket, *message, lead, pace)
     read(
         trip,
-        ("HMGET", key(link, "job", message.job), "opened", "stages", "room", "sealed"),
+        ("HMGET", own, "opened", "stages", "room", "sealed"),
         ("EXISTS", key(link, "queue", message.queue, "line")),
+        ("HLEN", f"{own}:tasks"),
     )
-    task, (now, (opened, stages, room, sealed), waiting) = trip.send()
-    if not task:
+    if with_batch:
+        trip.command("LRANGE", f"{own}:blob:{message.batch}", 0, -1)
+    record, (now, (opened, stages, room, sealed), waiting, unfinished), *batch = trip.send()
+    if not record:
         return None
-    facts = opened, int(stages or 0), int(room or 0), bool(sealed), bool(waiting), float(now)
-    return Claim(slot, ticket, message.job, _task(task), *facts)
+    task, has_others = _task(record), bool(sealed) and unfinished > 1
+    facts = opened, int(stages or 0), int(room or 0), has_others, bool(waiting), float(now)
+    pieces = batch[0] if batch and task.blob == message.batch else []
+    return Claim(slot, ticket, message.job, task, *facts, pieces)
 
 
 def _task(record: bytes) -> Task:
@@ -105,7 +121,7 @@ def commit(
     """Whether the result counts."""
     goes_on = outcome.rows > 0 and claim.task.stage + 1 < claim.stages
     counts = _counts(link, claim, outcome) + ([] if goes_on else _finishing(link, claim, outcome))
-    words = claim.slot.id, claim.ticket, outcome.rows * goes_on, packed(counts), outcome.computing
+    words = claim.slot.id, claim.ticket, outcome.rows * goes_on, counts, outcome.computing
     if not call(link, "commit", *words, upload=pieces, volatile=volatile, urgent=urgent):
         return False
     for suspect in () if claim.task.verdict else claim.task.suspects:
@@ -129,7 +145,9 @@ def _counts(link: Link, claim: Claim, outcome: Outcome) -> list[Command]:
         commands.append(("HINCRBY", job, "timed", task.count))
     if outcome.traced:  # A task's trace follows its commit, since it times that too.
         commands.append(("HINCRBY", job, "traces", 1))
-    return commands + (ringing(link, slot.id) if outcome.is_idle and claim.is_sealed else [])
+    return commands + (
+        ringing(link, slot.id) if outcome.is_idle and claim.may_leave_stragglers else []
+    )
 
 
 def _finishing(link: Link, claim: Claim, outcome: Outcome) -> list[Command]:

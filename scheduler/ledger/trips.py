@@ -6,10 +6,10 @@ from typing import Any, NamedTuple, TypeAlias
 
 from edgepool.ops import wire
 from edgepool.ops.immutable import immutable
-from edgepool.scheduler.broker.link import Argument, Link
+from edgepool.scheduler.broker.link import Argument, Command, Link
 from edgepool.scheduler.errors import JobGone
 from edgepool.scheduler.ledger import jobs
-from edgepool.scheduler.ledger.script import Trip, call, key
+from edgepool.scheduler.ledger.script import Trip, apply, call, key, read
 from edgepool.scheduler.ledger.status import (
     Status,
     ask_for_fleet,
@@ -51,9 +51,9 @@ def _ask_for_pool(trip: Trip) -> None:
     trip.command("INFO", "memory", "persistence")
 
 
-def _pool_from(slots: bytes, rest: Sequence[Any], info: Mapping[str, Any]) -> PoolState:
+def _pool_from(fleet: Sequence[Any], info: Mapping[str, Any]) -> PoolState:
     free = (info["maxmemory"] or info["total_system_memory"]) - info["used_memory"]
-    return PoolState(fleet_from(slots, rest), float(max(free, 0)), bool(info["aof_enabled"]))
+    return PoolState(fleet_from(fleet), float(max(free, 0)), bool(info["aof_enabled"]))
 
 
 @immutable
@@ -138,18 +138,29 @@ def add_batches(
     keep_seconds: int | None = None,
     turn: Turn = None,
 ) -> None:
-    """A job's batches are numbered from 1, and must run in order. A repeat adds nothing."""
-    trip = Trip(link, atomic=True)
+    """A job's batches are numbered from 1, and must run in order. A repeat adds nothing.
+
+    A gap means that Redis came back from an older state, so the job is forgotten.
+    """
+    trip, own, last = Trip(link, atomic=True), key(link, "job", job), first + len(batches) - 1
     for number, (rows, pieces) in enumerate(batches, first):
-        trip.call("add", job, number, rows, upload=pieces, volatile=volatile)
+        adding = ("HSET", own, "added", number), ("task_from_upload", job, 0, rows)
+        guards = jobs.while_running(link, job), jobs.after_batches(link, job, number - 1)
+        apply(trip, *adding, only_if=guards, upload=pieces, volatile=volatile)
+    trip.call("heard_from_client", job)
     if seals:
-        trip.call("seal", job, *filter(None, [keep_seconds]))
-    if trip.send(turn)[-1] != (first + len(batches) - 1 if seals else 1):
-        raise JobGone(f"The pool lost the job {job} while its rows were on the way.")
+        jobs.seal(trip, job, keep_seconds, only_if=[jobs.after_batches(link, job, last)])
+    read(trip, ("HMGET", own, "state", "added"))
+    _, (state, added) = trip.send(turn)[-1]
+    if state and int(added or 0) >= last:
+        return
+    if state == b"running":
+        jobs.forget(link, job)
+    raise JobGone(f"The pool lost the job {job} while its rows were on the way.")
 
 
 def keep_alive(link: Link, job: str) -> None:
-    call(link, "acknowledge", job)
+    call(link, "heard_from_client", job)
 
 
 class Result(NamedTuple):
@@ -161,12 +172,12 @@ class Result(NamedTuple):
 
 
 def next_results(
-    link: Link, job: str, after: bytes, wait: float, saved: Sequence[bytes]
+    link: Link, job: str, after: bytes, wait: float, saved: Sequence[Result]
 ) -> list[Result]:
     """Deletes the `saved` entries, and gives those `after` an id, waiting a while for the first."""
     trip, blocking = Trip(link), ("BLOCK", round(wait * 1000)) if wait else ()
     if saved:
-        trip.call("acknowledge", job, *saved)
+        _acknowledge(trip, job, saved)
     trip.command(
         "XREAD", "COUNT", _LISTED_RESULTS, *blocking, "STREAMS", _results(link, job), after
     )
@@ -177,6 +188,17 @@ def next_results(
         else Result(id, fields[b"blob"].decode(), None)
         for id, fields in (reply[0][1] if reply else ())
     ]
+
+
+def _acknowledge(trip: Trip, job: str, saved: Sequence[Result]) -> None:
+    """Deletes results that the client has saved, and shows that it is alive."""
+    own = key(trip, "job", job)
+    commands: list[Command] = [("heard_from_client", job)]
+    for id, blob, _ in saved:
+        commands.append(("XDEL", _results(trip.link, job), id))
+        if blob:
+            commands += [("HDEL", f"{own}:blobs", blob), ("DEL", f"{own}:blob:{blob}")]
+    apply(trip, *commands)
 
 
 def read_blobs(link: Link, job: str, names: Sequence[str]) -> list[list[bytes]]:
@@ -200,26 +222,26 @@ class Look(NamedTuple):
     is_drained: bool
 
 
-def look(link: Link, job: str, after: bytes, saved: Sequence[bytes] | None) -> Look:
+def look(link: Link, job: str, after: bytes, saved: Sequence[Result] | None) -> Look:
     """A run's client names the entries that it has `saved`, and so shows that it is alive.
 
     It also removes expired jobs, as any live slot's heartbeat would.
     """
     trip = Trip(link)
     if saved is not None:
-        trip.call("acknowledge", job, *saved)
+        _acknowledge(trip, job, saved)
         trip.call("reap")
     ask_for_status(trip, job)
     trip.command("XREAD", "COUNT", 1, "STREAMS", _results(link, job), after)
     _ask_for_pool(trip)
-    *_, status, more, slots, rest, info = trip.send()
-    return Look(status_from(link, job, status), _pool_from(slots, rest, info), not more)
+    *_, status, more, fleet, info = trip.send()
+    return Look(status_from(link, job, status), _pool_from(fleet, info), not more)
 
 
 def close_job(link: Link, job: str) -> Status:
     """Lets the pool delete the results, and gives the job's last state."""
     trip = Trip(link)
-    trip.call("collected", job)
+    jobs.mark_collected(trip, job)
     ask_for_status(trip, job)
     return status_from(link, job, trip.send()[-1])
 

@@ -23,10 +23,12 @@ class Capability:
     """What a slot must have to take a queue's tasks.
 
     `needs` has one stage, unless the queue is one `stage` of a model that is spread over slots.
+    One that was read keeps its `text`, which names the queue and may have a later release's keys.
     """
 
     needs: Needs
     stage: int = 0
+    text: str = ""
 
     @functools.cached_property
     def queue(self) -> str:
@@ -57,12 +59,12 @@ class Capability:
         return any(need.speed_on(slot) < WORTH_A_CPU * need.speed_on(x) for x in capable(need, own))
 
     def to_json(self) -> str:
-        return json.dumps([json.loads(self.needs.to_json()), self.stage])
+        return self.text or f"[{self.needs.to_json()}, {self.stage}]"
 
     @classmethod
-    def from_json(cls, text: str | bytes) -> Self:
+    def from_json(cls, text: str) -> Self:
         needs, stage = json.loads(text)
-        return cls(Needs.from_json(json.dumps(needs)), stage)
+        return cls(Needs.from_json(json.dumps(needs)), stage, text)
 
 
 def capabilities(needs: Needs, slots: Sequence[Slot]) -> list[Capability]:

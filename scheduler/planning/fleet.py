@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import asdict, field
+from dataclasses import field, fields
 from typing import Any, Self
 
 from edgepool.ops.immutable import immutable
@@ -36,12 +36,15 @@ class Abilities:
         return needed.words <= self.words and needed.modules <= self.modules
 
 
+def _as_dict(record: "Slot | Need | Needs") -> dict[str, Any]:
+    """Unlike `asdict` it copies no value, which would be much of a small job's time."""
+    return {x.name: getattr(record, x.name) for x in fields(record) if x.name != "abilities"}
+
+
 def _stored(record: "Slot | Needs") -> dict[str, Any]:
-    fields = asdict(record)
-    del fields["abilities"]
     hidden = [_WORD + word for word in record.abilities.words]
     hidden += (_MODULE + module for module in record.abilities.modules)
-    return {**fields, "tags": [*record.tags, *sorted(hidden)]}
+    return {**_as_dict(record), "tags": [*record.tags, *sorted(hidden)]}
 
 
 def _loaded(text: str) -> dict[str, Any]:
@@ -137,7 +140,7 @@ class Needs:
         return is_equipped and slot.id not in self.barred
 
     def to_json(self) -> str:
-        stored = _stored(self)
+        stored = {**_stored(self), "stages": list(map(_as_dict, self.stages))}
         # 0.1.0 passes over a key of the job that it does not know, but not one of a stage.
         if any(tags := [stage.pop("tags") for stage in stored["stages"]]):
             stored["stage_tags"] = tags

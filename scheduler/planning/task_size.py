@@ -14,7 +14,8 @@ TASK_SECONDS = 0.4
 TASKS_PER_SLOT = 3
 """A run keeps this many in the pool: one at work, and the rest ready or on their way back."""
 
-_UNTIMED_TASKS_PER_SLOT = 32
+_UNTIMED_TASKS_PER_SLOT = _MOST_TASKS_PER_SLOT = 32
+_QUEUED_SECONDS = 0.15
 _LOCAL_BYTES = 2**21
 _LOCAL_GROWTH = 4
 _MOST_FIRST_ROWS, _FIRST_SECONDS = 16, 1.0
@@ -73,6 +74,12 @@ def first_local_rows(pace: float, row_bytes: float) -> int:
     """The batch size to start at in this process, by a row's expected seconds and its bytes."""
     fitting = _FIRST_SECONDS / max(pace, 1e-9), _LOCAL_BYTES / max(row_bytes, 1)
     return 1 << int(math.log2(max(1, min(_MOST_FIRST_ROWS, *fitting))))
+
+
+def tasks_per_slot(task_seconds: float | None) -> int:
+    """How many a run keeps in the pool for each slot. Tiny tasks then move in groups."""
+    queued = _QUEUED_SECONDS / max(task_seconds or TASK_SECONDS, 1e-6)
+    return min(max(TASKS_PER_SLOT, int(queued)), _MOST_TASKS_PER_SLOT)
 
 
 def local_rows(size: int, rows: int, seconds: float, nbytes: int) -> int:

@@ -66,9 +66,17 @@ def window_share(round_trip: float, task_seconds: float) -> int:
     return max(1, math.ceil(min(refill / max(task_seconds, 1e-6), _LARGEST_SHARE)))
 
 
-def window(queue: QueueState, share: int) -> int:
-    """How many messages of one priority may wait in the queue."""
-    return max(queue.subscribers, 1) * share + 1
+class Window(NamedTuple):
+    """Once fewer than `least` messages of a priority wait in a queue, it is filled up to `most`."""
+
+    least: int
+    most: int
+
+
+def window(queue: QueueState, share: int) -> Window:
+    """Quick tasks are sent several at a time, since each visit to a queue costs as much as one."""
+    least = max(queue.subscribers, 1) * share + 1
+    return Window(least, least + share - 1)
 
 
 def next_turns(queue: QueueState, share: int) -> list[Head]:
@@ -79,7 +87,7 @@ def next_turns(queue: QueueState, share: int) -> list[Head]:
     if not queue.heads:
         return []
     top = max(head.priority for head in queue.heads)
-    room = min(window(queue, share) - queue.sent.get(top, 0), share + 1)
+    room = min(window(queue, share).most - queue.sent.get(top, 0), share + 1)
     waiting = [head for head in queue.heads if head.priority == top]
     chosen: list[Head] = []
     while waiting and len(chosen) < room:

@@ -180,6 +180,19 @@ def test_a_lost_message_is_sent_again(cluster):
     assert cluster.ran() == [0, 1]
 
 
+def test_a_message_that_comes_twice_runs_once(cluster):
+    cluster.worker("w")
+    rows = script(3, seconds=0.5)
+    rows[0, 1] = 3  # The others wait in their queue meanwhile.
+    job = cluster.submit(rows, batch_size=1)
+    (queue,) = wait_for(
+        lambda: cluster.ran() and cluster.redis.keys("edgepool:queue:*MB.????????????")
+    )
+    cluster.redis.rpush(queue, cluster.redis.lindex(queue, -1))
+    np.testing.assert_array_equal(job.result(timeout=60)["y"], 2 * rows + 1)
+    assert cluster.ran() == [0, 1, 2]
+
+
 def test_a_worker_that_the_pool_gave_up_on_can_be_stopped(cluster):
     worker = cluster.worker("w")
     (slot,) = cluster.redis.zrange("edgepool:slots", 0, -1)
@@ -206,3 +219,4 @@ def test_a_dead_worker_is_noticed_after_the_brokers_clock_is_set_back(cluster):
     cluster.worker("spare")
     np.testing.assert_array_equal(job.result(30)["y"], 2 * rows + 1)
     assert cluster.names() == ["spare"]
+    wait_for(lambda: cluster.redis.zscore("edgepool:slots", slot) is None)

@@ -109,6 +109,9 @@ class Sender:
                 route,
                 queue=celery_queue(message.queue or self._slot.id),
                 priority=turns.level(int(message.priority), priorities),
+                ignore_result=True,
+                argsrepr=repr(arguments),
+                kwargsrepr=repr(route),
             )
         except Exception:  # Celery passes on the errors of kombu and of redis-py alike.
             if self._inbox.is_idle:

@@ -48,12 +48,14 @@ class TaskRunner:
         self._patience = settings.task_timeout / 3
         self._computer = Computer(self._link, slot, settings.task_timeout, inbox, reporter)
         self._uploads = threading.Semaphore(_UPLOADS_AT_ONCE)
-        # A resumed run opens a new job under its old id, so the time of opening is in the key.
-        self._specs: LRUCache[tuple[str, bytes], JobSpec] = LRUCache(8)
+        # A resumed run opens a new job under its old id, so each has its time of opening.
+        self._specs: LRUCache[str, tuple[bytes, JobSpec]] = LRUCache(8)
         self._specs_lock = threading.Lock()
 
     def run(self, ticket: str, message: Message) -> None:
         """Whatever it leaves unfinished without blame, the slot's sender gives back."""
+        if self._inbox.has(ticket):  # The same message has come twice.
+            return
         with self._inbox.holding(ticket, message[:2]) as (in_hand, lane):
             try:
                 self._run(ticket, message, in_hand, lane)
@@ -75,8 +77,11 @@ class TaskRunner:
     def _run(self, ticket: str, message: Message, in_hand: InHand, lane: int) -> None:
         received, link, inbox = time.perf_counter(), self._link, self._inbox
         lead, paces = inbox.outlook(ticket)
-        expected = lead, paces.get(message[:2], 0)
-        claim = _once_reached(lambda: tasks.claim(link, self._slot, ticket, message, *expected))
+        with self._specs_lock:
+            opened, spec = self._specs.get(message.job, (None, None))
+        # A trace is timed from the claim's reply, so a traced job's batch does not delay that.
+        terms = lead, paces.get(message[:2], 0), spec is not None and not spec.traced
+        claim = _once_reached(lambda: tasks.claim(link, self._slot, ticket, message, *terms))
         if claim is None:
             return
         recorder, count = Recorder(claim.now - time.perf_counter()), claim.task.count
@@ -86,7 +91,7 @@ class TaskRunner:
         name = f"stage {message.stage}"
         with recorder.span("task", name, job=claim.job, task=message.batch, rows=count):
             with recorder.span("transfer", "fetch rows"):
-                pieces, spec = _once_reached(lambda: self._fetch(claim))
+                pieces, spec = self._fetch(claim, spec if opened == claim.opened else None)
             with inbox.changing():
                 in_hand.nbytes = sum(map(len, pieces))
                 inbox.note_lead(time.perf_counter() - received + link.round_trip)
@@ -100,13 +105,16 @@ class TaskRunner:
         seconds = time.perf_counter() - received
         log.info("job %s %s: %d rows in %.3f s, %s", claim.job, name, count, seconds, fate)
 
-    def _fetch(self, claim: Claim) -> tuple[list[bytes], JobSpec]:
-        with self._specs_lock:
-            spec = self._specs.get((claim.job, claim.opened))
-        pieces, packed = tasks.fetch(self._link, claim, with_spec=spec is None)
+    def _fetch(self, claim: Claim, spec: JobSpec | None) -> tuple[list[bytes], JobSpec]:
+        if spec and claim.pieces:
+            return claim.pieces, spec
+        claim.pieces.clear()
+        lacks_spec = spec is None
+        pieces, packed = _once_reached(lambda: tasks.fetch(self._link, claim, lacks_spec))
         if spec is None:
+            spec = wire.unpack(packed or b"")
             with self._specs_lock:
-                spec = self._specs[claim.job, claim.opened] = wire.unpack(packed or b"")
+                self._specs[claim.job] = claim.opened, spec
         return pieces, spec
 
     def _commit(self, claim: Claim, spec: JobSpec, computed: Computed) -> bool:

@@ -6,8 +6,7 @@ local LONGEST_GAP = 10   -- The most that one gap counts. It is over a lease, so
 local CHECKPOINT = 600   -- An idle pool that holds jobs writes its time to disk this seldom.
 local JOB_TIMES = {'opened', 'started', 'ended'}
 
-local function clock_step()
-  local last = tonumber(call('HGET', key('pool'), 'seen'))
+local function clock_step(last)
   -- Release 0.1.0 did not record its last call, so the latest time of any job stands in.
   for _, job in ipairs(last and {} or call('ZRANGE', key('jobs'), 0, -1)) do
     for _, time in ipairs(call('HMGET', key('job', job), unpack(JOB_TIMES))) do
@@ -19,7 +18,7 @@ local function clock_step()
 end
 
 local function move_times(step)
-  for _, set in ipairs({key('jobs'), key('slots'), key('absent')}) do
+  for _, set in ipairs({key('jobs'), key('slots'), key('absent'), key('queues')}) do
     for _, member in ipairs(call('ZRANGE', set, 0, -1)) do call('ZINCRBY', set, step, member) end
   end
   for _, job in ipairs(call('ZRANGE', key('jobs'), 0, -1)) do
@@ -31,13 +30,13 @@ local function move_times(step)
 end
 
 -- Calls that are `routine` come even when the pool is idle, and must not keep its disk busy.
-local function keep_time(routine)
-  local step, age = clock_step(), now - (call('HGET', key('pool'), 'saved') or 0)
+local function keep_time(seen, saved, routine)
+  local step, age = clock_step(seen), now - (saved or 0)
   if step ~= 0 then move_times(step) end
   if step ~= 0 or (age > 1 and not routine)
       or (age > CHECKPOINT and call('EXISTS', key('jobs')) == 1) then
     call('HSET', key('pool'), 'seen', now, 'saved', now)
-  else
+  elseif not seen or now - seen > 0.1 then
     unlogged('HSET', key('pool'), 'seen', now)
   end
 end

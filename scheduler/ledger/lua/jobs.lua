@@ -1,4 +1,4 @@
--- A job's life: open, add rows, seal, finish, collect or expire.
+-- The steps of a job's life, from which `../jobs.py` and `../trips.py` make a client's requests.
 
 local ABANDONED = 60      -- A job whose client is silent for this long is dropped.
 local WARM = 600          -- How long a collected job of a `Pipeline` holds its models for the next one.
@@ -11,15 +11,15 @@ local function refer(job, blob, change)
   end
 end
 
-local function keep_upload(job, blob)
+function operations.keep_upload(job, blob)
   write_tensors('RENAME', key('upload'), key('job', job, 'blob', blob))
   refer(job, blob, 1)
 end
 
-local function task_from_upload(job, stage, count)
+function operations.task_from_upload(job, stage, count)
   local id = unique()
-  keep_upload(job, id)
-  write_task(job, id, {stage = stage, blob = id, first = 0, count = tonumber(count), strikes = 0})
+  operations.keep_upload(job, id)
+  write_task(job, id, {stage = tonumber(stage), blob = id, first = 0, count = tonumber(count), strikes = 0})
   call('HINCRBY', key('job', job, 'queued'), stage, 1)
   make_ready(job, id, stage, 'RPUSH')
 end
@@ -39,7 +39,7 @@ end
 local function delete_work(job)
   for stage = 0, (call('HGET', key('job', job), 'stages') or 0) - 1 do
     call('DEL', key('job', job, 'ready', stage))
-    line_up(job, stage)
+    operations.line_up(job, stage)
   end
   if not call('HGET', key('job', job), 'warm') then release_models(job) end
   delete_parts(job, 'tasks', 'queued', 'upload')
@@ -64,18 +64,14 @@ function operations.forget(job)
   call('ZREM', key('jobs'), job)
 end
 
--- Ends a job as 'failed' or 'cancelled', if it is running or, to cancel, is not yet collected.
-function operations.stop(job, ending, reason)
-  local state, collected = unpack(call('HMGET', key('job', job), 'state', 'collected'))
-  if state ~= 'running' and (ending ~= 'cancelled' or state ~= 'done' or collected) then return end
-  release_models(job)
-  call('HSET', key('job', job), 'state', ending, 'error', reason)
+-- Leaves only the summary of a job that has been collected, has failed or is cancelled.
+function operations.close(job)
   call('HSETNX', key('job', job), 'ended', now)
-  call('ZADD', key('jobs'), now + REMEMBERED, job)
+  call('ZADD', key('jobs'), now + (call('HGET', key('job', job), 'warm') and WARM or REMEMBERED), job)
   delete_tensors(job)
 end
 
-local function finish_if_done(job)
+function operations.finish_if_done(job)
   local sealed, keep = unpack(call('HMGET', key('job', job), 'sealed', 'keep'))
   if not sealed or call('EXISTS', key('job', job, 'tasks')) == 1 then return end
   call('HSET', key('job', job), 'state', 'done', 'ended', now)
@@ -83,8 +79,8 @@ local function finish_if_done(job)
   if keep then call('ZADD', key('jobs'), now + keep, job) end
 end
 
--- A job lives only while its client is heard from, until `seal` gives it a time to be kept.
-local function heard_from_client(job)
+-- A job lives only while its client is heard from, until it is sealed with a time to be kept.
+function operations.heard_from_client(job)
   local keep, collected, reason = unpack(call('HMGET', key('job', job), 'keep', 'collected', 'error'))
   if not (keep or collected or reason) then call('ZADD', key('jobs'), 'XX', now + ABANDONED, job) end
 end
@@ -99,7 +95,7 @@ end
 -- Returns 1 if the pool has the graph, which the client may just have put in job:J:upload.
 function operations.hold_model(job, model, uploaded)
   if not is_running(job) then return call('DEL', key('job', job, 'upload')) and -1 end
-  heard_from_client(job)
+  operations.heard_from_client(job)
   call('SADD', key('job', job, 'models'), model)
   call('SADD', key('model', model, 'jobs'), job)
   if tonumber(uploaded) == call('LLEN', key('job', job, 'upload')) then
@@ -107,55 +103,4 @@ function operations.hold_model(job, model, uploaded)
   end
   if uploaded ~= 'more' then delete_parts(job, 'upload') end
   return call('EXISTS', key('model', model))
-end
-
--- Keeps what collecting needs beside the results, where it is deleted with them.
-function operations.attach(job, name)
-  if is_running(job) then keep_upload(job, name) end
-end
-
--- `number` counts the client's calls from 1, so that a repeat adds nothing. A gap means that Redis
--- came back from an older state.
-function operations.add(job, number, count)
-  if not is_running(job) then return end
-  heard_from_client(job)
-  local due = (call('HGET', key('job', job), 'added') or 0) + 1
-  if tonumber(number) > due then return operations.forget(job) end
-  if tonumber(number) == due then
-    call('HSET', key('job', job), 'added', number)
-    task_from_upload(job, 0, count)
-  end
-  return 1
-end
-
--- No more rows will come. Returns how many batches the job has had.
-function operations.seal(job, keep)
-  if is_running(job) then
-    call('HSET', key('job', job), 'sealed', 1)
-    if keep then
-      call('HSET', key('job', job), 'keep', keep)
-      call('ZADD', key('jobs'), 'inf', job)
-    end
-    finish_if_done(job)
-  end
-  return tonumber(call('HGET', key('job', job), 'added') or 0)
-end
-
--- Deletes results that the client has saved.
-function operations.acknowledge(job, ...)
-  heard_from_client(job)
-  for _, entry in ipairs({...}) do
-    local found = call('XRANGE', key('job', job, 'results'), entry, entry)[1]
-    if found and found[2][1] == 'blob' then refer(job, found[2][2], -1) end
-    if found then call('XDEL', key('job', job, 'results'), entry) end
-  end
-end
-
-function operations.collected(job)
-  local state, warm = unpack(call('HMGET', key('job', job), 'state', 'warm'))
-  if state ~= 'done' and state ~= 'running' then return end
-  call('HSET', key('job', job), 'state', 'done', 'collected', 1)
-  call('HSETNX', key('job', job), 'ended', now)
-  call('ZADD', key('jobs'), now + (warm and WARM or REMEMBERED), job)
-  delete_tensors(job)
 end

@@ -17,14 +17,15 @@ local function ring(queue)
   if call('EXISTS', bell) == 0 then unlogged('RPUSH', bell, 1) end
 end
 
-local function has_room(queue, priority)
+local function ring_if_low(queue, priority)
   local size, sent = unpack(call('HMGET', key('queue', queue, 'window'), 'size', 'sent ' .. priority))
-  return tonumber(sent or 0) < tonumber(size or 1)
+  if tonumber(sent or 0) < tonumber(size or 1) then ring(queue) end
 end
 
 -- A stage stands in its queue's line while it has ready tasks and the next stage has none, so
 -- that a quick stage cannot fill Redis with tensors that a slow one has no time for.
-local function line_up(job, stage)
+function operations.line_up(job, stage)
+  if tonumber(stage) < 0 then return end
   local queue, priority, cost = unpack(call('HMGET', key('job', job), 'queue ' .. stage, 'priority', 'cost'))
   if not queue then return end
   local line, band, ready = key('queue', queue, 'line'), -priority * BAND, key('job', job, 'ready')
@@ -33,13 +34,13 @@ local function line_up(job, stage)
   end
   local front = call('ZRANGE', line, band, band + BAND / 2, 'BYSCORE', 'LIMIT', 0, 1, 'WITHSCORES')[2]
   call('ZADD', line, 'NX', (front or band) + cost, job .. ' ' .. stage)
-  if has_room(queue, priority) then ring(queue) end
+  ring_if_low(queue, priority)
 end
 
 local function make_ready(job, id, stage, push)
-  call(push, key('job', job, 'ready', stage), id)
-  line_up(job, stage)
-  line_up(job, stage - 1)
+  if call(push, key('job', job, 'ready', stage), id) > 1 then return end
+  operations.line_up(job, stage)
+  operations.line_up(job, stage - 1)
 end
 
 local function mark_sent(queue, job, stage, id, time)
@@ -59,42 +60,42 @@ local function mark_delivered(queue, job, stage, id, priority)
   if call('HINCRBY', window, 'sent ' .. priority, -1) == 0 then
     call('HDEL', window, 'sent ' .. priority, 'delivered ' .. priority)
   end
-  if call('EXISTS', key('queue', queue, 'line')) == 1 then ring(queue) end
+  if call('EXISTS', key('queue', queue, 'line')) == 1 then ring_if_low(queue, priority) end
   return true
 end
 
--- The arguments after `cost` are a queue's name and its capability for each stage.
-function operations.route(job, needs, cost, ...)
-  if not is_running(job) then return end
-  call('HSET', key('job', job), 'needs', needs, 'cost', cost)
-  for stage = 0, select('#', ...) / 2 - 1 do
-    local queue, capability = select(2 * stage + 1, ...)
-    call('HSET', key('job', job), 'queue ' .. stage, queue)
-    if call('ZADD', key('queues'), now, capability) == 1 then
-      call('HSET', key('pool'), 'revision', unique())
-      for _, slot in ipairs(call('ZRANGE', key('slots'), 0, -1)) do ring(slot) end
-    end
-    line_up(job, stage)
-  end
+-- A job needs the queue that a capability names. Every slot is told of one that is new.
+function operations.need(capability)
+  if call('ZADD', key('queues'), now, capability) == 0 then return end
+  call('HSET', key('pool'), 'revision', unique())
+  for _, slot in ipairs(call('ZRANGE', key('slots'), 0, -1)) do ring(slot) end
 end
 
--- Gives the id of a stage's next task, which the caller then sends, unless the window is full.
-function operations.take(queue, size, job, stage, cost)
-  local line, member = key('queue', queue, 'line'), job .. ' ' .. stage
-  local routed, priority = unpack(call('HMGET', key('job', job), 'queue ' .. stage, 'priority'))
-  if routed ~= queue or not is_running(job) then call('ZREM', line, member) end
-  unlogged('HSET', key('queue', queue, 'window'), 'size', size)
-  if not (call('ZSCORE', line, member) and has_room(queue, priority)) then return end
-  local id = call('LPOP', key('job', job, 'ready', stage))
+-- Gives the id of a stage's next task, which the caller then sends, unless `most` have been sent.
+function operations.take(queue, most, job, stage, cost)
+  local line, member, ready = key('queue', queue, 'line'), job .. ' ' .. stage, key('job', job, 'ready', stage)
+  local routed, priority, state = unpack(call('HMGET', key('job', job), 'queue ' .. stage, 'priority', 'state'))
+  if routed ~= queue or state ~= 'running' then call('ZREM', line, member) end
+  if not call('ZSCORE', line, member) then return end
+  if tonumber(call('HGET', key('queue', queue, 'window'), 'sent ' .. priority) or 0) >= tonumber(most) then return end
+  local id = call('LPOP', ready)
   if id then mark_sent(queue, job, stage, id, now) end
   call('ZINCRBY', line, cost, member)
-  line_up(job, stage)
-  line_up(job, stage - 1)
+  if call('EXISTS', ready) == 1 then return id end
+  operations.line_up(job, stage)
+  operations.line_up(job, stage - 1)
   return id
 end
 
+-- Ends a sender's turn. A sender is woken whenever fewer than `size` messages wait.
+function operations.resize(queue, size)
+  unlogged('HSET', key('queue', queue, 'window'), 'size', size)
+  local front = operations.line(queue, 1)[1]
+  if front then ring_if_low(queue, front[4] or 0) end
+end
+
 -- The first `count` stages in a line, each with its turn, priority, cost and ready tasks.
-function queries.line(queue, count)
+function operations.line(queue, count)
   local flat, heads = call('ZRANGE', key('queue', queue, 'line'), 0, count - 1, 'WITHSCORES'), {}
   for i = 1, #flat, 2 do
     local job, stage = string.match(flat[i], '(.+) (%d+)')

@@ -10,15 +10,15 @@ function operations.reap()
   local tick, patient = unpack(call('HMGET', key('pool'), 'tick', 'patient'))
   if math.abs(now - (tick or 0)) > SILENCE then patient = now + GRACE end
   unlogged('HSET', key('pool'), 'tick', now, 'patient', patient or 0)
-  for _, job in ipairs(call('ZRANGE', key('jobs'), 0, now, 'BYSCORE')) do operations.forget(job) end
+  for _, job in ipairs(call('ZRANGE', key('jobs'), '-inf', now, 'BYSCORE')) do operations.forget(job) end
   if now < tonumber(patient or 0) then return {} end
   -- A lease that ends too far ahead was given before Redis's clock was set back.
   local ahead = call('ZRANGE', key('slots'), now + 2 * LEASE, 'inf', 'BYSCORE', 'WITHSCORES')
-  return ahead[1] and ahead or call('ZRANGE', key('slots'), 0, now, 'BYSCORE', 'LIMIT', 0, 8, 'WITHSCORES')
+  return ahead[1] and ahead or call('ZRANGE', key('slots'), '-inf', now, 'BYSCORE', 'LIMIT', 0, 8, 'WITHSCORES')
 end
 
 function operations.beat(slot, vitals)
-  if call('EXISTS', key('slot', slot)) == 0 then return end
+  if call('HEXISTS', key('slot', slot), 'joined') == 0 then return end
   unlogged('ZADD', key('slots'), now + LEASE, slot)
   unlogged('HSET', key('slot', slot), 'vitals', vitals)
 end
@@ -30,9 +30,8 @@ function operations.claim(slot, ticket, job, stage, id, queue, priority, lead, p
   if not task then return end
   if call('HEXISTS', key('slot', slot, 'tasks'), ticket) == 0 then
     if not (was_sent or (queue == '' and task.holders == 1)) then return end
-    if call('EXISTS', key('slot', slot)) == 0 or call('HGET', key('slot', slot), 'draining') then
-      return was_sent and make_ready(job, id, stage, 'LPUSH')
-    end
+    local joined, draining = unpack(call('HMGET', key('slot', slot), 'joined', 'draining'))
+    if draining or not joined then return was_sent and make_ready(job, id, stage, 'LPUSH') end
     if was_sent then
       call('HINCRBY', key('job', job, 'queued'), stage, -1)
       task.running = key('queue', call('HGET', key('job', job), 'queue ' .. stage), 'running')
@@ -73,13 +72,13 @@ function operations.commit(slot, ticket, rows, counts, computing)
   unlogged('LPUSH', key('slot', slot, 'recent'), string.format('%.6f %.6f %s %g %s', held.since, now, job, held.rows, computing))
   unlogged('LTRIM', key('slot', slot, 'recent'), 0, RECENT - 1)
   if rows ~= '0' then
-    task_from_upload(job, task.stage + 1, rows)
+    operations.task_from_upload(job, task.stage + 1, rows)
   else
     local blob = unique()
-    keep_upload(job, blob)
+    operations.keep_upload(job, blob)
     call('XADD', key('job', job, 'results'), '*', 'blob', blob)
   end
-  finish_if_done(job)
+  operations.finish_if_done(job)
   return 1
 end
 
@@ -111,10 +110,10 @@ function operations.release(slot, ticket, parts)
 end
 
 -- The fields and the tasks of each live slot.
-function queries.slots()
+function operations.slots()
   local slots = {}
-  for _, slot in ipairs(call('ZRANGE', key('slots'), now, 'inf', 'BYSCORE')) do
-    slots[slot] = {fields(key('slot', slot)), call('HVALS', key('slot', slot, 'tasks'))}
+  for _, slot in ipairs(call('ZRANGE', key('slots'), now, now + 2 * LEASE, 'BYSCORE')) do
+    slots[slot] = {call('HGETALL', key('slot', slot)), call('HVALS', key('slot', slot, 'tasks'))}
   end
   return cjson.encode(slots)
 end

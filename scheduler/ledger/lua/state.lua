@@ -1,22 +1,16 @@
 -- The ledger's atomic changes of state. It is one script, joined from the files in this folder, and
--- each call runs one of `operations` or `queries`. `../script.py` lists the keys. All times are
--- Redis's own. A caller that lost the reply calls again, so every operation is safe to run twice.
+-- `../script.py` lists the keys. All times are Redis's own. A caller that lost the reply calls
+-- again, so every request is safe to run twice.
 
 local call = redis.call
-local prefix, version = ARGV[1], ARGV[2]
-local is_volatile, is_urgent = ARGV[4] == '1', ARGV[5] == '1'
+local prefix, version, access, requests = ARGV[1], ARGV[2], ARGV[3], cmsgpack.unpack(ARGV[4])
+local is_volatile, is_urgent = ARGV[5] == '1', ARGV[6] == '1'
 local clock = call('TIME')
 local now = clock[1] + clock[2] / 1e6
-local operations, queries = {}, {}
+local operations = {}
 
 local function key(...)
   return prefix .. table.concat({...}, ':')
-end
-
-local function fields(name)
-  local flat, found = call('HGETALL', name), {}
-  for i = 1, #flat, 2 do found[flat[i]] = flat[i + 1] end
-  return found
 end
 
 -- A new id. It includes the time, so it is unique even if Redis comes back from an older state.
@@ -38,22 +32,28 @@ local function is_running(job)
   return call('HGET', key('job', job), 'state') == 'running'
 end
 
+-- Each command is one of `operations`, or else one of Redis's own. Returns their replies.
 local function run(commands)
-  for _, command in ipairs(cmsgpack.unpack(commands)) do call(unpack(command)) end
+  local replies = {}
+  for i, command in ipairs(commands) do
+    local own = operations[command[1]]
+    if own then replies[i] = own(unpack(command, 2)) or false else replies[i] = call(unpack(command)) end
+  end
+  return replies
 end
 
 -- Compare and set. Each guard is a reply, followed by the command that must still give it.
 function operations.apply(guards, commands)
-  for _, guard in ipairs(cmsgpack.unpack(guards)) do
+  for _, guard in ipairs(guards) do
     if tostring(call(unpack(guard, 2)) or '') ~= guard[1] then return 0 end
   end
   run(commands)
   return 1
 end
 
--- The time, and the replies to commands that only read, all at one moment.
-function queries.read(commands)
-  local replies = {string.format('%.6f', now)}
-  for i, command in ipairs(cmsgpack.unpack(commands)) do replies[i + 1] = call(unpack(command)) end
+-- The time, and the replies to commands that only read.
+function operations.read(commands)
+  local replies = run(commands)
+  table.insert(replies, 1, string.format('%.6f', now))
   return replies
 end

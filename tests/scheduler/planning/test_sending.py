@@ -3,6 +3,7 @@
 import collections
 import math
 from dataclasses import replace
+from hashlib import sha256
 
 import pytest
 
@@ -10,6 +11,7 @@ from edgepool.scheduler.planning.capability import Capability, capabilities
 from edgepool.scheduler.planning.fleet import Abilities, Need, Needs, Slot
 from edgepool.scheduler.planning.prefetch import InHand, guessed_seconds, seconds_to_next
 from edgepool.scheduler.planning.stragglers import Running, straggler
+from edgepool.scheduler.planning.task_size import tasks_per_slot
 from edgepool.scheduler.planning.turns import (
     Head,
     Message,
@@ -17,6 +19,7 @@ from edgepool.scheduler.planning.turns import (
     level,
     lost_messages,
     next_turns,
+    window,
     window_share,
 )
 
@@ -52,6 +55,17 @@ def test_a_slot_serves_the_queues_that_it_satisfies():
     assert served([CPU, GPU], barred=["gpu"]) == ["cpu"]
     assert served([CPU, replace(GPU, tags=["x"])], tags=["x"]) == ["gpu"]
     assert served([CPU, replace(GPU, memory=200 * MB)], weights=150 * MB) == ["gpu"]
+
+
+def test_a_queue_keeps_its_name_on_a_board_that_does_not_know_one_of_its_keys():
+    (capability,) = capabilities(Needs([Need(["neon"])]), [])
+    later = capability.to_json().replace("{", '{"later": 1, ', 1)
+    assert Capability.from_json(later).queue.endswith(sha256(later.encode()).hexdigest()[:12])
+
+
+def test_quick_tasks_are_kept_and_sent_in_groups():
+    assert [tasks_per_slot(seconds) for seconds in (None, 0.4, 0.012, 1e-9)] == [3, 3, 12, 32]
+    assert (window(EMPTY, share=1), window(EMPTY, share=6)) == ((2, 2), (7, 12))
 
 
 def test_a_fast_slot_need_not_read_the_fleet():
