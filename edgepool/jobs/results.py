@@ -24,6 +24,7 @@ class Results(dict[str, Array]):
 
     `ids` has the id of each entry, and `failures` the reason for each row that failed, by its id.
     `precision` says what a job below float32 chose, and the agreement that it measured.
+    `then_precision` says that of the second model.
     """
 
     def __init__(
@@ -42,6 +43,7 @@ class Results(dict[str, Array]):
         if form.labels and form.top and len(batch):
             self[LABEL] = form.label_array(self[INDEX])
         self.precision = form.precision
+        self.then_precision = form.then.precision if form.then else None
         self._kept = own = kept and kept.of(batch.rows)
         self.update({x: own.column(x).to_numpy() for x in own.names} if own else {})
         self._form, self._failed = form, dict(sorted(batch.failures.items()))

@@ -257,6 +257,8 @@ def test_a_second_model_is_measured_on_the_crops(network, model, run):
     assert "precision" not in summary
     report = summary["then_precision"]
     assert (report["measure"], report["calibration_rows"], report["rows"]) == ("top classes", 2, 1)
+    found = edgepool.Pipeline(detector, detect=True, then=second, backends="reference")("photo.png")
+    assert vars(found.then_precision) == report
 
 
 def test_a_token_does_not_depend_on_its_batch_or_padding(model):
@@ -286,6 +288,26 @@ def test_a_session_needs_rows_for_convolutions(network):
     given = {"x": ROWS[30:]}
     assert 0 < error(session.run(given)["y"], edgepool.Session(path).run(given)["y"]) < 0.02
     assert session.precision.rows == 10
+
+
+def test_a_session_watches_each_row_of_a_batch(network, any_speed):
+    session = edgepool.Session(path := network(), precision="auto", calibration={"x": ROWS[:96]})
+    rows, exact = ROWS[96:].copy(), edgepool.Session(path)
+    assert error(session.run({"x": rows})["y"], exact.run({"x": rows})["y"]) > 1e-4
+    rows[7] /= 1000
+    assert error(session.run({"x": rows})["y"], exact.run({"x": rows})["y"]) < 1e-5
+
+
+def test_rows_are_watched_at_other_sizes_than_the_samples(model, any_speed):
+    nodes = [("Conv", ["x", "a"], "c"), ("Relu", ["c"], "r"), ("Conv", ["r", "b"], "y")]
+    constants = {"a": weights(8, 3, 1, 1), "b": weights(8, 8, 1, 1)}
+    path = model({"x": ("float32", ["n", 3, "height", "width"])}, nodes, constants=constants)
+    session = edgepool.Session(path, precision="auto", calibration={"x": ROWS[:96] + 1})
+    exact = edgepool.Session(path)
+    for sides in (5, 9), (40, 40), (41, 50), (1, 300), (64, 90), (100, 70):
+        usual = np.resize(ROWS[96:] + 1, (1, 3, *sides))
+        errors = [error(*(x.run({"x": usual * n})["y"] for x in (session, exact))) for n in (1, 9)]
+        assert errors[1] < 1e-5 < errors[0] < 0.03, sides
 
 
 def test_plan_and_bench_show_precisions(network):
