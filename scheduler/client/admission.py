@@ -138,7 +138,7 @@ def open_job(
     for model, placed in dict(zip(models, plan.placed, strict=True)).items():
         if model in missing:
             with one_thread:
-                if not (warm and trips.has_model(link, job, model)):
+                if not (warm and trips.has_model(link, model)):
                     _send_model(link, job, model, placed.stage.graph)
     return spec
 

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 from edgepool.scheduler.broker.link import Link
 from edgepool.scheduler.ledger import slots
+from edgepool.scheduler.ledger.absences import is_live
 from edgepool.scheduler.ledger.queues import deletion
 from edgepool.scheduler.ledger.script import Trip, apply, key, pairs, read
 from edgepool.scheduler.ledger.upgrade import EARLIER_KEYS, take_over
@@ -42,13 +43,16 @@ def ask_for_chores(trip: Trip) -> None:
     """Adds two replies to the trip, for `do_chores`."""
     trip.call("reap")
     oldest = "ZRANGE", key(trip.link, "queues"), 0, 0, "WITHSCORES"
-    read(trip, oldest, ("EXISTS", *(key(trip.link, name) for name in EARLIER_KEYS)))
+    # A lease may also end too far ahead, if Redis's clock was set back.
+    ends = (("ZRANGE", key(trip, "slots"), *end, "WITHSCORES") for end in ((0, 7), (-1, -1)))
+    read(trip, *ends, oldest, ("EXISTS", *(key(trip.link, name) for name in EARLIER_KEYS)))
 
 
-def do_chores(link: Link, lapsed: Sequence[bytes], found: Sequence[Any]) -> None:
-    now, oldest, has_earlier_keys = found
-    for slot, lease in zip(lapsed[::2], lapsed[1::2], strict=True):
-        slots.remove(link, slot.decode(), lease)
+def do_chores(link: Link, may_remove: int | None, found: Sequence[Any]) -> None:
+    now, first, last, oldest, has_earlier_keys = found
+    for slot, lease in pairs([*first, *last]).items() if may_remove else ():
+        if not is_live(float(lease), float(now)):
+            slots.remove(link, slot, lease)
     if oldest and float(now) - float(oldest[1]) > _UNUSED_SECONDS:
         _delete_unused_queues(link, float(now))
     if has_earlier_keys:

@@ -9,7 +9,7 @@ from edgepool.scheduler.broker.link import Command, Link
 from edgepool.scheduler.ledger.script import Trip, apply, key, pairs, read
 from edgepool.scheduler.planning.capability import Capability
 from edgepool.scheduler.planning.stragglers import Running
-from edgepool.scheduler.planning.turns import LEVELS, Head, Message, QueueState, Window
+from edgepool.scheduler.planning.turns import LEVELS, Head, Message, QueueState, Window, leaves_work
 
 SEPARATOR = "#"
 """Between a queue's name and its level, in the name of Celery's list."""
@@ -111,14 +111,15 @@ def _state(
     )
 
 
-def take(link: Link, queue: str, window: Window, turns: Sequence[Head]) -> list[Message]:
+def take(link: Link, state: QueueState, window: Window, turns: Sequence[Head]) -> list[Message]:
     """Marks a task of each turn as sent, as far as other senders have left room for that."""
     if not turns:
         return []
-    trip = Trip(link)
+    trip, queue = Trip(link), state.name
     for head in turns:
         trip.call("take", queue, window.most, head.job, head.stage, head.cost)
-    trip.call("resize", queue, window.least)
+    sizing = "HSET", key(link, "queue", queue, "window"), "size", window.least
+    apply(trip, sizing, *(ringing(link, queue) if leaves_work(state, window, turns) else ()))
     return [
         Message(head.job, head.stage, batch.decode(), queue, str(head.priority))
         for head, batch in zip(turns, trip.send(), strict=False)

@@ -43,11 +43,11 @@ def drain_worker(link: Link, name: str) -> bool:
         drain(link, slot)
     for slot, lease, absence in read_lapsed(link):
         if absence.worker == name:
-            remove(link, slot, lease.encode())
+            remove(link, slot, lease)
     return bool(forget_absences(link, name) or slots)
 
 
-def remove(link: Link, slot: str, lease: bytes | None = None) -> None:
+def remove(link: Link, slot: str, lease: str | None = None) -> None:
     """Gives back a slot's tasks and deletes it. With the `lease` that lapsed, it counts as lost.
 
     Its lease goes last, so if this stops half-way, another member of the pool starts again.

@@ -93,18 +93,19 @@ def open_job(link: Link, job: str, opening: Opening, fleet: Fleet) -> tuple[set[
         row_bytes, sent_bytes = opening.room
         fields |= {"room": row_bytes, "growth": max(row_bytes - sent_bytes, 0)}
     jobs.open_job(trip, job, fields)
-    for model in models:
-        trip.call("hold_model", job, model, "none")
+    holding: list[Command] = [("SADD", key(link, "job", job, "models"), *models)]
+    apply(trip, *holding, *(("SADD", key(link, "model", x, "jobs"), job) for x in models))
     if opening.replaces not in (None, job):
         trip.call("forget", str(opening.replaces))
     jobs.set_routes(trip, job, opening.needs, fleet)
-    _, *replies = trip.send()
-    missing = {model for model, is_held in zip(models, replies, strict=False) if is_held != 1}
+    read(trip, *(("EXISTS", key(link, "model", model)) for model in models))
+    _, *are_stored = trip.send()[-1]
+    missing = {model for model, is_stored in zip(models, are_stored, strict=True) if not is_stored}
     return missing, jobs.reserved_by_others(link, job) if opening.room else 0
 
 
-def has_model(link: Link, job: str, model: str) -> bool:
-    return bool(call(link, "hold_model", job, model, "none") == 1)
+def has_model(link: Link, model: str) -> bool:
+    return bool(link.command("EXISTS", key(link, "model", model)))
 
 
 def add_to_model(
@@ -112,9 +113,17 @@ def add_to_model(
 ) -> None:
     """Sends a part of a graph's pieces. The parts must run in order, and each once."""
     trip, is_last = Trip(link, atomic=True), part.stop >= len(pieces)
-    trip.command("RPUSH", key(link, "job", job, "upload"), *pieces[part])
-    trip.call("hold_model", job, model, len(pieces) if is_last else "more")
-    if (stored := trip.send(turn)[1]) < 0 or (is_last and not stored):
+    upload, stored = key(link, "job", job, "upload"), key(link, "model", model)
+    trip.command("RPUSH", upload, *pieces[part])
+    has_ended = 0, ("HEXISTS", key(link, "job", job), "spec")
+    apply(trip, ("DEL", upload), only_if=[has_ended])
+    apply(trip, ("RENAME", upload, stored), only_if=[(len(pieces), ("LLEN", upload))])
+    if is_last:
+        apply(trip, ("DEL", upload))
+    trip.call("heard_from_client", job)
+    read(trip, ("EXISTS", stored))
+    _, is_gone, *_, (_, is_stored) = trip.send(turn)
+    if is_gone or (is_last and not is_stored):
         raise JobGone(f"The pool lost the job {job} while its model was on the way.")
 
 

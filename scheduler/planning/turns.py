@@ -98,6 +98,12 @@ def next_turns(queue: QueueState, share: int) -> list[Head]:
     return chosen
 
 
+def leaves_work(queue: QueueState, size: Window, turns: Sequence[Head]) -> bool:
+    """Whether another sender should go on filling the window after these turns."""
+    sent = queue.sent.get(turns[0].priority, 0) + len(turns)
+    return sent < size.least and sum(head.ready for head in queue.heads) > len(turns)
+
+
 def level(priority: int, in_use: Iterable[int]) -> int:
     """Celery's priority, in which 0 goes first. It orders the messages of different queues."""
     return min(sum(other > priority for other in in_use), LEVELS - 1)

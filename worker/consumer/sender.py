@@ -91,7 +91,7 @@ class Sender:
             queues.mark_sent_again(self._link, lost, view.now)
         share = turns.window_share(self._round_trip, self._inbox.last_seconds)
         chosen = turns.next_turns(queue, share)
-        taken = queues.take(self._link, queue.name, turns.window(queue, share), chosen)
+        taken = queues.take(self._link, queue, turns.window(queue, share), chosen)
         for message in (*lost, *taken):
             self._send(message, view.priorities)
 

@@ -91,16 +91,3 @@ function operations.open(job, ...)
   call('HSET', key('job', job), 'state', 'running', 'opened', now, ...)
   call('ZADD', key('jobs'), now + ABANDONED, job)
 end
-
--- Returns 1 if the pool has the graph, which the client may just have put in job:J:upload.
-function operations.hold_model(job, model, uploaded)
-  if not is_running(job) then return call('DEL', key('job', job, 'upload')) and -1 end
-  operations.heard_from_client(job)
-  call('SADD', key('job', job, 'models'), model)
-  call('SADD', key('model', model, 'jobs'), job)
-  if tonumber(uploaded) == call('LLEN', key('job', job, 'upload')) then
-    call('RENAME', key('job', job, 'upload'), key('model', model))
-  end
-  if uploaded ~= 'more' then delete_parts(job, 'upload') end
-  return call('EXISTS', key('model', model))
-end

@@ -87,13 +87,6 @@ function operations.take(queue, most, job, stage, cost)
   return id
 end
 
--- Ends a sender's turn. A sender is woken whenever fewer than `size` messages wait.
-function operations.resize(queue, size)
-  unlogged('HSET', key('queue', queue, 'window'), 'size', size)
-  local front = operations.line(queue, 1)[1]
-  if front then ring_if_low(queue, front[4] or 0) end
-end
-
 -- The first `count` stages in a line, each with its turn, priority, cost and ready tasks.
 function operations.line(queue, count)
   local flat, heads = call('ZRANGE', key('queue', queue, 'line'), 0, count - 1, 'WITHSCORES'), {}

@@ -5,16 +5,13 @@ local SILENCE = 3  -- If nobody has called for this long, Redis itself is taken 
 local GRACE = 4    -- After such a silence, slots get this long to renew their leases.
 local RECENT = 48  -- How many of a slot's last tasks are listed, for rates.
 
--- Forgets expired jobs. Returns some slots whose leases have lapsed, with those leases.
+-- Forgets expired jobs. Returns 1 unless slots still have time to renew their leases.
 function operations.reap()
   local tick, patient = unpack(call('HMGET', key('pool'), 'tick', 'patient'))
   if math.abs(now - (tick or 0)) > SILENCE then patient = now + GRACE end
   unlogged('HSET', key('pool'), 'tick', now, 'patient', patient or 0)
   for _, job in ipairs(call('ZRANGE', key('jobs'), '-inf', now, 'BYSCORE')) do operations.forget(job) end
-  if now < tonumber(patient or 0) then return {} end
-  -- A lease that ends too far ahead was given before Redis's clock was set back.
-  local ahead = call('ZRANGE', key('slots'), now + 2 * LEASE, 'inf', 'BYSCORE', 'WITHSCORES')
-  return ahead[1] and ahead or call('ZRANGE', key('slots'), '-inf', now, 'BYSCORE', 'LIMIT', 0, 8, 'WITHSCORES')
+  return now >= tonumber(patient or 0)
 end
 
 function operations.beat(slot, vitals)

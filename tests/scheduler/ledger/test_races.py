@@ -21,7 +21,7 @@ def taken(cluster):
     link, job = cluster.pool.link, cluster.submit(ROWS, batch_size=1, wait=True)
     (capability,) = queues.read_capabilities(link)
     (queue,) = queues.look(link, SLOT.id, [capability.queue]).queues
-    messages = queues.take(link, queue.name, turns.window(queue, 1), turns.next_turns(queue, 1))
+    messages = queues.take(link, queue, turns.window(queue, 1), turns.next_turns(queue, 1))
     assert len(messages) == len(ROWS)
     return job, messages
 

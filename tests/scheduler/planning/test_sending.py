@@ -16,6 +16,7 @@ from edgepool.scheduler.planning.turns import (
     Head,
     Message,
     QueueState,
+    leaves_work,
     level,
     lost_messages,
     next_turns,
@@ -99,6 +100,8 @@ def test_the_window_is_short_unless_tasks_are_quick_beside_the_link():
     assert window_share(0.03, 0.001) == 6
     crowded = replace(EMPTY, heads=[Head("j", 0, 0, 0, 1, ready=5000)], subscribers=1000)
     assert len(next_turns(crowded, 1)) == 2
+    assert leaves_work(crowded, window(crowded, 1), next_turns(crowded, 1))
+    assert not leaves_work(crowded, window(EMPTY, 1), next_turns(crowded, 1))
     assert next_turns(replace(crowded, sent={0: 1001}), 1) == []
 
 
