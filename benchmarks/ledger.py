@@ -39,7 +39,6 @@ class SimulatedSlot:
         self.redis, self.link = cluster.redis, cluster.pool.link
         self.slot = Slot(f"s{number}", f"w{number}", "cpu", {"neon": 1e10}, 2**30)
         self.inbox, self.queues, self.claim = Inbox(2**30, 1), (), None
-        self.inbox.expect("busy", lambda: None)  # It is not waiting, so no message seems lost.
         self.hand = contextlib.ExitStack()
         self.sender = Sender(app, self.link, self.slot, self.inbox, self.subscribed)
         slots.join(self.link, self.slot)

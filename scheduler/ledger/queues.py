@@ -33,10 +33,20 @@ def ringing(link: Link, queue: str) -> list[Command]:
     return [("DEL", bell), ("RPUSH", bell, 1)]
 
 
-def deletion(link: Link, queue: str) -> Command:
+def _lists(link: Link, queue: str) -> list[str]:
+    """Celery's, by level."""
     own = key(link, "queue", queue)
-    levels = (f"{own}{SEPARATOR}{level}" for level in range(1, LEVELS))
-    return "DEL", own, *levels, *(f"{own}:{part}" for part in _PARTS)
+    return [own, *(f"{own}{SEPARATOR}{level}" for level in range(1, LEVELS))]
+
+
+def deletion(link: Link, queue: str) -> Command:
+    return "DEL", *_lists(link, queue), *(key(link, "queue", queue, part) for part in _PARTS)
+
+
+def first_level(link: Link, queue: str) -> int:
+    """The first level that has a message, or `LEVELS` if none has."""
+    _, *are_there = read(link, *(("EXISTS", name) for name in _lists(link, queue)))
+    return [*are_there, 1].index(1)
 
 
 def read_capabilities(link: Link) -> list[Capability]:

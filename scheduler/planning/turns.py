@@ -4,7 +4,7 @@ A queue holds only a short window of messages, so priorities and new jobs take e
 """
 
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from edgepool.ops.immutable import immutable
@@ -109,11 +109,19 @@ def level(priority: int, in_use: Iterable[int]) -> int:
     return min(sum(other > priority for other in in_use), LEVELS - 1)
 
 
-def lost_messages(queue: QueueState, now: float, waited: float) -> list[Message]:
-    """Those that later ones overtook, or that did not reach a slot that has `waited` for one."""
+def lost_messages(
+    queue: QueueState, now: float, in_use: Sequence[int], first_level: Callable[[], int]
+) -> list[Message]:
+    """Those that later ones overtook, or that are not where Celery would keep them.
+
+    `first_level` looks up the first level at which the queue has any message.
+    """
 
     def is_lost(message: Message, sent_at: float) -> bool:
-        overtaken_by = queue.delivered.get(int(message.priority), 0) - sent_at
-        return abs(now - sent_at) > LOST_SECONDS and max(waited, overtaken_by) > LOST_SECONDS
+        if abs(now - sent_at) <= LOST_SECONDS:
+            return False
+        priority = int(message.priority)
+        is_overtaken = queue.delivered.get(priority, 0) - sent_at > LOST_SECONDS
+        return is_overtaken or first_level() > level(priority, in_use)
 
     return [x for x, sent_at in queue.oldest.items() if not sent_at or is_lost(x, sent_at)]

@@ -34,7 +34,6 @@ class Inbox:
         self._changed = threading.Condition()
         self._newest: str | None = None
         self._acknowledge: Callable[[], None] | None = None
-        self._asked_at = time.monotonic()
 
     @contextlib.contextmanager
     def changing(self) -> Iterator[None]:
@@ -47,7 +46,6 @@ class Inbox:
         """A message has come. Celery fetches no other until this one is acknowledged."""
         with self._changed:
             self._newest, self._acknowledge = ticket, acknowledge
-            self._asked_at = time.monotonic()
 
     @contextlib.contextmanager
     def holding(self, ticket: str, stage: tuple[str, int]) -> Iterator[tuple[InHand, int]]:
@@ -87,11 +85,6 @@ class Inbox:
     def is_idle(self) -> bool:
         with self._changed:
             return all(task.is_computed for task in self._tasks.values())
-
-    @property
-    def waited(self) -> float:
-        """For how long the slot has been asking for a message."""
-        return 0 if self._acknowledge else time.monotonic() - self._asked_at
 
     def watch(self, tick: Callable[[], None]) -> NoReturn:
         """Asks for each next message when it is time, and calls `tick` about once a second."""

@@ -87,7 +87,8 @@ class Sender:
         return is_changed
 
     def _top_up(self, queue: QueueState, view: View) -> None:
-        if lost := turns.lost_messages(queue, view.now, self._inbox.waited):
+        first_level = functools.cache(lambda: queues.first_level(self._link, queue.name))
+        if lost := turns.lost_messages(queue, view.now, view.priorities, first_level):
             queues.mark_sent_again(self._link, lost, view.now)
         share = turns.window_share(self._round_trip, self._inbox.last_seconds)
         chosen = turns.next_turns(queue, share)

@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 import numpy as np
+import pytest
 
 from edgepool.scheduler.ledger import chores, jobs, queues, slots, tasks
 from edgepool.scheduler.ledger.pool import keep_time
@@ -32,6 +33,15 @@ def test_a_sender_dies_with_a_whole_window_taken(cluster):
     np.testing.assert_array_equal(job.result(60)["y"], 2 * ROWS + 1)
     assert sorted(cluster.ran()) == [0, 1]
     assert not cluster.redis.keys("edgepool:queue:*:sent")
+
+
+@pytest.mark.parametrize("other", [{"require": "camera"}, {"priority": -1}])
+def test_lost_messages_are_sent_again_while_another_job_keeps_every_slot_busy(cluster, other):
+    job, _ = taken(cluster)
+    long = cluster.submit(script(400, seconds=0.25), batch_size=1, wait=True, **other)
+    cluster.worker("w", "--tag", "camera")
+    np.testing.assert_array_equal(job.result(30)["y"], 2 * ROWS + 1)
+    assert long.status()["state"] == "running"
 
 
 def test_a_repeated_claim_or_commit_changes_nothing_and_a_second_message_gets_no_task(cluster):

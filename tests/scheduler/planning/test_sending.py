@@ -13,6 +13,7 @@ from edgepool.scheduler.planning.prefetch import InHand, guessed_seconds, second
 from edgepool.scheduler.planning.stragglers import Running, straggler
 from edgepool.scheduler.planning.task_size import tasks_per_slot
 from edgepool.scheduler.planning.turns import (
+    LEVELS,
     Head,
     Message,
     QueueState,
@@ -108,10 +109,14 @@ def test_the_window_is_short_unless_tasks_are_quick_beside_the_link():
 def test_a_message_is_lost_only_if_it_should_have_come():
     old, new = Message("j", 0, "1", "q"), Message("j", 0, "2", "q")
     queue = replace(EMPTY, oldest={old: 100, new: 199})
-    assert lost_messages(queue, 200, waited=0) == []
-    assert lost_messages(queue, 200, waited=3) == [old]
-    assert lost_messages(replace(queue, delivered={0: 150}), 200, waited=0) == [old]
-    assert lost_messages(replace(queue, delivered={1: 150}), 200, waited=0) == []
+
+    def lost(queue, first_level, in_use=(0,)):
+        return lost_messages(queue, 200, in_use, lambda: first_level)
+
+    assert lost(queue, 0) == lost(queue, 1, in_use=(0, 5)) == []
+    assert lost(queue, 1) == lost(queue, LEVELS) == [old]
+    assert lost(replace(queue, delivered={0: 150}), 0) == [old]
+    assert lost(replace(queue, delivered={1: 150}), 0) == []
 
 
 def test_a_straggler_is_copied_if_that_ends_it_sooner_or_it_is_long_overdue():
