@@ -215,7 +215,7 @@ class _Vpmaddubsw(_IntegerTile):
     steps. Each has a packed row that holds its tap and offset, and two of weights.
     """
 
-    words_at_once, tail_words = 4, (2, 1)
+    words_at_once = 2
 
     def accumulate(self, first: Value, ahead: Cell, pace: Value) -> None:
         super().accumulate(first, ahead, pace)
@@ -232,10 +232,6 @@ class _Vpmaddubsw(_IntegerTile):
         return [as_type(numbers[i], types.int64) for i in range(2)]
 
     def multiply(self, rows: list[Value], words: int) -> None:
-        for word in range(0, words, 2):
-            self._step([row + 4 * word for row in rows], min(words, 2))
-
-    def _step(self, rows: list[Value], words: int) -> None:
         weights = list(zip(*[self.next_weights() for _ in range(words)], strict=True))
         for row, sums in zip(rows, self.sums, strict=True):
             left = self.left(row, words)

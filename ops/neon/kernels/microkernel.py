@@ -22,8 +22,6 @@ class RegisterTile:
     """
 
     words_at_once = 4 if ISA.is_arm else 1
-    tail_words: tuple[int, ...] = ()
-    """How many words at once take what is left of the depth, if not one step's."""
 
     def __init__(
         self, panel: MicrokernelArguments, rows: int, vectors: int, variant: tuple[str, ...]
@@ -58,7 +56,7 @@ class RegisterTile:
         """Sums over all taps, and prefetches the next slice's weights at `pace` bytes a word."""
         panel, at_once, step = self.panel, self.words_at_once, self.method.step_words
         start, size = panel.rows.shift, self.method.word
-        middle = start + size * (panel.depth & -at_once)
+        middle, stop = start + size * (panel.depth & -at_once), start + size * panel.depth
         for tap in loop(0, panel.taps):
             table = panel.rows.table + (tap * panel.rows.pitch + first)
             rows = [at_address(table[row], "uint8") for row in range(len(self.sums))]
@@ -66,11 +64,9 @@ class RegisterTile:
                 prefetch(ahead.value, level=2)
                 ahead.value += pace * at_once
                 self.multiply([row + word for row in rows], at_once)
-            tails = self.tail_words or [step] * (at_once > step)
-            for more, words in itertools.pairwise((at_once, *tails)):
-                ends = (start + size * (panel.depth & -count) for count in (more, words))
-                for word in loop(next(ends), next(ends), size * words):
-                    self.multiply([row + word for row in rows], words)
+            if at_once > step:
+                for word in loop(middle, stop, size * step):
+                    self.multiply([row + word for row in rows], step)
 
     def multiply(self, rows: list[Value], words: int) -> None:
         left: dict[int, list[Value]] = {}
