@@ -1,6 +1,7 @@
 """A table's columns as a model's inputs."""
 
 import functools
+from collections import deque
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
@@ -12,7 +13,7 @@ from edgepool.inputs.tables.numbers import Numbers, is_missing
 from edgepool.inputs.tables.opening import Tables
 from edgepool.inputs.tables.roles import Feed, feeds, takes_one_value
 from edgepool.inputs.tables.table import Cells, ColumnCells, Table
-from edgepool.inputs.tables.totals import TOTALS, Totals
+from edgepool.inputs.tables.totals import TOTALS, Totals, labelled_rows
 from edgepool.inputs.text_files import printable
 from edgepool.ops.compiler.tensor import Array
 from edgepool.ops.errors import InputError
@@ -82,12 +83,20 @@ class Features:
             for port, feed in self.feeds.items()
         }
         limit = options.limit and options.limit - start
+        labels = labelled_rows(table.labels() if table.may_have_totals else (), limit)
+        pending = deque((start + row, is_settled) for row, is_settled in labels.items())
         for cells, ids in table.selected(places, options.id_column, limit, reals):
             values, faults = self._values(cells, numbers)
+            labelled = set(cells.labelled)
+            while pending and pending[0][0] < start + cells.length:
+                row, is_settled = pending.popleft()
+                labelled.add(row - start)
+                if is_settled:
+                    faults[row - start] = TOTALS
             numeric = [x for port, x in values.items() if not port.is_text]
             if table.may_have_totals and numeric:
-                known = {at for at in cells.labelled if faults.get(at) == TOTALS}
-                found = totals.among(np.hstack(numeric), cells.labelled, known)
+                known = {at for at in labelled if faults.get(at) == TOTALS}
+                found = totals.among(np.hstack(numeric), labelled, known)
                 faults = dict.fromkeys(found, TOTALS) | faults
             arrays = {
                 port: x.reshape(len(x), *self.feeds[port].shape) for port, x in values.items()

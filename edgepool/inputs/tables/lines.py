@@ -2,6 +2,7 @@
 
 import itertools
 import json
+import re
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple, TextIO
@@ -14,6 +15,7 @@ _SAMPLED_LINES = 200
 _CHUNK_CHARACTERS = 2**25
 _PIECE_CHARACTERS = 2**20
 _PASSED_CHARACTERS = 2**28
+_FIRST_TEXT = re.compile(r'\s*\{\s*"[^"]*"\s*:\s*"([^"]{0,200})"')
 _MAX_LISTS = 2**21
 """Two characters of JSON can become a list or an object of 70 bytes."""
 
@@ -73,6 +75,13 @@ class JsonLines(Table):
     def read(self, places: Sequence[int], reals: Collection[int] = ()) -> Iterator[Cells]:
         for rows, faults in _chunks(_objects(self.path), self._chunk_rows):
             yield Cells([[row.get(self.names[place]) for row in rows] for place in places], faults)
+
+    def labels(self) -> Iterator[str | None]:
+        """By a pattern, since parsing every line again would be slow."""
+        with open_text(self.path) as file:
+            for text, _, fault in _lines(self.path, file):
+                if fault or text.strip():
+                    yield match[1] if (match := _FIRST_TEXT.match(text)) else None
 
 
 def _line_end(path: Path) -> str:

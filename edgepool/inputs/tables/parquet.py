@@ -26,12 +26,22 @@ _VALUE_BYTES = 8
 class ParquetTable(Table):
     def __init__(self, path: Path) -> None:
         with _opened(path) as file:
-            super().__init__(path, file.schema_arrow.names)
-            pandas = json.loads((file.schema_arrow.metadata or {}).get(b"pandas", "{}"))
+            super().__init__(path, (schema := file.schema_arrow).names)
+            pandas = json.loads((schema.metadata or {}).get(b"pandas", "{}"))
         self.index = [name for name in pandas.get("index_columns", ()) if isinstance(name, str)]
+        first = (self.index or self.names)[:1]  # pandas shows its index first, but saves it last.
+        self._labels = [
+            place
+            for place, field in enumerate(schema)
+            if [field.name] == first and "string" in str(field.type) and not field.type.num_fields
+        ]
 
     def read(self, places: Sequence[int], reals: Collection[int] = ()) -> Iterator[Cells]:
         return (Cells(list(map(as_cells, columns)), {}) for columns in self.stored(places))
+
+    def labels(self) -> Iterator[str | None]:
+        for (cells,) in self.stored(self._labels) if len(self._labels) == 1 else ():
+            yield from cells.to_pylist()
 
     def stored(self, places: Sequence[int]) -> Iterator[Sequence[Any]]:
         chosen = [self.names[place] for place in places]

@@ -65,6 +65,10 @@ class Table(ABC):
         """Chunks of some columns in the file's own types: Arrow arrays, or else lists."""
         return (cells.columns for cells in self.read(places))
 
+    def labels(self) -> Iterable[str | None]:
+        """Each row's first cell, if it is text. Nothing where `read` finds the labelled rows."""
+        return ()
+
     def named(self, given: Iterable[str]) -> list[int]:
         """The places of the columns that an option names, each once."""
         parts = (part for name in given for part in split_name(name, self.names))

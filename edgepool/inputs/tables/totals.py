@@ -1,8 +1,9 @@
-"""Tells rows of totals by their numbers, and in CSV by their labels. They become error rows."""
+"""Tells rows of totals by their numbers and their labels. They become error rows."""
 
+import itertools
 import re
 from collections import Counter
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 
 import numpy as np
 
@@ -13,7 +14,7 @@ _LABEL = (
     r"(?P<label>(?P<sure>grand total|sub-? ?total)|(?P<plain>total[es]?|summe|gesamt)"
     r"|[a-z][\w ]{0,40} total|sum|somme|average|avg|mean|overall)(?: \(.*?\))?:?"
 )
-_LAST_LINES = 5
+_LAST_LINES, _BLOCK_ROWS = 5, 4096
 _TELLING_ROWS, _TELLING_PRODUCT = 3, 30
 _ROUNDED = 5e-3
 
@@ -37,6 +38,21 @@ def labelled_lines(text: str, delimiter: str, is_first: bool, is_last: bool) -> 
         for n, x in found.items()
         if x["sure"] or counts[x["label"]] == 1
     }
+
+
+def labelled_rows(labels: Iterable[str | None], limit: int | None) -> dict[int, bool]:
+    """As `labelled_lines`, by row, for a format that gives each row's first cell apart."""
+    lines = (x if x and x.isprintable() and x.strip() else "-" for x in labels)
+    found, start = dict[int, bool](), 0
+    block = list(itertools.islice(lines, _BLOCK_ROWS))
+    while block and (limit is None or start < limit):
+        following = list(itertools.islice(lines, _BLOCK_ROWS))
+        if len(following) < _BLOCK_ROWS:
+            block, following = block + following, []
+        own = labelled_lines("\t\n".join(block), "\t", not start, not following)
+        found |= {start + line: is_settled for line, is_settled in own.items()}
+        block, start = following, start + len(block)
+    return found
 
 
 class Totals:

@@ -3,6 +3,7 @@
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
@@ -151,3 +152,23 @@ def test_every_group_of_fractions_has_its_subtotal_known(read):
         "table.csv", np.hstack([groups, groups.sum(1)[:, None]]).reshape(-1, 3), delimiter=","
     )
     assert list(read(None, expect=3)) == [row for row in range(400) if row % 4 < 3]
+
+
+@pytest.mark.parametrize("name", ["t.jsonl", "t.parquet", "indexed.parquet"])
+@pytest.mark.parametrize(
+    ("label", "row", "repeats", "runs"),
+    [
+        ("Mean", [1.2, 1.65, 1.45], 1, False),
+        ("Mean", [1.2, 1.65, 1.45], 2500, False),
+        ("Total", [1.0, 2.0, 3.0], 1, False),
+        ("mean", [0.5, 2.0, 1.0], 1, True),
+    ],
+)
+def test_labels_of_totals_count_in_every_format(read, name, label, row, repeats, runs):
+    frame = pd.DataFrame([*ROWS * repeats, row], columns=list("abc"))
+    frame.insert(0, "word", ["k"] * (len(frame) - 1) + [label])
+    frame.to_json("t.jsonl", orient="records", lines=True)
+    frame.to_parquet("t.parquet")
+    frame.set_index("word").to_parquet("indexed.parquet")
+    found = read(None, "--column", "a,b,c", name=name, expect=0 if runs else 3)
+    assert list(found) == list(range(len(frame) - (not runs)))
