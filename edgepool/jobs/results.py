@@ -38,9 +38,9 @@ class Results(dict[str, Array]):
             (*form.keys, form.finds) if form.finds else form.names,
             for_users(form, batch).columns,
         )
-        super().__init__({x: as_array(columns[x]) if len(batch) else np.empty(0) for x in shown})
+        super().__init__({x: as_array(columns[x]) if x in columns else np.empty(0) for x in shown})
         self._found = findings(form, batch) if form.finds else None
-        if form.labels and form.top and len(batch):
+        if form.labels and form.top and INDEX in columns:
             self[LABEL] = form.label_array(self[INDEX])
         self.precision = form.precision
         self.then_precision = form.then.precision if form.then else None
@@ -75,7 +75,7 @@ class Results(dict[str, Array]):
                 return frame
             second = Results(form.then, found.then.batch, None).to_pandas().drop(columns="id")
             return frame.join(second.rename(columns={name: f"output_{name}" for name in frame}))
-        for rank in range(self[INDEX].shape[1] if form.top and self.ids else 0):
+        for rank in range(self[INDEX].shape[1] if form.top and self[INDEX].ndim > 1 else 0):
             labels = self[LABEL][:, rank] if LABEL in self else None
             top = {"index": self[INDEX][:, rank], "label": labels, "score": self[SCORE][:, rank]}
             columns |= {f"{field}_{rank + 1}": values for field, values in top.items()}

@@ -1,6 +1,7 @@
 """CSV for spreadsheets, with a column for each value."""
 
 import itertools
+import math
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from typing import BinaryIO
@@ -13,7 +14,7 @@ from edgepool.ops.rows.batch import Batch
 from edgepool.ops.rows.pipeline import ResultForm
 from edgepool.ops.rows.top_k import DROPPED, INDEX, SCORE
 from edgepool.outputs.named import Named
-from edgepool.outputs.object_columns import findings
+from edgepool.outputs.object_columns import Findings, findings
 
 _FORMULA = re.compile(r"\s*[-=+@\uff0d\uff1d\uff0b\uff20]|[\t\r\n]")
 _PLAIN_INTEGER = re.compile(r"-?\d+")
@@ -37,7 +38,13 @@ def write(file: BinaryIO, form: ResultForm, pieces: Iterable[Named]) -> None:
 
 def _write_findings(file: BinaryIO, form: ResultForm, pieces: Iterable[Named]) -> None:
     """A line for each object or class, so a record without any has none."""
-    header = ["id", *form.keys, *findings(form, Batch(np.empty(0), {})).columns()]
+
+    def write_header(found: Findings) -> None:
+        own = ["id", *form.keys, *found.columns()]
+        second = list(_header(form.then, found.then))[1:] if form.then and found.then else []
+        names = own + [f"output_{name}" if name in own else name for name in second]
+        file.write(b",".join(map(_text, names)) + b"\r\n")
+
     has_header = False
     for ids, batch, _ in pieces:
         found = findings(form, batch)
@@ -46,28 +53,29 @@ def _write_findings(file: BinaryIO, form: ResultForm, pieces: Iterable[Named]) -
         cells = [_ids([ids[owner] for owner in owners.tolist()])]
         cells += (_numbers(np.asarray(batch.columns[name])[owners]) for name in form.keys)
         cells += map(_numbers, found.columns().values())
-        names: list[str] = []
         if form.then and found.then:
-            _, *names = _header(form.then, found.then)
             cells += map(list, itertools.islice(_columns(form.then, found.then), 1, None))
         if not has_header:
-            header += [f"output_{name}" if name in header else name for name in names]
-            file.write(b",".join(map(_text, header)) + b"\r\n")
+            write_header(found)
             has_header = True
         file.writelines(b",".join(row) + b"\r\n" for row in zip(*cells, strict=True))
     if not has_header:
-        file.write(b",".join(map(_text, header)) + b"\r\n")
+        write_header(findings(form, Batch(np.empty(0), {})))
 
 
 def _header(form: ResultForm, piece: Named) -> Iterator[str]:
     yield from ("id", *(piece.kept.names if piece.kept else ()), *form.keys)
-    for rank in range(1, len(piece.batch.columns[INDEX][0]) + 1) if form.top else ():
+    for rank in range(1, _width(piece, INDEX) + 1) if form.top else ():
         yield from (f"{field}_{rank}" for field in ("index", "label", "score"))
     for name in form.plain_names:
-        size = np.size(piece.batch.columns[name][0])
+        size = _width(piece, name)
         if size == 1 and name == "id":
             name = "output_id"
         yield from [name] if size == 1 else (f"{name}_{place}" for place in range(size))
+
+
+def _width(piece: Named, name: str) -> int:
+    return math.prod(np.shape(piece.batch.columns[name][:1])[1:])
 
 
 def _columns(form: ResultForm, piece: Named) -> Iterator[Sequence[bytes]]:

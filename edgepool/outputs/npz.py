@@ -70,7 +70,8 @@ def _write_findings(
         _write_array(archive, prefix + name, total, (found.fields[name] for found in each()))
     if second := form.then:
         for name in _names(second):
-            parts = (_column(second, name, found.then) for found in each() if found.then)
+            having = (x.then for x in each() if x.then and (x.counts.any() or not total))
+            parts = (_column(second, name, piece) for piece in having)
             stored = f"output_{name}" if name in (*own, "count") else name
             _write_array(archive, prefix + stored, total, parts)
 

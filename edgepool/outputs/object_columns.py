@@ -17,7 +17,7 @@ _BOX_SIDES = ("left", "top", "right", "bottom")
 class Findings(NamedTuple):
     """`counts` has an entry for each record. The others have one for each finding.
 
-    `then` has a second model's results, if it ran on any.
+    `then` has a second model's results.
     """
 
     counts: Array
@@ -52,4 +52,6 @@ def findings(form: ResultForm, batch: Batch) -> Findings:
         entries = zip(found, batch.columns[THEN], strict=True)
         joined = Batch.join([Batch(np.arange(len(own)), columns) for own, columns in entries])
         then = Named(range(len(lines)), form.then.visible(joined))
+    elif form.then and form.then.entries:
+        then = Named(range(0), form.then.without_rows())
     return Findings(np.array(list(map(len, found)), np.int64), fields, then)

@@ -19,7 +19,7 @@ from edgepool.outputs.object_columns import Findings, findings
 def write(file: BinaryIO, form: ResultForm, pieces: Iterable[Named]) -> None:
     are_numbers = all(set(map(type, ids)) == {int} for ids, *_ in pieces)
     tables = (_table(form, piece, are_numbers) for piece in pieces)
-    if form.then:  # Only a piece with objects shows the types of the second model's results.
+    if form.then:  # A survey may not tell the types of the second model's results.
         having = (x for x in pieces if any(map(len, x.batch.columns[FOUND])))
         if (sample := next(having, None)) is not None:
             schema = _table(form, sample, are_numbers).schema

@@ -7,9 +7,11 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
+
 from edgepool.ops.errors import InputError
 from edgepool.ops.graph.frozen import FrozenGraph
-from edgepool.ops.rows.batch import RowStep
+from edgepool.ops.rows.batch import Batch, RowStep
 from edgepool.ops.rows.decode import Decode
 from edgepool.ops.rows.findings import DRAWN, FOUND, MASK, SIZE, THEN
 from edgepool.ops.rows.framing import Size
@@ -18,6 +20,7 @@ from edgepool.ops.rows.masks import MOST_CLASSES, FindClasses, MaskLayout
 from edgepool.ops.rows.objects import FindObjects
 from edgepool.ops.rows.pipeline import ResultForm, RowPipeline, Then
 from edgepool.ops.rows.row_axis import row_form
+from edgepool.ops.rows.team import apply_steps
 from edgepool.ops.runtime.survey import Survey
 from edgepool.options import JobOptions
 from edgepool.recipes import detectors, heads
@@ -77,6 +80,17 @@ def finding(intake: Intake, model: str | None, options: JobOptions) -> RowPipeli
     return RowPipeline(name, graph, survey, (*steps, enter), after, form, result_bytes)
 
 
+def _entries(pipeline: RowPipeline) -> tuple[tuple[str, str, tuple[int, ...]], ...]:
+    """What the last steps make of the surveyed outputs, if all of those are known."""
+    columns = {}
+    for port in pipeline.graph.outputs:
+        if not (info := pipeline.survey.tensors.get(port.name)):
+            return ()
+        columns[port.name] = np.zeros((1, *info.shape), info.dtype)
+    done = apply_steps(pipeline.after, Batch(np.arange(1), columns)).columns
+    return tuple((name, np.asarray(x).dtype.name, np.shape(x[0])) for name, x in done.items())
+
+
 def followed_by(detector: RowPipeline, second: RowPipeline, options: JobOptions) -> RowPipeline:
     """The detector's last step cuts and frames the objects, so only those pixels travel on.
 
@@ -90,10 +104,11 @@ def followed_by(detector: RowPipeline, second: RowPipeline, options: JobOptions)
     crop_bytes = _USUAL_OBJECTS * tensors[decode.name].nbytes
     outputs = (tensors[port.name].nbytes for port in second.graph.outputs if port.name in tensors)
     own_bytes = detector.result_bytes or 0
+    second_form = replace(second.form, entries=_entries(second))
     return replace(
         detector,
         after=(*after, replace(last, cut=decode)),
-        form=replace(detector.form, names=(*detector.form.names, THEN), then=second.form),
+        form=replace(detector.form, names=(*detector.form.names, THEN), then=second_form),
         result_bytes=own_bytes + _USUAL_OBJECTS * (second.result_bytes or sum(outputs)),
         then=Then(
             replace(second, before=tuple(before)),

@@ -45,6 +45,8 @@ class ResultForm:
     pictures: tuple[tuple[str, str], ...] = ()
     """The columns that hold pictures, with the folder that each is saved in."""
     precision: PrecisionReport | None = None
+    entries: tuple[tuple[str, str, tuple[int, ...]], ...] = ()
+    """A second model's columns, each with the type and shape of an entry."""
 
     @property
     def precisions(self) -> dict[str, dict[str, Any]]:
@@ -71,6 +73,11 @@ class ResultForm:
         names = (*self.names, *state_names(columns))  # A journal keeps state, to resume from it.
         return batch.with_columns({name: columns[name] for name in names if len(batch)})
 
+    def without_rows(self) -> Batch:
+        """The visible columns that `entries` describes, with no entry."""
+        columns = {name: np.zeros((1, *shape), dtype) for name, dtype, shape in self.entries}
+        return self.visible(Batch(np.arange(1), columns)).part(0, 0)
+
     def flattened(self, visible: Batch) -> Batch:
         """With an entry for each record."""
         return flattened(visible, self.names) if self.keys else visible
@@ -91,9 +98,8 @@ class ResultForm:
 class RowPipeline:
     """A model with a job's options resolved. It knows no rows, so it serves any number of jobs.
 
-    `splitter` and `before` belong to the first stage, and `after` to the last of this
-    model. `survey` is of one
-    row. `result_bytes` is the size of a row's result, where `after` changes it.
+    `splitter` and `before` belong to the first stage, and `after` to this model's last. `survey`
+    is of one row. `result_bytes` is the size of a row's result, where `after` changes it.
     """
 
     name: str

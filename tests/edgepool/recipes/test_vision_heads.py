@@ -70,6 +70,19 @@ def test_a_job_that_finds_nothing_writes_every_format(run, detector, suffix):
     run(detector, "photos/a.png", "--detect", "--then", THEN, "-o", f"no.{suffix}", expect=3)
 
 
+@pytest.mark.parametrize("then", [THEN, f"{THEN} --top-k 2"])
+def test_a_second_models_columns_are_there_without_objects(run, detector, then):
+    def layouts(photos):
+        for suffix in ("csv", "parquet", "npz"):
+            run(detector, photos, "--detect", "--then", then, "--overwrite", "-o", f"o.{suffix}")
+        with np.load("o.npz") as arrays:
+            shapes = {name: x.shape[1:] for name, x in arrays.items()}
+        frame = edgepool.Pipeline(detector, detect=True, then=then)(photos).to_pandas()
+        return table("o.csv")[0], pq.read_schema("o.parquet"), shapes, list(frame)
+
+    assert layouts("photos/a.png") == layouts("photos")
+
+
 def test_a_coco_file_needs_objects(run, detector):
     assert "Add --detect" in run(detector, "photos", "-o", "a.coco.json", expect=2).message
 
