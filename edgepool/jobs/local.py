@@ -21,7 +21,7 @@ from edgepool.ops.rows.batch import Batch, in_halves
 from edgepool.ops.rows.pipeline import RowPipeline
 from edgepool.ops.rows.stage import Stage, StageRunner
 from edgepool.ops.rows.state import first_state
-from edgepool.ops.rows.team import spawn_early
+from edgepool.ops.rows.team import end_idle_processes, spawn_early
 from edgepool.ops.runtime.registry import DEVICE, Backends, checked_names, present
 from edgepool.ops.runtime.survey import Survey
 from edgepool.ops.runtime.trace import Recorder, TraceFile, tracing
@@ -118,6 +118,7 @@ class LocalEngine:
 
     def close(self) -> None:
         self._opened.clear()
+        end_idle_processes()
 
     def _gpu_lane(self, request: JobRequest, own: Lane) -> Lane | None:
         """A model with state runs a row at a time, which no GPU gains on."""
@@ -186,8 +187,9 @@ class LocalRun:
                             yield from self._next_ended()
                         lane = free
             except Exception:  # What is under way is kept, as it would be without the overlap.
-                with contextlib.suppress(Exception):
-                    yield from self._all_ended()
+                while self._under_way.total():
+                    with contextlib.suppress(Exception):
+                        yield from self._next_ended()
                 raise
             yield from self._all_ended()
 

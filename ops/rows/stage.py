@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from edgepool.ops.errors import RowError, ShapeError
+from edgepool.ops.errors import DeviceError, RowError, ShapeError
 from edgepool.ops.graph.frozen import FrozenGraph
 from edgepool.ops.immutable import immutable
 from edgepool.ops.rows.batch import PASSING, Batch, RowStep, in_halves
@@ -114,7 +114,8 @@ class StageRunner:
             if self.is_on_device and self.backends.works(DEVICE):
                 given = (batch.columns[port.name] for port in self.stage.graph.inputs)
                 arrays = [column for column in given if isinstance(column, np.ndarray)]
-                held.enter_context(self.backends[DEVICE].sent_ahead(arrays))
+                with contextlib.suppress(DeviceError):  # Another batch may just have lost it.
+                    held.enter_context(self.backends[DEVICE].sent_ahead(arrays))
             asked = time.perf_counter()
             held.enter_context(self.backends.turn)
             start = time.perf_counter()

@@ -33,7 +33,9 @@ _NICENESS = 5
 class StepProcess:
     def __init__(self) -> None:
         self._socket, theirs = socket.socketpair()
-        environment = {"PYTHONPATH": os.pathsep.join(sys.path), **_SETTINGS}
+        for end in (self._socket, theirs):
+            end.setblocking(True)  # Whatever default timeout the user's program has set.
+        environment = {"PYTHONPATH": os.pathsep.join(map(str, sys.path)), **_SETTINGS}
         with theirs:
             process = subprocess.Popen(
                 [sys.executable, "-P", "-m", __name__],

@@ -31,7 +31,11 @@ def apply_steps(
         if may_spawn and threads > _THREADS_A_GIL and len(batch) >= threads:
             apply, parts = functools.partial(_in_process, step), threads
         bounds = np.linspace(0, len(batch), parts + 1, dtype=int).tolist()
-        done = _team(threads).map(apply, map(batch.part, bounds, bounds[1:]))
+        pieces = list(map(batch.part, bounds, bounds[1:]))
+        try:
+            done = _team(threads).map(apply, pieces)
+        except RuntimeError:  # The main thread has ended, or there is no room for another.
+            done = map(step.apply, pieces)
         batch = Batch.join([*done, batch.only_failures()])
     return batch
 
@@ -39,8 +43,13 @@ def apply_steps(
 def spawn_early(steps: Sequence[RowStep], threads: int) -> None:
     """Starts the processes that `apply_steps` will want, so that they load while a GPU does."""
     if threads > _THREADS_A_GIL and any(getattr(step, "is_slow", False) for step in steps):
-        for _ in range(threads - len(_idle)):
-            _team(threads).submit(lambda: _idle.append(StepProcess()))
+        with contextlib.suppress(RuntimeError):
+            for _ in range(threads - len(_idle)):
+                _team(threads).submit(lambda: _idle.append(StepProcess()))
+
+
+def end_idle_processes() -> None:
+    _idle.clear()
 
 
 @functools.cache
@@ -67,4 +76,4 @@ def _idle_process() -> StepProcess:
 
 
 os.register_at_fork(after_in_child=_team.cache_clear)
-os.register_at_fork(after_in_child=_idle.clear)
+os.register_at_fork(after_in_child=end_idle_processes)

@@ -1,8 +1,14 @@
 """Overlap in one process, and the choice between its CPU and its GPU."""
 
 import io
+import itertools
 import math
+import socket
+import subprocess
+import sys
 import threading
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
@@ -12,8 +18,13 @@ from PIL import Image
 
 import edgepool
 from edgepool.jobs import lanes, local
+from edgepool.ops.errors import DeviceError
 from edgepool.ops.opencl.backend import OpenCLBackend
+from edgepool.ops.opencl.driver.device import OpenCLDevice
+from edgepool.ops.rows.batch import Batch
+from edgepool.ops.rows.row_axis import Leave
 from edgepool.ops.rows.stage import StageRunner
+from edgepool.ops.rows.step_process import StepProcess
 
 
 def doubling(*shape):
@@ -76,6 +87,64 @@ def test_many_cores_decode_for_a_device_in_processes_with_the_same_results():
         assert decoders
         for decoder in decoders:  # The second round must do without these.
             decoder.kill()
+    many(photos, partial=True)
+    many.close()
+    assert not [x for x in psutil.Process().children() if "step_process" in str(x.cmdline())]
+
+
+def test_a_decoding_process_works_whatever_the_program_has_set(monkeypatch):
+    monkeypatch.setattr(sys, "path", [*sys.path, Path("lib")])
+    socket.setdefaulttimeout(1e-3)
+    try:
+        process = StepProcess()
+    finally:
+        socket.setdefaulttimeout(None)
+    done = process.apply(Leave(("x",)), Batch(np.arange(100), {"x": ROWS[:, np.newaxis]}))
+    np.testing.assert_array_equal(done.columns["x"], ROWS)
+
+
+def test_a_script_may_end_while_its_thread_runs_photos(identity):
+    Path("a.png").write_bytes(png(1))
+    Path("script.py").write_text(f"""
+import threading, edgepool
+pipeline = edgepool.Pipeline(
+    {str(identity(3, 4, 4))!r}, preprocess="raw", backends="reference", threads=2, batch_size=4
+)
+pipeline(["a.png"] * 9)
+def work():
+    threading.main_thread().join()
+    print(len(pipeline(["a.png"] * 9).ids))
+threading.Thread(target=work).start()
+""")
+    done = subprocess.run([sys.executable, "script.py"], capture_output=True, text=True, check=True)
+    assert (done.stdout, done.stderr) == ("9\n", "")
+
+
+def test_threads_share_a_pipeline():
+    pipeline = edgepool.Pipeline(doubling(3), backends="reference", threads=2, batch_size=8)
+    with ThreadPoolExecutor(4) as callers:
+        for n, results in enumerate(callers.map(pipeline, [ROWS + n for n in range(8)])):
+            np.testing.assert_array_equal(results["y"], 2 * (ROWS + n))
+
+
+@pytest.mark.parametrize(
+    ("method", "good_calls"), [("__init__", 0), ("allocate", 0), ("launch", 3)]
+)
+def test_a_gpu_that_fails_unasked_loses_no_row(monkeypatch, caplog, method, good_calls):
+    calls, works = itertools.count(), getattr(OpenCLDevice, method)
+
+    def failing(*given):
+        if next(calls) >= good_calls:
+            raise DeviceError("The device is lost.")
+        return works(*given)
+
+    monkeypatch.setattr(OpenCLDevice, method, failing)
+    monkeypatch.setattr(OpenCLBackend, "is_present", lambda: True)
+    monkeypatch.setattr(local, "WORTH_A_GPU_SECONDS", 0)
+    monkeypatch.setattr(lanes, "HEAD_START_SECONDS", math.inf)
+    pipeline = edgepool.Pipeline(doubling(3), batch_size=8)
+    np.testing.assert_array_equal(pipeline(ROWS)["y"], 2 * ROWS)
+    assert "Taking opencl out of use" in caplog.text
 
 
 @pytest.mark.parametrize(
