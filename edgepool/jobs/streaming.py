@@ -121,9 +121,11 @@ def _in_chunks(rows: Iterable[Any], run: Run, at_once: int) -> Generator[Record,
             try:
                 is_flowing = _gather(rest, size, chunk)
             finally:  # If the source raises, the rows that it gave still come first.
-                if chunk:
+                if chunk and at_once == 1:  # In the caller's thread, Ctrl-C stops it at once.
+                    yield from finish(chunk, first)
+                elif chunk:
                     pending.append(threads.submit(finish, chunk, first))
-                    first += sum(map(row_count, chunk))
+                first += sum(map(row_count, chunk))
                 while len(pending) >= (at_once if is_flowing else 1):
                     yield from pending.popleft().result()
             if not chunk:

@@ -43,6 +43,7 @@ class StepProcess:
                 stdout=subprocess.DEVNULL,
                 stderr=subprocess.DEVNULL,
                 env=os.environ | environment,
+                process_group=0,  # Ctrl-C is for the parent, which would start another.
             )
         weakref.finalize(self, _end, process, self._socket, os.getpid())
 

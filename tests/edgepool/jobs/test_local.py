@@ -3,6 +3,7 @@
 import io
 import itertools
 import math
+import os
 import socket
 import subprocess
 import sys
@@ -85,6 +86,7 @@ def test_many_cores_decode_for_a_device_in_processes_with_the_same_results():
         assert results.failures == expected.failures != {}
         decoders = [x for x in psutil.Process().children() if "step_process" in str(x.cmdline())]
         assert decoders
+        assert os.getpgrp() not in {os.getpgid(x.pid) for x in decoders}  # Ctrl-C spares them.
         for decoder in decoders:  # The second round must do without these.
             decoder.kill()
     many(photos, partial=True)
@@ -113,11 +115,11 @@ pipeline = edgepool.Pipeline(
 pipeline(["a.png"] * 9)
 def work():
     threading.main_thread().join()
-    print(len(pipeline(["a.png"] * 9).ids))
+    print(len(pipeline(["a.png"] * 9).ids), len(list(pipeline.stream(iter(["a.png"] * 9)))))
 threading.Thread(target=work).start()
 """)
     done = subprocess.run([sys.executable, "script.py"], capture_output=True, text=True, check=True)
-    assert (done.stdout, done.stderr) == ("9\n", "")
+    assert (done.stdout, done.stderr) == ("9 9\n", "")
 
 
 def test_threads_share_a_pipeline():
