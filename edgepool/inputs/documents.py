@@ -5,7 +5,7 @@ import os
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from edgepool.inputs.listing import is_pattern
+from edgepool.inputs.listing import is_many
 from edgepool.inputs.photos import as_id
 from edgepool.inputs.source import NoRows
 from edgepool.inputs.text_files import NOT_UTF8, is_utf8, open_text
@@ -20,7 +20,7 @@ SUFFIXES = (".txt", ".md", ".markdown")
 def are_documents(paths: Sequence[Path], options: JobOptions) -> bool:
     """A file that is named by itself has a text on each line, unless it is to be cut up."""
     are_whole = options.chunk and all(path.suffix.lower() in SUFFIXES for path in paths)
-    return any(map(_is_many, paths)) or bool(are_whole and not options.column)
+    return any(map(is_many, paths)) or bool(are_whole and not options.column)
 
 
 class Documents:
@@ -29,7 +29,7 @@ class Documents:
     def __init__(self, paths: Sequence[Path], options: JobOptions) -> None:
         if options.column or options.id_column or options.keep or options.drop:
             raise InputError("Documents have no columns. For a table, name its file.")
-        for path in itertools.filterfalse(_is_many, paths):
+        for path in itertools.filterfalse(is_many, paths):
             if path.suffix.lower() not in SUFFIXES:
                 raise InputError(f"A job takes one kind of input, but {path} is no document.")
         found = [file for path in paths for file in _files(path, has_others=len(paths) > 1)]
@@ -47,13 +47,9 @@ class Documents:
                 yield Texts([""], {0: str(error)}, [id])
 
 
-def _is_many(path: Path) -> bool:
-    return is_pattern(path) or path.is_dir()
-
-
 def _files(path: Path, has_others: bool) -> list[tuple[str, str]]:
     """Ids and paths. Beside other inputs, an id is the whole path, so that no two are the same."""
-    found = sorted(walk(*split_pattern(path))) if _is_many(path) else [(path.name, str(path))]
+    found = sorted(walk(*split_pattern(path))) if is_many(path) else [(path.name, str(path))]
     return [(as_id(os.path.normpath(whole) if has_others else id), whole) for id, whole in found]
 
 

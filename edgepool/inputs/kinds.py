@@ -61,17 +61,12 @@ def checked_paths(inputs: PathLike | Iterable[PathLike]) -> list[Path]:
 
 
 def _kind(path: Path, takes: Callable[[Kind], bool]) -> Kind:
-    suffix = path.suffix.lower()
-    if (path.is_dir() or not path.exists()) and takes("text"):
+    suffix, is_many = path.suffix.lower(), listing.is_many(path)
+    if is_many and takes("text"):
         return "text"
     if not takes("photos") and _has_sound(path):
         return "sound"
-    if (
-        path.is_dir()
-        or not path.exists()
-        or listing.is_photo(path.name)
-        or archives.is_archive(path)
-    ):
+    if is_many or listing.is_photo(path.name) or archives.is_archive(path):
         return "photos"
     if suffix in _ARRAY_SUFFIXES:
         return "arrays"
@@ -84,7 +79,7 @@ def _kind(path: Path, takes: Callable[[Kind], bool]) -> Kind:
 
 def _has_sound(path: Path) -> bool:
     """A folder is listed only as far as its first recording."""
-    if path.is_dir() or not path.exists() or path.suffix.lower() in listing.LIST_SUFFIXES:
+    if listing.is_many(path) or path.suffix.lower() in listing.LIST_SUFFIXES:
         has_photo = has_video = False
         for found in listing.listing(path, takes=lambda _: False).files:
             if found.id.lower().endswith(listing.SOUND_SUFFIXES):

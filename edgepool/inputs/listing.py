@@ -81,6 +81,10 @@ def is_pattern(path: Path) -> bool:
     return glob.escape(str(path)) != str(path) and not os.path.exists(path)
 
 
+def is_many(path: Path) -> bool:
+    return is_pattern(path) or path.is_dir()
+
+
 def matching(pattern: Path) -> list[Path]:
     root, parts = split_pattern(pattern)
     if not (matches := sorted(path for _, path in walk(root, parts))):
@@ -93,7 +97,7 @@ def listing(path: Path, repeats: bool = False, takes: Takes = is_photo) -> Listi
 
     `takes` says by its name whether a file is a row. Of an archive, only photos ever are.
     """
-    if is_pattern(path) or path.is_dir():
+    if is_many(path):
         root, parts = split_pattern(path)
         files = (_file(id, at, False, takes) for id, at in walk(root, parts, repeats))
         return Listing(str(root), files, True)
