@@ -43,7 +43,8 @@ def album(tmp_path):
 
 
 def pieces_added(trips):
-    words = (word for trip in trips.naming("add") for command in trip for word in command)
+    adding = trips.naming("task_from_upload")
+    words = (word for trip in adding for command in trip for word in command)
     return [bytes(word) for word in words if isinstance(word, bytes | bytearray | memoryview)]
 
 

@@ -50,7 +50,12 @@ def far(site):
 
 class Trips(list):
     def naming(self, word):
-        return [trip for trip in self if any(word in command for command in trip)]
+        """Those with the word in a command, or in the requests that one packs for the script."""
+
+        def has_word(command):
+            return word in command or (command[0] == "EVALSHA" and word.encode() in command[6])
+
+        return [trip for trip in self if any(map(has_word, trip))]
 
 
 @pytest.fixture

@@ -13,7 +13,13 @@ from edgepool.ops.neon.jit import sources
 
 OPS = sources._OPS
 MODULES = sorted(path.stem for path in OPS.glob("neon/kernels/[!_]*.py"))
-NO_KERNEL_CODE = {"errors.py", "immutable.py", "__init__.py", "neon/__init__.py", "compiler/__init__.py"}
+NO_KERNEL_CODE = {
+    "errors.py",
+    "immutable.py",
+    "__init__.py",
+    "neon/__init__.py",
+    "compiler/__init__.py",
+}
 
 LIST_LOADED = """
 import importlib, json, sys

@@ -29,7 +29,7 @@ def test_tiny_tasks_share_round_trips(site, far, trips):
     rows = script(400)
     found = far.run(site.cluster.model, {"script": rows}, batch_size=1)
     np.testing.assert_array_equal(found["y"], 2 * rows + 1)
-    assert len(trips.naming("MULTI")) < len(rows) / 2
+    assert 0 < len(trips.naming("task_from_upload")) < len(rows) / 2
 
 
 def test_batches_that_overtake_each_other_all_count(site, far):
