@@ -9,7 +9,14 @@ from edgepool.scheduler.broker.link import Command, Link
 from edgepool.scheduler.ledger.script import Trip, apply, key, pairs, read
 from edgepool.scheduler.planning.capability import Capability
 from edgepool.scheduler.planning.stragglers import Running
-from edgepool.scheduler.planning.turns import LEVELS, Head, Message, QueueState, Window, leaves_work
+from edgepool.scheduler.planning.turns import (
+    LEVELS,
+    Head,
+    Message,
+    QueueState,
+    QueueWindow,
+    leaves_work,
+)
 
 SEPARATOR = "#"
 """Between a queue's name and its level, in the name of Celery's list."""
@@ -121,7 +128,9 @@ def _state(
     )
 
 
-def take(link: Link, state: QueueState, window: Window, turns: Sequence[Head]) -> list[Message]:
+def take(
+    link: Link, state: QueueState, window: QueueWindow, turns: Sequence[Head]
+) -> list[Message]:
     """Marks a task of each turn as sent, as far as other senders have left room for that."""
     if not turns:
         return []

@@ -66,17 +66,17 @@ def window_share(round_trip: float, task_seconds: float) -> int:
     return max(1, math.ceil(min(refill / max(task_seconds, 1e-6), _LARGEST_SHARE)))
 
 
-class Window(NamedTuple):
+class QueueWindow(NamedTuple):
     """Once fewer than `least` messages of a priority wait in a queue, it is filled up to `most`."""
 
     least: int
     most: int
 
 
-def window(queue: QueueState, share: int) -> Window:
+def window(queue: QueueState, share: int) -> QueueWindow:
     """Quick tasks are sent several at a time, since each visit to a queue costs as much as one."""
     least = max(queue.subscribers, 1) * share + 1
-    return Window(least, least + share - 1)
+    return QueueWindow(least, least + share - 1)
 
 
 def next_turns(queue: QueueState, share: int) -> list[Head]:
@@ -98,7 +98,7 @@ def next_turns(queue: QueueState, share: int) -> list[Head]:
     return chosen
 
 
-def leaves_work(queue: QueueState, size: Window, turns: Sequence[Head]) -> bool:
+def leaves_work(queue: QueueState, size: QueueWindow, turns: Sequence[Head]) -> bool:
     """Whether another sender should go on filling the window after these turns."""
     sent = queue.sent.get(turns[0].priority, 0) + len(turns)
     return sent < size.least and sum(head.ready for head in queue.heads) > len(turns)
