@@ -14,6 +14,7 @@ from edgepool.cli import main
 from edgepool.ops import wire
 from edgepool.ops.errors import DeviceError
 from edgepool.ops.runtime.executor import Executor
+from edgepool.worker import supervisor
 
 CRASH, HANG, RAISE, DEVICE, LARGE = 1, 2, 3, 4, 5
 real_map = Executor.map
@@ -43,6 +44,8 @@ def scripted_map(self, columns, count, profiler=None):
 if __name__ == "__main__":
     Executor.map = scripted_map
     wire.VERSION = int(os.environ.get("WIRE_VERSION", wire.VERSION))
+    if seconds := os.environ.get("COOL_DOWN"):
+        supervisor._COOL_DOWN_SECONDS = float(seconds)
     if shift := float(os.environ.get("CLOCK_SHIFT", 0)):
         real_time = time.time
         time.time = lambda: real_time() + shift

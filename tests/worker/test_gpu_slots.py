@@ -52,6 +52,21 @@ def test_a_gpu_that_fails_in_a_job_is_taken_out_and_the_job_finishes(cluster, fa
     assert reason in cluster.log("gpu")
 
 
+def test_a_gpu_that_was_taken_out_is_tested_again_and_rejoins(cluster):
+    cluster.worker("board", backends="opencl,reference", env={"COOL_DOWN": "1"})
+    wait_for(lambda: kinds(cluster) == ["cpu", "gpu0"], 300)
+    rows = script(1)
+    rows[0, 2] = DEVICE
+    with pytest.raises(JobFailed, match="out of memory"):
+        cluster.submit(rows, backends=["opencl"]).result()
+    wait_for(lambda: "gpu0 is taken out" in cluster.log("board"))
+    wait_for(lambda: kinds(cluster) == ["cpu", "gpu0"], 300)
+    rows = script(4)
+    result = cluster.submit(rows, backends=["opencl"]).result()
+    np.testing.assert_array_equal(result["y"], 2 * rows + 1)
+    assert [worker["name"] for worker in cluster.pool.workers(absent=True)] == ["board"]
+
+
 def test_a_job_fails_with_the_reason_when_its_only_gpu_does(cluster):
     cluster.worker("gpu", backends="opencl", env={"ALWAYS": str(DEVICE)})
     with pytest.raises(JobFailed, match=r"No other worker.*out of memory"):
