@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Literal
 
 _OPS = Path(__file__).parents[2]
-_SHAPING = ("opencl/**/*.py", "opencl/**/*.cl", "compiler/*.py")
+_SHAPING = ("opencl/**/*.py", "opencl/**/*.cl", "compiler/**/*.py")
 
 
 def entry_name(kind: Literal["binaries", "tuning", "verdicts"], identity: str, key: str) -> Path:
