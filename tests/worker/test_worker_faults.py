@@ -41,6 +41,7 @@ def test_the_tasks_of_killed_and_frozen_workers_run_elsewhere(cluster):
     assert cluster.leftovers() == []
 
 
+@pytest.mark.slow
 def test_a_long_task_runs_once_on_boards_whose_clocks_are_years_off(cluster):
     cluster.worker("past", env={"CLOCK_SHIFT": str(-30 * YEAR)})
     cluster.worker("future", env={"CLOCK_SHIFT": str(9 * YEAR)})

@@ -153,6 +153,7 @@ def test_an_idle_pool_has_zeros_and_a_lost_board_is_named_until_it_returns(clust
     assert cluster.pool.workers(absent=True) == []
 
 
+@pytest.mark.slow
 def test_the_page_warns_when_it_is_old_and_shows_a_hung_pool_through_a_selection(cluster, browser):
     process, url = start_dashboard(cluster)
     browser.get(url)

@@ -360,6 +360,7 @@ def test_a_precision_is_chosen_for_boards_that_are_unlike_the_client(network, cl
 
 
 @pytest.mark.skipif(platform.machine() != "x86_64", reason="It names an x86 instruction set.")
+@pytest.mark.slow
 def test_auto_keeps_a_sensitive_layer_out_of_float16(network):
     script = f"""
 import numpy as np, edgepool

@@ -74,6 +74,7 @@ def test_an_interrupt_is_tidy(run, midway, number):
     assert_done()
 
 
+@pytest.mark.slow
 def test_an_output_that_appears_meanwhile_is_not_replaced(run, midway):
     Path("out.npz").write_text("precious")
     midway.send_signal(signal.SIGCONT)

@@ -125,6 +125,7 @@ def test_results_stay_and_jobs_go_on_when_the_clock_steps(stepping, days):
     np.testing.assert_array_equal(finished.result()["y"], 2 * ROWS + 1)
 
 
+@pytest.mark.slow
 def test_results_outlive_a_step_between_starts_and_expire_in_running_time(stepping):
     worker = stepping.worker("w")
     job = stepping.submit(ROWS)
