@@ -31,7 +31,7 @@ def stored(output: Path) -> Iterator[BinaryIO]:
     """The output's journal, or else bytes that are no whole journal."""
     with tempfile.TemporaryFile(dir=output.parent) as journal:
         with (
-            contextlib.suppress(FileNotFoundError),
+            contextlib.suppress(OSError),
             open(cache_folder() / _name(output), "rb") as file,
         ):
             nonce = file.read(_NONCE_BYTES).ljust(_NONCE_BYTES)

@@ -263,3 +263,10 @@ def test_a_namesake_in_another_folder_replaces_no_row(run, identity, greys):
     update("album")
     update("friday")
     assert greys() == {"a": 10, "b": 3}
+
+
+def test_a_first_update_needs_no_cache(run, identity, monkeypatch, tmp_path):
+    (tmp_path / "no folder").touch()
+    monkeypatch.setattr(past_journals, "cache_folder", lambda: tmp_path / "no folder")
+    np.save("rows.npy", np.ones((2, 1), np.float32))
+    assert run(identity(1), "rows.npy", *OUT, "--update").summary["rows"] == 2
