@@ -11,7 +11,7 @@ os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 os.environ.pop("EDGEPOOL_URL", None)
 os.environ.setdefault("EDGEPOOL_CACHE", str(Path(__file__).parents[1] / "build" / "cache"))
 
-pytest_plugins = ["tests.support.markers", "tests.support.pools"]
+pytest_plugins = ["tests.support.draws", "tests.support.markers", "tests.support.pools"]
 
 settings.register_profile(
     "seeded",

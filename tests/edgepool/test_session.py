@@ -9,8 +9,7 @@ import pytest
 
 import edgepool
 from edgepool.ops import layers
-
-RNG = np.random.default_rng(0)
+from tests.support.draws import RANDOM
 
 
 def session_of(build, shape, backends=("neon",), dtype="float32", threads=None):
@@ -23,17 +22,17 @@ def test_rows_stay_apart_though_the_graph_mixes_its_batch(backend):
     def centred(graph, x):
         return graph.elementwise_binary(x, graph.reduce(x, "Mean"), "Sub")
 
-    session, x = session_of(centred, ["n", 5], [backend]), RNG.random((7, 5), np.float32)
+    session, x = session_of(centred, ["n", 5], [backend]), RANDOM.random((7, 5), np.float32)
     np.testing.assert_allclose(session.run({"x": x})["y"], x - x.mean(), atol=1e-6)
     np.testing.assert_allclose(session.map({"x": x})["y"], x - x.mean(1, keepdims=True), atol=1e-6)
 
 
 def test_a_nan_stays_in_its_row(fast_backend):
-    weights = RNG.standard_normal((64, 64, 3, 3), np.float32)
+    weights = RANDOM.standard_normal((64, 64, 3, 3), np.float32)
     session = session_of(
         lambda g, x: g.convolution(x, weights, padding=1), [1, 64, 7, 7], [fast_backend]
     )
-    x = RNG.standard_normal((9, 64, 7, 7), np.float32)
+    x = RANDOM.standard_normal((9, 64, 7, 7), np.float32)
     x[4, 0, 6, 6] = np.nan
     assert np.isnan(session.map({"x": x})["y"]).any((1, 2, 3)).tolist() == [
         i == 4 for i in range(9)
@@ -44,7 +43,10 @@ def test_weights_that_come_with_the_row(backend):
     def filtered(graph, x):
         return graph.convolution(x, graph.reshape(x, [4, 1, 2, 2]))
 
-    session, x = session_of(filtered, [1, 1, 4, 4], [backend]), RNG.random((3, 1, 4, 4), np.float32)
+    session, x = (
+        session_of(filtered, [1, 1, 4, 4], [backend]),
+        RANDOM.random((3, 1, 4, 4), np.float32),
+    )
     alone = np.concatenate([session.run({"x": row[np.newaxis]})["y"] for row in x])
     np.testing.assert_array_equal(session.map({"x": x})["y"], alone)
 
@@ -86,7 +88,7 @@ def test_a_session_keeps_no_input_or_result_alive():
 
 def test_inputs_of_any_strides_and_byte_order():
     session = session_of(lambda g, x: g.activation(x, "Square"), ["n", "m"])
-    x = RNG.random((600, 300), np.float32)
+    x = RANDOM.random((600, 300), np.float32)
     for form in (x.T, x[::-2], x.astype(">f4"), np.broadcast_to(x[0], x.shape), x.astype(float)):
         np.testing.assert_array_equal(session.map({"x": form})["y"], np.square(form, dtype="f4"))
 
@@ -96,7 +98,7 @@ def test_an_input_or_a_constant_as_an_output(backend):
     graph.output(graph.input("x", ["n", 2]))
     graph.output("twin", "x")
     graph.output("fixed", graph.activation([[-1.0]], "Abs"))
-    x = RNG.random((3, 2), np.float32)
+    x = RANDOM.random((3, 2), np.float32)
     found = edgepool.Session(graph, [backend]).map({"x": x})
     assert found["x"].tolist() == found["twin"].tolist() == x.tolist()
     assert found["fixed"].tolist() == [[1]] * 3
@@ -104,9 +106,9 @@ def test_an_input_or_a_constant_as_an_output(backend):
 
 
 def test_threads_share_a_session():
-    weights = RNG.standard_normal((200, 200), np.float32)
+    weights = RANDOM.standard_normal((200, 200), np.float32)
     session = session_of(lambda g, x: g.fully_connected(x, weights), ["n", 200], threads=2)
-    batches = [RNG.standard_normal((n, 200), np.float32) for n in range(1, 400, 7)]
+    batches = [RANDOM.standard_normal((n, 200), np.float32) for n in range(1, 400, 7)]
     with ThreadPoolExecutor(4) as callers:
         found = callers.map(lambda x: session.map({"x": x})["y"], batches)
     for x, y in zip(batches, found, strict=True):
@@ -191,7 +193,7 @@ def test_bench_times_each_workload(benchmark_model):
 
 
 def test_a_bad_row_among_those_dealt_to_threads_is_reported():
-    table = RNG.random((9, 2**14), np.float32)
+    table = RANDOM.random((9, 2**14), np.float32)
     session = session_of(lambda g, x: g.gather(table, x), [1], dtype="int64", threads=3)
     rows = np.arange(500) % 9
     for bad in (0, 250, 499):
@@ -203,7 +205,7 @@ def test_a_bad_row_among_those_dealt_to_threads_is_reported():
 def test_a_first_axis_that_was_one_in_an_earlier_call_keeps_all_its_entries():
     session = session_of(lambda g, x: g.transpose(x, [1, 0, 2]), ["n", "time", 2])
     session.map({"x": np.ones((3, 1, 2), "f4")})
-    x = RNG.random((3, 5, 2), np.float32)
+    x = RANDOM.random((3, 5, 2), np.float32)
     np.testing.assert_array_equal(session.map({"x": x})["y"], x[:, :, np.newaxis])
 
 

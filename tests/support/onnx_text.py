@@ -8,12 +8,11 @@ from benchmarks.runtimes import onnx_runtime
 from edgepool import onnx_backend
 from edgepool.ops.graph import passes
 from edgepool.scheduler.importers.onnx.model import convert
-
-_random = np.random.default_rng(5)
+from tests.support.draws import RANDOM
 
 
 def floats(*shape):
-    return _random.standard_normal(shape).astype(np.float32)
+    return RANDOM.standard_normal(shape).astype(np.float32)
 
 
 def ints(*values):

@@ -115,13 +115,15 @@ def inputs_of(operators):
     return {f"t{place}": t.values for place, t in enumerate(used) if t.role == "input"}
 
 
-def check(folder, main, *others, tolerance=1e-5, kernels="BUILTIN_WITHOUT_DEFAULT_DELEGATES"):
-    """On `neon` alone. Integers may differ from LiteRT's by `tolerance`, but not by backend."""
+def check(
+    folder, main, *others, tolerance=1e-5, kernels="BUILTIN_WITHOUT_DEFAULT_DELEGATES", steps=0
+):
+    """On `neon` alone, within `tolerance` of LiteRT and `steps` of the reference's integers."""
     main = main if isinstance(main, list) else [main]
     path, inputs = write(folder / "model.tflite", main, *others), inputs_of(main)
     actual = edgepool.Session(path, "neon", 1).run(inputs)
     exact = edgepool.Session(path, "reference").run(inputs)
     for name, expected in litert(path, kernels)(inputs).items():
         assert_close(actual[name], expected, tolerance)
-        assert_close(actual[name], exact[name], 1e-5)
+        assert_close(actual[name], exact[name], steps or 1e-5)
     return actual

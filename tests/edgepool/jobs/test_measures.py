@@ -10,8 +10,8 @@ from edgepool.ops.rows.decode import PLACE
 from edgepool.ops.rows.masks import FindClasses
 from edgepool.ops.rows.objects import FindObjects
 from edgepool.ops.rows.top_k import BestClasses
+from tests.support.draws import RANDOM
 
-RANDOM = np.random.default_rng(4)
 GRAPH = FrozenGraph((), (Port("y"),), (), {})
 
 

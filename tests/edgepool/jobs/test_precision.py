@@ -20,9 +20,9 @@ from edgepool.ops.errors import InputError
 from edgepool.outputs.sink import FileSink
 from tests.support import detectors, media
 from tests.support.cluster import EDGEPOOL, command, wait_for
+from tests.support.draws import RANDOM
 from tests.support.photos import scene
 
-RANDOM = np.random.default_rng(8)
 ROWS = RANDOM.standard_normal((120, 3, 16, 16), np.float32)
 INT8 = "--precision", "int8"
 

@@ -5,6 +5,7 @@ import numpy as np
 from edgepool.ops.compiler import primitives as p
 from edgepool.ops.compiler.tensor import FLOAT32, Tensor
 from edgepool.ops.opencl.codegen.launch import Hardware
+from tests.support.draws import RANDOM
 
 SMALL_GPU = {"group_limit": 256, "local_bytes": 32768, "allocation_limit": 2**28}
 HARDWARE = {
@@ -16,10 +17,9 @@ HARDWARE = {
     "avx512": Hardware(is_cpu=True, units=2, lanes=16, local_is_dedicated=False, **SMALL_GPU),
 }
 RELU, BOOL = p.Function("ReLu"), np.dtype(bool)
-_random = np.random.default_rng(0)
 
 
-def values(shape, dtype=FLOAT32, random=_random):
+def values(shape, dtype=FLOAT32, random=RANDOM):
     dtype = np.dtype(dtype)
     if dtype.kind == "f":
         return random.standard_normal(shape).astype(dtype)
@@ -104,7 +104,7 @@ def attention(heads, queries, keys, depth, columns, clears_nan=False):
 
 
 def resample(shape, count, result):
-    places = Tensor.of(_random.integers(0, shape[1], (count, 2)), "int32")
+    places = Tensor.of(RANDOM.integers(0, shape[1], (count, 2)), "int32")
     inputs = [given(*shape), places, Tensor.of(values((count, 2)) * 40)]
     return op(p.Resample(), inputs, (shape[0], count, shape[2]), result)
 

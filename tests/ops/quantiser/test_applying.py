@@ -15,9 +15,9 @@ from edgepool.ops.quantiser.statistics import gathered, observing
 from edgepool.ops.quantiser.structure import structure
 from edgepool.ops.runtime.survey import survey_assuming
 from edgepool.scheduler.importers.onnx.model import convert
+from tests.support.draws import RANDOM
 from tests.support.onnx_text import build, ints
 
-RANDOM = np.random.default_rng(3)
 ROWS = RANDOM.standard_normal((24, 8, 12, 12), np.float32)
 SAME = "<pads = [1, 1, 1, 1]>"
 UNEVEN = np.geomspace(0.02, 1, 8, dtype=np.float32)

@@ -135,6 +135,7 @@ def test_a_gpu_gives_the_same_bytes(tmp_path, op):
 
 
 def test_16_bit_activations(tmp_path):
+    """They are summed in float32, in each backend's own order, so one may round the other way."""
     x = given((floats(1, 6, 6, 4) * 8000).astype(np.int16), 1e-4)
     w = T((floats(3, 3, 3, 4) * 30).astype(np.int8), scale=np.float32([0.01, 0.02, 0.015]))
     bias, y = T(np.int64([90000, -400000, 0]), scale=w.scale * 1e-4), result(np.int16, 5e-4)
@@ -142,6 +143,7 @@ def test_16_bit_activations(tmp_path):
         tmp_path,
         Op("CONV_2D", [x, w, bias], [y], ("Conv2D", {"strideH": 1, "strideW": 1})),
         tolerance=1,
+        steps=1,
     )
 
 
