@@ -16,7 +16,7 @@ import numpy as np
 
 import edgepool
 from benchmarks.models import model_path
-from benchmarks.runtimes import corpus_inputs, own_runtime, sample_rows
+from benchmarks.runtimes import at_its_best, corpus_inputs, in_batches, own_runtime, sample_rows
 from benchmarks.timing import alternate, seconds
 
 ROUND_SECONDS = 0.06
@@ -52,24 +52,6 @@ def models(data):
     yield "minilm_int8", model_path("minilm_int8"), sentences
 
 
-def in_batches(rows, size):
-    if isinstance(rows, list):
-        return rows
-    starts = range(0, len(next(iter(rows.values()))), size)
-    return [{name: x[start : start + size] for name, x in rows.items()} for start in starts]
-
-
-def peer_work(path, session, peer, rows):
-    """All the rows through the peer, in the batch size that suits it best."""
-
-    def work(calls):
-        return lambda: [peer(call) for call in calls]
-
-    is_open = path.suffix == ".onnx" and not isinstance(session.inputs[0].dims[0], int)
-    candidates = [work(in_batches(rows, size)) for size in PEER_BATCHES[: None if is_open else 1]]
-    return min(candidates, key=lambda run: min(seconds(run), seconds(run)))
-
-
 def compare(name, path, make_rows, rounds, profile):
     session, peer = edgepool.Session(path, "neon", threads=1), own_runtime(path)
     (first,) = in_batches(make_rows(1), 1)
@@ -82,7 +64,9 @@ def compare(name, path, make_rows, rounds, profile):
             return [session.run(call, profiler) for call in rows]
         return session.map(rows, profiler)
 
-    result = alternate(ours, peer_work(path, session, peer, rows), rounds)
+    is_open = path.suffix == ".onnx" and not isinstance(session.inputs[0].dims[0], int)
+    _, theirs = at_its_best(peer, rows, PEER_BATCHES if is_open else [1])
+    result = alternate(ours, theirs, rounds)
     rates = f"{count / result.ours:,.1f} | {count / result.peer:,.1f}"
     print(f"| {name} | {rates} | {result.ratio:.2f} |", flush=True)
     if profile:

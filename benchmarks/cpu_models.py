@@ -7,8 +7,8 @@ import numpy as np
 
 import edgepool
 from benchmarks.models import model_path
-from benchmarks.runtimes import onnx_session
-from benchmarks.timing import alternate, seconds
+from benchmarks.runtimes import at_its_best, onnx_session
+from benchmarks.timing import alternate
 from edgepool.ops.neon.machine import instruction_set
 
 CASES = {
@@ -30,18 +30,11 @@ def rows_for(count, tokens):
     return {"input_ids": ids, "attention_mask": np.ones_like(ids), "token_type_ids": ids * 0}
 
 
-def in_batches(peer, rows, size):
-    starts = range(0, len(next(iter(rows.values()))), size)
-    return [peer.run(None, {n: x[at : at + size] for n, x in rows.items()})[0] for at in starts]
-
-
 def throughput(session, peer, rows, rounds):
-    """Against the peer's best batch size."""
-    runs = {size: functools.partial(in_batches, peer, rows, size) for size in PEER_BATCHES}
-    size = min(runs, key=lambda size: min(seconds(runs[size]) for _ in range(2)))
-    (ours,), theirs = session.map(rows).values(), np.concatenate(runs[size]())
+    size, run = at_its_best(functools.partial(peer.run, None), rows, PEER_BATCHES)
+    (ours,), theirs = session.map(rows).values(), np.concatenate([x for (x,) in run()])
     error = np.abs(ours - theirs).max() / np.abs(theirs).max()
-    times = alternate(lambda: session.map(rows), runs[size], rounds)
+    times = alternate(lambda: session.map(rows), run, rounds)
     rates = f"{len(ours) / times.ours:.0f} | {len(ours) / times.peer:.0f} (batch {size})"
     return f"{rates} | {times.ratio:.2f} | {error:.0e}"
 

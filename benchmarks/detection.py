@@ -7,7 +7,6 @@ colour profiles, so the two see the same pixels only of the photos that are in s
 """
 
 import argparse
-import functools
 import itertools
 import json
 import os
@@ -21,8 +20,7 @@ import numpy as np
 from PIL import Image
 
 from benchmarks import job_inputs
-from benchmarks.jobs import measure
-from benchmarks.timing import alternate
+from benchmarks.commands import RUN, keep_to_one_core, race
 from edgepool.ops.rows.colours import rgb_profile
 
 MODELS = {"float32": "yolo11n.onnx", "int8": "yolo11n_int8.tflite"}
@@ -96,7 +94,7 @@ def main() -> None:
     parser.add_argument("--only", nargs="+", choices=MODELS, default=MODELS)
     parser.add_argument("options", nargs="*")
     arguments = parser.parse_args()
-    os.sched_setaffinity(0, [max(os.sched_getaffinity(0))])
+    keep_to_one_core()
     data = Path(os.environ["EDGEPOOL_TEST_DATA"], "jobs")
     originals = sorted((data / "coco/photos").iterdir()) * 2
     truth = list(map(labelled, originals))
@@ -108,11 +106,9 @@ def main() -> None:
         outputs = Path(folder, "ours.jsonl"), Path(folder, "loop.jsonl")
         for name in arguments.only:
             job = data / "models" / MODELS[name], photos
-            ours = "-m", "edgepool", "run", *job, "--detect", "--overwrite", "-o", outputs[0]
-            loop = job_inputs.tool("plain_jobs.py"), "detect", *job, outputs[1]
-            commands = [sys.executable, *ours, *arguments.options], [sys.executable, *loop]
-            first, second = (functools.partial(measure, x, memory=False) for x in commands)
-            times = alternate(first, second, arguments.rounds)
+            ours = [*RUN, *job, "--detect", "-o", outputs[0], *arguments.options]
+            loop = [sys.executable, job_inputs.tool("plain_jobs.py"), "detect", *job, outputs[1]]
+            times = race(ours, loop, arguments.rounds)
             print(f"{name}: {times.ours:.2f} s, loop {times.peer:.2f} s, {times.ratio:.2f} x")
             results = *map(found, outputs), truth
             print(f"  All photos: {agreement(*results)}")

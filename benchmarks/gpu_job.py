@@ -44,6 +44,7 @@ def data_loader(weights: str, folder: str, out: str) -> None:
 def main() -> None:
     import edgepool
     from benchmarks import job_inputs
+    from benchmarks.commands import RUN
     from benchmarks.gpu_models import classifier
     from benchmarks.jobs import agreement, results
     from benchmarks.timing import seconds
@@ -62,8 +63,7 @@ def main() -> None:
         (photos / "all").mkdir(parents=True)
         for number in range(arguments.photos):
             (photos / f"all/{number:07}.jpg").write_bytes(originals[number % DISTINCT].read_bytes())
-        run = [sys.executable, "-m", "edgepool", "run", model, photos, "--overwrite"]
-        run += ["--preprocess=imagenet", "--top-k=5"]
+        run = [*RUN, model, photos, "--preprocess=imagenet", "--top-k=5"]
         commands = {
             "DataLoader": [sys.executable, "-m", "benchmarks.gpu_job", "peer", weights, photos],
             "one process": [*run, "-o"],

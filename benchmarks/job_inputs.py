@@ -13,6 +13,8 @@ import onnx
 from onnx import TensorProto, helper, numpy_helper
 from platformdirs import user_cache_path
 
+from benchmarks.commands import SCRIPTS
+
 FEATURES = 8
 
 
@@ -58,9 +60,9 @@ def table(count: int) -> Path:
     )
 
 
-def forest(python: str, scripts: str) -> Path:
+def forest(python: str) -> Path:
     """`python` has scikit-learn and skl2onnx."""
-    command = [python, scripts, "train_forest", str(table(10_000))]
+    command = [python, SCRIPTS, "train_forest", str(table(10_000))]
     return _cached("forest.onnx", lambda path: subprocess.run([*command, path], check=True))
 
 

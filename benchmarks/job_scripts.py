@@ -14,7 +14,6 @@ def sentence_transformers(model: str, texts: str, out: str) -> None:
     from sentence_transformers import SentenceTransformer
 
     encoder = SentenceTransformer(model, device="cpu")
-    encoder.max_seq_length = 128  # As in the tokenizer.json of the ONNX export.
     lines = Path(texts).read_text().splitlines()
     np.savez(out, embedding=encoder.encode(lines, normalize_embeddings=True))
 

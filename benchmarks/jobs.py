@@ -3,39 +3,28 @@
     python -m benchmarks.jobs JOB --peers PYTHON [--only RUNNER...] [--rows N] [--memory]
 
 PYTHON is an environment with onnxruntime, pillow, pandas, skl2onnx, ray[data], dask[distributed]
-and sentence-transformers. Every command runs in a network namespace that has only loopback.
+and sentence-transformers.
 """
 
 import argparse
-import contextlib
 import json
-import os
 import statistics
-import subprocess
 import sys
 import tempfile
-import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
-import psutil
 from huggingface_hub import hf_hub_download, snapshot_download
 
 from benchmarks import job_inputs
+from benchmarks.commands import RUN, SCRIPTS, Command, cost, peak_of_all_processes
 from benchmarks.models import model_path
 from edgepool.scheduler.options import flag
 
 ROWS = {"mobilenet_v2": 2000, "resnet18": 2000, "camera": 200, "sentences": 20_000, "table": 10**6}
 ROWS["forest"] = ROWS["table"]
-SCRIPTS = str(Path(__file__).with_name("job_scripts.py"))
-ISOLATED = ["unshare", "-rn", "sh", "-c", 'ip link set lo up && exec "$@"', "sh"]
-OFFLINE = {"ORT_DISABLE_TELEMETRY": "1", "HF_HUB_OFFLINE": "1", "HF_HUB_DISABLE_TELEMETRY": "1"}
-COMPILED = {"PYTHONDONTWRITEBYTECODE": ""}
-"""The peers are installed with their bytecode, so a checkout may keep its own."""
-
-Command = Sequence[str | Path]
 
 
 @dataclass(frozen=True)
@@ -56,11 +45,12 @@ def job_named(name: str, rows: int, peer_python: str) -> Job:
         original = snapshot_download(
             "sentence-transformers/all-MiniLM-L6-v2", allow_patterns=patterns
         )
-        texts, options = job_inputs.sentences(rows), {"embed": "mean", "tokenizer": tokenizer}
+        texts = job_inputs.sentences(rows)
+        options = {"embed": "mean", "tokenizer": tokenizer, "max_tokens": 256}
         peer = {"sentence-transformers": [SCRIPTS, "sentence_transformers", original, texts]}
         return Job(model_path("minilm"), texts, options, ".npz", peer)
     if name == "forest":
-        model, table = job_inputs.forest(peer_python, SCRIPTS), job_inputs.table(rows)
+        model, table = job_inputs.forest(peer_python), job_inputs.table(rows)
         return Job(model, table, {}, ".npz", {"pandas": [SCRIPTS, "pandas_forest", model, table]})
     if name == "table":
         model, table = job_inputs.perceptron(), job_inputs.table(rows)
@@ -75,31 +65,13 @@ def job_named(name: str, rows: int, peer_python: str) -> Job:
 def commands(job: Job, peer_python: str, folder: Path) -> dict[str, tuple[Command, Path]]:
     """Each runner's command, and the file that it writes."""
     flags = [f"{flag(name)}={value}" for name, value in job.options.items()]
-    run = [sys.executable, "-m", "edgepool", "run", job.model, job.inputs, *flags, "--overwrite"]
+    run = [*RUN, job.model, job.inputs, *flags]
     starts = {"workers": [*run, "--workers=2", "-o"], "in-process": [*run, "-o"]}
     starts |= {name: [peer_python, *command] for name, command in job.peers.items()}
     outputs = {name: folder / f"{name}{job.suffix}" for name in starts}
     found = {name: ([*start, outputs[name]], outputs[name]) for name, start in starts.items()}
     arguments = job.model, job.inputs, (out := folder / "submit.npz"), json.dumps(job.options)
     return found | {"submit": ([sys.executable, SCRIPTS, "submit", *arguments], out)}
-
-
-def measure(command: Command, memory: bool) -> float:
-    """Seconds, or the peak MB of all its processes (PSS), since sampling that would slow it."""
-    with tempfile.TemporaryFile() as log:
-        start, peak = time.perf_counter(), 0
-        process = subprocess.Popen(
-            [*ISOLATED, *command], env=os.environ | OFFLINE | COMPILED, stdout=log, stderr=log
-        )
-        while memory and process.poll() is None:
-            with contextlib.suppress(psutil.Error):
-                family = [root := psutil.Process(process.pid), *root.children(recursive=True)]
-                peak = max(peak, sum(member.memory_full_info().pss for member in family))
-            time.sleep(0.1)
-        if code := process.wait():
-            log.seek(0)
-            sys.exit(f"{command} ended with {code}:\n{log.read().decode()[-2000:]}")
-        return peak / 1e6 if memory else time.perf_counter() - start
 
 
 def results(path: Path) -> np.ndarray:
@@ -128,11 +100,12 @@ def main() -> None:
     parser.add_argument("--memory", action="store_true")
     arguments = parser.parse_args()
     job = job_named(arguments.job, arguments.rows or ROWS[arguments.job], arguments.peers)
+    measure = peak_of_all_processes if arguments.memory else lambda command: cost(command).seconds
     with tempfile.TemporaryDirectory() as folder:
         known = commands(job, arguments.peers, Path(folder))
         runners = {name: known[name] for name in arguments.only or known}
         rounds = [
-            {name: measure(command, arguments.memory) for name, (command, _) in runners.items()}
+            {name: measure(command) for name, (command, _) in runners.items()}
             for _ in range(arguments.rounds)
         ]
         first, unit = next(iter(runners)), "MB" if arguments.memory else "s"

@@ -6,7 +6,6 @@ The loops run on ONNX Runtime or LiteRT. `--size` counts frames, or copies of 50
 """
 
 import argparse
-import functools
 import itertools
 import json
 import os
@@ -20,8 +19,7 @@ import av
 import numpy as np
 
 from benchmarks import job_inputs
-from benchmarks.jobs import measure
-from benchmarks.timing import alternate
+from benchmarks.commands import RUN, keep_to_one_core, race
 
 SIZES = {"video": 400, "every-third": 1200, "workers": 1000, "clips": 20, "recording": 36}
 SAME_BOX_PIXELS, CONFIDENT = 2, 0.5
@@ -101,7 +99,7 @@ def main() -> None:
     name, data = arguments.job, Path(os.environ["EDGEPOOL_TEST_DATA"], "jobs")
     size = arguments.size or SIZES[name]
     if name != "workers":
-        os.sched_setaffinity(0, [max(os.sched_getaffinity(0))])
+        keep_to_one_core()
     with tempfile.TemporaryDirectory() as scratch:
         folder, every = Path(scratch), ["--every", "3"] * (name == "every-third")
         if name in ("clips", "recording"):
@@ -116,14 +114,13 @@ def main() -> None:
                 ["--detect", *every],
             )
         outputs = folder / "ours.jsonl", folder / "peer.jsonl"
-        run = [sys.executable, "-m", "edgepool", "run", *job, *flags, *arguments.options]
-        ours = [*run, "--overwrite", "-o", outputs[0]]
+        run = [*RUN, *job, *flags, *arguments.options]
+        ours = [*run, "-o", outputs[0]]
         peer = [sys.executable, job_inputs.tool("plain_jobs.py"), verb, *job, outputs[1], *every]
         if name == "workers":
             ours += ["--workers=2", "--threads=1"]
-            peer = [*run, "--overwrite", "-o", outputs[1], "--workers=1", "--threads=1"]
-        first, second = (functools.partial(measure, x, memory=False) for x in (ours, peer))
-        times = alternate(first, second, arguments.rounds)
+            peer = [*run, "-o", outputs[1], "--workers=1", "--threads=1"]
+        times = race(ours, peer, arguments.rounds)
         print(
             f"{name:12}{times.ours:6.2f} s, {'one worker' if name == 'workers' else 'loop'} "
             f"{times.peer:6.2f} s: {times.ratio:.2f} x. {agreement(*outputs)}"

@@ -7,6 +7,8 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
+from benchmarks.timing import seconds
+
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 
 
@@ -57,6 +59,24 @@ def litert(model: Path, kernels: str = "AUTO"):
 
 def own_runtime(model: Path):
     return litert(model) if model.suffix == ".tflite" else onnx_runtime(model)
+
+
+def in_batches(rows: dict | list[dict], size: int) -> list[dict]:
+    """A list is of whole calls already."""
+    if isinstance(rows, list):
+        return rows
+    starts = range(0, len(next(iter(rows.values()))), size)
+    return [{name: x[start : start + size] for name, x in rows.items()} for start in starts]
+
+
+def at_its_best(peer, rows, sizes):
+    """The batch size that suits a peer best, and a function that runs all the rows in it."""
+
+    def work(calls):
+        return lambda: [peer(call) for call in calls]
+
+    runs = {size: work(in_batches(rows, size)) for size in sizes}
+    return min(runs.items(), key=lambda run: min(seconds(run[1]), seconds(run[1])))
 
 
 def corpus_inputs(data: Path) -> dict[Path, list[dict]]:

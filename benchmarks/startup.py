@@ -11,14 +11,13 @@ import statistics
 import subprocess
 import sys
 import tempfile
-import time
 from pathlib import Path
-from typing import NamedTuple
 
 import numpy as np
 
-RUN = [sys.executable, "-m", "edgepool", "run", "--overwrite", "-o", "ours.npz"]
-SCRIPTS = Path(__file__).with_name("job_scripts.py")
+from benchmarks.commands import RUN, SCRIPTS, Cost, cost, keep_to_one_core
+
+OURS = [*RUN, "-o", "ours.npz"]
 DATA = Path(os.environ.get("EDGEPOOL_TEST_DATA", "")).absolute()
 QUERY = "Why was my card declined?"
 PATHS = """
@@ -28,28 +27,9 @@ print(benchmarks.models.model_path(sys.argv[1]) if sys.argv[1] != "tokenizer" el
 """
 
 
-class Cost(NamedTuple):
-    seconds: float
-    cpu_seconds: float
-    megabytes: float
-
-
 def path_of(name):
     """Found by a child, since the peak memory of each later one starts from this process's."""
     return Path(subprocess.check_output([sys.executable, "-c", PATHS, name], text=True).strip())
-
-
-def cost(command, folder, **settings):
-    environment = {**os.environ, "ORT_DISABLE_TELEMETRY": "1", **settings}
-    environment.pop("PYTHONDONTWRITEBYTECODE", None)
-    with tempfile.TemporaryFile("w+") as log:
-        start = time.perf_counter()
-        process = subprocess.Popen(command, cwd=folder, env=environment, stdout=log, stderr=log)
-        _, process.returncode, used = os.wait4(process.pid, 0)
-        if process.returncode:
-            log.seek(0)
-            sys.exit(f"{command} failed:\n{log.read()[-2000:]}")
-    return Cost(time.perf_counter() - start, used.ru_utime + used.ru_stime, used.ru_maxrss / 1024)
 
 
 def compare(label, ours, peer, folder, rounds):
@@ -73,7 +53,7 @@ def texts(model, arguments, folder):
         own.symlink_to(path_of("minilm"))
         (folder / "tokenizer.json").symlink_to(path_of("tokenizer"))
     count = _write_texts(arguments, folder)
-    ours = [*RUN, own, "texts.csv", "--column", "text", "--embed", "mean"]
+    ours = [*OURS, own, "texts.csv", "--column", "text", "--embed", "mean"]
     peer = [sys.executable, DATA / "tools/plain_jobs.py", "embed", own, "texts.csv", "peer.npz"]
     compare(f"{count:,} texts, {_name(own)}", ours, peer, folder, arguments.rounds)
 
@@ -81,7 +61,7 @@ def texts(model, arguments, folder):
 def pairs(model, arguments, folder):
     """`model` is a reranker."""
     count = _write_texts(arguments, folder)
-    ours = [*RUN, model, "texts.csv", "--column", "query", "--column", "text"]
+    ours = [*OURS, model, "texts.csv", "--column", "query", "--column", "text"]
     peer = [sys.executable, SCRIPTS, "rerank_loop", model, "texts.csv", "peer.npz"]
     compare(f"{count:,} pairs, {_name(model)}", ours, peer, folder, arguments.rounds)
 
@@ -102,7 +82,7 @@ def images(model, arguments, folder):
     del rows
     peer = [sys.executable, SCRIPTS, "row_loop", model, "rows.npy", "peer.npz"]
     label = f"{count} images, {_name(model)}"
-    compare(label, [*RUN, model, "rows.npy"], peer, folder, arguments.rounds)
+    compare(label, [*OURS, model, "rows.npy"], peer, folder, arguments.rounds)
 
 
 def first_runs(folder):
@@ -113,7 +93,7 @@ def first_runs(folder):
     jobs = {"mobilenet_v2": ["row.npy"], "resnet18": ["row.npy"], "minilm": text}
     print("| One row | Empty cache, s | Kernels | With kernels, s | Warm, s |\n" + "|---" * 5 + "|")
     for name, given in {**jobs, "minilm_int8": text}.items():
-        command, cache = [*RUN, path_of(name), *given], folder / name
+        command, cache = [*OURS, path_of(name), *given], folder / name
 
         def timed(command=command, cache=cache):
             return cost(command, folder, EDGEPOOL_CACHE=str(cache)).seconds
@@ -145,7 +125,7 @@ def main():
         if arguments.job == "first":
             first_runs(Path(folder))
             return
-        os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})
+        keep_to_one_core()
         print("| Job | s | Loop, s | Speed | By CPU time | MB | Loop, MB | Memory | Error |")
         print("|---" * 9 + "|")
         for model in arguments.model:
