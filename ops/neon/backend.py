@@ -1,6 +1,7 @@
 """The `neon` backend: validation, its own fusions, and workloads made of kernel calls."""
 
 import copy
+import functools
 from collections.abc import Callable, Collection, Hashable, Sequence
 from typing import Any
 
@@ -30,6 +31,7 @@ from edgepool.ops.neon.workloads import (
     elementwise,
     gemm,
     indexing,
+    photos,
     pooling,
     reduction,
     trees,
@@ -81,6 +83,7 @@ class NeonBackend(HostBackend):
     def __init__(self, threads: int | None = None) -> None:
         super().__init__(threads)
         self.team = Team(threads or default_threads())
+        self.resizer = functools.partial(photos.resized, Team(1).run_call)
         allow_compilers(self.team.threads)
 
     @classmethod

@@ -28,6 +28,7 @@ _WITHOUT_VARIANTS = (
     "bottleneck.run",
     "winograd.convolve",
     "ranking.suppress",
+    "photos.resize",
     "quantised.look_up",
 )
 

@@ -1,13 +1,15 @@
 """The row step that turns photos' files into the pixels that a model sees."""
 
+from collections.abc import Sequence
 from typing import ClassVar, Literal
 
 import numpy as np
 
 from edgepool.ops.errors import RowError
 from edgepool.ops.immutable import immutable
-from edgepool.ops.rows.batch import PASSING, Batch, Column
+from edgepool.ops.rows.batch import PASSING, Batch, Column, RowStep
 from edgepool.ops.rows.framing import Framing
+from edgepool.ops.runtime.resizing import Resizer
 from edgepool.ops.wire import travels
 
 GEOMETRY = "_geometry"
@@ -36,7 +38,7 @@ class Decode:
     keeps_original: bool = False
     is_slow: ClassVar[bool] = True
 
-    def apply(self, batch: Batch) -> Batch:
+    def apply(self, batch: Batch, resizer: Resizer | None = None) -> Batch:
         from edgepool.ops.rows.pixels import framed  # Only photo jobs pay for Pillow.
         from edgepool.ops.rows.upright import read_upright
 
@@ -49,7 +51,7 @@ class Decode:
                 photo = read_upright(content, framing)
                 photo = photo if self.to_srgb else photo._replace(profile=None)
                 out = None if framing.is_open else rows[position]
-                rows[position] = framed(photo, framing, self.channels, out)
+                rows[position] = framed(photo, framing, self.channels, out, resizer)
             except RowError as error:
                 reasons[position] = str(error)
                 continue
@@ -64,3 +66,18 @@ class Decode:
         if self.keeps_original:
             columns[ORIGINAL] = batch.columns[self.name]
         return batch.with_columns(columns).failing(reasons)
+
+
+@immutable
+class _DecodeWith:
+    decode: Decode
+    resizer: Resizer | None
+    is_slow: ClassVar[bool] = True
+
+    def apply(self, batch: Batch) -> Batch:
+        return self.decode.apply(batch, self.resizer)
+
+
+def with_resizer(steps: Sequence[RowStep], resizer: Resizer | None) -> tuple[RowStep, ...]:
+    """The same steps, with a backend to resize their photos. The pixels do not change."""
+    return tuple(_DecodeWith(x, resizer) if isinstance(x, Decode) else x for x in steps)

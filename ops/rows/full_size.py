@@ -66,9 +66,9 @@ def _crops(photo: Upright, boxes: Array, decode: Decode) -> Mapping[str, Column]
 
     starts = np.minimum(boxes[:, :2].round(), np.subtract(photo.size, 1))
     bounds = np.hstack([starts, np.maximum(boxes[:, 2:].round(), starts + 1)]).astype(int)
-    framed = []
+    image, framed = photo.image, []
     for box in bounds.tolist():  # One at a time, since each may be as large as the photo.
-        crop = np.asarray(in_srgb(photo.image.crop(box), photo.profile))
+        crop = np.asarray(in_srgb(image.crop(box), photo.profile))
         framed.append(decode.apply(Batch(np.zeros(1, np.int64), {decode.name: [crop]})))
     if (crops := Batch.join(framed)).failures:
         raise RowError(crops.failures[0])

@@ -10,12 +10,26 @@ from edgepool.ops.errors import RowError
 from edgepool.ops.rows.colours import in_srgb
 from edgepool.ops.rows.framing import MAX_SIDE, Box, Framing, Size
 from edgepool.ops.rows.upright import Upright
+from edgepool.ops.runtime.resizing import FILTERS, Resizer, axis_weights
 
 _GAUSSIAN_REACH = 4
 """A Gaussian filter is cut off at this many deviations, as SciPy's is."""
 
+_MOST_COPIED_SIDE = 4096
+"""A backend resizes a copy of Pillow's pixels, which for a huge photo takes too much memory."""
 
-def framed(photo: Upright, framing: Framing, channels: str, out: Array | None = None) -> Array:
+# glibc would hand each photo's memory back, and then wait for the system to clear it again. Once a
+# large block has been freed, it keeps the smaller ones for reuse.
+np.empty(2**24, np.uint8)
+
+
+def framed(
+    photo: Upright,
+    framing: Framing,
+    channels: str,
+    out: Array | None = None,
+    resizer: Resizer | None = None,
+) -> Array:
     """uint8 [height, width, channels], in `out` if that is given."""
     width, height = framing.frame(*photo.size)
     if width * height > MAX_SIDE**2:
@@ -23,17 +37,42 @@ def framed(photo: Upright, framing: Framing, channels: str, out: Array | None = 
     if out is None:
         out = np.empty((height, width, len(channels)), np.uint8)
     source, (left, top, right, bottom) = framing.place(*photo.size)
-    image = in_srgb(_resized(photo, framing, source, (right - left, bottom - top)), photo.profile)
-    if image.size != (width, height):
+    box, size = photo.in_image(source), (right - left, bottom - top)
+    pixels = _by_backend(resizer, photo, framing, box, size) if resizer else None
+    if pixels is None or photo.profile or channels == "L":
+        image = _by_pillow(photo, framing, box, size) if pixels is None else Image.fromarray(pixels)
+        image = in_srgb(image, photo.profile)
+        pixels = np.atleast_3d(np.asarray(image.convert("L") if channels == "L" else image))
+    if size != (width, height):
         fill = framing.fill[::-1] if channels == "BGR" else framing.fill
         out[...] = round(sum(fill) / len(fill)) if channels == "L" else fill
-    pixels = np.atleast_3d(np.asarray(image.convert("L") if channels == "L" else image))
     out[top:bottom, left:right] = pixels[..., ::-1] if channels == "BGR" else pixels
     return out
 
 
-def _resized(photo: Upright, framing: Framing, source: Box, size: Size) -> Image.Image:
-    image, box = photo.image, photo.in_image(source)
+def _by_backend(
+    resizer: Resizer, photo: Upright, framing: Framing, box: Box, size: Size
+) -> Array | None:
+    """None for the unusual photos and framings, which are left to Pillow."""
+    pixels = photo.pixels
+    if isinstance(pixels, np.ndarray):
+        (height, width), is_rgb = pixels.shape[:2], pixels.shape[2:] == (3,)
+    else:
+        (width, height), is_rgb = pixels.size, pixels.mode == "RGB"
+    is_plain = framing.filter in FILTERS and framing.resize not in ("square", "cutout", "thumbnail")
+    # Pillow resizes down first if that saves much work, which rounds in another way.
+    goes_across_first = height - size[1] <= max(2 * (width - size[0]), 0)
+    if not (is_rgb and is_plain and goes_across_first) or max(width, height) > _MOST_COPIED_SIDE:
+        return None
+    if size == (width, height) and box == (0, 0, *size):
+        return np.asarray(pixels)
+    across = axis_weights(framing.filter, width, box[0], box[2], size[0])
+    down = axis_weights(framing.filter, height, box[1], box[3], size[1])
+    return resizer(np.asarray(pixels), across, down)
+
+
+def _by_pillow(photo: Upright, framing: Framing, box: Box, size: Size) -> Image.Image:
+    image = photo.image
     if framing.resize == "square":
         pixels = np.asarray(image)
         for count in size[::-1]:

@@ -19,6 +19,7 @@ from edgepool.ops.rows.children import (
     map_within,
     nested_children,
 )
+from edgepool.ops.rows.decode import with_resizer
 from edgepool.ops.rows.state import InTurn, state_names
 from edgepool.ops.rows.team import apply_steps
 from edgepool.ops.runtime.backend import Profiler
@@ -88,7 +89,10 @@ class StageRunner:
         return self._run_rows(batch, profiler)
 
     def _run_rows(self, batch: Batch, profiler: Profiler | None) -> Batch:
-        batch = apply_steps(self.stage.before, batch, self.threads, self.is_on_device)
+        before = self.stage.before
+        if before and self._first_choice != DEVICE:
+            before = with_resizer(before, self.backends[self._first_choice].resizer)
+        batch = apply_steps(before, batch, self.threads, self.is_on_device)
         if len(batch):
             batch = in_halves(lambda x: self._compute(x, profiler), batch, (RowError, ShapeError))
         return apply_steps(self.stage.after, batch, self.threads, self.is_on_device)

@@ -20,12 +20,6 @@ import numpy as np
 from edgepool.ops.rows.batch import Batch, RowStep
 
 _IDLE_SECONDS = 60
-_SETTINGS = {
-    "OPENBLAS_NUM_THREADS": "1",
-    # glibc would hand each photo's memory back, and then wait for the system to clear it again.
-    "MALLOC_MMAP_THRESHOLD_": str(2**24),
-    "MALLOC_TRIM_THRESHOLD_": str(2**25),
-}
 _NICENESS = 5
 """The threads that feed a GPU must not wait for a core behind its decoders."""
 
@@ -35,7 +29,7 @@ class StepProcess:
         self._socket, theirs = socket.socketpair()
         for end in (self._socket, theirs):
             end.setblocking(True)  # Whatever default timeout the user's program has set.
-        environment = {"PYTHONPATH": os.pathsep.join(map(str, sys.path)), **_SETTINGS}
+        environment = {"PYTHONPATH": os.pathsep.join(map(str, sys.path)), "OPENBLAS_NUM_THREADS": "1"}
         with theirs:
             process = subprocess.Popen(
                 [sys.executable, "-P", "-m", __name__],

@@ -1,15 +1,20 @@
 """Applies row steps, the slow ones on several cores."""
 
+from __future__ import annotations
+
 import contextlib
 import functools
 import os
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from edgepool.ops.rows.batch import Batch, RowStep
-from edgepool.ops.rows.step_process import StepProcess
+
+if TYPE_CHECKING:
+    from edgepool.ops.rows.step_process import StepProcess
 
 _PARTS_A_THREAD = 4
 _THREADS_A_GIL = 6
@@ -45,7 +50,7 @@ def spawn_early(steps: Sequence[RowStep], threads: int) -> None:
     if threads > _THREADS_A_GIL and any(getattr(step, "is_slow", False) for step in steps):
         with contextlib.suppress(RuntimeError):
             for _ in range(threads - len(_idle)):
-                _team(threads).submit(lambda: _idle.append(StepProcess()))
+                _team(threads).submit(lambda: _idle.append(_new_process()))
 
 
 def end_idle_processes() -> None:
@@ -72,6 +77,12 @@ def _in_process(step: RowStep, batch: Batch) -> Batch:
 def _idle_process() -> StepProcess:
     with contextlib.suppress(IndexError):
         return _idle.pop()
+    return _new_process()
+
+
+def _new_process() -> StepProcess:
+    from edgepool.ops.rows.step_process import StepProcess  # Sockets are slow to import.
+
     return StepProcess()
 
 

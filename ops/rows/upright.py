@@ -43,24 +43,23 @@ warnings.filterwarnings("ignore", module=r"PIL\.")  # They are about metadata, a
 
 
 class Upright(NamedTuple):
-    """An image in the mode RGB or L, which may be a reduced copy of a photo of `size`.
+    """Pixels in RGB or grey, which may be a reduced copy of a photo of `size`.
 
     `extent` is the box that the photo fills in it. Reducing rounds the size up, so the outer rows
     and columns may be only partly the photo's. `profile` is an ICC profile yet to be applied.
     """
 
-    image: Image.Image
+    pixels: Image.Image | Array
     size: Size
     extent: Box
     profile: bytes | None = None
 
-    @staticmethod
-    def of(image: Image.Image, profile: bytes | None = None) -> "Upright":
-        """For an image at its full size, such as a frame of video or a crop."""
-        return Upright(image, image.size, (0, 0, *image.size), profile)
+    @property
+    def image(self) -> Image.Image:
+        return Image.fromarray(self.pixels) if isinstance(self.pixels, np.ndarray) else self.pixels
 
     def in_image(self, box: Box) -> Box:
-        """Where a box of the full-size photo lies in `image`."""
+        """Where a box of the full-size photo lies in `pixels`."""
         left, top, right, bottom = self.extent
         x0, x1 = (min(left + x * (right - left) / self.size[0], right) for x in box[::2])
         y0, y1 = (min(top + y * (bottom - top) / self.size[1], bottom) for y in box[1::2])
@@ -70,7 +69,8 @@ class Upright(NamedTuple):
 def read_upright(content: bytes | Array, framing: Framing | None = None) -> Upright:
     """From a file or a frame. With a `framing`, a JPEG is decoded no larger than that needs."""
     if isinstance(content, np.ndarray):
-        return Upright.of(Image.fromarray(content))
+        height, width = content.shape[:2]
+        return Upright(content, (width, height), (0, 0, width, height))
     try:
         try:
             return _upright(content, framing)
@@ -150,7 +150,7 @@ def _upright(content: bytes, framing: Framing | None) -> Upright:
     if orientation in _TURNS:
         image = image.transpose(_TURNS[orientation])
     if not reduced:
-        return Upright.of(image, profile)
+        return Upright(image, image.size, (0, 0, *image.size), profile)
     across, down = reduced[1][2:]
     if orientation in _SIDEWAYS:
         width, height, across, down = height, width, down, across

@@ -20,6 +20,7 @@ from edgepool.ops.compiler.tensor import FLOAT16, Array, DType, Storage, Tensor
 from edgepool.ops.errors import BindingError, RowError, Unsupported
 from edgepool.ops.immutable import immutable
 from edgepool.ops.mapped import address_of, release
+from edgepool.ops.runtime.resizing import Resizer
 
 T = TypeVar("T")
 BYTE: DType = np.dtype(np.uint8)
@@ -188,6 +189,9 @@ class Backend(ABC):
 
     pads_chunks = False
     """If set, a program costs so much to make that a rare size of chunk borrows a larger one."""
+
+    resizer: Resizer | None = None
+    """If set, it resizes photos sooner than Pillow does. Any number of threads may call it."""
 
     def __init__(self, threads: int | None = None) -> None:
         self._packed: weakref.WeakValueDictionary[Hashable, Packed[Any]]
