@@ -39,3 +39,7 @@ class Overflow(RowError):
 
 class DeviceError(Error):
     """A device cannot build a kernel, answers wrongly, is out of memory or hangs."""
+
+
+class BuildError(DeviceError):
+    """A driver cannot build one kernel. Another variant of the op may still build."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import json
 import logging
 import time
@@ -13,9 +14,9 @@ import numpy as np
 from edgepool.ops.cache import read_entry, write_entry
 from edgepool.ops.compiler.primitives import Op
 from edgepool.ops.compiler.tensor import Array, Storage
+from edgepool.ops.errors import BuildError
 from edgepool.ops.opencl.codegen.launch import Hardware, Variant
 from edgepool.ops.opencl.driver import settings
-from edgepool.ops.opencl.driver.cache_keys import entry_name
 from edgepool.ops.opencl.memory import DeviceBackend
 from edgepool.ops.opencl.verification import Verifier, agree
 from edgepool.ops.opencl.workload import OpenCLWorkload, create
@@ -49,7 +50,7 @@ class Tuner:
         if len(found) == 1 or op.multiplications < _WORTH_TUNING:
             return first_right(backend, op, found)
         key = f"{_signature(op)} {sorted(variant.name for variant in found)}"
-        name = entry_name("tuning", backend.programs.identity, key)
+        name = backend.programs.entry_name("tuning", key)
         entry = read_entry(name)
         choice = Choice(*json.loads(entry)) if entry else None
         if choice and (choice.cut_short_by is None or choice.cut_short_by >= self._budget):
@@ -73,12 +74,16 @@ class Tuner:
         trial = Trial(backend, default.op, max(v.scratch_bytes for v in found))
         best, (least, expected) = default, trial.run(default)
         while rivals and time.monotonic() < deadline:
-            if rival := create(backend, default.op, rivals.pop(0)):
-                seconds, sample = trial.run(rival)
-                if not agree(sample, expected):
-                    _log.warning("%s: not using %s, which disagrees.", rival.id, rival.variant.name)
-                elif seconds < least and self._verifier.is_right(backend, rival.op, rival.variant):
-                    best, least = rival, seconds
+            rival = None
+            with contextlib.suppress(BuildError):
+                rival = create(backend, default.op, rivals.pop(0))
+            if rival is None:
+                continue
+            seconds, sample = trial.run(rival)
+            if not agree(sample, expected):
+                _log.warning("%s: not using %s, which disagrees.", rival.id, rival.variant.name)
+            elif seconds < least and self._verifier.is_right(backend, rival.op, rival.variant):
+                best, least = rival, seconds
         self._spent_until = max(self._spent_until, start) + (time.monotonic() - start) / _REFILL
         return best, not rivals
 

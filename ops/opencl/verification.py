@@ -9,13 +9,13 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from edgepool.ops.cache import read_entry, write_entry
+from edgepool.ops.cache import RELEASE, read_entry, write_entry
 from edgepool.ops.compiler import primitives as p
 from edgepool.ops.compiler.evaluation import evaluate
 from edgepool.ops.compiler.tensor import Array
+from edgepool.ops.errors import BuildError
 from edgepool.ops.opencl.codegen.launch import Hardware, Variant, pieces
 from edgepool.ops.opencl.codegen.source import source
-from edgepool.ops.opencl.driver.cache_keys import code_digest, entry_name
 from edgepool.ops.opencl.memory import DeviceBackend
 from edgepool.ops.opencl.samples import randomised, shrunk
 from edgepool.ops.opencl.workload import OpenCLWorkload, create
@@ -33,29 +33,39 @@ _ROUNDED_ACROSS = 0.005
 
 class Verifier:
     def __init__(self) -> None:
-        self._verdicts: dict[tuple[str, ...], bytes | None] = {}
+        self._verdicts: dict[tuple[str, ...], bytes] = {}
+        self._warned: set[str] = set()
 
     def first_right(
         self, backend: DeviceBackend, op: p.Op, found: Sequence[Variant]
     ) -> OpenCLWorkload:
-        """The first variant that fits the device and agrees with the reference."""
-        problem = f"is out of memory: no kernel for {op.id} fits its limits."
+        """The first variant that builds, fits the device and agrees with the reference."""
+        device, unbuilt = backend.device, set()
+        failure = device.failure(f"is out of memory: no kernel for {op.id} fits its limits.")
         for variant in found:
-            if workload := create(backend, op, variant):
-                if self.is_right(backend, op, variant):
-                    return workload
-                problem = (
+            try:
+                workload = create(backend, op, variant)
+            except BuildError as error:
+                failure = error
+                unbuilt.add(str(error))
+                continue
+            if workload and self.is_right(backend, op, variant):
+                for reason in unbuilt - self._warned:
+                    _log.warning("%s Another variant is used.", reason)
+                self._warned |= unbuilt
+                return workload
+            if workload:
+                failure = device.failure(
                     f"answers wrongly: every {op.kind} kernel that it builds for {op.id} "
                     "differs from the reference. Update its driver."
                 )
-        raise backend.device.failure(problem)
+        raise failure
 
     def is_right(self, backend: DeviceBackend, op: p.Op, variant: Variant) -> bool:
         """Whether a variant that is known to fit the device agrees with the reference."""
         programs = _programs(variant)
         if programs not in self._verdicts:
-            key = "\0".join([code_digest(), *programs])
-            name = entry_name("verdicts", backend.programs.identity, key)
+            name = backend.programs.entry_name("verdicts", "\0".join([RELEASE, *programs]))
             if (verdict := read_entry(name)) is None:
                 verdict = _PASSED if _passes(backend, op, variant) else _FAILED
                 write_entry(name, verdict)

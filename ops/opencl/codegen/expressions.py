@@ -10,10 +10,9 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from edgepool.ops.compiler.formulas import FORMULAS, Operand
-from edgepool.ops.compiler.tensor import FLOAT32, DType
+from edgepool.ops.compiler.tensor import FLOAT16, FLOAT32, DType
 
 BOOL: DType = np.dtype(bool)
-FLOAT16: DType = np.dtype(np.float16)
 
 _INTEGERS = {1: "char", 2: "short", 4: "int", 8: "long"}
 _TESTS = {"less": "{0} < {1}", "less_equal": "{0} <= {1}", "equal": "{0} == {1}"}

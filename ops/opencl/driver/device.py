@@ -20,6 +20,8 @@ from edgepool.ops.opencl.driver.platforms import chosen_device
 
 _PROFILING = cl.command_queue_properties.PROFILING_ENABLE
 _DOT_EXTENSIONS = {"cl_khr_integer_dot_product", "cl_arm_integer_dot_product_int8"}
+_HALF_NEEDS = cl.device_fp_config.ROUND_TO_NEAREST | cl.device_fp_config.INF_NAN
+"""`cl_khr_fp16` also allows rounding to zero with no infinity, which would hide an overflow."""
 _DEFAULT_TIMEOUT = 120.0
 _EAGER_SECONDS = 3e-4
 """A wait polls without sleeping for this long, since a small model ends sooner than a sleep."""
@@ -40,6 +42,7 @@ class OpenCLDevice:
         self._last: cl.Event | None = None
         self.is_paced = self.shares_memory and not self.hardware.is_cpu
         """Whether this is a board's GPU, whose launches must be short."""
+        self._pacer = Pacer(self.hardware.units, self._wait, self._overran)
 
     @functools.cached_property
     def _pinned(self) -> PinnedMemory:
@@ -108,8 +111,8 @@ class OpenCLDevice:
 
     def launch(self, commands: Sequence[Command]) -> None:
         with self.reporting("start a kernel"):
-            for event in self._enqueue(self._queue, commands):
-                self._last = event
+            if events := self._enqueue(self._queue, commands):
+                self._last = events[-1]
             self._queue.flush()
 
     def time(self, commands: Sequence[Command]) -> float:
@@ -117,7 +120,8 @@ class OpenCLDevice:
         self.finish()
         with self.reporting("time a kernel"):
             start = time.perf_counter()
-            events = list(self._enqueue(self._side_queue, commands))
+            events = self._enqueue(self._side_queue, commands)
+            self._pacer.finish()
             self._wait(self._side_queue, events[-1])
             if not self._side_queue.properties & _PROFILING:
                 return time.perf_counter() - start
@@ -126,23 +130,27 @@ class OpenCLDevice:
     def finish(self) -> None:
         if self._last is not None:
             with self.reporting("finish its work"):
+                self._pacer.finish()
                 self._wait(self._queue, self._last)
             self._last = None
 
-    def _enqueue(self, queue: cl.CommandQueue, commands: Sequence[Command]) -> Iterator[cl.Event]:
+    def _enqueue(self, queue: cl.CommandQueue, commands: Sequence[Command]) -> list[cl.Event]:
         if self.is_paced:
-            return Pacer(self.hardware.units, self._wait, self._overran).enqueue(queue, commands)
-        return (command.enqueue(queue, 0, command.groups) for command in commands)
+            return self._pacer.enqueue(queue, commands)
+        return [command.enqueue(queue, 0, command.groups) for command in commands]
 
     def _overran(self, seconds: float) -> None:
         if "Panfrost" in self.info.name:
             raise self.failure(
-                f"took {seconds:.1f} seconds over a part of one kernel, "
+                f"took {seconds:.1f} seconds over one job, "
                 "so Linux may have reset it before its results were whole."
             )
 
-    def _wait(self, queue: cl.CommandQueue, event: cl.Event) -> None:
-        """Polls, because OpenCL's own waits have no time limit, and Ctrl-C cannot end them."""
+    def _wait(self, queue: cl.CommandQueue, event: cl.Event) -> float:
+        """Gives the seconds for which the event was seen to be incomplete.
+
+        It polls, because OpenCL's own waits have no time limit, and Ctrl-C cannot end them.
+        """
         queue.flush()
         waited, then = 0.0, time.perf_counter()
         while event.command_execution_status > cl.command_execution_status.COMPLETE:
@@ -158,6 +166,7 @@ class OpenCLDevice:
             else:
                 time.sleep(min(waited / 50, 0.002))
         event.wait()  # It raises if the work failed, and makes the results visible to other queues.
+        return waited
 
     @contextlib.contextmanager
     def _mapped(
@@ -195,7 +204,7 @@ def _hardware(device: cl.Device) -> Hardware:
         local_bytes=device.local_mem_size,
         local_is_dedicated=device.local_mem_type == cl.device_local_mem_type.LOCAL and not is_cpu,
         allocation_limit=device.max_mem_alloc_size,
-        has_float16="cl_khr_fp16" in extensions,
+        has_float16="cl_khr_fp16" in extensions and not _HALF_NEEDS & ~device.half_fp_config,
         has_dot=bool(extensions & _DOT_EXTENSIONS),
     )
 

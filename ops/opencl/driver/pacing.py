@@ -2,17 +2,20 @@
 
 Linux's Panfrost resets a job after 500 ms (JOB_TIMEOUT_MS), and Mesa may still report it as
 complete. So a command's first run starts with a small slice, and sizes the rest by measured time.
+Every job is watched all the same, since data or a falling clock can make a kernel slower.
 """
 
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections import deque
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import pyopencl as cl
 
 SLICE_SECONDS = 0.05
-RESET_SECONDS = 0.5
+SUSPECT_SECONDS = 0.4
+"""A job seen to run for this long may have been reset, since the watching starts after it does."""
 _GROWTH = 16
 _GROUPS_PER_UNIT = 4
 """A slice with fewer work-groups leaves compute units idle, and ends no sooner."""
@@ -55,31 +58,49 @@ def measured_pace(groups: int, fewest: int, run: Callable[[int, int], float]) ->
 
 
 class Pacer:
-    """`wait` blocks until an event is complete. `overran` is told of a slice that was too slow."""
+    """Sends work in short jobs. A job is all that is enqueued between two flushes.
+
+    `wait` blocks until an event is complete, and gives the seconds for which it was seen not to be.
+    `overran` is told of a job that was too slow.
+    """
 
     def __init__(
         self,
         units: int,
-        wait: Callable[[cl.CommandQueue, cl.Event], None],
+        wait: Callable[[cl.CommandQueue, cl.Event], float],
         overran: Callable[[float], None],
     ) -> None:
         self._fewest = units * _GROUPS_PER_UNIT
         self._wait = wait
         self._overran = overran
+        self._jobs: deque[tuple[cl.CommandQueue, cl.Event]] = deque()
+        self._unflushed_seconds = 0.0
 
-    def enqueue(self, queue: cl.CommandQueue, commands: Sequence[Command]) -> Iterator[cl.Event]:
-        unflushed = 0.0
+    def enqueue(self, queue: cl.CommandQueue, commands: Sequence[Command]) -> list[cl.Event]:
+        events = []
         for command in commands:
             if command.pace is None or not command.is_steady:
-                yield from self._measure(queue, command)
+                events += self._measure(queue, command)
                 continue
             groups, seconds = command.pace
             for first in range(0, command.groups, groups):
-                if unflushed + seconds > SLICE_SECONDS:  # One flush may become one job.
-                    queue.flush()
-                    unflushed = 0.0
-                unflushed += seconds
-                yield command.enqueue(queue, first, min(groups, command.groups - first))
+                if self._unflushed_seconds + seconds > SLICE_SECONDS:
+                    self._end_job(queue)
+                self._unflushed_seconds += seconds
+                events.append(command.enqueue(queue, first, min(groups, command.groups - first)))
+        self._end_job(queue)
+        return events
+
+    def finish(self) -> None:
+        """Waits for each job in turn."""
+        while self._jobs:
+            if (seconds := self._wait(*self._jobs.popleft())) >= SUSPECT_SECONDS:
+                self._overran(seconds)
+
+    def _end_job(self, queue: cl.CommandQueue) -> None:
+        self._jobs.append((queue, cl.enqueue_marker(queue)))
+        queue.flush()
+        self._unflushed_seconds = 0.0
 
     def _measure(self, queue: cl.CommandQueue, command: Command) -> list[cl.Event]:
         events = []
@@ -87,12 +108,11 @@ class Pacer:
         def run(first: int, groups: int) -> float:
             start = time.perf_counter()
             events.append(command.enqueue(queue, first, groups))
-            self._wait(queue, events[-1])
-            seconds = time.perf_counter() - start
-            if seconds >= RESET_SECONDS:
-                self._overran(seconds)
-            return seconds
+            self._end_job(queue)
+            self.finish()
+            return time.perf_counter() - start
 
-        self._wait(queue, cl.enqueue_marker(queue))
+        self._end_job(queue)
+        self.finish()
         command.pace = measured_pace(command.groups, self._fewest, run)
         return events

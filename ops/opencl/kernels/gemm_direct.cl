@@ -20,7 +20,7 @@
 // A driver may list an extension and still not declare its function to OpenCL C 1.2.
 #if defined(__opencl_c_integer_dot_product_input_4x8bit)
 #define DOT4 dot
-#elif defined(ARM_DOT)
+#elif defined(cl_arm_integer_dot_product_int8)
 #pragma OPENCL EXTENSION cl_arm_integer_dot_product_int8 : enable
 #define DOT4 arm_dot
 #else

@@ -28,7 +28,8 @@ def convolution(primitive: AnyConvolution, op: p.Op, hardware: Hardware) -> list
         epilogue = Epilogue.of(op)
         return [Variant(v.name, (epilogue.around(v.launches[0]),)) for v in found]
     gemm = _as_gemm(primitive, op, _constant_weights(primitive, op, depthwise=False))
-    gemm = replace(gemm, in_fours=_in_fours(primitive, weights))
+    if isinstance(primitive, p.IntegerConvolution) and primitive.weight_zero == 0:
+        gemm = replace(gemm, in_fours=_in_fours(weights, primitive.groups))
     direct = gemm.variants(hardware)
     if hardware.is_frugal or not winograd.applies(op):  # Winograd makes the weights 4x as large.
         return direct
@@ -52,22 +53,14 @@ def _constant_weights(primitive: AnyConvolution, op: p.Op, depthwise: bool) -> D
     return DevicePointer(Constant(op.inputs[1], form, pack), dtype)
 
 
-def _in_fours(
-    primitive: AnyConvolution, weights: Tensor
-) -> tuple[DevicePointer, DevicePointer] | None:
-    """Only weights whose zero is in the middle of their range still fit a byte once centred."""
-    zero, groups = 128 if weights.dtype == np.uint8 else 0, primitive.groups
-    if not isinstance(primitive, p.IntegerConvolution) or weights.dtype.itemsize > 1:
-        return None
-    if primitive.weight_zero != zero:
-        return None
+def _in_fours(weights: Tensor, groups: int) -> tuple[DevicePointer, DevicePointer]:
+    """Symmetric int8 weights as dot products read them, and each column's total of them."""
 
-    def centred(values: Array) -> Array:
-        signed = np.subtract(values, zero, dtype=np.int16).astype(np.int8)
-        return signed.reshape(groups, len(values) // groups, -1).swapaxes(1, 2)
+    def matrices(values: Array) -> Array:
+        return values.reshape(groups, len(values) // groups, -1).swapaxes(1, 2)
 
-    fours = Constant(weights, ("in fours", groups), lambda x: panels_in_fours(centred(x)))
-    totals = Constant(weights, "totals", lambda x: centred(x).sum(axis=1, dtype=np.int32))
+    fours = Constant(weights, ("in fours", groups), lambda x: panels_in_fours(matrices(x)))
+    totals = Constant(weights, "totals", lambda x: matrices(x).sum(axis=1, dtype=np.int32))
     return DevicePointer(fours, np.dtype(np.int8)), DevicePointer(totals, np.dtype(np.int32))
 
 

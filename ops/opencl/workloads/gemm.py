@@ -52,15 +52,15 @@ class Gemm:
     def variants(self, hardware: Hardware) -> list[Variant]:
         sizes = math.prod(self.batch.shape), self.rows, self.columns
         shared = self._arguments()
-        found = []
+        plain, narrow = [], []
         for tiling in tilings(*sizes, hardware):
             launch = self._launch(tiling, shared, hardware)
-            found.append(Variant(tiling.name, (launch,)))
-            if not tiling.depth and (narrow := self._narrow(tiling.name, launch, hardware)):
-                found.append(narrow)
-        # Where local memory is slow, narrow arithmetic is the best guess.
-        narrow_first = sorted(found, key=lambda x: not x.name.endswith(("halves", "fours")))
-        return found if hardware.local_is_dedicated else narrow_first
+            plain.append(Variant(tiling.name, (launch,)))
+            if not tiling.depth and (variant := self._narrow(tiling.name, launch, hardware)):
+                narrow.append(variant)
+        if hardware.local_is_dedicated:  # One narrow variant comes early enough to be timed.
+            return [*plain[:1], *narrow[:1], *plain[1:], *narrow[1:]]
+        return [*narrow, *plain]
 
     def _narrow(self, name: str, launch: Launch, hardware: Hardware) -> Variant | None:
         """A microkernel in registers, with float16 arithmetic or 8-bit dot products."""

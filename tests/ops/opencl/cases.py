@@ -56,15 +56,15 @@ def convolution(shape, outputs, kernel, groups=1, residual=False, weights=consta
     return op(p.Convolution((RELU,), window, groups), [*factors, *addends], (*sides, outputs))
 
 
-def quantised(shape, outputs, kernel, dtype, result, groups=1, weights=("int8", -3), **sliding):
+def quantised(shape, outputs, kernel, dtype, result, groups=1, weight_zero=-3, **sliding):
     window, sides = slid(shape, kernel, **sliding)
     inputs = [
         given(*shape, dtype=dtype),
-        constant(outputs, kernel, kernel, shape[3] // groups, dtype=weights[0]),
+        constant(outputs, kernel, kernel, shape[3] // groups, dtype="int8"),
         constant(outputs, dtype="int32"),
         Tensor.of(np.abs(values(outputs)) / 512),
     ]
-    primitive = p.IntegerConvolution(window, groups, 7, weights[1], 11, 2, 120)
+    primitive = p.IntegerConvolution(window, groups, 7, weight_zero, 11, 2, 120)
     return op(primitive, inputs, (*sides, outputs), result)
 
 
@@ -134,8 +134,8 @@ CASES = {
     "small depthwise": convolution((1, 9, 8, 5), 5, 3, groups=5, dilation=2, pad=1),
     "quantised convolution": quantised((1, 9, 7, 8), 12, 3, "uint8", "uint8", pad=1),
     "quantised product": quantised((1, 1, 5, 19), 9, 1, "int8", "int32"),
-    "dot products": quantised((1, 9, 7, 8), 45, 3, "uint8", "int32", weights=("int8", 0), pad=1),
-    "grouped dot products": quantised((1, 3, 5, 24), 16, 1, "int8", "int8", 2, ("uint8", 128)),
+    "dot products": quantised((1, 9, 7, 8), 45, 3, "uint8", "int32", weight_zero=0, pad=1),
+    "grouped dot products": quantised((1, 3, 5, 24), 16, 1, "int8", "int8", 2, 0),
     "quantised depthwise": quantised((2, 17, 15, 16), 16, 3, "int8", "int8", groups=16, pad=1),
     "product": matmul(given(9, 21), constant(35, 21).moved(0, 1), p.Function("Gelu")),
     "batched product": matmul(given(5, 3, 12).moved(0, 1), given(3, 20, 12).moved(1, 2)),

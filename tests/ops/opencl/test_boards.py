@@ -1,5 +1,6 @@
 """What the drivers of boards need: short launches, and queues without timestamps."""
 
+import numpy as np
 import pytest
 
 from edgepool.ops.errors import DeviceError
@@ -20,7 +21,7 @@ def test_slices_cover_a_launch_and_stay_far_from_the_reset(seconds_a_group):
     pace = pacing.measured_pace(20_000, 8, run)
     assert [group for part in slices for group in part] == list(range(20_000))
     longest = max(pace.groups, *map(len, slices)) * seconds_a_group
-    assert min(20_000 * seconds_a_group, 0.04) <= longest <= pacing.RESET_SECONDS / 5
+    assert min(20_000 * seconds_a_group, 0.04) <= longest <= pacing.SUSPECT_SECONDS / 4
 
 
 @pytest.fixture
@@ -51,14 +52,19 @@ def test_a_kernel_gives_the_same_in_slices(paced, monkeypatch, name):
     assert max(command.groups for command in commands) > 2
 
 
-def test_panfrost_is_not_believed_after_a_slice_that_may_have_been_reset(paced, monkeypatch):
-    op = CASES["gather"]
-    variant = paced.create(op).variant
-    monkeypatch.setattr(pacing, "RESET_SECONDS", 0)
-    check(paced, op, variant)
+@pytest.mark.parametrize("is_measured", [False, True])
+def test_panfrost_is_not_believed_after_a_job_that_may_have_been_reset(
+    paced, monkeypatch, is_measured
+):
+    workload = paced.create(CASES["running sum"])
+    source, output = (paced.holding(np.ones(3 * 17 * 2, np.float32)) for _ in range(2))
+    workload.bind([source], output)
+    monkeypatch.setattr(pacing, "SUSPECT_SECONDS", 0)
+    if is_measured:
+        workload.execute()  # Other drivers reset nothing.
     paced.device.info = paced.device.info._replace(name="Mali-G52 (Panfrost)")
     with pytest.raises(DeviceError, match="Linux may have reset it"):
-        check(paced, op, variant)
+        workload.execute()
 
 
 def test_a_driver_that_refuses_profiling_is_used_and_tuned(entries, monkeypatch):

@@ -1,19 +1,16 @@
 """Binaries, verdicts and tuning are kept on disk, by default."""
 
 import json
-import shutil
-import sys
-from pathlib import Path
 
 import pytest
 
 from edgepool.ops.cache import read_entry, write_entry
+from edgepool.ops.opencl import verification
 from edgepool.ops.opencl.backend import OpenCLBackend
 from edgepool.ops.opencl.codegen import source
-from edgepool.ops.opencl.driver import cache_keys
 from edgepool.ops.opencl.workloads import variants
-from tests.ops.opencl.cases import CASES, HARDWARE, convolution
-from tests.ops.opencl.running import check, distinct_variants
+from tests.ops.opencl.cases import CASES, convolution
+from tests.ops.opencl.running import check
 
 
 def large(images=8):
@@ -81,53 +78,26 @@ def test_other_sizes_need_no_other_program(entries):
     assert entries("binaries") == built
 
 
-@pytest.fixture
-def copied_source(tmp_path, monkeypatch):
-    """A copy of `ops` that the cache's keys are taken from, and a function that edits a file."""
-    ops = Path(cache_keys.__file__).parents[2]
-    copy = shutil.copytree(ops, tmp_path / "ops", ignore=shutil.ignore_patterns("__pycache__"))
-    monkeypatch.setattr(cache_keys, "_OPS", copy)
-    monkeypatch.setattr(source, "FOLDER", copy / "opencl" / "kernels")
-
-    def forget():
-        cache_keys.code_digest.cache_clear()
-        source._read.cache_clear()
-
-    def edit(path):
-        with (copy / path.relative_to(ops)).open("a") as file:
-            file.write("\n")
-        forget()
-
-    yield ops, edit
-    forget()
-
-
-def test_an_edit_to_a_kernel_changes_the_key_of_each_binary_that_has_it(copied_source):
-    ops, edit = copied_source
-    found = [v for op in CASES.values() for v in distinct_variants(op, HARDWARE, most=1)]
-    launches = [launch for variant in found for launch in variant.launches]
-    for path in ops.glob("opencl/kernels/*.cl"):
-        before = [source.source(launch) for launch in launches]
-        edit(path)
-        changed = [source.source(x) != text for x, text in zip(launches, before, strict=True)]
-        assert changed == [path.name in ("prelude.cl", *x.files) for x in launches]
-
-
-def test_an_edit_to_any_file_that_shapes_a_kernel_asks_for_a_new_verdict(entries, copied_source):
-    ops, edit = copied_source
+def test_another_release_asks_for_a_new_verdict(entries, monkeypatch):
     OpenCLBackend().create(CASES["gather"])
-    packages = "edgepool.ops.opencl", "edgepool.ops.compiler"
-    modules = [Path(m.__file__) for name, m in sys.modules.items() if name.startswith(packages)]
-    assert {"winograd.py", "formulas.py", "evaluation.py"} <= {path.name for path in modules}
-    for count, path in enumerate([*modules, *ops.glob("opencl/kernels/*.cl")], 2):
-        edit(path)
-        OpenCLBackend().create(CASES["gather"])
-        assert len(entries("verdicts")) == count, path
+    monkeypatch.setattr(verification, "RELEASE", "another")
+    OpenCLBackend().create(CASES["gather"])
+    assert (len(entries("verdicts")), len(entries("binaries"))) == (2, 1)
 
 
-def test_pyopencl_keeps_no_cache_and_so_takes_no_lock(python, tmp_path):
+def test_an_edited_kernel_is_built_and_checked_again(entries, monkeypatch):
+    OpenCLBackend().create(CASES["gather"])
+    read = source._read
+    monkeypatch.setattr(source, "_read", lambda name: read(name) + "\n" * (name == "gather.cl"))
+    OpenCLBackend().create(CASES["gather"])
+    assert (len(entries("verdicts")), len(entries("binaries"))) == (2, 2)
+
+
+@pytest.mark.parametrize("first", ["", "import pyopencl"])
+def test_pyopencl_keeps_no_binaries_and_so_takes_no_lock(python, tmp_path, first):
     """It has a cache of binaries for any driver that it does not know, as on a board."""
-    script = """
+    script = f"""
+{first}
 from edgepool.ops.opencl.backend import OpenCLBackend
 from tests.ops.opencl.cases import CASES
 backend = OpenCLBackend()
@@ -138,4 +108,5 @@ backend.create(CASES["gather"])
     home = tmp_path / "home"
     python("-c", script, XDG_CACHE_HOME=home, EDGEPOOL_CACHE=tmp_path, PYOPENCL_NO_CACHE=0)
     assert list(tmp_path.glob("opencl/*/binaries/*"))
-    assert not [*home.glob("pyopencl"), *home.glob("pytools")]
+    assert not list(home.glob("pyopencl"))
+    assert first or not list(home.glob("pytools"))

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 from edgepool.ops.compiler.tensor import FLOAT16, Tensor
+from edgepool.ops.opencl.backend import OpenCLBackend
 from edgepool.ops.opencl.verification import agree, device_result, expected_result
 from edgepool.ops.opencl.workloads import variants
 from tests.ops.kernels.harness import assert_close, normal
@@ -43,6 +44,20 @@ def test_dot_products_come_first_on_a_mali_and_are_exact(opencl, name):
     first = variants(CASES[name], HARDWARE["mali"])[0]
     assert first.name.endswith("in fours")
     check(opencl, CASES[name], first)
+
+
+def test_a_narrow_variant_is_timed_where_local_memory_is_fast_too():
+    adreno = replace(HARDWARE["mali"], local_is_dedicated=True)
+    assert "in fours" in variants(CASES["dot products"], adreno)[1].name
+    assert "in halves" in variants(in_halves(CASES["convolution"]), adreno)[1].name
+
+
+def test_halves_that_round_to_zero_are_not_used(halves, monkeypatch):
+    """Their sums stop at the largest half, so no overflow would be seen."""
+    import pyopencl as cl  # After the backend, which turns off its cache.
+
+    monkeypatch.setattr(cl.Device, "half_fp_config", cl.device_fp_config.ROUND_TO_ZERO)
+    assert not OpenCLBackend().has_float16
 
 
 def test_dot_products_need_the_extension_and_weights_that_fit_a_byte():

@@ -62,6 +62,16 @@ def test_a_wrong_variant_gives_way_to_a_right_one(miscompile, caplog):
     assert f"miscompiles Reduce ({first.name})" in caplog.text
 
 
+def test_a_variant_that_does_not_build_gives_way_to_one_that_does(miscompile, caplog):
+    """As where a driver lists an extension, and its compiler turns down the code that uses it."""
+    miscompile("#if DOT\n", "#if DOT\n#error no dot products\n")
+    op, backend = cases.quantised((4, 32, 32, 32), 32, 1, "int8", "int8", 1, 0), OpenCLBackend()
+    backend.device.hardware = cases.HARDWARE["mali"]
+    for _ in range(2):
+        check(backend, op, backend.create(op).variant)
+    assert 0 < caplog.text.count("Another variant is used") == len(set(caplog.messages))
+
+
 def test_with_no_right_variant_the_model_runs_elsewhere_or_is_refused(miscompile, entries):
     miscompile("return best.y;", "return best.y & ~4;")
     graph = edgepool.Graph()
