@@ -199,11 +199,16 @@ class Graph:
         return optimise(self._builder.graph(self._outputs or self._loaded))
 
 
-def as_graph(model: str | os.PathLike[str] | Graph | frozen.FrozenGraph) -> frozen.FrozenGraph:
+Model: TypeAlias = str | os.PathLike[str] | Graph | frozen.FrozenGraph
+
+
+def as_graph(model: Model) -> frozen.FrozenGraph:
     if isinstance(model, frozen.FrozenGraph):
         return model
     if not isinstance(model, Graph | str | os.PathLike):
-        raise ModelError(f"Give the model as a file's path or a Graph, not {type(model).__name__}.")
+        raise ModelError(
+            f"A model is a path, an hf:// address or a Graph, not {type(model).__name__}."
+        )
     return model.build() if isinstance(model, Graph) else cached_model(model_file(model))
 
 

@@ -271,13 +271,6 @@ class JobOptions(RunOptions):
         None, path, "FILE", "The classes' names, one a line, if not the model's.", in_digest=False
     )
 
-    def refuse_update(self) -> None:
-        """For a job that writes no file."""
-        if self.update:
-            raise InputError(
-                "--update needs a file to merge into: `run -o OUT`, or a call's `out`."
-            )
-
     # What is found in photos. The digest has that of the second model.
     detect: bool = _for_photos(False, switch, None, "Give the objects in each photo.", bool)
     iou: float | None = _for_photos(
@@ -295,6 +288,13 @@ class JobOptions(RunOptions):
     draw: str | None = _for_photos(
         None, _folder, "DIR", "Save the photos there, with boxes or masks drawn on."
     )
+
+    def refuse_update(self) -> None:
+        """For a job that writes no file."""
+        if self.update:
+            raise InputError(
+                "--update needs a file to merge into: `run -o OUT`, or a call's `out`."
+            )
 
 
 class JobKeywords(TypedDict, total=False):

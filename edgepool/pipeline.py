@@ -6,11 +6,12 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Never, Self, Unpack
 
+from edgepool.graph import Model
 from edgepool.inputs.memory import first_rows, is_whole
 from edgepool.jobs.engine import Engine
 from edgepool.jobs.flow import run_to_file, run_to_memory
 from edgepool.jobs.local import LocalEngine
-from edgepool.jobs.model import JobModel, Model
+from edgepool.jobs.model import JobModel
 from edgepool.jobs.narrowing import in_precision, sampled_first
 from edgepool.jobs.opening import Inputs, open_inputs
 from edgepool.jobs.pool_engine import PoolEngine, WarmPoolEngine

@@ -19,7 +19,8 @@ from edgepool.scheduler.ledger.status import read_status, read_statuses
 from edgepool.scheduler.units import parse_size
 
 if TYPE_CHECKING:
-    from edgepool.jobs.model import JobModel, Model
+    from edgepool.graph import Model
+    from edgepool.jobs.model import JobModel
     from edgepool.jobs.opening import Inputs
     from edgepool.jobs.results import Results
 

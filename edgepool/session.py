@@ -1,7 +1,6 @@
 """A model in this process."""
 
 import contextlib
-import os
 import threading
 from collections.abc import Iterable, Mapping
 from typing import Any
@@ -9,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from edgepool.graph import Graph, as_graph
+from edgepool.graph import Model, as_graph
 from edgepool.jobs.local import open_stages
 from edgepool.jobs.results import as_array
 from edgepool.ops.compiler.tensor import Array, TensorInfo
@@ -48,13 +47,13 @@ class Session:
 
     def __init__(
         self,
-        model: str | os.PathLike[str] | Graph | FrozenGraph,
+        model: Model,
         backends: str | Iterable[str] | None = None,
         threads: int | None = None,
         precision: Precision = "float32",
         calibration: Mapping[str, ArrayLike] | None = None,
     ) -> None:
-        self._graph = as_graph(model)
+        self._graph = self._float_graph = as_graph(model)
         self._allowed = None if backends is None else checked_names(backends)
         self._backends = Backends(threads)
         self._executors: dict[FrozenGraph, list[Executor]] = {}
@@ -170,8 +169,12 @@ class Session:
         key = tuple((x.dtype, x.ndim) for x in arrays.values())
         if key not in self._row_forms:
             rows = {name: TensorInfo(x.dtype, x.shape[1:]) for name, x in arrays.items()}
-            graph = with_real_values(self._graph, {name: x.dtype for name, x in arrays.items()})
+            types = {name: x.dtype for name, x in arrays.items()}
+            graph = with_real_values(self._float_graph, types)
             enter, found, leave = row_form(graph, rows)
+            if self._graph is not self._float_graph:  # Its checks hide which outputs have a batch.
+                graph = with_real_values(self._graph, types)
+                found = survey(graph, {p.name: found.tensors[p.name] for p in graph.inputs})
             if graph not in self._executors:
                 self._partition(graph, found)
             self._row_forms[key] = enter, graph, leave

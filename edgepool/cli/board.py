@@ -5,8 +5,9 @@ import sys
 
 import click
 
-from edgepool.cli.console import PORT, WORD, ExitCode, json_flag, print_json
+from edgepool.cli.console import PORT, ExitCode, json_flag, print_json
 from edgepool.cli.pool_option import pool_option
+from edgepool.jobs.flags import WORD
 
 
 @click.command()

@@ -11,8 +11,6 @@ json_flag = click.option("--json", "as_json", is_flag=True, help="Print one JSON
 COUNT = click.IntRange(min=1)
 PORT = click.IntRange(0, 65535)
 PATH = click.Path(readable=False, path_type=Path)
-WORD = click.Path(readable=False)
-"""Any string, which the shell completes as a file's name."""
 
 
 class ExitCode(enum.IntEnum):

@@ -14,9 +14,9 @@ from edgepool.cli.job_options import (
     out_option,
     overwrite_flag,
     precision_lines,
-    takes_job_options,
 )
 from edgepool.cli.pool_option import connected, pool_option
+from edgepool.jobs.flags import takes_job_options
 from edgepool.options import JobOptions
 
 if TYPE_CHECKING:

@@ -6,10 +6,11 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 
 import click
 
-from edgepool.cli.console import WORD, json_flag, print_json
-from edgepool.cli.job_options import model_argument, precision_lines, takes_job_options
+from edgepool.cli.console import json_flag, print_json
+from edgepool.cli.job_options import model_argument, precision_lines
 from edgepool.cli.pool_option import connected, pool_option
 from edgepool.cli.shape_option import known_shapes, shape_option
+from edgepool.jobs.flags import WORD, takes_job_options
 from edgepool.ops.errors import InputError
 from edgepool.options import JobOptions
 from edgepool.scheduler.options import flag
@@ -45,7 +46,7 @@ def plan(
     """
     from edgepool.cli.workload_precision import precisions
     from edgepool.jobs.local import local_stages
-    from edgepool.ops.runtime.registry import NAMES, checked_names, present
+    from edgepool.ops.runtime.registry import NAMES, checked_names
     from edgepool.scheduler.ledger.status import read_fleet
     from edgepool.scheduler.planning.explain import explain, explain_here
 
@@ -57,8 +58,7 @@ def plan(
             graph, survey, more = _of_model(model, shape, options)
         slots = read_fleet(client.link).open if client else None
     if slots is None:
-        allowed = named or [*present(), "reference"]
-        found = explain_here(survey, *local_stages(graph, survey, allowed, options.split))
+        found = explain_here(survey, *local_stages(graph, survey, named, options.split))
     else:
         found = explain(graph, survey, named or NAMES, options.split, options.require, slots)
     by_node = precisions(graph, survey, "neon")

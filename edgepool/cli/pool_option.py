@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from edgepool.cli.console import WORD
+from edgepool.jobs.flags import WORD
 
 if TYPE_CHECKING:
     from edgepool.pool import Pool

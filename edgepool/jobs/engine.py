@@ -3,9 +3,11 @@
 from collections.abc import Generator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Protocol
 
+import numpy as np
+
 from edgepool.ops.compiler.tensor import Array
 from edgepool.ops.rows.batch import Batch
-from edgepool.scheduler.client.request import JobRequest
+from edgepool.scheduler.client.request import BatchSource, JobRequest
 
 if TYPE_CHECKING:
     from edgepool.scheduler.planning.fleet import Slot
@@ -31,3 +33,8 @@ class Engine(Protocol):
         """The live slots of a pool, or None if all rows run on this machine."""
 
     def close(self) -> None: ...
+
+
+def records_by_row(source: BatchSource) -> Array:
+    """About how many records each row gives, which is how often the graph runs for it."""
+    return np.broadcast_to(1, source.count) if source.children is None else source.children

@@ -9,9 +9,9 @@ from typing import TYPE_CHECKING, Any, Protocol
 
 import numpy as np
 
-from edgepool.inputs.source import NoRows, Source
+from edgepool.inputs.source import NoRows
 from edgepool.jobs.carrying import started
-from edgepool.jobs.engine import Engine
+from edgepool.jobs.engine import Engine, records_by_row
 from edgepool.jobs.model import JobModel
 from edgepool.jobs.narrowing import in_precision
 from edgepool.jobs.opening import Inputs, as_in_journal, open_inputs
@@ -51,7 +51,7 @@ def run_to_memory(
     sink = MemorySink(pipeline.form)
     with contextlib.closing(run.batches()) as batches:
         pictured = saving_pictures(pipeline.form, source.ids(), batches)
-        _pour(pictured, sink, _weights(source) if progress else None, source.unit)
+        _pour(pictured, sink, records_by_row(source) if progress else None, source.unit)
     return sink.results(source.ids(), source.kept)
 
 
@@ -105,7 +105,7 @@ def run_to_file(
         )
         with contextlib.closing(run.batches()) as batches:
             pictured = saving_pictures(pipeline.form, source.ids(), batches)
-            weights = _weights(source) if progress else None
+            weights = records_by_row(source) if progress else None
             _pour(pictured, sink, weights, source.unit, journal.state != MISSING)
         records = sink.finish(source, for_updates)
         if read_back:
@@ -154,10 +154,6 @@ def save(
         sink.restart(form.count, overwrite, "this job would replace them")
         _pour(batches, sink, np.broadcast_to(1, form.count))
         sink.publish(lambda: ids, kept)
-
-
-def _weights(source: Source) -> Array:
-    return np.broadcast_to(1, source.count) if source.children is None else source.children
 
 
 def _pour(

@@ -7,12 +7,12 @@ import functools
 import secrets
 import threading
 import weakref
-from collections import Counter
 from collections.abc import Generator, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from queue import Empty, SimpleQueue
 from typing import Any
 
+from edgepool.jobs.engine import records_by_row
 from edgepool.jobs.lanes import Lane, paying
 from edgepool.ops.compiler.tensor import Array
 from edgepool.ops.errors import InputError
@@ -25,23 +25,25 @@ from edgepool.ops.rows.team import end_idle_processes, spawn_early
 from edgepool.ops.runtime.registry import DEVICE, Backends, checked_names, present
 from edgepool.ops.runtime.survey import Survey
 from edgepool.ops.runtime.trace import Recorder, TraceFile, tracing
-from edgepool.scheduler.client.request import BatchSource, JobRequest
+from edgepool.scheduler.client.request import JobRequest
 from edgepool.scheduler.options import RunOptions, Split
 from edgepool.scheduler.planning.partition import Tag, partition, stage_ends, tag
 
 WORTH_A_GPU_SECONDS = 10.0
 """Work that a usual CPU ends sooner does not repay starting a GPU."""
 _LOOK_AGAIN_SECONDS = 0.25
+_MOST_EARLY_BYTES, _RECORD_BYTES = 2**28, 2**10
+"""A stream holds the results that overtake a batch. Past so many bytes, no new batch starts."""
 _WORKER = "this process"
 _NO_POOL = "--require chooses among a pool's workers. Give --pool, or omit it."
 _OUT_OF_MEMORY = "This machine ran out of memory for the row. Retry it where there is more."
 
 
 def local_stages(
-    graph: FrozenGraph, survey: Survey, allowed: Sequence[str], split: Split
+    graph: FrozenGraph, survey: Survey, named: Sequence[str] | None, split: Split
 ) -> tuple[list[Tag], list[Stage]]:
     """In one process a cut saves nothing, so it is made only where the backend must change."""
-    tags = tag(survey, allowed := checked_names(allowed))
+    tags = tag(survey, allowed := _allowed(survey, named))
     return tags, partition(graph, tags, allowed, stage_ends(tags, split))
 
 
@@ -53,7 +55,7 @@ def open_stages(
     backends: Backends,
 ) -> list[StageRunner]:
     """On the `named` backends, or on those present."""
-    allowed = checked_names(_default_backends(survey) if named is None else named)
+    allowed = _allowed(survey, named)
     _, stages = local_stages(graph, survey, allowed, split)
     for stage in stages:
         backends.works(stage.backends[0])  # A missing device is reported before any row runs.
@@ -63,14 +65,16 @@ def open_stages(
     ]
 
 
-def _default_backends(survey: Survey) -> list[str]:
-    """The backends present, as far as the first that takes the whole model, and `reference`."""
+def _allowed(survey: Survey, named: Sequence[str] | None) -> tuple[str, ...]:
+    """Those `named`, or else those present as far as the first that takes the whole model."""
+    if named is not None:
+        return checked_names(named)
     names = []
     for name in present():
         names.append(name)
         if not any(surveyed.refusal(name) for surveyed in survey.nodes):
             break
-    return [*names, "reference"]
+    return checked_names([*names, "reference"])
 
 
 @dataclass
@@ -108,7 +112,8 @@ class LocalEngine:
                 self._opened[pipeline] = _OpenPipeline(own, None if named else 0.0)
             opened = self._opened[pipeline]
             if opened.expected is not None:
-                opened.expected += opened.own.usual_pace * _runs_of_the_graph(request.source, skip)
+                runs = records_by_row(request.source).sum(where=True if skip is None else ~skip)
+                opened.expected += opened.own.usual_pace * int(runs)
                 if opened.expected >= WORTH_A_GPU_SECONDS:
                     opened.expected, opened.gpu = None, self._gpu_lane(request, opened.own)
             return LocalRun(opened, request, skip)
@@ -152,10 +157,13 @@ class LocalEngine:
         return own + second
 
 
-def _runs_of_the_graph(source: BatchSource, skip: Array | None) -> int:
-    if source.children is None:
-        return source.count - (0 if skip is None else int(skip.sum()))
-    return int((source.children if skip is None else source.children[~skip]).sum())
+@dataclass(eq=False)
+class _Started:
+    """`overtaken` has the bytes of the results of later batches that have ended before this one."""
+
+    lane: Lane
+    batch: Batch
+    overtaken: int = 0
 
 
 class LocalRun:
@@ -167,8 +175,8 @@ class LocalRun:
     def __init__(self, opened: _OpenPipeline, request: JobRequest, skip: Array | None) -> None:
         self._opened, self._request, self._skip = opened, request, skip
         self._tasks = 0
-        self._under_way: Counter[Lane] = Counter()
-        self._ended: SimpleQueue[tuple[Lane, Batch, Batch | BaseException]] = SimpleQueue()
+        self._under_way: list[_Started] = []
+        self._ended: SimpleQueue[tuple[_Started, Batch | BaseException]] = SimpleQueue()
         self._short_of_memory: list[tuple[Lane, Batch]] = []
 
     def batches(self) -> Generator[Batch, None, None]:
@@ -187,7 +195,7 @@ class LocalRun:
                             yield from self._next_ended()
                         lane = free
             except Exception:  # What is under way is kept, as it would be without the overlap.
-                while self._under_way.total():
+                while self._under_way:
                     with contextlib.suppress(Exception):
                         yield from self._next_ended()
                 raise
@@ -209,42 +217,48 @@ class LocalRun:
     def _free_lane(self) -> Lane | None:
         if self._short_of_memory or not self._ended.empty():
             return None
-        return next((x for x in self._opened.lanes() if self._under_way[x] < x.depth), None)
+        if any(x.overtaken > _MOST_EARLY_BYTES for x in self._under_way):
+            return None
+        busy = [x.lane for x in self._under_way]
+        return next((x for x in self._opened.lanes() if busy.count(x) < x.depth), None)
 
     def _start(self, lane: Lane, batch: Batch) -> None:
         def run() -> None:
             try:
-                self._ended.put((lane, batch, lane.timed(work, batch)))
+                self._ended.put((started, lane.timed(work, batch)))
             except BaseException as error:
                 outcome = MemoryError() if isinstance(error, MemoryError) else error
-                self._ended.put((lane, batch, outcome))  # A traceback would hold the arrays.
+                self._ended.put((started, outcome))  # A traceback would hold the arrays.
 
         work = functools.partial(self._run_stages, lane, None)
-        self._under_way[lane] += 1
+        self._under_way.append(started := _Started(lane, batch))
         try:
             threading.Thread(target=run, daemon=True).start()
         except RuntimeError:  # There is no room for a thread's stack.
-            self._ended.put((lane, batch, MemoryError()))
+            self._ended.put((started, MemoryError()))
 
     def _next_ended(self) -> Iterator[Batch]:
         """A batch that ran out of memory beside others runs again once they have ended."""
-        if not self._under_way.total():
+        if not self._under_way:
             yield self._run_alone(*self._short_of_memory.pop(), None)
             return
         try:
-            lane, batch, outcome = self._ended.get(timeout=_LOOK_AGAIN_SECONDS)
+            started, outcome = self._ended.get(timeout=_LOOK_AGAIN_SECONDS)
         except Empty:
             return
-        self._under_way[lane] -= 1
+        earlier = self._under_way[: self._under_way.index(started)]
+        self._under_way.remove(started)
         if isinstance(outcome, MemoryError):
-            self._short_of_memory.append((lane, batch))
+            self._short_of_memory.append((started.lane, started.batch))
         elif isinstance(outcome, BaseException):
             raise outcome
         else:
+            for slow in earlier:
+                slow.overtaken += outcome.nbytes + _RECORD_BYTES * len(outcome)
             yield outcome
 
     def _all_ended(self) -> Iterator[Batch]:
-        while self._under_way.total() or self._short_of_memory:
+        while self._under_way or self._short_of_memory:
             yield from self._next_ended()
 
     def _run_alone(self, lane: Lane, batch: Batch, trace: TraceFile | None) -> Batch:

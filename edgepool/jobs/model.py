@@ -6,15 +6,13 @@ import json
 import os
 import threading
 from collections.abc import Callable, Hashable, Iterable, Mapping
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
-from edgepool.graph import Graph, as_graph
-from edgepool.hub import model_file
+from edgepool.graph import Model, as_graph
 from edgepool.inputs.kinds import Kind
 from edgepool.jobs.provenance import graph_provenance, provenance
-from edgepool.jobs.second_model import check_own, parsed
 from edgepool.ops.compiler.tensor import TensorInfo
 from edgepool.ops.errors import InputError
 from edgepool.ops.graph.aliases import by_port_name, with_aliased_outputs
@@ -32,8 +30,6 @@ from edgepool.recipes.sound import for_sound
 from edgepool.recipes.text import Tokens, takes_text
 from edgepool.recipes.vision_heads import check_options, followed_by
 
-Model: TypeAlias = str | os.PathLike[str] | Graph | FrozenGraph
-
 
 class JobModel:
     """With `reads_texts`, a list of `str` for a text model holds texts, and not paths.
@@ -48,16 +44,13 @@ class JobModel:
         reads_texts: bool = False,
         is_submitted: bool = False,
     ) -> None:
-        if not isinstance(model, str | os.PathLike | Graph | FrozenGraph):
-            kind = type(model).__name__
-            raise InputError(f"A model is a path, an hf:// address or a Graph, not {kind}.")
         self.options, self.reads_texts = options, reads_texts
         check_options(options)
         if options.calibrate is not None and options.precision == "float32":
             raise InputError("--calibrate needs --precision float16, int8 or auto. Add that.")
         self.is_submitted = is_submitted
         self.address = os.fspath(model) if isinstance(model, str | os.PathLike) else None
-        self._whole = graph = as_graph(model if self.address is None else model_file(self.address))
+        self._whole = graph = as_graph(model)
         self._fixed = by_port_name(graph.inputs, options.constant)
         self.graph = with_constants(_with_outputs(graph, options.outputs), self._fixed)
         if options.detect:
@@ -170,6 +163,8 @@ class JobModel:
 
 
 def _second(then: Any) -> JobModel:
+    from edgepool.jobs.second_model import check_own, parsed
+
     second: JobModel = JobModel(*parsed(then)) if isinstance(then, str) else then.job_model
     check_own(second.options)
     return second

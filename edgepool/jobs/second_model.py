@@ -1,10 +1,11 @@
 """Reads `--then "MODEL [OPTIONS]"`."""
 
-import argparse
 import os
 import shlex
-from typing import Any, NoReturn
 
+import click
+
+from edgepool.jobs.flags import takes_job_options
 from edgepool.ops.errors import InputError
 from edgepool.options import JobOptions
 from edgepool.scheduler.options import flag
@@ -18,26 +19,25 @@ _OWN = {
 """The options that a second model may have. The last change no result, and the job's are used."""
 
 
-class _Parser(argparse.ArgumentParser):
-    def error(self, message: str) -> NoReturn:
-        raise InputError(f'Cannot follow --then: {message[:200]}. Write "MODEL [OPTIONS]".')
+@click.command(add_help_option=False)
+@click.argument("model")
+@takes_job_options
+def _then(model: str, options: JobOptions) -> tuple[str, JobOptions]:
+    return model, options
 
 
 def parsed(command: str) -> tuple[str, JobOptions]:
     """The words are split as a shell splits them, unless all of them together name a file."""
-    parser = _Parser(add_help=False, allow_abbrev=False)
-    parser.add_argument("MODEL")
-    for name, declared in JobOptions.declared().items():
-        how: dict[str, Any] = {"type": declared.typed}
-        if declared.typed in (bool, list[str]):
-            how = {"action": "store_true" if declared.typed is bool else "append"}
-        parser.add_argument(flag(name), default=None, **how)
     try:
         words = [command] if os.path.isfile(command) else shlex.split(command)
-    except ValueError as error:
-        parser.error(str(error).lower())
-    given = vars(parser.parse_args([os.path.expanduser(word) for word in words]))
-    return given.pop("MODEL"), JobOptions.of(**given)
+        with _then.make_context("--then", list(map(os.path.expanduser, words))) as context:
+            model, options = _then.invoke(context)
+    except (click.UsageError, ValueError) as error:
+        why = error.format_message() if isinstance(error, click.UsageError) else str(error)
+        raise InputError(
+            f'Cannot follow --then. {why[:200].rstrip(".")}. Write "MODEL [OPTIONS]".'
+        ) from None
+    return model, options
 
 
 def check_own(options: JobOptions) -> None:

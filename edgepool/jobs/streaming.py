@@ -31,7 +31,7 @@ _GATHERING_SECONDS = 0.05
 _CHUNK_SECONDS, _CHUNK_BYTES, _CHUNK_ROWS = 1.0, 2**25, 2**12
 _TELLING_REFUSALS = 16
 """If so many rows are refused before any runs, the fault lies with the job and not with them."""
-Run: TypeAlias = Callable[[list[Any], int], Iterator[Record]]
+_RunChunk: TypeAlias = Callable[[list[Any], int], Iterator[Record]]
 
 
 def job_records(
@@ -64,7 +64,7 @@ def _by_row(form: ResultForm, batch: Batch, kept: "Kept | None") -> dict[int, li
     return found | {row: [{"id": row, "error": why}] for row, why in batch.failures.items()}
 
 
-def chunked_records(rows: Iterable[Any], run: Run, at_once: int) -> Iterator[Record]:
+def chunked_records(rows: Iterable[Any], run: _RunChunk, at_once: int) -> Iterator[Record]:
     """Runs the rows as one small job after another, with up to `at_once` of them under way.
 
     `run` takes a chunk and the number of its first row. The rows are read in the caller's thread.
@@ -88,7 +88,7 @@ class _Refusal(dict[str, Any]):
     """The record of a row that no job takes, even alone."""
 
 
-def _halving(run: Run, chunk: list[Any], first: int) -> Iterable[Record]:
+def _halving(run: _RunChunk, chunk: list[Any], first: int) -> Iterable[Record]:
     """A chunk that is refused runs in halves, so that one odd row does not end the stream."""
     try:
         return run(chunk, first)
@@ -102,7 +102,7 @@ def _halving(run: Run, chunk: list[Any], first: int) -> Iterable[Record]:
     return [*_halving(run, head, first), *_halving(run, tail, first + sum(map(row_count, head)))]
 
 
-def _in_chunks(rows: Iterable[Any], run: Run, at_once: int) -> Generator[Record, None, None]:
+def _in_chunks(rows: Iterable[Any], run: _RunChunk, at_once: int) -> Generator[Record, None, None]:
     rest, size, first = iter(rows), 1, 0
     pending: collections.deque[Future[list[Record]]] = collections.deque()
 

@@ -25,7 +25,7 @@ _OVERSHOOT = 0.25
 _SPIKE = 2
 """A spike is further from the usual values than so many times their range."""
 
-_FAINT = 0.4
+_FAINT, _MANY_CHANNELS = 0.4, 0.1
 _NO_LIMIT = 2 * LEVELS
 
 
@@ -88,9 +88,14 @@ def entries(graph: FrozenGraph, ids: Collection[str]) -> dict[str, str]:
 
 
 def _of_levels(calibration: Calibration, scheme: Scheme, name: str) -> Limits:
-    """An end of the grid at which usual rows are too is a bound of the activation, such as 0."""
+    """An end of the grid at which usual rows are too is a bound of the activation, such as 0.
+
+    If many channels with one step meet the low end, as after SiLU, it bounds the others too.
+    """
     grid, own = scheme.grids[name], calibration.statistics[name]
     lows, highs = (np.median(x, axis=0) / grid.steps + grid.zero for x in (own.low, own.high))
+    if not np.ptp(grid.steps):
+        lows = lows.clip(max=np.quantile(lows, _MANY_CHANNELS, method="higher"))
     low = np.where((lows < 1) | (grid.zero < 2), -_NO_LIMIT, 1)
     high = np.where(highs > LEVELS - 1, _NO_LIMIT, LEVELS - 1)
     return Limits(low, high, grid.axis, _CLIPPED_SHARE)

@@ -71,7 +71,7 @@ class Scheme:
     def from_bytes(cls, packed: bytes) -> Self:
         own: dict[str, Any] = wire.unpack(packed)
         own["grids"] = {name: Grid(*grid) for name, grid in own["grids"].items()}
-        own["limits"] = {name: Limits(*x) for name, x in own.get("limits", {}).items()}
+        own["limits"] = {name: Limits(*x) for name, x in own["limits"].items()}
         return cls(**own)
 
 

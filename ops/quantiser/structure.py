@@ -32,7 +32,7 @@ class Structure(NamedTuple):
 
 
 def structure(graph: FrozenGraph, survey: Survey) -> Structure:
-    tensors, total = survey.tensors, sum(node.multiplications for node in survey.nodes)
+    tensors, total = survey.tensors, survey.multiplications
     work, convolutions, followers, axes = {}, [], [], dict[str, int]()
     front = _front_end(graph, survey)
     for surveyed in () if is_quantised(graph) else survey.nodes:

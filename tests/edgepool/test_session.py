@@ -220,7 +220,7 @@ def test_parameters_may_be_numpy_integers_and_lists():
 
 
 def test_what_is_no_model_is_refused():
-    with pytest.raises(edgepool.Error, match="path or a Graph, not bytes"):
+    with pytest.raises(edgepool.Error, match="or a Graph, not bytes"):
         edgepool.Session(b"model")
 
 

@@ -37,6 +37,7 @@ class _Boards(Machine):
     measurements say what they gain. float16 is tried on the pool, unless this machine has it."""
 
     name = "the pool"
+    may_gain_float16 = True
 
     def __init__(self, engine: Engine, options: RunOptions, slots: Sequence[Slot]) -> None:
         super().__init__(None, options.threads)
@@ -58,10 +59,6 @@ class _Boards(Machine):
     @property
     def has_float16(self) -> bool:
         return any("float16" in Need(self._allowed).speed_ups_on(slot) for slot in self._slots)
-
-    @property
-    def may_gain_float16(self) -> bool:
-        return True
 
     def open(self, graph: FrozenGraph, like: Batch) -> TrialGraph:
         trial = super().open(graph, like)

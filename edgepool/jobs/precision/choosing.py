@@ -24,8 +24,8 @@ from edgepool.ops.rows.state import first_state
 from edgepool.ops.runtime.survey import Survey
 from edgepool.options import SAMPLE_ROWS
 
-_FEWEST_ROWS, _FEWEST_MULTIPLICATIONS = SAMPLE_ROWS, 2e10
-"""A smaller job ends before `auto` would have measured it."""
+_FIXED_COST, _COST_A_WEIGHT_BYTE = 2e10, 4000
+"""The multiplications that repay planning the trials, and rounding and packing their weights."""
 
 _SAMPLED_SHARE, _LEAST_SAMPLE, _FLOAT16_SAMPLE = 0.25, 36, 24
 _SAMPLE_BYTES = 2**27
@@ -58,7 +58,7 @@ def choose(question: Question) -> Decision:
     key = _CODE, graph_identity(graph), asked, hardware, steps, embeds, sample.digest(wanted)
     entry = Path("precisions", hashlib.sha256(wire.pack(key)).hexdigest()[:32])
     if packed := read_entry(entry):
-        return unpacked(packed)
+        return Decision.from_bytes(packed)
     found = structure(graph, survey)
     if not found.work and (asked == "int8" or not machine.has_float16):
         return _as_it_is(asked, graph)
@@ -68,7 +68,7 @@ def choose(question: Question) -> Decision:
         return Decision(PrecisionReport(asked, note="No row of the sample could be read."))
     search = Search(asked, graph, found, measure_for(graph, steps, embeds), machine, rows)
     choice = {"float16": search.float16, "int8": search.int8, "auto": search.fastest}[asked]()
-    write_entry(entry, packed_choice(choice))
+    write_entry(entry, choice.to_bytes())
     return choice
 
 
@@ -80,22 +80,14 @@ def narrow_graph(graph: FrozenGraph, scheme: Scheme) -> FrozenGraph:
     return stored_graph(key) or store_graph(key, narrowed_graph(graph, scheme))
 
 
-def packed_choice(choice: Decision) -> bytes:
-    return wire.pack((choice.report, choice.scheme.to_bytes()))
-
-
-def unpacked(packed: bytes) -> Decision:
-    report, scheme = wire.unpack(packed)
-    return Decision(report, Scheme.from_bytes(scheme))
-
-
 def _reason_for_float32(question: Question) -> str | None:
     asked, graph, survey, sample, is_given, *_ = question
     if first_state(graph):
         return "The model carries state, in which errors would add up."
     if asked == "auto" and sample and not is_given:
-        work = sample.size * sum(node.multiplications for node in survey.nodes)
-        if sample.size < _FEWEST_ROWS or work < _FEWEST_MULTIPLICATIONS:
+        weights = sum(sum(x.weights.values()) for x in survey.nodes if x.multiplications)
+        cost = _FIXED_COST + _COST_A_WEIGHT_BYTE * weights
+        if sample.size < SAMPLE_ROWS or sample.size * survey.multiplications < cost:
             return "The job is too small to repay the measuring. --calibrate measures it anyway."
     return None
 

@@ -3,13 +3,14 @@
 import math
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import replace
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 
 from edgepool.jobs.precision.measures import Measure, Verdict
 from edgepool.jobs.precision.trials import Machine, TrialGraph
 from edgepool.jobs.precision.trimming import nodes_besides, shared_out, trimmed
+from edgepool.ops import wire
 from edgepool.ops.errors import InputError
 from edgepool.ops.graph.frozen import FrozenGraph
 from edgepool.ops.quantiser.applying import narrowed_graph
@@ -22,7 +23,10 @@ from edgepool.ops.quantiser.statistics import gathered, observing
 from edgepool.ops.quantiser.structure import Structure, runs
 from edgepool.ops.rows.batch import Batch
 
-_LEAST_SPEED_UP, _LEAST_LOSS = 1.05, 0.05
+_LEAST_SPEED_UP = 1.0
+_AMPLE_SPEED_UP, _LEAST_LOSS = 1.5, 0.1
+"""Below that speed-up, products that 8 bits slow down go if they cost that share of the time."""
+
 _MOST_ATTEMPTS, _AIM, _MARGIN = 4, 0.9, 0.8
 """A mix that is picked for passing on the judging rows flatters itself, so it needs a margin."""
 
@@ -34,11 +38,23 @@ class Decision(NamedTuple):
     report: PrecisionReport
     scheme: Scheme = Scheme()
 
+    def to_bytes(self) -> bytes:
+        return wire.pack((self.report, self.scheme.to_bytes()))
+
+    @classmethod
+    def from_bytes(cls, packed: bytes) -> Self:
+        report, scheme = wire.unpack(packed)
+        return cls(report, Scheme.from_bytes(scheme))
+
 
 class _Candidate(NamedTuple):
     scheme: Scheme
     verdict: Verdict
     trial: TrialGraph
+
+    @property
+    def passes(self) -> bool:
+        return self.verdict.strain <= 1
 
 
 class Search:
@@ -59,6 +75,7 @@ class Search:
         self._exact = machine.open(graph, rows)
         count = math.ceil(len(rows) * share) if found.convolutions or asked == "auto" else 0
         count = min(count, max(len(rows) - 1, 1))
+        self._speed_ups: dict[FrozenGraph, float] = {}
         self._calibrating = rows.part(0, count)
         self._judging, self._answers = self._answered(rows.part(count, len(rows)))
 
@@ -73,18 +90,15 @@ class Search:
     def fastest(self) -> Decision:
         if len(self._judging) < len(self._calibrating) or not (calibration := self._calibration()):
             return self._float32("Too few rows of the sample could be measured.")
-        mixes = self._int8_mixes(calibration) if self._structure.work else []
-        candidates = list(mixes)
+        narrow = self._int8_mix(calibration) if self._structure.work else None
+        candidates = [narrow]
         if self._machine.has_float16:
             candidates.append(half := self._float16_mix())
-            kept = half.scheme.float32_nodes
-            passing = [mix.scheme for mix in mixes if mix.verdict.strain <= 1]
-            candidates += [
-                self._tried(replace(x, float16=True, float32_nodes=kept)) for x in passing
-            ]
-        good = [(self._speed_up(x), x) for x in candidates if x.verdict.strain <= 1]
-        speed, best = max(good, key=lambda timed: timed[0], default=(0, None))
-        if best is None or speed < _LEAST_SPEED_UP:
+            if narrow and narrow.passes:
+                both = replace(narrow.scheme, float16=True, float32_nodes=half.scheme.float32_nodes)
+                candidates.append(self._tried(both))
+        best = max((x for x in candidates if x and x.passes), key=self._speed_up, default=None)
+        if best is None or self._speed_up(best) < _LEAST_SPEED_UP:
             return self._float32(
                 f"Nothing that is faster on {self._machine.name} keeps the answers."
             )
@@ -113,25 +127,32 @@ class Search:
         return _Candidate(scheme, self._measure(answers, done), trial)
 
     def _speed_up(self, candidate: _Candidate) -> float:
-        return self._machine.speed_up(self._exact, candidate.trial, self._judging)
+        """Each is timed once, so that all the steps of the search go by the same figure.
 
-    def _int8_mixes(self, calibration: Calibration) -> list[_Candidate]:
-        """All products, all but those that are faster in float, and fewer if neither will do."""
+        The rows that set the scales are timed, since another might be computed again in float32.
+        """
+        if (graph := candidate.trial.graph) not in self._speed_ups:
+            measured = self._machine.speed_up(self._exact, candidate.trial, self._calibrating)
+            self._speed_ups[graph] = measured
+        return self._speed_ups[graph]
+
+    def _int8_mix(self, calibration: Calibration) -> _Candidate:
+        """All products, less those that are clearly faster in float, and those that do harm."""
 
         def scheme(products: Collection[str]) -> Scheme:
             return with_limits(calibration, calibration.scheme(products), self._calibrating.columns)
 
         work = self._structure.work
-        mixes = [self._tried(scheme(work))]
-        losses = self._machine.losses(self._exact, mixes[0].trial, self._judging)
-        kept = [id for id in work if id not in losses]
-        if kept and sum(losses.get(id, 0) for id in work) >= _LEAST_LOSS:
-            mixes.append(self._tried(scheme(kept)))
-        if all(mix.verdict.strain > 1 for mix in mixes):
-            widest = mixes[-1].scheme
-            noises = calibration.noises(widest)
-            mixes.append(self._trimmed(mixes[-1], widest.products, scheme, noises))
-        return mixes
+        if self._speed_up(mix := self._tried(scheme(work))) < _AMPLE_SPEED_UP:
+            losses = self._machine.losses(self._exact, mix.trial, self._calibrating)
+            kept = [id for id in work if id not in losses]
+            if kept and sum(losses.get(id, 0) for id in work) >= _LEAST_LOSS:
+                fewer = self._tried(scheme(kept))
+                if self._speed_up(fewer) >= (1 + _LEAST_LOSS) * self._speed_up(mix):
+                    mix = fewer
+        if mix.passes:
+            return mix
+        return self._trimmed(mix, mix.scheme.products, scheme, calibration.noises(mix.scheme))
 
     def _float16_mix(self) -> _Candidate:
         def scheme(products: Collection[str]) -> Scheme:
@@ -139,7 +160,7 @@ class Search:
             return Scheme(float16=True, float32_nodes=others)
 
         whole = self._tried(scheme(products := tuple(self._structure.work)))
-        if whole.verdict.strain <= 1 or len(products) < 2:
+        if whole.passes or len(products) < 2:
             return whole
         return self._trimmed(whole, products, scheme, {})
 

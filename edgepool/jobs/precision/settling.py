@@ -11,8 +11,9 @@ from edgepool.jobs.engine import Engine
 from edgepool.jobs.model import JobModel
 from edgepool.jobs.opening import Opened, open_calibration
 from edgepool.jobs.precision.boards import machine_for
-from edgepool.jobs.precision.choosing import Question, choose, narrow_graph, packed_choice, unpacked
+from edgepool.jobs.precision.choosing import Question, choose, narrow_graph
 from edgepool.jobs.precision.sample import Sample, crops_of, sample_of
+from edgepool.jobs.precision.search import Decision
 from edgepool.jobs.precision.trials import Machine
 from edgepool.ops.errors import InputError
 from edgepool.ops.rows.pipeline import RowPipeline
@@ -54,7 +55,7 @@ def settle(
 
 
 def _is_unmeasured(packed: bytes) -> bool:
-    report = unpacked(packed).report
+    report = Decision.from_bytes(packed).report
     return report.chosen == "float32" and not report.products
 
 
@@ -104,9 +105,9 @@ def _choice(
         return b""
     steps, embeds = (*pipeline.before, *pipeline.after), bool(model.options.embed)
     graph, found = pipeline.graph, pipeline.survey
-    return packed_choice(
-        choose(Question(asked, graph, found, sample, is_given, machine, steps, embeds))
-    )
+    return choose(
+        Question(asked, graph, found, sample, is_given, machine, steps, embeds)
+    ).to_bytes()
 
 
 def _narrowed(pipeline: RowPipeline, choice: bytes, second: bytes = b"") -> RowPipeline:
@@ -117,7 +118,7 @@ def _narrowed(pipeline: RowPipeline, choice: bytes, second: bytes = b"") -> RowP
         )
     if not choice:
         return replace(pipeline)
-    report, scheme = unpacked(choice)
+    report, scheme = Decision.from_bytes(choice)
     graph, found = narrow_graph(pipeline.graph, scheme), pipeline.survey
     if scheme.products:
         found = survey(graph, {port.name: found.tensors[port.name] for port in graph.inputs})

@@ -16,8 +16,9 @@ from edgepool.ops.runtime.backend import Event, Profiler
 from edgepool.ops.runtime.registry import Backends, present
 from edgepool.ops.runtime.survey import Survey, survey
 
-_TIMED_SECONDS, _TIMED_ROUNDS = 0.05, 3
+_TIMED_SECONDS, _TIMED_ROUNDS, _MOST_ROUNDS = 0.05, 3, 12
 _CLEARLY = 1.15
+"""A smaller ratio of two times may be noise, so it is timed for more rounds."""
 
 
 class TrialGraph(NamedTuple):
@@ -32,6 +33,8 @@ class Machine:
     """What a job will run on: this process's backends, either those `named` or the default ones."""
 
     name = "this machine"
+    may_gain_float16 = False
+    """Whether a device with float16 may come later."""
 
     def __init__(self, named: Sequence[str] | None, threads: int | None) -> None:
         self._named, self._backends = named, Backends(threads)
@@ -44,11 +47,6 @@ class Machine:
     @property
     def has_float16(self) -> bool:
         return self._backends.works(self._first) and self._backends[self._first].has_float16
-
-    @property
-    def may_gain_float16(self) -> bool:
-        """Whether a device with float16 may come later."""
-        return False
 
     def open(self, graph: FrozenGraph, like: Batch) -> TrialGraph:
         """`like` has rows of the types that the graph will get."""
@@ -66,9 +64,12 @@ class Machine:
     def speed_up(self, exact: TrialGraph, other: TrialGraph, rows: Batch) -> float:
         """The two take turns and the best of each counts, so other work does not tip the scale."""
         some = self._enough(exact, rows)
-        rounds = [[self._time(x, some) for x in (exact, other)] for _ in range(_TIMED_ROUNDS)]
-        slow, fast = np.min(rounds, axis=0)
-        return float(slow / fast)
+        slow = fast = math.inf
+        for done in range(1, _MOST_ROUNDS + 1):
+            slow, fast = min(slow, self._time(exact, some)), min(fast, self._time(other, some))
+            if done >= _TIMED_ROUNDS and not 1 / _CLEARLY < slow / fast < _CLEARLY:
+                break
+        return slow / fast
 
     def losses(self, exact: TrialGraph, other: TrialGraph, rows: Batch) -> dict[str, float]:
         """The nodes that `other` makes slower, each with the share of its time that this costs."""

@@ -5,11 +5,15 @@ from collections.abc import Collection, Mapping, Sequence
 
 import numpy as np
 
-from edgepool.ops.graph.frozen import FrozenGraph
+from edgepool.ops import layers
+from edgepool.ops.graph.frozen import FrozenGraph, Node
 from edgepool.ops.quantiser.structure import Structure
 
 _CONVERSION = 32
 """Converting or moving a value takes about as long as this many multiplications."""
+
+_BESIDE_WINOGRAD = 0.2
+"""Where float32 has Winograd's method, 8 bits save only about this share of their usual gain."""
 
 
 def trimmed(
@@ -22,7 +26,9 @@ def trimmed(
     ids, sizes = list(found.work), {node.id: node.inputs[0] for node in found.convolutions}
     values = np.array([math.prod(found.shapes[sizes[id]]) if id in sizes else 0 for id in ids])
     borders = _CONVERSION * np.append(values, 0)
-    gains = np.array([found.work[id] for id in ids]) + borders[:-1]
+    tiled = {node.id for node in found.convolutions if _suits_winograd(node, found)}
+    gains = np.array([found.work[id] * (_BESIDE_WINOGRAD if id in tiled else 1) for id in ids])
+    gains = gains + borders[:-1]
     harms, is_kept = np.array([harm.get(id, 0) for id in ids]), np.isin(ids, list(kept))
     allowed = share * harms[is_kept].sum()
     while (excess := harms[is_kept].sum() - allowed) > 0:
@@ -37,6 +43,15 @@ def trimmed(
             break
         is_kept[start:end] = False
     return [id for id, stays in zip(ids, is_kept, strict=True) if stays]
+
+
+def _suits_winograd(node: Node, found: Structure) -> bool:
+    """Whether it has a dense 3x3 window, which moves a pixel at a time."""
+    if not isinstance(layer := node.layer, layers.Convolution):
+        return False
+    taps = found.work[node.id] // math.prod(found.shapes[node.outputs[0]])
+    is_plain = layer.groups == 1 and {*layer.strides, *layer.dilations} <= {1}
+    return is_plain and taps == 9 * found.channels[node.inputs[0]]
 
 
 def _over_runs(values: np.ndarray) -> np.ndarray:

@@ -74,6 +74,25 @@ def test_a_batch_that_runs_out_of_memory_beside_others_loses_only_the_row_that_n
     assert "out of memory" in results.failures[41]
 
 
+def test_few_batches_overtake_one_that_stalls(monkeypatch):
+    started, all_started = [], threading.Event()
+
+    def stalling(lane, work, batch):
+        started.append(batch.rows[0])
+        if len(started) == len(ROWS):
+            all_started.set()
+        if batch.rows[0] == 0:
+            all_started.wait(0.5)
+            started.append("ended")
+        return work(batch)
+
+    monkeypatch.setattr(lanes.Lane, "timed", stalling)
+    monkeypatch.setattr(local, "_MOST_EARLY_BYTES", 5000)
+    pipeline = edgepool.Pipeline(doubling(3), backends="reference", threads=2, batch_size=1)
+    assert [record["id"] for record in pipeline.stream(ROWS)] == list(range(len(ROWS)))
+    assert started.index("ended") <= 6
+
+
 def test_many_cores_decode_for_a_device_in_processes_with_the_same_results():
     photos = [*map(png, range(40)), b"no photo", *map(png, range(40, 70))]
     options = {"preprocess": "raw", "batch_size": 32}

@@ -147,6 +147,30 @@ def test_auto_is_right_on_bright_photos_after_a_dark_sample(network, any_speed):
     assert error(found["y"], exact["y"]) < 1e-4
 
 
+def test_the_floor_of_an_activation_is_not_taken_for_clipping(model, any_speed):
+    nodes = [("Conv", ["x", "a"], "c"), ("HardSwish", ["c"], "h"), ("Conv", ["h", "b"], "y")]
+    first = np.eye(3, dtype=np.float32)[[0] * 7 + [1]].reshape(8, 3, 1, 1)
+    constants = {"a": first, "b": weights(8, 8, 1, 1)}
+    path = model({"x": ("float32", ["n", 3, 16, 16])}, nodes, constants=constants)
+    rows = ROWS.clip(-2, 2)
+    rows[:, :2, 0, 0], rows[:, 1] = 4, rows[:, 1].clip(0)
+    rows[:, 1, 0, 1] = -3.5
+    rows[96:, 1, 8:] = -1.5  # The last channel meets the floor only in these rows.
+    session = edgepool.Session(path, precision="auto", calibration={"x": rows[:96]})
+    given = {"x": rows[96:]}
+    assert 1e-4 < error(session.map(given)["y"], edgepool.Session(path).map(given)["y"]) < 0.03
+
+
+def test_a_job_that_is_small_beside_its_weights_is_not_measured(model, any_speed, monkeypatch):
+    monkeypatch.setattr(choosing, "_FIXED_COST", 0)
+    nodes, constants = [("MatMul", ["x", "w"], "y")], {"w": weights(24, 40)}
+    path = model({"x": ("float32", ["n", 24])}, nodes, constants=constants)
+    rows = np.random.default_rng(0).standard_normal((20_000, 24), np.float32)
+    auto = edgepool.Pipeline(path, precision="auto")
+    assert "too small" in auto(rows[:1000]).precision.note
+    assert auto(rows).precision.chosen == "int8"
+
+
 def test_auto_runs_a_small_job_in_float32_and_says_so(network, run):
     np.save("rows.npy", ROWS[:20])
     outcome = run(path := network(), "rows.npy", "--precision=auto", "-o", "auto.npz")
@@ -200,7 +224,8 @@ def test_an_update_refuses_another_calibrate(network, run):
 def test_an_output_that_began_too_small_is_measured_once_it_has_grown(
     network, run, any_speed, monkeypatch
 ):
-    monkeypatch.setattr(choosing, "_FEWEST_MULTIPLICATIONS", 0)
+    monkeypatch.setattr(choosing, "_FIXED_COST", 0)
+    monkeypatch.setattr(choosing, "_COST_A_WEIGHT_BYTE", 0)
     job = network(), album(range(3)), "--preprocess=unit", "--precision=auto", "--update"
     assert "too small" in run(*job, "-o", "out.jsonl").message
     album(range(3, 100))
@@ -365,7 +390,7 @@ def test_auto_keeps_a_sensitive_layer_out_of_float16(network):
     script = f"""
 import numpy as np, edgepool
 from edgepool.jobs.precision import search
-search._LEAST_SPEED_UP, search.Search._int8_mixes = 0, lambda *_: []
+search._LEAST_SPEED_UP, search.Search._int8_mix = 0, lambda *_: None
 rows = {{"x": np.load("rows.npy")}}
 session = edgepool.Session({str(network(offset=3000))!r}, "neon", None, "auto", rows)
 np.save("found.npy", session.map(rows)["y"])

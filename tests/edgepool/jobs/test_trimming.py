@@ -23,3 +23,14 @@ def test_neighbours_go_together_where_conversions_are_dear():
     harm = dict(zip(IDS, [2, 1, 2, 1, 2, 1], strict=True))
     assert trimmed(chain(0), harm, IDS, 0.35) == list("bdf")
     assert trimmed(chain(1000), harm, IDS, 0.35) == list("ef")
+
+
+def test_a_product_that_winograd_speeds_up_in_float_goes_first():
+    strides = {"a": (2, 2), "b": (1, 1), "c": (2, 2)}
+    nodes = tuple(Node(id, layers.Convolution(x), (id,), ("y",)) for id, x in strides.items())
+    work, shapes = (
+        dict.fromkeys(strides, 9 * 64 * 1000),
+        dict.fromkeys("abc", (1,)) | {"y": (1000,)},
+    )
+    found = Structure(work, nodes, (), {}, dict.fromkeys(strides, 64), shapes)
+    assert trimmed(found, {"a": 1.2, "b": 1, "c": 1.2}, "abc", 0.75) == list("ac")

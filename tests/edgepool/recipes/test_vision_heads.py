@@ -102,6 +102,11 @@ def test_a_second_models_results_go_in_each_object(run, detector, lines, monkeyp
     assert np.load("raw.npz")["object_y"].tolist() == COLOURS
 
 
+@pytest.mark.parametrize("words", ["--topk 1", "--top-k one", "--top-k", "more", "'open", "--help"])
+def test_a_mistake_in_the_second_models_options_is_refused(refusal, detector, words):
+    assert "--then" in refusal(detector, "photos", "--detect", "--then", f"{THEN} {words}")
+
+
 def test_objects_are_cut_from_the_full_size_photo(detector, identity):
     stripes = np.zeros((2048, 4096, 3), np.uint8)
     stripes[:, ::2] = 255  # A reduced copy of this is grey.
