@@ -2,6 +2,8 @@
 
 import copy
 import functools
+import weakref
+from collections import defaultdict
 from collections.abc import Callable, Collection, Hashable, Sequence
 from typing import Any
 
@@ -36,7 +38,7 @@ from edgepool.ops.neon.workloads import (
     reduction,
     trees,
 )
-from edgepool.ops.neon.workloads.blueprint import Blueprint, LaidOut, likeness
+from edgepool.ops.neon.workloads.blueprint import Blueprint, LaidOut, likeness, outline
 from edgepool.ops.neon.workloads.bottleneck import Bottleneck, bottleneck, fuse_bottleneck
 from edgepool.ops.neon.workloads.builder import WorkloadBuilder
 from edgepool.ops.neon.workloads.convolution import convolution
@@ -84,6 +86,7 @@ class NeonBackend(HostBackend):
         super().__init__(threads)
         self.team = Team(threads or default_threads())
         self.resizer = functools.partial(photos.resized, Team(1).run_call)
+        self._resizable = weakref.WeakValueDictionary[Hashable, LaidOut]()
         allow_compilers(self.team.threads)
 
     @classmethod
@@ -129,14 +132,31 @@ class NeonBackend(HostBackend):
         self.team.side_by_side(works)
 
     def workload(self, op: Op) -> Workload:
-        builder = WorkloadBuilder(self, op, self.team.threads, self.team.run_call)
-        return _NeonWorkload(self, op, Blueprint(builder, _CALLS[type(op.primitive)]))
+        return _NeonWorkload(self, op, self._blueprint(op).laid_out)
 
     def create_all(self, ops: Sequence[Op]) -> list[Workload]:
-        known: dict[Hashable, int] = {}
-        firsts = [known.setdefault(likeness(op), place) for place, op in enumerate(ops)]
-        made: dict[int, Any] = {place: self.create(ops[place]) for place in known.values()}
-        return [made[first].for_op(op) for op, first in zip(ops, firsts, strict=True)]
+        """Resizes an earlier plan's products, and builds the other ops once for all twins."""
+        keys = [(outline(op), self.team.threads) for op in ops]
+        made: dict[int, LaidOut] = {}
+        twins: defaultdict[Hashable, list[int]] = defaultdict(list)
+        for place, (op, key) in enumerate(zip(ops, keys, strict=True)):
+            if key[0] and (earlier := self._resizable.get(key)):
+                made[place] = earlier.resized(op)
+            else:
+                twins[likeness(op)].append(place)
+        # None is laid out before all are built, so that the missing kernels compile side by side.
+        blueprints = [self._blueprint(self.checked(ops[first])) for first, *_ in twins.values()]
+        for blueprint, (first, *others) in zip(blueprints, twins.values(), strict=True):
+            made[first] = blueprint.laid_out
+            for place in others:
+                twin = blueprint.for_twin(ops[place], self)
+                made[place] = twin or self._blueprint(ops[place]).laid_out
+        self._resizable.update((keys[at], own) for at, own in made.items() if own.resizable)
+        return [_NeonWorkload(self, op, made[place]) for place, op in enumerate(ops)]
+
+    def _blueprint(self, op: Op) -> Blueprint:
+        builder = WorkloadBuilder(self, op, self.team.threads, self.team.run_call)
+        return Blueprint(builder, _CALLS[type(op.primitive)])
 
     def sequence(self, workloads: Sequence[Workload]) -> Callable[[], None]:
         own = [workload for workload in workloads if isinstance(workload, _NeonWorkload)]
@@ -152,44 +172,28 @@ class NeonBackend(HostBackend):
 
 
 class _NeonWorkload(Workload):
-    def __init__(
-        self, backend: NeonBackend, op: Op, blueprint: Blueprint, laid_out: LaidOut | None = None
-    ) -> None:
+    def __init__(self, backend: NeonBackend, op: Op, laid_out: LaidOut) -> None:
         super().__init__(backend, op)
-        self._team, builder = backend.team, blueprint.builder
-        self._calls = laid_out or blueprint
-        self._shared_bytes, self._own_bytes = builder.shared_bytes, blueprint.own_bytes
-        self.scratch_bytes = self._shared_bytes + self._own_bytes * builder.threads
+        self._team, self._laid_out = backend.team, laid_out
+        self.scratch_bytes = laid_out.shared_bytes + laid_out.own_bytes * backend.team.threads
         self.scratch_address = 0
-        self.can_fail = bool(builder.faults)
+        self.can_fail = bool(laid_out.faults)
         self.can_overflow = makes_float16(op)
         self._overflow = np.zeros(1, np.int64) if self.can_overflow else None
-        self._faults = builder.faults
         self._schedule: Schedule | None = None
 
-    def for_op(self, op: Op) -> Workload:
-        """The workload for an op with the same `likeness`. Ask before this one is used."""
-        assert isinstance(self._calls, Blueprint)
-        assert isinstance(self.backend, NeonBackend)
-        if op is self.op:
-            return self
-        laid_out = self._calls.for_twin(op, self.backend)
-        if laid_out is None:
-            return self.backend.create(op)
-        return _NeonWorkload(self.backend, op, self._calls, laid_out)
-
     def dispatches(self) -> list[Dispatch]:
-        first, stride = self._shared_bytes, self._own_bytes
+        own, flag = self._laid_out, Longs(self._overflow)
         return [
-            Dispatch(code, words.address, parts, first, stride, Longs(self._overflow))
-            for code, words, parts in self._laid_out().calls
+            Dispatch(code, words.address, parts, own.shared_bytes, own.own_bytes, flag)
+            for code, words, parts in own.calls
         ]
 
     def attach(
         self, inputs: Sequence[Buffer | None], output: Buffer, scratch: Buffer | None
     ) -> None:
         addresses = [b.address if b else 0 for b in (*inputs, output, scratch)]
-        for _, words, _ in self._laid_out().calls:
+        for _, words, _ in self._laid_out.calls:
             words.attach(addresses)
         self.scratch_address = addresses[-1]
 
@@ -199,7 +203,7 @@ class _NeonWorkload(Workload):
 
     def fault(self) -> RowError | None:
         raised = None
-        for flag, error in self._faults:
+        for flag, error in self._laid_out.faults:
             if flag[0]:
                 raised, flag[0] = error, 0
         return raised
@@ -209,9 +213,3 @@ class _NeonWorkload(Workload):
             return False
         self._overflow[0] = 0
         return True
-
-    def _laid_out(self) -> LaidOut:
-        """Laid out on first use, so that a whole plan's kernels are known before any compiles."""
-        if isinstance(self._calls, Blueprint):
-            self._calls = self._calls.laid_out
-        return self._calls

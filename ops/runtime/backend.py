@@ -219,12 +219,16 @@ class Backend(ABC):
 
     def create(self, op: Op) -> Workload:
         """Packs the op's weights and picks its kernels."""
+        return self.workload(self.checked(op))
+
+    def checked(self, op: Op) -> Op:
+        """The same op. Raises an error if this backend cannot run it."""
         if len(op.inputs) not in op.primitive.operands:
             raise BindingError(f"{op.id}: {op.kind} does not take {len(op.inputs)} inputs")
         is_narrow = op.output.dtype == FLOAT16 and self.has_float16 and self.takes_float16(op)
         if not is_narrow and (reason := self.validate(op)):
             raise Unsupported(f"{self.name} cannot run {op.id}: {reason}")
-        return self.workload(op)
+        return op
 
     def create_all(self, ops: Sequence[Op]) -> list[Workload]:
         """Workloads that will only ever run one after another."""

@@ -3,7 +3,7 @@
 import array
 import functools
 import struct
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple, TypeVar
 
 from edgepool.ops.mapped import address_of
@@ -13,6 +13,14 @@ Record = tuple[Any, ...]
 R = TypeVar("R", bound=Record)
 
 
+class Sizes(NamedTuple):
+    """All of a call that depends on how many rows it has. A field may be named `outer.inner`."""
+
+    fields: Mapping[str, int]
+    parts: int
+    scratch_bytes: int
+
+
 class Call(NamedTuple):
     """A kernel and its arguments. Threads take the `parts` in any order, each with its scratch."""
 
@@ -20,6 +28,8 @@ class Call(NamedTuple):
     arguments: Record
     parts: int
     scratch_bytes: int = 0
+    for_rows: Callable[[int], Sizes] | None = None
+    """If set, the call serves an output with any number of rows, once it has these sizes."""
 
 
 class Words:
@@ -55,8 +65,15 @@ class Words:
         other.address = words.buffer_info()[0]
         for place in self._inner:
             words[place] += other.address - self.address
-        for place, base in self.arrays:
+        for place, base in self.arrays if shifts else ():
             words[place] += shifts.get(id(base), 0)
+        return other
+
+    def changed(self, record: type, fields: Mapping[str, int]) -> "Words":
+        """A copy with new values in some integer fields of the first record, of the given type."""
+        other, places = self.moved({}), _layout(record).places
+        for name, value in fields.items():
+            other._words[places[name]] = value
         return other
 
     def attach(self, addresses: Sequence[int]) -> None:
@@ -88,6 +105,7 @@ class Words:
 class _Layout(NamedTuple):
     """The places of a record's inner records, its pointers, and its kernels and lists."""
 
+    places: dict[str, int]
     records: list[int]
     pointers: list[int]
     others: list[int]
@@ -97,16 +115,19 @@ class _Layout(NamedTuple):
 @functools.cache
 def _layout(record: type) -> _Layout:
     kinds, records, pointers, others = list(field_types(record)), [], [], []
+    names = list(record._fields)  # type: ignore[attr-defined]
     for at, _ in enumerate(kinds):  # It grows as it is read.
         while not listed(kinds[at]) and issubclass(kinds[at], tuple):
             records.append(at)
+            names[at : at + 1] = [f"{names[at]}.{inner}" for inner in kinds[at]._fields]
             kinds[at : at + 1] = field_types(kinds[at])
         if listed(kinds[at]) or kinds[at] is Code:
             others.append(at)
         elif issubclass(kinds[at], HostPointer):
             pointers.append(at)
     form = "".join("d" if kind is float else "q" for kind in kinds)
-    return _Layout(records, pointers, others, struct.Struct(form))
+    places = {name: at for at, name in enumerate(names)}
+    return _Layout(places, records, pointers, others, struct.Struct(form))
 
 
 class RecordList(list[R]):

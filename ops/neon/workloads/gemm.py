@@ -9,7 +9,7 @@ from edgepool.ops.compiler import primitives
 from edgepool.ops.compiler.primitives import Window
 from edgepool.ops.compiler.tensor import FLOAT16, Array, Tensor, memoised
 from edgepool.ops.neon.jit.arguments import Geometry, IndirectConvolution, Panels, TapSource
-from edgepool.ops.neon.jit.calls import Call
+from edgepool.ops.neon.jit.calls import Call, Sizes
 from edgepool.ops.neon.jit.library import kernel
 from edgepool.ops.neon.jit.memory import Bytes, Longs
 from edgepool.ops.neon.microkernels import TABLE_PADDING
@@ -44,13 +44,14 @@ class LeftMatrix(NamedTuple):
     height: int
     padding: int = 0
     sources: tuple[TapSource, ...] = ()
+    is_matrix: bool = False
+    """Whether the rows lie one after another, with no window."""
 
     @staticmethod
     @memoised
     def of_matrix(height: int, stride: int) -> "LeftMatrix":
-        return LeftMatrix(
-            geometry((1, 1, height, 0), (1, 1, height), Window((1, 1))), 1, stride, height
-        )
+        line = geometry((1, 1, height, 0), (1, 1, height), Window((1, 1)))
+        return LeftMatrix(line, 1, stride, height, is_matrix=True)
 
     @classmethod
     def of_image(
@@ -87,13 +88,32 @@ def _call(
     count = len(groups.base) if isinstance(groups.base, np.ndarray) else 1
     most = min(max(cache_bytes(2) // (2 * row_bytes), _FEWEST_ROWS), _MOST_ROWS)
     work = form.column_bytes * form.columns // (4 * _MULTIPLICATIONS_PER_ELEMENT)
-    share, across = builder.per_part(count * rows.height, work), panels.total
-    if share < _FEWEST_ROWS and count == 1:  # Too few rows to share, so threads take panels.
-        across = builder.per_part(panels.total, rows.height * work // panels.total)
-        share = rows.height if panels.total >= 2 * builder.threads else max(share, 2 * ROW_MULTIPLE)
-    down = evened(rows.height, min(most, share), ROW_MULTIPLE)
-    pitch = down + TABLE_PADDING
-    patches = aligned(8 * pitch * rows.taps)
+
+    def for_rows(height: int) -> Sizes:
+        share, across = builder.per_part(count * height, work), panels.total
+        if share < _FEWEST_ROWS and count == 1:  # Too few rows to share, so threads take panels.
+            across = builder.per_part(panels.total, height * work // panels.total)
+            share = height if panels.total >= 2 * builder.threads else max(share, 2 * ROW_MULTIPLE)
+        down = evened(height, min(most, share), ROW_MULTIPLE)
+        pitch = down + TABLE_PADDING
+        patches = aligned(8 * pitch * rows.taps)
+        fields = {
+            "height": height,
+            "rows_per_part": down,
+            "panels_per_part": across,
+            "pitch": pitch,
+            "patches": patches,
+        }
+        parts = count * ceil_div(height, down) * ceil_div(panels.total, across)
+        return Sizes(fields, parts, patches + (rows.span > 1) * down * row_bytes + 4)
+
+    def for_matrix(height: int) -> Sizes:
+        fields, parts, scratch = for_rows(height)
+        return Sizes(
+            {**fields, "geometry.width": height, "geometry.out_width": height}, parts, scratch
+        )
+
+    fields, parts, scratch = for_rows(rows.height)
     arguments = IndirectConvolution(
         rows.geometry,
         rows.span,
@@ -105,17 +125,12 @@ def _call(
         Bytes(bias),
         builder.target(None if rows.sources else 4 if form.is_integer else 3),
         groups,
-        rows.height,
-        down,
-        across,
-        pitch,
-        patches,
-        list(rows.sources),
-        len(rows.sources),
+        sources=list(rows.sources),
+        joined=len(rows.sources),
+        **fields,
     )
-    parts = count * ceil_div(rows.height, down) * ceil_div(panels.total, across)
-    scratch = patches + (rows.span > 1) * down * row_bytes + 4
-    return Call(kernel("indirect_convolution.convolve"), arguments, parts, scratch)
+    resize = for_matrix if rows.is_matrix and count == 1 else None
+    return Call(kernel("indirect_convolution.convolve"), arguments, parts, scratch, resize)
 
 
 def packed_weights(

@@ -22,20 +22,35 @@ def gather_strides(plan: Plan) -> Plan:
     producers = {op.output.storage: op for op in plan.ops}
     ops = []
     for op in plan.ops:
-        ops += _gathered(op, producers.get(op.inputs[0].storage)) or [op]
+        pays = _is_stem(op) and _is_cheaper_gathered(op)
+        ops += _gathered(op, producers.get(op.inputs[0].storage)) if pays else [op]
     return plan.with_ops(ops).pruned() if len(ops) > len(plan.ops) else plan
 
 
-def _gathered(op: Op, producer: Op | None) -> list[Op]:
+def _is_stem(op: Op) -> bool:
     if not isinstance(primitive := op.primitive, Convolution):
-        return []
+        return False
+    (x, weights), (down, across) = op.inputs[:2], primitive.window.strides
+    plain = primitive.groups == 1 and primitive.window.dilations == (1, 1) and down == across > 1
+    return plain and weights.is_constant and x.shape[3] <= _FEW_CHANNELS
+
+
+@opaque
+def _is_cheaper_gathered(stem: Op) -> bool:
+    """One decision for the tape, so a stem that never gains is replayed at odd and even sizes."""
+    assert isinstance(stem.primitive, Convolution)
+    if any(side % stem.primitive.window.strides[0] for side in stem.inputs[0].shape[1:3]):
+        return False
+    tiles = best_tiles(_gathered(stem, None)[-1])
+    return tiles is not None and tiles.cost <= 0.8 * direct_cost(stem)
+
+
+def _gathered(op: Op, producer: Op | None) -> list[Op]:
+    """A copy that regroups the pixels, and the plain convolution."""
+    primitive = op.primitive
+    assert isinstance(primitive, Convolution)
     (x, weights, *rest), window = op.inputs, primitive.window
     (images, height, width, channels), stride = x.shape, window.strides[0]
-    plain = primitive.groups == 1 and window.dilations == (1, 1) and window.strides[1] == stride > 1
-    if not (plain and weights.is_constant) or channels > _FEW_CHANNELS:
-        return []
-    if height % stride or width % stride:
-        return []
     is_copy = producer and isinstance(producer.primitive, Copy)
     if producer and is_copy and producer.inputs[0].shape == x.shape == producer.output.shape:
         x = producer.inputs[0]  # One copy can change the layout too.
@@ -67,11 +82,4 @@ def _gathered(op: Op, producer: Op | None) -> list[Op]:
     gathered = replace(
         op, primitive=replace(primitive, window=plain_window), inputs=(*inputs, *rest)
     )
-    copy = Op(op.id, Copy(((copied.strides, 0),)), (source,), copied)
-    return [copy, gathered] if _is_cheaper(gathered, op) else []
-
-
-@opaque
-def _is_cheaper(gathered: Op, direct: Op) -> bool:
-    tiles = best_tiles(gathered)
-    return tiles is not None and tiles.cost <= 0.8 * direct_cost(direct)
+    return [Op(op.id, Copy(((copied.strides, 0),)), (source,), copied), gathered]

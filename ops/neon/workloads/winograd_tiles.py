@@ -99,7 +99,7 @@ def price_memory(plan: Plan) -> Plan:
     """Lets a layer's weights grow only where that saves a share of the whole model's time."""
     return plan.with_ops(
         replace(op, primitive=replace(op.primitive, model_multiplications=plan.multiplications))
-        if isinstance(op.primitive, Convolution)
+        if isinstance(op.primitive, Convolution) and op.primitive.window.kernel != (1, 1)
         else op
         for op in plan.ops
     )

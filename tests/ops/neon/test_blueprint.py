@@ -1,11 +1,13 @@
-"""Ops that differ only in their constants share the work of building, and nothing else."""
+"""Ops that differ only in their constants or rows share the work of building, and nothing else."""
 
 import numpy as np
 import pytest
 
+from benchmarks.runtimes import onnx_runtime
+from edgepool import onnx_backend
 from edgepool.ops.errors import RowError
 from edgepool.ops.neon.backend import NeonBackend
-from tests.support.onnx_text import check, floats, ints
+from tests.support.onnx_text import assert_close, build, check, floats, ints
 
 BLOCKS = {
     "product": ("MatMul({x}, {a})", (6, 8), [(8, 8)]),
@@ -19,6 +21,14 @@ BLOCKS = {
 }
 
 
+@pytest.fixture
+def built(monkeypatch):
+    """The ops whose calls are built from scratch."""
+    ops, build = [], NeonBackend._blueprint
+    monkeypatch.setattr(NeonBackend, "_blueprint", lambda *x: ops.append(x[1]) or build(*x))
+    return ops
+
+
 def chain(block, constants):
     names = ["x", "t1", "t2", "t3", "y"]
     steps = zip(names, names[1:], constants, strict=False)
@@ -26,9 +36,7 @@ def chain(block, constants):
 
 
 @pytest.mark.parametrize(("block", "shape", "weights"), BLOCKS.values(), ids=BLOCKS)
-def test_twins_are_built_once_and_read_their_own_constants(block, shape, weights, monkeypatch):
-    built, workload = [], NeonBackend.workload
-    monkeypatch.setattr(NeonBackend, "workload", lambda *x: built.append(x[1]) or workload(*x))
+def test_twins_are_built_once_and_read_their_own_constants(block, shape, weights, built):
     constants = {
         f"{n}{i}": floats(*w) for i in range(4) for n, w in zip("ab", weights, strict=False)
     }
@@ -52,3 +60,27 @@ def test_a_fault_names_the_twin_that_met_it():
     session = check(nodes, {"i": ints(0), "j": ints(1)}, {"a": floats(4, 8), "b": floats(4, 8)})
     with pytest.raises(RowError, match="second"):
         session.run({"i": ints(0), "j": np.array([4])})
+
+
+PRODUCTS = {
+    "matrix": ("p = MatMul(x, a) q = Add(p, x) r = Relu(q) y = MatMul(r, b)", (40,), (40, 40)),
+    "pointwise": ("p = Conv(x, a) q = Sigmoid(p) y = Conv(q, b)", (40, 1, 1), (40, 40, 1, 1)),
+    "bytes": (
+        "p = QuantizeLinear(x, scale) q = MatMulInteger(p, c) y = Cast<to = 1>(q)",
+        (40,),
+        (40, 40),
+    ),
+}
+
+
+@pytest.mark.parametrize("threads", [1, 2])
+@pytest.mark.parametrize(("nodes", "row", "weights"), PRODUCTS.values(), ids=PRODUCTS)
+def test_products_are_built_once_for_any_number_of_rows(nodes, row, weights, threads, built):
+    constants = {"a": floats(*weights), "b": floats(*weights), "scale": np.float32(0.02)}
+    constants["c"] = (floats(*weights) * 9).astype(np.int8)
+    model = build(nodes, {"x": floats(5, *row)}, constants)
+    session = onnx_backend.prepare(model, backends="neon", threads=threads).session
+    oracle = onnx_runtime(model.SerializeToString(), False)
+    for rows in (5, 2, 3000, 97, 769, 24, 6, 1000):
+        assert_close(session.run(given := {"x": floats(rows, *row)})["y"], oracle(given)["y"])
+    assert len([op for op in built if op.kind not in ("Copy", "Elementwise")]) in (1, 2)
