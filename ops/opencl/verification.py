@@ -14,7 +14,8 @@ from edgepool.ops.compiler import primitives as p
 from edgepool.ops.compiler.evaluation import evaluate
 from edgepool.ops.compiler.tensor import Array
 from edgepool.ops.errors import BuildError
-from edgepool.ops.opencl.codegen.launch import Hardware, Variant, pieces
+from edgepool.ops.multiples import ceil_div
+from edgepool.ops.opencl.codegen.launch import Hardware, Variant
 from edgepool.ops.opencl.codegen.source import source
 from edgepool.ops.opencl.memory import DeviceBackend
 from edgepool.ops.opencl.samples import randomised, shrunk
@@ -126,7 +127,7 @@ def _passes(backend: DeviceBackend, op: p.Op, variant: Variant) -> bool:
     hardware = backend.hardware
     small = shrunk(op, lambda half: counterpart(variant, half, hardware) is not None)
     random, actual, expected = np.random.default_rng(0), [], []
-    for _ in range(min(pieces(_ENOUGH_RESULTS, small.output.size), _MOST_ROUNDS)):
+    for _ in range(min(ceil_div(_ENOUGH_RESULTS, small.output.size), _MOST_ROUNDS)):
         sample, flats = randomised(small, random)
         same = counterpart(variant, sample, hardware)
         assert same is not None, "No program depends on the values of constants."

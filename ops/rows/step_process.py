@@ -29,7 +29,10 @@ class StepProcess:
         self._socket, theirs = socket.socketpair()
         for end in (self._socket, theirs):
             end.setblocking(True)  # Whatever default timeout the user's program has set.
-        environment = {"PYTHONPATH": os.pathsep.join(map(str, sys.path)), "OPENBLAS_NUM_THREADS": "1"}
+        environment = {
+            "PYTHONPATH": os.pathsep.join(map(str, sys.path)),
+            "OPENBLAS_NUM_THREADS": "1",
+        }
         with theirs:
             process = subprocess.Popen(
                 [sys.executable, "-P", "-m", __name__],

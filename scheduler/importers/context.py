@@ -23,9 +23,9 @@ class UnsupportedForm(Exception):
 class OperatorTable(dict[str, Operator[S]], Generic[S]):
     """For each operator of a format, a function that adds its layers and returns its outputs."""
 
-    def register(self, *names: str) -> Callable[[Operator[S]], Operator[S]]:
+    def register(self, *names: str, prefix: str = "") -> Callable[[Operator[S]], Operator[S]]:
         def add(function: Operator[S]) -> Operator[S]:
-            self.update(dict.fromkeys(names, function))
+            self.update({prefix + name: function for name in names})
             return function
 
         return add
@@ -78,6 +78,11 @@ class OperatorContext:
     def biased(self, x: str, bias: str) -> str:
         """Adds a bias that may be left out."""
         return self.binary("Add", x, bias) if bias else x
+
+    def normalised(self, x: str, norm: str) -> str:
+        """`x / norm`, or `x` itself where the norm is 0."""
+        is_zero = self.binary("Equal", norm, self.number(0, x))
+        return self.binary("Div", x, self.add(layers.Where(), is_zero, self.number(1, x), norm))
 
     def activation(self, function: str, x: Source, a: float = 0.0, b: float = 0.0) -> str:
         return self.add(layers.Activation(function, a, b), x)

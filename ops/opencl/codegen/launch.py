@@ -151,7 +151,3 @@ OVERFLOW = DevicePointer("overflow", np.dtype(np.int32), is_written=True)
 def bits_of(dtype: DType) -> DType:
     """The type in which to move values that need no arithmetic."""
     return np.dtype(f"u{dtype.itemsize}")
-
-
-def pieces(total: int, size: int) -> int:
-    return -(-total // size)

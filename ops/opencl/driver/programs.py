@@ -11,7 +11,8 @@ import pyopencl as cl
 
 from edgepool.ops.cache import read_entry, write_entry
 from edgepool.ops.errors import BuildError, DeviceError
-from edgepool.ops.opencl.codegen.launch import Launch, pieces
+from edgepool.ops.multiples import ceil_div
+from edgepool.ops.opencl.codegen.launch import Launch
 from edgepool.ops.opencl.codegen.source import source
 from edgepool.ops.opencl.driver.device import OpenCLDevice
 from edgepool.ops.opencl.driver.pacing import Command
@@ -54,7 +55,7 @@ class Programs:
         group = min(launch.group, limit)
         if launch.local_bytes and group < launch.group:
             return None
-        return Command(kernel, pieces(launch.items, group), group, launch.is_steady)
+        return Command(kernel, ceil_div(launch.items, group), group, launch.is_steady)
 
     def _program(self, text: str) -> cl.Program:
         if text not in self._built:

@@ -4,6 +4,7 @@ import math
 from typing import NamedTuple
 
 from edgepool.ops.compiler import primitives as p
+from edgepool.ops.multiples import ceil_div
 from edgepool.ops.opencl.codegen.launch import (
     Arguments,
     Defines,
@@ -13,7 +14,6 @@ from edgepool.ops.opencl.codegen.launch import (
     Variant,
     input_of,
     output_of,
-    pieces,
 )
 from edgepool.ops.opencl.workloads.strides import Walk
 
@@ -42,7 +42,7 @@ class AttentionTile(NamedTuple):
         return 4 * (self.queries * (depth + self.keys + 16) + self.keys * (max(depth, columns) + 4))
 
     def cost(self, queries: int, keys: int) -> float:
-        tiles = pieces(queries, self.queries) * pieces(keys, self.keys)
+        tiles = ceil_div(queries, self.queries) * ceil_div(keys, self.keys)
         return tiles * self.queries * self.keys / self.speed
 
 
@@ -67,7 +67,7 @@ def attention(primitive: p.Attention, op: p.Op, hardware: Hardware) -> list[Vari
         "scale": float(primitive.scale),
         "clears_nan": int(primitive.clears_nan),
         "queries": queries,
-        "parts": Divisor(pieces(columns, part)),
+        "parts": Divisor(ceil_div(columns, part)),
         "keys": k.shape[-1],
         "depth": q.shape[-1],
         "columns": columns,
@@ -82,8 +82,8 @@ def attention(primitive: p.Attention, op: p.Op, hardware: Hardware) -> list[Vari
     }
 
     def variant(block: int, group: int) -> Variant:
-        blocks = pieces(queries, block)
-        items = math.prod(batch) * pieces(columns, part) * blocks
+        blocks = ceil_div(queries, block)
+        items = math.prod(batch) * ceil_div(columns, part) * blocks
         sizes: Arguments = {**arguments, "query_blocks": Divisor(blocks), "items": items}
         form = defines | {"QUERIES": block}
         launch = Launch(("attention.cl",), sizes, items, group, form, walk.source)
@@ -96,7 +96,7 @@ def attention(primitive: p.Attention, op: p.Op, hardware: Hardware) -> list[Vari
         return direct
 
     def tiled(tile: AttentionTile) -> Variant:
-        blocks = pieces(queries, tile.queries)
+        blocks = ceil_div(queries, tile.queries)
         form: Defines = {"WIDTH": 4, "DEPTH": q.shape[-1], "COLUMNS": columns}
         form |= {"QUERIES": tile.queries, "KEYS": tile.keys, "ROWS": tile.rows}
         launch = Launch(

@@ -8,6 +8,7 @@ import numpy as np
 from edgepool.ops.compiler import primitives as p
 from edgepool.ops.compiler.tensor import FLOAT16, FLOAT32, Array, Tensor
 from edgepool.ops.immutable import immutable
+from edgepool.ops.multiples import ceil_div, round_up
 from edgepool.ops.opencl.codegen.launch import (
     Arguments,
     DevicePointer,
@@ -16,7 +17,6 @@ from edgepool.ops.opencl.codegen.launch import (
     Launch,
     Variant,
     dense_constant,
-    pieces,
 )
 from edgepool.ops.opencl.workloads.epilogue import Epilogue
 from edgepool.ops.opencl.workloads.strides import Walk
@@ -88,9 +88,9 @@ class Gemm:
             "padding": dense_constant(Tensor.of(padding)),
             "rows": self.rows,
             "columns": self.columns,
-            "padded_columns": _padded(self.columns, PANEL),
+            "padded_columns": round_up(self.columns, PANEL),
             "depth": self.depth,
-            "padded_depth": _padded(self.depth, DEPTH_MULTIPLE),
+            "padded_depth": round_up(self.depth, DEPTH_MULTIPLE),
             "channels": Divisor(self.channels),
             "taps": self.depth // self.channels,
             "kernel_width": Divisor(image.window.kernel[1]),
@@ -99,7 +99,7 @@ class Gemm:
         }
 
     def _launch(self, tiling: GemmTiling, shared: Arguments, hardware: Hardware) -> Launch:
-        down, across = pieces(self.rows, tiling.tile[0]), pieces(self.columns, tiling.tile[1])
+        down, across = ceil_div(self.rows, tiling.tile[0]), ceil_div(self.columns, tiling.tile[1])
         items = math.prod(self.batch.shape) * down * across * tiling.items
         width = 4 if tiling.depth else hardware.lanes
         x_strides = self.channels, self.pixel_stride, self.x.offset, *self.batch.strides["x"]
@@ -138,7 +138,7 @@ class Gemm:
 def panels(matrices: Array) -> Array:
     """[..., depth, columns] in the form that `gemm.cl` reads."""
     *batch, depth, columns = matrices.shape
-    shape = *batch, pieces(columns, PANEL), _padded(depth, DEPTH_MULTIPLE), PANEL
+    shape = *batch, ceil_div(columns, PANEL), round_up(depth, DEPTH_MULTIPLE), PANEL
     packed = np.zeros(shape, matrices.dtype)
     for panel, start in enumerate(range(0, columns, PANEL)):
         part = matrices[..., start : start + PANEL]
@@ -153,7 +153,7 @@ def panels_in_fours(matrices: Array) -> Array:
 
 
 def panels_size(depth: int, columns: int) -> int:
-    return _padded(depth, DEPTH_MULTIPLE) * _padded(columns, PANEL)
+    return round_up(depth, DEPTH_MULTIPLE) * round_up(columns, PANEL)
 
 
 def packing(b: Tensor, source: DevicePointer, hardware: Hardware) -> Launch:
@@ -168,15 +168,11 @@ def packing(b: Tensor, source: DevicePointer, hardware: Hardware) -> Launch:
         "items": items,
         "depth": depth,
         "columns": columns,
-        "padded_depth": Divisor(_padded(depth, DEPTH_MULTIPLE)),
-        "panels": Divisor(pieces(columns, PANEL)),
+        "padded_depth": Divisor(round_up(depth, DEPTH_MULTIPLE)),
+        "panels": Divisor(ceil_div(columns, PANEL)),
         "depth_stride": b.strides[-2],
         "column_stride": b.strides[-1],
     }
     return Launch(
         ("gemm_pack.cl",), arguments, items, hardware.group, {"PANEL": PANEL}, walk.source
     )
-
-
-def _padded(size: int, multiple: int) -> int:
-    return pieces(size, multiple) * multiple

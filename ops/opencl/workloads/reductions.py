@@ -7,6 +7,7 @@ import numpy as np
 from edgepool.ops.compiler import primitives as p
 from edgepool.ops.compiler.tensor import FLOAT32, limits
 from edgepool.ops.immutable import immutable
+from edgepool.ops.multiples import ceil_div
 from edgepool.ops.opencl.codegen import expressions
 from edgepool.ops.opencl.codegen.launch import (
     LARGE,
@@ -20,7 +21,6 @@ from edgepool.ops.opencl.codegen.launch import (
     dense_constant,
     input_of,
     output_of,
-    pieces,
 )
 
 COMBINING = {"Sum": "Add", "Mean": "Add", "Product": "Mul", "Max": "Maximum", "Min": "Minimum"}
@@ -107,7 +107,7 @@ def _variants(fold: _Fold, op: p.Op, hardware: Hardware) -> list[Variant]:
     teams = [2**n for n in range(group.bit_length()) if 2**n <= max(places, 1)]
     if hardware.local_is_dedicated:
         # The smallest team that holds the line in registers and leaves the loads coalesced.
-        best = min(pieces(places, _HELD), group if inner == 1 else max(group // 8, 1))
+        best = min(ceil_div(places, _HELD), group if inner == 1 else max(group // 8, 1))
         best = max(best, hardware.full_items // lines)
     else:
         best = 1 if length <= _LONGEST_ALONE else group

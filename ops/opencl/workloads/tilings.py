@@ -3,7 +3,8 @@
 from typing import Literal
 
 from edgepool.ops.immutable import immutable
-from edgepool.ops.opencl.codegen.launch import Hardware, pieces
+from edgepool.ops.multiples import ceil_div
+from edgepool.ops.opencl.codegen.launch import Hardware
 
 PANEL = 32
 DEPTH_MULTIPLE = 16
@@ -41,8 +42,8 @@ class GemmTiling:
 
     def cost(self, batch: int, rows: int, columns: int, hardware: Hardware) -> float:
         """In proportion to the time of the unit that gets the most tiles."""
-        tiles = batch * pieces(rows, self.tile[0]) * pieces(columns, self.tile[1])
-        turns = pieces(tiles, hardware.units)
+        tiles = batch * ceil_div(rows, self.tile[0]) * ceil_div(columns, self.tile[1])
+        turns = ceil_div(tiles, hardware.units)
         # A unit with few items has nothing to do while they wait for memory.
         busy = min(1.0, (turns * self.items / 256) ** 0.5)
         return turns * self.tile[0] * self.tile[1] / (self.speed * busy)

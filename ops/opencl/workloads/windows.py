@@ -6,6 +6,7 @@ from dataclasses import replace
 from edgepool.ops.compiler import primitives as p
 from edgepool.ops.compiler.tensor import FLOAT16, Shape, limits
 from edgepool.ops.immutable import immutable
+from edgepool.ops.multiples import ceil_div
 from edgepool.ops.opencl.codegen import expressions
 from edgepool.ops.opencl.codegen.launch import (
     LARGE,
@@ -17,7 +18,6 @@ from edgepool.ops.opencl.codegen.launch import (
     Variant,
     input_of,
     output_of,
-    pieces,
 )
 
 _MOST_UNROLLED_TAPS = 25
@@ -102,7 +102,7 @@ def sliding(
     defines["CHANNELS"] = 1 if is_unrolled and channels == 1 else "o.channels"
 
     def variant(strip: int, group: int) -> Variant:
-        strips = pieces(height, strip)
+        strips = ceil_div(height, strip)
         items = images * strips * width * channels // lanes
         sizes: Arguments = {**arguments, "strips": Divisor(strips), "items": items}
         launch = Launch((file, "windows.cl"), sizes, items, group, {**defines, "STRIP": strip})

@@ -12,6 +12,7 @@ import numpy as np
 from edgepool.ops.compiler import primitives as p
 from edgepool.ops.compiler.tensor import FLOAT32, MAX_ELEMENTS, Array, Tensor
 from edgepool.ops.compiler.winograd import Method
+from edgepool.ops.multiples import ceil_div, round_up
 from edgepool.ops.opencl.codegen.launch import (
     Arguments,
     Constant,
@@ -21,7 +22,6 @@ from edgepool.ops.opencl.codegen.launch import (
     Launch,
     Variant,
     dense_constant,
-    pieces,
 )
 from edgepool.ops.opencl.workloads.epilogue import Epilogue
 from edgepool.ops.opencl.workloads.gemm import Gemm, panels, panels_size
@@ -60,7 +60,7 @@ def _is_plain(op: p.Op) -> bool:
 def variants(op: p.Op, direct: Gemm, hardware: Hardware) -> list[Variant]:
     patches, channels, columns = _patches(op), direct.channels, direct.columns
     inputs = DevicePointer("scratch", FLOAT32)
-    outputs = DevicePointer("scratch", FLOAT32, pieces(_TERMS * patches * channels, 64) * 64)
+    outputs = DevicePointer("scratch", FLOAT32, round_up(_TERMS * patches * channels, 64))
     strides = {
         "x": [patches * channels],
         "weights": [panels_size(channels, columns)],
@@ -90,7 +90,7 @@ def variants(op: p.Op, direct: Gemm, hardware: Hardware) -> list[Variant]:
 
 def _patches(op: p.Op) -> int:
     images, height, width, _ = op.output.shape
-    return images * pieces(height, 4) * pieces(width, 4)
+    return images * ceil_div(height, 4) * ceil_div(width, 4)
 
 
 def _transformed(weights: Array) -> Array:
@@ -119,8 +119,8 @@ def _transform(
         "items": items,
         "channels": direct.channels,
         "vectors": Divisor(count // width),
-        "patches_down": Divisor(pieces(op.output.shape[1], 4)),
-        "patches_across": Divisor(pieces(op.output.shape[2], 4)),
+        "patches_down": Divisor(ceil_div(op.output.shape[1], 4)),
+        "patches_across": Divisor(ceil_div(op.output.shape[2], 4)),
         "panel_size": panels_size(direct.depth, 1),
     }
     return Launch(

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -31,6 +32,8 @@ _READ_FOUR_BITS = ("DequantizeLinear", "GatherBlockQuantized")
 
 OPERATORS: OperatorTable[OnnxContext] = OperatorTable()
 operator = OPERATORS.register
+microsoft = functools.partial(operator, prefix="com.microsoft.")
+ml_operator = functools.partial(operator, prefix="ai.onnx.ml.")
 
 NONSTANDARD: OperatorTable[OnnxContext] = OperatorTable()
 """Operators that ONNX Runtime runs in the default domain, at opsets where ONNX has none."""
@@ -112,11 +115,8 @@ class Scope:
 
     def _convert(self, node: onnx.NodeProto, kind: str, domain: str) -> tuple[str, ...]:
         opset = self.opsets.get(domain, 1)
-        schema = (
-            defs.get_schema(node.op_type, opset, domain)
-            if defs.has(node.op_type, opset, domain)
-            else None
-        )
+        is_defined = defs.has(node.op_type, opset, domain)
+        schema = defs.get_schema(node.op_type, opset, domain) if is_defined else None
         table = NONSTANDARD if schema is None and not domain else OPERATORS
         if schema is None and kind not in table:
             raise UnsupportedForm(f"at opset {opset}" if kind in OPERATORS else "")
@@ -211,10 +211,9 @@ class OnnxContext(OperatorContext):
             raise self.malformed(f"has {len(self.inputs)} inputs")
         if not schema.min_output <= len(self.node.output) <= schema.max_output:
             raise self.malformed(f"has {len(self.node.output)} outputs")
+        optional = defs.OpSchema.FormalParameterOption.Optional
         for index, formal in enumerate(schema.inputs):
-            if formal.option != defs.OpSchema.FormalParameterOption.Optional and not self.input(
-                index
-            ):
+            if formal.option != optional and not self.input(index):
                 raise self.malformed(f"lacks its input {formal.name}")
         declared: dict[str, Any] = schema.attributes
         for name, attribute in self._attributes.items():

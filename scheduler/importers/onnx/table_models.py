@@ -46,9 +46,9 @@ def as_numeric(model: onnx.ModelProto) -> dict[str, Schema]:
         if is_map := value.name in makers and makers[value.name].op_type == "ZipMap":
             labels = attribute_of(makers[value.name], "classlabels_int64s", [])
             is_text = value.name in text.maps
-            batch = graph.input[0].type.tensor_type.shape.dim[:1] if graph.input else []
+            dims = graph.input[0].type.tensor_type.shape.dim if graph.input else ()
             shape = [
-                batch[0].dim_value or batch[0].dim_param or None if batch else None,
+                (dims[0].dim_value or dims[0].dim_param or None) if dims else None,
                 len(labels),
             ]
             value.type.CopyFrom(helper.make_tensor_type_proto(TensorProto.UNDEFINED, shape))

@@ -9,7 +9,7 @@ from onnx import TensorProto, helper, numpy_helper
 
 from edgepool.ops.errors import ModelError
 
-MOVERS = frozenset(
+_MOVERS = frozenset(
     {"Identity", "Reshape", "Flatten", "Squeeze", "Unsqueeze", "Transpose", "Expand", "Tile"}
     | {"Concat", "Split", "Slice", "Gather", "ArrayFeatureExtractor", "Where"}
 )
@@ -75,7 +75,7 @@ class TextCodes:
         elif kind == "Cast" and read and attribute_of(node, "to") == TensorProto.STRING:
             node.op_type = kind = "Identity"
             del node.attribute[:]
-        if kind in MOVERS and read:
+        if kind in _MOVERS and read:
             self.texts.update(node.output)
             self._open.update(node.output if self._open & read else ())
         elif recoded & {"values_strings", "values_tensor", "value", "classlabels_strings"}:

@@ -128,10 +128,9 @@ class TfliteContext(OperatorContext):
 
     def options(self, name: str) -> Any:
         """The table `<name>Options`, with its defaults if the operator has none."""
-        options, union = getattr(tflite, f"{name}Options")(), self.table.BuiltinOptions()
-        if union and self.table.BuiltinOptionsType() == getattr(
-            tflite.BuiltinOptions, f"{name}Options"
-        ):
+        kind, union = f"{name}Options", self.table.BuiltinOptions()
+        options = getattr(tflite, kind)()
+        if union and self.table.BuiltinOptionsType() == getattr(tflite.BuiltinOptions, kind):
             options.Init(union.Bytes, union.Pos)
         else:
             options.Init(_NO_OPTIONS, 4)
@@ -143,6 +142,11 @@ class TfliteContext(OperatorContext):
             return ""
         self.tensor(place).check_type()
         return self.subgraph.stored(self.inputs[place])
+
+    def axes(self, place: int) -> list[int]:
+        if (values := self.builder.constants.get(self.raw(place))) is None:
+            raise UnsupportedForm("with axes that are not constant")
+        return [int(value) for value in values.reshape(-1)]
 
     def real(self, place: int, order: Shape | None = None) -> str:
         """An input's real values, with its axes in the given order."""

@@ -23,7 +23,7 @@ def names_of(enumeration: type) -> dict[int, str]:
     return {code: name for name, code in vars(enumeration).items() if isinstance(code, int)}
 
 
-TYPES = {code: name.lower() for code, name in names_of(tflite.TensorType).items()}
+_TYPES = {code: name.lower() for code, name in names_of(tflite.TensorType).items()}
 
 
 def vector(table: Any, field: str) -> Array:
@@ -58,7 +58,7 @@ class FileTensor:
     @classmethod
     def read(cls, table: Any) -> "FileTensor":
         name = (table.Name() or b"").decode(errors="replace")
-        dtype = TYPES.get(table.Type(), f"number {table.Type()}")
+        dtype = _TYPES.get(table.Type(), f"number {table.Type()}")
         shape = tuple(vector(table, "Shape").tolist())
         checked_size(shape)
         signature = vector(table, "ShapeSignature").tolist()
@@ -67,19 +67,16 @@ class FileTensor:
         return cls(name, dtype, shape, dims, quantisation, bool(table.IsVariable()), table)
 
     def check_type(self) -> None:
-        if self.dtype != "int4" and not (
-            self.dtype in np.sctypeDict and is_numeric(np.dtype(self.dtype))
-        ):
+        is_numpy = self.dtype in np.sctypeDict and is_numeric(np.dtype(self.dtype))
+        if not (is_numpy or self.dtype == "int4"):
             raise UnsupportedForm(f"of type {self.dtype}")
 
     def port(self, name: str) -> Port:
+        """Only narrow integers with one scale are converted to and from real values."""
         self.check_type()
-        plain = (
-            self.quantisation
-            and self.quantisation.axis is None
-            and np.dtype(self.dtype).itemsize < 4
-        )
-        return Port(name, self.dtype, self.dims, self.quantisation if plain else None)
+        found = self.quantisation
+        is_plain = found and found.axis is None and np.dtype(self.dtype).itemsize < 4
+        return Port(name, self.dtype, self.dims, found if is_plain else None)
 
     def values(self, model: Any, content: bytes) -> Array | None:
         """A constant's values. 4-bit integers come as int8."""

@@ -9,13 +9,7 @@ from edgepool.scheduler.importers.context import Results, UnsupportedForm, integ
 from edgepool.scheduler.importers.onnx.scope import NONSTANDARD, OnnxContext, operator
 from edgepool.scheduler.importers.onnx.values import dtype_of
 
-_RENAMED = {
-    "Pow": "Power",
-    "Max": "Maximum",
-    "Min": "Minimum",
-    "Sum": "Add",
-    "Mean": "Add",
-}
+_RENAMED = {"Pow": "Power", "Max": "Maximum", "Min": "Minimum", "Sum": "Add", "Mean": "Add"}
 _ACTIVATIONS = {
     "Relu": ("ReLu",),
     "Sigmoid": ("Sigmoid",),

@@ -45,7 +45,7 @@ def _loop(ctx: OnnxContext) -> Results:
     if len(graph.input) != len(ctx.inputs):
         raise ctx.malformed(f"has {len(ctx.inputs)} inputs for a body of {len(graph.input)}")
     for value in graph.input:
-        port_of(value)
+        port_of(value)  # It refuses sequences, and types that edgepool does not run.
         scope.names[value.name] = scope.add_input()
     return _looped(ctx, scope, _walked(scope, graph), *ctx.inputs)
 

@@ -4,13 +4,8 @@ import numpy as np
 
 from edgepool.ops import layers
 from edgepool.scheduler.importers.context import UnsupportedForm, integers
-from edgepool.scheduler.importers.onnx.operators.scoring import (
-    as_matrix,
-    ml_operator,
-    numbers,
-    rows,
-)
-from edgepool.scheduler.importers.onnx.scope import OnnxContext
+from edgepool.scheduler.importers.onnx.operators.scoring import as_matrix, numbers, rows
+from edgepool.scheduler.importers.onnx.scope import OnnxContext, ml_operator
 
 
 @ml_operator("Scaler")
@@ -24,11 +19,9 @@ def _scaler(ctx: OnnxContext) -> str:
 
 @ml_operator("Normalizer")
 def _normalizer(ctx: OnnxContext) -> str:
-    """A row whose norm is 0 stays as it is."""
     x, norm = ctx.cast(ctx.input(0), "float32"), ctx.attribute("norm", "MAX")
     size = ctx.add(layers.Reduce("Max" if norm == "MAX" else norm, (-1,), True), x)
-    is_zero = ctx.binary("Equal", size, ctx.number(0, x))
-    return ctx.binary("Div", x, ctx.add(layers.Where(), is_zero, ctx.number(1, x), size))
+    return ctx.normalised(x, size)
 
 
 @ml_operator("Imputer")

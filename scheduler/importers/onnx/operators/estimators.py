@@ -11,12 +11,11 @@ from edgepool.scheduler.importers.onnx.operators.scoring import (
     best_label,
     both_classes,
     class_labels,
-    ml_operator,
     numbers,
     post_transformed,
     rows,
 )
-from edgepool.scheduler.importers.onnx.scope import OnnxContext
+from edgepool.scheduler.importers.onnx.scope import OnnxContext, ml_operator
 
 _MAX_EXPANDED_EXPONENT = 100
 """Up to this, writing |x - v|² as |x|² - 2xv + |v|² costs an RBF kernel about 1e-5 of its value."""

@@ -1,11 +1,9 @@
 """The operators that ONNX Runtime's quantiser and optimiser write."""
 
-from collections.abc import Callable
-
 import numpy as np
 
 from edgepool.ops import layers
-from edgepool.scheduler.importers.context import Operator, Results, UnsupportedForm
+from edgepool.scheduler.importers.context import Results, UnsupportedForm
 from edgepool.scheduler.importers.onnx.operators.arithmetic import activated, activation_named
 from edgepool.scheduler.importers.onnx.operators.networks import (
     convolution_of,
@@ -15,11 +13,7 @@ from edgepool.scheduler.importers.onnx.operators.networks import (
 )
 from edgepool.scheduler.importers.onnx.operators.quantised import real, real_bias, stored
 from edgepool.scheduler.importers.onnx.operators.recurrent import unroll
-from edgepool.scheduler.importers.onnx.scope import OnnxContext, operator
-
-
-def microsoft(*kinds: str) -> Callable[[Operator[OnnxContext]], Operator[OnnxContext]]:
-    return operator(*(f"com.microsoft.{kind}" for kind in kinds))
+from edgepool.scheduler.importers.onnx.scope import OnnxContext, microsoft
 
 
 @microsoft("QLinearAdd", "QLinearMul")
@@ -104,14 +98,10 @@ def _dynamic_lstm(ctx: OnnxContext) -> Results:
 
 @microsoft("GatherBlockQuantized")
 def _blocked_gather(ctx: OnnxContext) -> str:
-    table = ctx.constant(0)
-    if table is None or (
-        ctx.node.input[0] not in ctx.scope.four_bit and ctx.attribute("bits", 4) != 8
-    ):
+    table, is_four_bit = ctx.constant(0), ctx.node.input[0] in ctx.scope.four_bit
+    if table is None or (not is_four_bit and ctx.attribute("bits", 4) != 8):
         raise UnsupportedForm("on a table that is packed in bytes, or not constant")
-    zeros = ctx.input(3) or np.array(
-        0 if ctx.node.input[0] in ctx.scope.four_bit else 128, table.dtype
-    )
+    zeros = ctx.input(3) or np.array(0 if is_four_bit else 128, table.dtype)
     layer = layers.Dequantize(ctx.attribute("quantize_axis", 1), ctx.attribute("block_size", 128))
     rows = ctx.add(layer, ctx.input(0), ctx.input(2), zeros)
     return ctx.add(layers.Gather(ctx.attribute("gather_axis", 0)), rows, ctx.input(1))

@@ -177,9 +177,7 @@ def _unit_norm(ctx: OnnxContext) -> str:
         return ctx.add(layers.L2Normalization(0.0, axis=axis), x)
     if p != 1:
         raise UnsupportedForm(f"with p = {p}")
-    norm = ctx.add(layers.Reduce("L1", (axis,), True), x)
-    is_zero = ctx.binary("Equal", norm, ctx.number(0, x))
-    return ctx.binary("Div", x, ctx.add(layers.Where(), is_zero, ctx.number(1, x), norm))
+    return ctx.normalised(x, ctx.add(layers.Reduce("L1", (axis,), True), x))
 
 
 @operator("LRN")

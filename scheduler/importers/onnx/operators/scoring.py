@@ -1,21 +1,16 @@
 """What the operators of `ai.onnx.ml` share: long attributes, post transforms and class labels."""
 
 import math
-from collections.abc import Callable
 
 import numpy as np
 from numpy.typing import DTypeLike
 
 from edgepool.ops import layers
 from edgepool.ops.compiler.tensor import Array
-from edgepool.scheduler.importers.context import Operator, UnsupportedForm, integers
-from edgepool.scheduler.importers.onnx.scope import OnnxContext, operator
+from edgepool.scheduler.importers.context import UnsupportedForm, integers
+from edgepool.scheduler.importers.onnx.scope import OnnxContext
 
-POST_TRANSFORMS = ("NONE", "SOFTMAX", "LOGISTIC", "SOFTMAX_ZERO", "PROBIT")
-
-
-def ml_operator(*names: str) -> Callable[[Operator[OnnxContext]], Operator[OnnxContext]]:
-    return operator(*(f"ai.onnx.ml.{name}" for name in names))
+_POST_TRANSFORMS = ("NONE", "SOFTMAX", "LOGISTIC", "SOFTMAX_ZERO", "PROBIT")
 
 
 def numbers(ctx: OnnxContext, name: str, dtype: DTypeLike = np.float32) -> Array:
@@ -56,7 +51,7 @@ def both_classes(ctx: OnnxContext, score: str, total: float = 0.0) -> str:
 
 def post_transformed(ctx: OnnxContext, scores: str) -> str:
     how = ctx.attribute("post_transform", "NONE")
-    match dict(enumerate(POST_TRANSFORMS)).get(how, how):
+    match dict(enumerate(_POST_TRANSFORMS)).get(how, how):
         case "NONE":
             return scores
         case "LOGISTIC":

@@ -4,8 +4,8 @@ import numpy as np
 
 from edgepool.ops import layers
 from edgepool.scheduler.importers.context import Results, UnsupportedForm, integers
-from edgepool.scheduler.importers.onnx.operators.microsoft import microsoft, scaled_product
-from edgepool.scheduler.importers.onnx.scope import OnnxContext
+from edgepool.scheduler.importers.onnx.operators.microsoft import scaled_product
+from edgepool.scheduler.importers.onnx.scope import OnnxContext, microsoft
 
 
 @microsoft("SkipLayerNormalization", "SkipSimplifiedLayerNormalization")

@@ -11,12 +11,11 @@ from edgepool.scheduler.importers.onnx.operators.scoring import (
     best_label,
     both_classes,
     class_labels,
-    ml_operator,
     numbers,
     post_transformed,
     rows,
 )
-from edgepool.scheduler.importers.onnx.scope import OnnxContext
+from edgepool.scheduler.importers.onnx.scope import OnnxContext, ml_operator
 
 _LEQ, _LT, _GTE, _GT, _EQ, _NEQ, _MEMBER, _LEAF = range(8)
 _MODES = {
@@ -108,10 +107,8 @@ def _by_ids(ctx: OnnxContext, kind: str) -> tuple[_Branches, Array, _Leaves]:
         return numbers(ctx, trees, np.int64) << 32 | numbers(ctx, nodes, np.int64) & 0xFFFFFFFF
 
     names = next((a.strings for a in ctx.node.attribute if a.name == "nodes_modes"), ())
-    modes, own = (
-        np.array([_MODES.get(x, -1) for x in names]),
-        keys("nodes_treeids", "nodes_nodeids"),
-    )
+    modes = np.array([_MODES.get(x, -1) for x in names])
+    own = keys("nodes_treeids", "nodes_nodeids")
     if not len(modes) == len(own) > 0:
         raise ctx.malformed("has no trees")
     is_leaf, order = modes == _LEAF, np.argsort(own, kind="stable")

@@ -6,12 +6,8 @@ from typing import Any
 
 from edgepool.ops import layers
 from edgepool.ops.layers.recurrent import SIGMOID
-from edgepool.scheduler.importers.context import UnsupportedForm, integers
-from edgepool.scheduler.importers.tflite.subgraph import (
-    ACTIVATIONS,
-    TfliteContext,
-    operator,
-)
+from edgepool.scheduler.importers.context import integers
+from edgepool.scheduler.importers.tflite.subgraph import ACTIVATIONS, TfliteContext, operator
 
 _CURVES = {
     **{name: activation for name, activation in ACTIVATIONS.items() if activation},
@@ -139,11 +135,10 @@ def _reduce(ctx: TfliteContext) -> str:
 
 @operator("ARG_MAX", "ARG_MIN")
 def _arg_reduce(ctx: TfliteContext) -> str:
-    if (axis := ctx.builder.constants.get(ctx.raw(1))) is None:
-        raise UnsupportedForm("along an axis that is not constant")
+    (axis,) = ctx.axes(1)
     function: Any = ctx.kind.removeprefix("ARG_").title()
     dtype: Any = ctx.output().dtype
-    return ctx.add(layers.ArgMinMax(function, int(axis.item()), dtype), ctx.raw(0))
+    return ctx.add(layers.ArgMinMax(function, axis, dtype), ctx.raw(0))
 
 
 @operator("CUMSUM")

@@ -6,11 +6,7 @@ from edgepool.ops.graph.builder import GraphBuilder
 from edgepool.ops.graph.control import If, Loop
 from edgepool.ops.graph.frozen import Port
 from edgepool.scheduler.importers.context import Results, UnsupportedForm
-from edgepool.scheduler.importers.tflite.subgraph import (
-    Subgraph,
-    TfliteContext,
-    operator,
-)
+from edgepool.scheduler.importers.tflite.subgraph import Subgraph, TfliteContext, operator
 
 
 def _call(ctx: TfliteContext, builder: GraphBuilder, index: int, inputs: list[str]) -> list[str]:

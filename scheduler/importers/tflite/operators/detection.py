@@ -5,10 +5,7 @@ from flatbuffers import flexbuffers
 
 from edgepool.ops import layers
 from edgepool.scheduler.importers.context import Results, UnsupportedForm, integers
-from edgepool.scheduler.importers.tflite.subgraph import (
-    TfliteContext,
-    operator,
-)
+from edgepool.scheduler.importers.tflite.subgraph import TfliteContext, operator
 from edgepool.scheduler.importers.tflite.tensors import vector
 
 

@@ -5,11 +5,8 @@ import tflite
 
 from edgepool.ops import layers
 from edgepool.ops.graph.builder import Source
-from edgepool.scheduler.importers.context import Results, UnsupportedForm
-from edgepool.scheduler.importers.tflite.subgraph import (
-    TfliteContext,
-    operator,
-)
+from edgepool.scheduler.importers.context import Results
+from edgepool.scheduler.importers.tflite.subgraph import TfliteContext, operator
 from edgepool.scheduler.importers.tflite.tensors import vector
 
 _PLAIN = {
@@ -27,12 +24,6 @@ _PLAIN = {
 
 def _on_stored(ctx: TfliteContext, layer: layers.Layer) -> str:
     return ctx.add(layer, *map(ctx.raw, range(len(ctx.inputs))))
-
-
-def _constant(ctx: TfliteContext, place: int) -> list[int]:
-    if (values := ctx.builder.constants.get(ctx.raw(place))) is None:
-        raise UnsupportedForm("with axes that are not constant")
-    return [int(value) for value in values.reshape(-1)]
 
 
 @operator(*_PLAIN)
@@ -66,7 +57,7 @@ def _squeeze(ctx: TfliteContext) -> str:
 
 @operator("TRANSPOSE")
 def _transpose(ctx: TfliteContext) -> str:
-    return ctx.add(layers.Transpose(tuple(_constant(ctx, 1))), ctx.raw(0))
+    return ctx.add(layers.Transpose(tuple(ctx.axes(1))), ctx.raw(0))
 
 
 @operator("STRIDED_SLICE")
@@ -89,7 +80,7 @@ def _join(ctx: TfliteContext) -> str:
 @operator("SPLIT", "SPLIT_V")
 def _split(ctx: TfliteContext) -> Results:
     axis, inputs = (0, [1]) if ctx.kind == "SPLIT" else (2, [0, 1])
-    layer = layers.Split(len(ctx.outputs), _constant(ctx, axis)[0])
+    layer = layers.Split(len(ctx.outputs), ctx.axes(axis)[0])
     return ctx.add_many(layer, layer.count, *map(ctx.raw, inputs))
 
 

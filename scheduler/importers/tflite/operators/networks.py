@@ -9,10 +9,7 @@ from edgepool.ops import layers
 from edgepool.ops.compiler.tensor import Shape
 from edgepool.ops.layers.windows import Padding
 from edgepool.scheduler.importers.context import UnsupportedForm
-from edgepool.scheduler.importers.tflite.subgraph import (
-    TfliteContext,
-    operator,
-)
+from edgepool.scheduler.importers.tflite.subgraph import TfliteContext, operator
 from edgepool.scheduler.importers.tflite.tensors import vector
 
 _POOLS: dict[str, Any] = {"MAX_POOL_2D": "Max", "AVERAGE_POOL_2D": "Average", "L2_POOL_2D": "L2"}

@@ -8,10 +8,7 @@ import tflite
 from edgepool.ops import layers
 from edgepool.ops.layers.recurrent import SIGMOID, TANH
 from edgepool.scheduler.importers.context import Results, UnsupportedForm
-from edgepool.scheduler.importers.tflite.subgraph import (
-    TfliteContext,
-    operator,
-)
+from edgepool.scheduler.importers.tflite.subgraph import TfliteContext, operator
 
 _GATES = (0, 3, 1, 2)
 """Where the file has the input, output, forget and cell gates."""
@@ -126,9 +123,7 @@ def _bidirectional_lstm(ctx: TfliteContext) -> Results:
 @operator("UNIDIRECTIONAL_SEQUENCE_RNN")
 def _sequence_rnn(ctx: TfliteContext) -> str:
     options = ctx.options("SequenceRNN")
-    x, layer = (
-        _time_major(ctx, options, ctx.real(0)),
-        layers.Rnn((ctx.fused(options) or _LINEAR,)),
-    )
+    x = _time_major(ctx, options, ctx.real(0))
+    layer = layers.Rnn((ctx.fused(options) or _LINEAR,))
     y = ctx.add(layer, x, ctx.real(1), ctx.real(2), ctx.real(3), None, _state(ctx, 4))
     return ctx.stored(_time_major(ctx, options, y))
