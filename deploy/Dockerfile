@@ -3,7 +3,7 @@
 FROM python:3.12-slim-bookworm AS build
 WORKDIR /source
 COPY . .
-RUN python -m venv /opt/edgepool && /opt/edgepool/bin/pip install --no-cache-dir ".[text]"
+RUN python -m venv /opt/edgepool && /opt/edgepool/bin/pip install --no-cache-dir ".[text,video]"
 
 FROM python:3.12-slim-bookworm
 # Debian keeps only the newest version of a package, so a pin would break the build.

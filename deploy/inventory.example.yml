@@ -9,5 +9,6 @@ workers:
       edgepool_worker_options: --tag gpu
       edgepool_worker_environment:
         RUSTICL_ENABLE: panfrost
+        RUSTICL_FEATURES: fp16
     zero2.local:
       edgepool_worker_options: --memory 128M

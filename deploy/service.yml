@@ -53,10 +53,11 @@
       when: edgepool_old_unit.stat.exists
       tags: [start]
 
+    # Workers decode video and sound with the `video` extra.
     # The second pass replaces a build that has the same version number.
     - name: Install the wheel
       ansible.builtin.pip:
-        name: /opt/edgepool/{{ edgepool_wheel_path | basename }}
+        name: /opt/edgepool/{{ edgepool_wheel_path | basename }}[video]
         virtualenv: /opt/edgepool
         virtualenv_command: python3 -m venv
         extra_args: "{{ item }}"

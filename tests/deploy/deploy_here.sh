@@ -56,6 +56,7 @@ echo "Again:"
 EDGEPOOL_URL=$(cat $url) play
 grep -x ADDED_ON_THE_BOARD=1 /etc/edgepool/worker.env
 grep -x RUSTICL_ENABLE=panfrost /etc/edgepool/worker.env
+/opt/edgepool/bin/python -c 'import av'
 systemd-analyze verify /etc/systemd/system/edgepool-*.service
 
 install -D -o edgepool -m 0400 /etc/edgepool/pool.url /credentials/pool.url
