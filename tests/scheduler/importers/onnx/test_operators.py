@@ -214,11 +214,12 @@ def test_a_long_loop_on_data_does_not_overflow_the_stack():
     assert len(session.run(inputs)["trail"]) > 1100
 
 
-def test_an_endless_loop_is_refused():
+def test_an_endless_loop_is_refused(monkeypatch):
+    monkeypatch.setattr("edgepool.ops.graph.control.MAX_ITERATIONS", 1000)
     nodes = """y = Loop("", go, x) <body = step (int64 i, bool c, float[?] v)
         => (bool c, float[?] v) {}>"""
     model = build(nodes, {"x": floats(2)}, {"go": np.array(True)})
-    with pytest.raises(edgepool.Error, match="has not ended after 10,000 iterations"):
+    with pytest.raises(edgepool.Error, match="has not ended after 1,000 iterations"):
         edgepool.onnx_backend.run_model(model, [floats(2)])
 
 
