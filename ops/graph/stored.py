@@ -12,7 +12,7 @@ import numpy as np
 from edgepool.ops import mapped, wire
 from edgepool.ops.cache import MODELS, RELEASE, cache_folder
 from edgepool.ops.compiler.tensor import Array, type_name
-from edgepool.ops.graph.frozen import FrozenGraph
+from edgepool.ops.graph.frozen import FrozenGraph, Node
 
 _ALIGNMENT, _LENGTH_BYTES = 64, 8
 
@@ -36,7 +36,11 @@ def store_graph(key: bytes, graph: FrozenGraph) -> FrozenGraph:
         pieces += np.ascontiguousarray(x).reshape(-1).view(np.uint8).data, bytes(gap)
         starts[id(x)], end = end, end + x.nbytes + gap
     places = {n: (x.shape, type_name(x.dtype), starts[id(x)]) for n, x in graph.constants.items()}
-    head = wire.pack((replace(graph, constants={}), places))
+    # A model has few distinct layers, so each is stored and later unpacked only once.
+    layers = {node.layer.signature: node.layer for node in graph.nodes}
+    numbers = {signature: number for number, signature in enumerate(layers)}
+    nodes = [(n.id, numbers[n.layer.signature], n.inputs, n.outputs) for n in graph.nodes]
+    head = wire.pack((replace(graph, nodes=(), constants={}), [*layers.values()], nodes, places))
     content = mapped.store(_name(key), [*pieces, head, end.to_bytes(_LENGTH_BYTES)])
     return graph if content is None else _unpacked(content)
 
@@ -55,9 +59,10 @@ def _name(key: bytes) -> Path:
 
 def _unpacked(content: Array) -> FrozenGraph:
     start = int.from_bytes(content[-_LENGTH_BYTES:].tobytes())
-    head, places = wire.unpack(content[start:-_LENGTH_BYTES].data)
+    head, layers, listed, places = wire.unpack(content[start:-_LENGTH_BYTES].data)
     constants = {
         name: np.ndarray(shape, dtype, content, at) for name, (shape, dtype, at) in places.items()
     }
-    graph: FrozenGraph = replace(head, constants=constants)
+    nodes = tuple(Node(id, layers[number], *names) for id, number, *names in listed)
+    graph: FrozenGraph = replace(head, nodes=nodes, constants=constants)
     return graph
