@@ -61,7 +61,7 @@ class Padding:
         return {port.name: arrays[role(port)].astype(port.dtype or "int64") for port in self.ports}
 
     def joined(self, chunks: Iterator[Batch], spare_tokens: int) -> Iterator[Batch]:
-        """Groups rows by their own lengths, but joins groups that so much padding makes alike."""
+        """Groups rows by length, and joins two groups if that adds at most `spare_tokens`."""
         held = None
         for chunk in self._unpadded(chunks):
             if held and chunk and not chunk.failures:
@@ -77,7 +77,7 @@ class Padding:
             yield held
 
     def _unpadded(self, chunks: Iterator[Batch]) -> Iterator[Batch]:
-        """The rows of each length, which go on rising or falling as the chunks' lengths do."""
+        """Splits each chunk by its rows' own lengths, in the chunks' rising or falling order."""
         mask, last = ports_for(self.ports, "mask")[0].name, math.inf
         for chunk in chunks:
             if chunk.failures:
@@ -105,37 +105,54 @@ def choose_padding(
     assembly: Assembly, plain: Padding, tokenizer: Tokenizer, config: TextConfig
 ) -> Padding:
     """`plain` pads on the right, and only to the length that the model fixes, if it does."""
-    pipeline, sample = assembly.pipeline, tokenizer.sample()
-    saved, tokens = tokenizer.padding, len(sample.ids)
-    masks = {port.name for port in ports_for(plain.ports, "mask")}
-    reads_mask = any(masks.intersection(node.inputs) for node in pipeline.graph.data_nodes)
+    pipeline, saved = assembly.pipeline, tokenizer.padding
     pools_itself = assembly.is_pooled and not assembly.pools_tokens
     side = config.tokenizer.get("padding_side", str) or saved.get("direction")
-    is_left = str(side).lower() == "left"
     if plain.least:
-        shapes = [pipeline.survey.tensors.get(port.name) for port in pipeline.graph.outputs]
-        pools_itself &= not any(info and plain.least in info.shape[:2] for info in shapes)
-        if reads_mask and not pools_itself:
-            return plain
-        ids = saved.get("pad_id"), tokenizer.pad_id, config.model.get("pad_token_id", int), 0
-        is_left |= not side and reads_mask and _reads_last_place(pipeline, plain.least)
-        pad_id = next(id for id in ids if id is not None)
-        proper = replace(plain, id=pad_id, is_left=is_left and pools_itself)
-        trials = (plain, plain.least), (proper, plain.least)
-        is_plain_right = proper == plain or (
-            tokens < plain.least and _agree(pipeline, sample, trials)
-        )
-        return plain if is_plain_right else proper
+        return _for_fixed_length(pipeline, plain, tokenizer, config, pools_itself, side)
     if not assembly.is_pooled:
         return plain
     strategy = saved.get("strategy")
     least = strategy.get("Fixed", 0) if isinstance(strategy, dict) else 0
     multiple = saved.get("pad_to_multiple_of") or 1
-    if pools_itself and not reads_mask and (least or multiple > 1):
+    if pools_itself and not _reads_mask(pipeline, plain) and (least or multiple > 1):
         # Such a model cannot tell padding from text, and was trained with its tokenizer's.
-        return replace(plain, least=least, multiple=multiple, is_left=is_left)
-    trials = (plain, tokens), (plain, tokens + _TRIAL_PADDING)
-    return replace(plain, buckets=bool(masks) and _agree(pipeline, sample, trials))
+        return replace(plain, least=least, multiple=multiple, is_left=_is_left(side))
+    sample, has_mask = tokenizer.sample(), bool(ports_for(plain.ports, "mask"))
+    trials = (plain, len(sample.ids)), (plain, len(sample.ids) + _TRIAL_PADDING)
+    return replace(plain, buckets=has_mask and _agree(pipeline, sample, trials))
+
+
+def _for_fixed_length(
+    pipeline: RowPipeline,
+    plain: Padding,
+    tokenizer: Tokenizer,
+    config: TextConfig,
+    pools_itself: bool,
+    side: object,
+) -> Padding:
+    """The publisher's padding token and side, unless `plain` gives the same results."""
+    length, reads_mask = plain.least, _reads_mask(pipeline, plain)
+    shapes = [pipeline.survey.tensors.get(port.name) for port in pipeline.graph.outputs]
+    pools_itself &= not any(info and length in info.shape[:2] for info in shapes)
+    if reads_mask and not pools_itself:
+        return plain
+    ids = tokenizer.padding.get("pad_id"), tokenizer.pad_id, config.model.get("pad_token_id", int)
+    is_left = _is_left(side) if side else reads_mask and _reads_last_place(pipeline, length)
+    pad_id = next((id for id in ids if id is not None), 0)
+    proper, sample = replace(plain, id=pad_id, is_left=is_left and pools_itself), tokenizer.sample()
+    if proper == plain or len(sample.ids) >= length:
+        return proper
+    return plain if _agree(pipeline, sample, [(plain, length), (proper, length)]) else proper
+
+
+def _is_left(side: object) -> bool:
+    return str(side).lower() == "left"
+
+
+def _reads_mask(pipeline: RowPipeline, padding: Padding) -> bool:
+    masks = {port.name for port in ports_for(padding.ports, "mask")}
+    return any(masks.intersection(node.inputs) for node in pipeline.graph.data_nodes)
 
 
 def _agree(pipeline: RowPipeline, row: Encoded, trials: Sequence[tuple[Padding, int]]) -> bool:

@@ -48,6 +48,22 @@ def takes_text(ports: Sequence[Port], model: str | None, options: JobOptions) ->
     return are_whole and tokenizer_file(model, None) is not None
 
 
+def _longest(
+    options: JobOptions, tokenizer: Tokenizer, stated: int | None, room: int | None
+) -> int:
+    """The length to cut texts to. The publisher has `stated` one, and the model has `room`."""
+    most = min(room or MAX_TOKENS, MAX_TOKENS)
+    # tokenizer.json's limit comes last: it is whatever was in use when the file was saved.
+    own = stated or room or tokenizer.truncation.get("max_length") or _USUAL_TOKENS
+    option = "--chunk" if options.chunk else "--max-tokens"
+    longest: int = options.chunk or options.max_tokens or min(own, most)
+    if longest > most:
+        raise InputError(f"The model takes at most {most} tokens. Lower {option}.")
+    if len(next(tokenizer.encode([""], MAX_TOKENS)).ids) >= longest:
+        raise InputError(f"{option} {longest} leaves no room for any text.")
+    return longest
+
+
 class Tokens:
     """Makes the rows of its `assembly` from text. It keeps no state, so threads may share it."""
 
@@ -73,18 +89,8 @@ class Tokens:
         dims = ids[0].dims or (None,)
         fixed = dims[-1] if isinstance(dims[-1], int) else 0
         first_position, positions = config.positions(graph)
-        most = fixed or min(positions or MAX_TOKENS, MAX_TOKENS)
-        # tokenizer.json's limit comes last: it is whatever was in use when the file was saved.
-        own = fixed or config.limit or positions or tokenizer.truncation.get("max_length")
-        asked, option = (
-            (options.chunk, "--chunk") if options.chunk else (options.max_tokens, "--max-tokens")
-        )
-        self.longest: int = asked or min(own or _USUAL_TOKENS, most)
-        if self.longest > most:
-            raise InputError(f"The model takes at most {most} tokens. Lower {option}.")
-        if len(next(tokenizer.encode([""], MAX_TOKENS)).ids) >= self.longest:
-            raise InputError(f"{option} {self.longest} leaves no room for any text.")
-        checked = asked or min(self.longest, _CHECKED_TOKENS)
+        self.longest = _longest(options, tokenizer, fixed or config.limit, fixed or positions)
+        checked = options.chunk or options.max_tokens or min(self.longest, _CHECKED_TOKENS)
         lengths = fixed or min(_SAMPLE_TOKENS, self.longest - 1), fixed or checked
         short, long = (
             {p.name: TensorInfo(np.dtype(p.dtype or "int64"), (length,)) for p in graph.inputs}
@@ -118,7 +124,7 @@ class Tokens:
         return self._padding.columns([row], self._padding.length(len(row.ids), self.longest))
 
     def _parse(self, texts: Iterable[Texts], notes: dict[str, int]) -> Iterator[Parsed]:
-        """Counts the rows that are `truncated` in `notes`."""
+        """Groups a window of rows at a time, and counts the `truncated` ones in `notes`."""
         window = _POOLED_WINDOW if self.assembly.is_pooled else _TOKEN_WINDOW
         groups: defaultdict[int, list[tuple[int, Encoded]]] = defaultdict(list)
         start, first, descending = 0, 0, True
@@ -132,7 +138,8 @@ class Tokens:
                 groups[self._padding.length(len(encoded.ids), self.longest)].append((row, encoded))
                 if row - first >= window:
                     yield from self._emptied(groups, descending)
-                    first, descending = row, not descending  # So a task's cost never jumps.
+                    # Lengths fall and rise in turn, so that a task's cost never jumps.
+                    first, descending = row, not descending
             yield Parsed(Batch(NO_ROWS, {}, failures), ids)
             start += len(entries)
         yield from self._emptied(groups, descending)
@@ -147,10 +154,9 @@ class Tokens:
     def _spare_tokens(self) -> int:
         """How many tokens of padding cost as much as a plan."""
         pipeline = self.assembly.pipeline
-        work = sum(node.multiplications for node in pipeline.survey.nodes)
         sample = pipeline.survey.tensors[self._padding.ports[0].name].shape[-1]
         plan = _PLANNING_A_NODE * len(pipeline.graph.nodes)
-        return min(plan * sample // max(work, 1), _MOST_SPARE_TOKENS)
+        return min(plan * sample // max(pipeline.survey.multiplications, 1), _MOST_SPARE_TOKENS)
 
     def _emptied(
         self, groups: dict[int, list[tuple[int, Encoded]]], descending: bool

@@ -82,12 +82,13 @@ def _attention(op: Op, sole_producer: SoleProducer) -> Op | None:
         return None
     scale, mask, first = 1.0, Tensor.of(0, FLOAT32), sole_producer(softmax.inputs[0])
     if first is not None and _is_all_float32(first):
-        found = _scaled_and_masked(first, sole_producer)
-        if found is None or not (
-            reshaped := (found[2] or mask.broadcast(weights.shape)).reshaped(weights.shape)
-        ):
+        if (found := _scaled_and_masked(first, sole_producer)) is None:
             return None
-        first, scale, mask = found[0], found[1], reshaped
+        first, scale, added = found
+        if added is not None:
+            if (view := added.reshaped(weights.shape)) is None:
+                return None
+            mask = view
     if first is None or not isinstance(first.primitive, p.MatMul):
         return None
     q, k, bias, *residual = first.inputs

@@ -26,7 +26,7 @@ def _divide(x: Array, y: Array) -> Array:
     return quotient
 
 
-WITH_PARAMETERS: dict[str, Callable[[Array, float, float], Array]] = {
+_WITH_PARAMETERS: dict[str, Callable[[Array, float, float], Array]] = {
     "Linear": lambda x, a, b: a * x + b,
     "BoundedReLu": lambda x, a, b: np.minimum(a, np.maximum(b, x)),
     "LeakyReLu": lambda x, a, b: np.where(x > 0, x, a * x),
@@ -35,7 +35,7 @@ WITH_PARAMETERS: dict[str, Callable[[Array, float, float], Array]] = {
     "HardSigmoid": lambda x, a, b: np.clip(a * x + b, 0, 1),
 }
 
-PLAIN: dict[str, Callable[..., Array]] = {
+_PLAIN: dict[str, Callable[..., Array]] = {
     "Sigmoid": lambda x: 1 / (1 + np.exp(-x)),
     "ReLu": lambda x: np.maximum(0, x),
     "SoftReLu": lambda x: np.logaddexp(0, x),
@@ -98,12 +98,11 @@ PLAIN: dict[str, Callable[..., Array]] = {
     "Cast": np.asarray,
 }
 
-
 UNWIDENED = frozenset({"RoundedProduct", "RoundedQuotient"})
 """These decide the bytes of a quantised tensor, so they round as their own type does."""
 
 
 def apply(function: str, arguments: list[Array], a: float, b: float) -> Array:
-    if function in WITH_PARAMETERS:
-        return np.asarray(WITH_PARAMETERS[function](arguments[0], a, b))
-    return np.asarray(PLAIN[function](*arguments))
+    if function in _WITH_PARAMETERS:
+        return np.asarray(_WITH_PARAMETERS[function](arguments[0], a, b))
+    return np.asarray(_PLAIN[function](*arguments))

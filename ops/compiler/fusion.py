@@ -26,7 +26,7 @@ SoleProducer: TypeAlias = Callable[[Tensor], Op | None]
 
 Rule: TypeAlias = Callable[[Op, SoleProducer], Op | None]
 
-MAX_INSTRUCTIONS = 24
+_MOST_INSTRUCTIONS = 24
 _MOST_PIECES = 16
 _SHORTEST_RUN = 8
 """Pieces that are narrower than a vector are transposed more quickly once they are joined."""
@@ -72,7 +72,7 @@ def single_instruction(op: Op) -> tuple[Instruction, list[Tensor]] | None:
     return instruction, [op.inputs[register] for register in instruction.arguments]
 
 
-def as_function(
+def _as_function(
     instruction: Instruction, arguments: Sequence[Tensor], x: Tensor
 ) -> Function | None:
     """The instruction as an activation of `x`, where any other argument is one number."""
@@ -109,11 +109,9 @@ def _per_index(tensor: Tensor, shape: Sequence[int]) -> Tensor | None:
 
 
 def _folded(function: str, a: Tensor, b: Tensor) -> Tensor:
-    if (
-        b.is_dense
-        and b.dtype == a.dtype
-        and a is Tensor.neutral(function == "Mul", a.dtype, a.size)
-    ):
+    """The sum or product of two constant vectors."""
+    is_neutral = a is Tensor.neutral(function == "Mul", a.dtype, a.size)
+    if is_neutral and b.is_dense and b.dtype == a.dtype:
         return b
     return Tensor.of(apply(function, [a.array, b.array], 0, 0))
 
@@ -134,7 +132,7 @@ def _epilogue(op: Op, sole_producer: SoleProducer) -> Op | None:
                 return _written_by(op, producer, product, inputs)
             if len(inputs) == 3 and other.is_dense and not other.is_constant:
                 return _written_by(op, producer, product, [*inputs, other.viewed(shape)])
-        if function := as_function(instruction, arguments, x):
+        if function := _as_function(instruction, arguments, x):
             activated = replace(product, activations=(*product.activations, function))
             return _written_by(op, producer, activated, inputs)
     return None
@@ -162,10 +160,8 @@ def _copy_into_place(op: Op, sole_producer: SoleProducer) -> Op | None:
     """Fuses two copies, of which one joins pieces, so each piece goes straight to its place."""
     if not isinstance(op.primitive, p.Copy) or len(op.inputs) > _MOST_PIECES:
         return None
-    for index, (x, (strides, offset)) in enumerate(
-        zip(op.inputs, op.primitive.places, strict=True)
-    ):
-        first = sole_producer(x)
+    for index, x in enumerate(op.inputs):
+        first, (strides, offset) = sole_producer(x), op.primitive.places[index]
         if first is None or not isinstance(first.primitive, p.Copy):
             continue
         order, between = x.memory_order, first.output
@@ -224,10 +220,8 @@ def _without_cast(primitive: Elementwise, *inputs: DType) -> Elementwise | None:
             continue
         if sum(register in i.arguments for i in program) > 1:
             continue
-        if maker.dtype == types[maker.arguments[-1]] and maker.dtype.name in (
-            "float32",
-            "int32",
-        ):
+        keeps_type = maker.dtype == types[maker.arguments[-1]]
+        if keeps_type and maker.dtype.name in ("float32", "int32"):
             later = [
                 i._replace(arguments=tuple(n - (n > register) for n in i.arguments))
                 for i in program[index + 2 :]
@@ -268,4 +262,4 @@ def _chained(
             i._replace(arguments=tuple(registers[n] for n in i.arguments))
             for i in primitive.program
         ]
-    return Elementwise(tuple(program)) if len(program) <= MAX_INSTRUCTIONS else None
+    return Elementwise(tuple(program)) if len(program) <= _MOST_INSTRUCTIONS else None

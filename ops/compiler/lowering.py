@@ -32,7 +32,7 @@ from edgepool.ops.compiler.tensor import (
 )
 from edgepool.ops.errors import RowError, ShapeError
 
-MAX_FOLDED_ELEMENTS = 2**28
+_MOST_FOLDED_ELEMENTS = 2**28
 _MOST_INTEGERS = 2**16 - 1
 _derived: weakref.WeakKeyDictionary[Storage, dict[object, Tensor]] = weakref.WeakKeyDictionary()
 
@@ -192,7 +192,7 @@ def _known(tensor: Tensor) -> Tensor:
 @opaque
 def _evaluated(id: str, primitive: Primitive, inputs: tuple[Tensor, ...], to: TensorInfo) -> Tensor:
     op = Op(id, primitive, inputs, Tensor.new(*to))
-    if op.multiplications > MAX_FOLDED_ELEMENTS * 16 or op.output.size > MAX_FOLDED_ELEMENTS:
+    if op.multiplications > _MOST_FOLDED_ELEMENTS * 16 or op.output.size > _MOST_FOLDED_ELEMENTS:
         raise ShapeError(f"a constant of shape {list(to.shape)} is too large to compute")
     try:
         return Tensor.of(evaluate(op, [tensor.array for tensor in inputs]))
@@ -228,13 +228,8 @@ def _single(function: str, a: str, b: str, dtype: DType, *types: DType) -> Eleme
     if types != expected or dtype.kind not in formula.kinds:
         raise ShapeError(f"{function} does not take {' and '.join(t.name for t in types)}")
     result = np.dtype(bool) if formula.is_test else dtype
-    return Elementwise(
-        (
-            Instruction(
-                function, tuple(range(len(types))), result, float.fromhex(a), float.fromhex(b)
-            ),
-        )
-    )
+    parameters = float.fromhex(a), float.fromhex(b)
+    return Elementwise((Instruction(function, tuple(range(len(types))), result, *parameters),))
 
 
 _Layout = tuple[Shape, Shape, bool, bool]

@@ -24,9 +24,9 @@ from edgepool.ops.compiler.primitives import Op
 from edgepool.ops.compiler.replay.tape import opaque
 from edgepool.ops.compiler.tensor import FLOAT16, FLOAT32, Array, Storage, Tensor, memoised
 
-NARROW_FORMULAS = frozenset(
-    {*ACTIVATIONS, "Add", "Sub", "Mul", "Div", "Maximum", "Minimum", "PRelu", "Neg", "Erf"}
-    | {"TanhGelu"}
+_NARROW_FORMULAS = frozenset(
+    {*ACTIVATIONS, "Add", "Sub", "Mul", "Div", "Maximum", "Minimum", "PRelu", "Neg"}
+    | {"Erf", "TanhGelu"}
 )
 """Powers, logarithms and the like need float32's range."""
 
@@ -172,7 +172,7 @@ def _is_safe(op: Op, masks: set[Storage]) -> bool:
 def _is_narrow_formula(i: p.Instruction) -> bool:
     """A square is the start of a variance or a length, which needs float32's range."""
     squares = i.function == "Square" or (i.function == "Mul" and len(set(i.arguments)) == 1)
-    return i.dtype == FLOAT32 and i.function in NARROW_FORMULAS and not squares
+    return i.dtype == FLOAT32 and i.function in _NARROW_FORMULAS and not squares
 
 
 def _sensitive(plan: Plan) -> set[Storage]:

@@ -99,7 +99,7 @@ class Tensor:
         """A constant. It shares the memory of an array that is already dense."""
         array = np.asarray(value, dtype, order="C")
         storage = Storage(array.dtype, array.size, array.reshape(-1))
-        return Tensor(storage, array.shape, _dense_strides(array.shape))
+        return Tensor(storage, array.shape, dense_strides(array.shape))
 
     @staticmethod
     @opaque
@@ -232,24 +232,20 @@ def checked_axis(axis: int, rank: int) -> int:
     return operator.index(axis) % rank
 
 
-def dense_strides(shape: Sequence[int]) -> Shape:
-    return _dense_strides(tuple(shape))
-
-
 @memoised
-def _dense_strides(shape: Shape) -> Shape:
+def dense_strides(shape: Shape) -> Shape:
     return tuple(itertools.accumulate(shape[::-1], operator.mul, initial=1))[-2::-1]
 
 
 @memoised
 def _dense(shape: Shape) -> tuple[int, Shape]:
-    return checked_size(shape), _dense_strides(shape)
+    return checked_size(shape), dense_strides(shape)
 
 
 @memoised
 def _dense_size(shape: Shape, strides: Shape) -> int | None:
     """The size of a view in row-major order, and None for any other."""
-    axes = zip(shape, strides, _dense_strides(shape), strict=True)
+    axes = zip(shape, strides, dense_strides(shape), strict=True)
     return math.prod(shape) if all(n == 1 or own == dense for n, own, dense in axes) else None
 
 
@@ -293,7 +289,7 @@ def _broadcast(shape: Shape, strides: Shape, wanted: Shape) -> Shape:
 @memoised
 def _reshaped(shape: Shape, strides: Shape, wanted: Shape, is_dense: bool) -> Shape | None:
     if is_dense:
-        return _dense_strides(wanted)
+        return dense_strides(wanted)
     sides, (steps,) = coalesce(shape, (strides,))
     runs = list(zip(sides, steps, strict=True))
     found: list[int] = []

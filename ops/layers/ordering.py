@@ -87,7 +87,7 @@ class Unravel(Layer):
 
     def lower(self, lowering: Lowering, flat: Tensor, shape: Tensor) -> Tensor:
         sides = lowering.integers(shape)
-        strides = Tensor.of(dense_strides(sides), flat.dtype)
+        strides = Tensor.of(dense_strides(tuple(sides)), flat.dtype)
         index = lowering.apply(
             "Fmod", lowering.apply("Div", flat, strides), Tensor.of(sides, flat.dtype)
         )

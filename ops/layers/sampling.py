@@ -36,7 +36,9 @@ class GridSample(Layer):
         pixels = lowering.reshape(image, (batch, math.prod(sides), channels))
         neighbours = [
             self._neighbours(lowering, entry(grid, -1, len(sides) - 1 - axis), side, stride)
-            for axis, (side, stride) in enumerate(zip(sides, dense_strides(sides), strict=True))
+            for axis, (side, stride) in enumerate(
+                zip(sides, dense_strides(tuple(sides)), strict=True)
+            )
         ]
         total = None
         for (place, weight), *others in itertools.product(*neighbours):

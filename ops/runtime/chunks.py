@@ -20,7 +20,7 @@ from edgepool.ops.runtime.backend import Profiler
 from edgepool.ops.runtime.planner import collector_paused
 from edgepool.ops.runtime.program import Program
 
-CACHED_BATCH_SIZES = 4
+_CACHED_CHUNK_SIZES = 4
 _CHUNKS_A_PROGRAM = 24
 """About how many chunks a GPU computes in the time that it takes to make a program."""
 Arrays = Mapping[str, Array]
@@ -29,7 +29,8 @@ Arrays = Mapping[str, Array]
 class Chunked:
     """Runs a plan for one row on many rows. It keeps a program for each recent chunk size.
 
-    `in_float32` makes the plan for the rows that overflow in a narrowed one.
+    `may_cut` lets it run the plan's first ops in smaller chunks than the rest. `in_float32` makes
+    the plan for the rows that overflow in a narrowed one.
     """
 
     def __init__(
@@ -43,7 +44,7 @@ class Chunked:
         self.plan = plan
         self.arena = arena
         self._may_cut = may_cut
-        self._programs: LRUCache[int, Program] = LRUCache(CACHED_BATCH_SIZES)
+        self._programs: LRUCache[int, Program] = LRUCache(_CACHED_CHUNK_SIZES)
         self._padded_chunks = 0.0
 
     @functools.cached_property
@@ -98,9 +99,8 @@ class Chunked:
             try:
                 if self._halves:
                     head, tail = self._halves
-                    tail.program(len(part)).run(
-                        head.map(now, len(part), profiler), results, profiler
-                    )
+                    crossing = head.map(now, len(part), profiler)
+                    tail.program(len(part)).run(crossing, results, profiler)
                 else:
                     self._run_chunk(now, results, len(part), profiler, upcoming)
             except Overflow:

@@ -47,7 +47,8 @@ class _Part(NamedTuple):
 class Executor:
     """Runs one graph. Each plan goes to the first backend of `names` that takes all of its ops.
 
-    `steering` names the inputs whose values decide shapes.
+    The executor for the rest of a graph, after a size that depends on data, shares the `arenas` of
+    the one before it. `steering` names its inputs whose values decide shapes.
     """
 
     def __init__(
@@ -79,8 +80,7 @@ class Executor:
     def map(
         self, columns: Mapping[str, Column], rows: int, profiler: Profiler | None = None
     ) -> dict[str, Column]:
-        """Runs the graph once for each of the `rows` entries of the columns, of which there are
-        some.
+        """Runs the graph once for each row of the columns, which have at least one.
 
         Rows that agree in shape run together. An output whose shape varies comes as a list.
         """

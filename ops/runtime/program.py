@@ -13,7 +13,7 @@ from edgepool.ops.runtime.arena import Arena, lay_out
 from edgepool.ops.runtime.backend import BYTE, Buffer, Profiler, Workload
 from edgepool.ops.runtime.host import HostBackend, elements
 
-BORROWED_BYTES = 2**18
+_BORROWED_BYTES = 2**18
 """From this size, rebinding to the caller's array costs less than copying it."""
 
 _Views = list[tuple[str, Array]]
@@ -51,10 +51,10 @@ class Program:
 
     @property
     def is_small(self) -> bool:
-        """Whether `call` suits it."""
+        """Whether its inputs and outputs are few bytes in this process's memory, as for `call`."""
         ports = *self.plan.inputs.values(), *self.plan.outputs.values()
         is_here = isinstance(self.backend, HostBackend)
-        return is_here and all(x.storage.nbytes < BORROWED_BYTES for x in ports)
+        return is_here and all(x.storage.nbytes < _BORROWED_BYTES for x in ports)
 
     def bind(self) -> None:
         """Makes sure that the workloads use the arena's present memory."""
@@ -104,12 +104,11 @@ class Program:
         given = {tensor.storage for tensor in self.plan.inputs.values()}
         unread = []
         for name, tensor in self.plan.outputs.items():
+            storage, array = tensor.storage, outputs[name]
             if tensor.is_constant:
-                outputs[name][...] = tensor.array
-            elif tensor.storage in given or not self._borrow(
-                tensor.storage, outputs[name], borrowed
-            ):
-                unread.append((tensor.storage, outputs[name]))
+                array[...] = tensor.array
+            elif storage in given or not self._borrow(storage, array, borrowed):
+                unread.append((storage, array))
         buffers = self.buffers | borrowed if borrowed else self.buffers
         rebound = {workload for storage in borrowed for workload in self._users[storage]}
         try:
@@ -155,7 +154,7 @@ class Program:
             raise
 
     def _borrow(self, storage: Storage, array: Array, borrowed: dict[Storage, Buffer]) -> bool:
-        worthwhile = array.nbytes >= BORROWED_BYTES and storage not in borrowed
+        worthwhile = array.nbytes >= _BORROWED_BYTES and storage not in borrowed
         buffer = self.backend.wrap(array) if worthwhile else None
         if buffer is not None:
             borrowed[storage] = buffer

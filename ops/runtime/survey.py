@@ -97,12 +97,13 @@ def check_declared_shapes(graph: FrozenGraph) -> None:
     for port in graph.inputs:
         checked_size([side for side in port.dims or () if isinstance(side, int)])
     if all(p.dims is not None and all(isinstance(n, int) for n in p.dims) for p in graph.inputs):
-        survey(graph, {port.name: _assumed(port, 0, 0) for port in graph.inputs})
+        survey(graph, {port.name: _assumed(port, 0, 0, {}) for port in graph.inputs})
 
 
 def survey_assuming(graph: FrozenGraph, known: Mapping[str, TensorInfo]) -> Survey:
     """Surveys with usual sizes for the inputs not in `known`, trying several until one fits."""
-    errors, named = [], {p.dims[0]: 1 for p in graph.inputs if p.dims}
+    errors = []
+    named: dict[object, int] = {p.dims[0]: 1 for p in graph.inputs if p.dims}
     for port in graph.inputs:
         if port.name in known:
             named.update(zip(port.dims or (), known[port.name].shape, strict=False))
@@ -117,16 +118,12 @@ def survey_assuming(graph: FrozenGraph, known: Mapping[str, TensorInfo]) -> Surv
     raise errors[0]
 
 
-def _assumed(
-    port: Port, side: int, length: int, named: Mapping[int | str | None, int] | None = None
-) -> TensorInfo:
+def _assumed(port: Port, side: int, length: int, named: Mapping[object, int]) -> TensorInfo:
     """Usual sizes for a port's open axes. `named` gives the sizes of axes that have a name."""
     dims = (None, None) if port.dims is None else port.dims
     channels = 3 if dims[-1:] in ((1,), (3,), (4,)) else 1
     image = [1, *(3 if axis == channels else side for axis in (1, 2, 3))]
     usual = image if len(dims) == 4 else [1] + [length] * len(dims)
-    usual = [
-        (named or {}).get(n, size) if n else size for n, size in zip(dims, usual, strict=False)
-    ]
+    usual = [named.get(n, size) if n else size for n, size in zip(dims, usual, strict=False)]
     shape = tuple(n if isinstance(n, int) else usual[axis] for axis, n in enumerate(dims))
     return TensorInfo(np.dtype(port.dtype or "float32"), shape)

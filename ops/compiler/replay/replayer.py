@@ -18,7 +18,7 @@ _FIRST_RECORDED_CALL = 5
 class Replayer(Generic[A, R]):
     """Gives what a pure function of sizes gives, from a tape if one holds for the argument.
 
-    Each recording waits for half as many plain calls again, so tapes that never hold cost little.
+    The plain calls between recordings grow by half each time, so tapes that never hold cost little.
     """
 
     def __init__(self, function: Callable[[A], R]) -> None:
@@ -47,7 +47,7 @@ class Replayer(Generic[A, R]):
         with contextlib.suppress(Exception):
             tape = Tape(self._function, argument, self._recent[0])
             if are_alike(tape.replay(argument), expected):
-                if self._unused is not None:  # It may hold at one size only.
+                if self._unused is not None:  # It never served a call, so it may be pinned.
                     self._tapes.remove(self._unused)
                 self._tapes.appendleft(tape)
                 self._unused = tape

@@ -74,15 +74,7 @@ def opaque(function: Callable[P, T]) -> Callable[P, T]:
     It suits whatever computes with NumPy. The integers and tensors in its result are open, and
     anything else in it is guarded to stay the same.
     """
-
-    @functools.wraps(function)
-    def call(*arguments: P.args, **named: P.kwargs) -> T:
-        if (recorder := _recording.get()) is None or named:
-            return function(*arguments, **named)
-        result: T = recorder.call(function, arguments)
-        return result
-
-    return call
+    return _diverted(function, _Recorder.call)
 
 
 def memoised(function: Callable[P, T]) -> Callable[P, T]:
@@ -90,13 +82,18 @@ def memoised(function: Callable[P, T]) -> Callable[P, T]:
 
     Unlike other caches, which hash their arguments, it pins no size.
     """
-    cached: Callable[..., T] = functools.lru_cache(maxsize=1024)(function)
+    cached: Any = functools.lru_cache(maxsize=1024)(function)
+    return _diverted(cached, _Recorder.remembered)
+
+
+def _diverted(function: Callable[P, T], recorded: _Function) -> Callable[P, T]:
+    """While a tape is being recorded, calls go to the recorder's method `recorded`."""
 
     @functools.wraps(function)
     def call(*arguments: P.args, **named: P.kwargs) -> T:
         if (recorder := _recording.get()) is None or named:
-            return cached(*arguments, **named)
-        result: T = recorder.remembered(cached, arguments)
+            return function(*arguments, **named)
+        result: T = recorded(recorder, function, arguments)
         return result
 
     return call
@@ -160,7 +157,11 @@ class Size:
 
 
 class _Recorder:
-    """`values` holds each value for the recorded argument, which is the first of them."""
+    """Every value has a place in `values`, where the recorded argument is the first.
+
+    Those at the `fixed` places depend on no size, and `entries` compute the rest. `_others` holds
+    the same places for the second argument, by which an integer is guessed to be fixed or open.
+    """
 
     def __init__(self, argument: Any, other: Any) -> None:
         self.values: list[Any] = [argument]
@@ -228,7 +229,7 @@ class _Recorder:
         return self._results[place]
 
     def place(self, x: Any) -> int:
-        """Where a replay has the value. One with open parts is built of them there."""
+        """The value's place. If it has open parts, an entry builds it from their places."""
         if type(x) is Size:
             return x.place if x.recorder is self else self.place(x.value)
         if (place := self._objects.get(id(x))) is not None:

@@ -19,7 +19,7 @@ def _become(node: Node, layer: Layer, *inputs: str) -> Node:
 
 def _combined(upstream: Upstream, name: str | None, operation: str, value: float) -> str | None:
     """`x`, if the tensor is `x` combined with about this value."""
-    found = upstream.with_number(name or "", operation)
+    found = upstream.with_number(name, operation)
     return found[0] if found and math.isclose(found[1], value, rel_tol=1e-6) else None
 
 
@@ -83,7 +83,7 @@ def l2_normalization(node: Node, upstream: Upstream) -> Node | None:
 def layer_normalization(node: Node, upstream: Upstream) -> Node | None:
     """`(x - mean(x)) / sqrt(mean((x - mean(x))²) + eps)` over the last axis."""
     for centred, deviation in upstream.operands(node.outputs[0], "Div"):
-        shifted = upstream.with_number(upstream.input_of(deviation, _SQRT) or "", "Add")
+        shifted = upstream.with_number(upstream.input_of(deviation, _SQRT), "Add")
         variance = _reduced(upstream, shifted and shifted[0], "Mean")
         if not (shifted and variance) or variance[1] != -1:
             return None
@@ -104,7 +104,7 @@ def softmax(node: Node, upstream: Upstream) -> Node | None:
             shifted = upstream.input_of(powers, layers.ElementwiseUnary("Exp"))
             if first != (shifted if log else powers):
                 continue
-            for x, largest in upstream.operands(shifted or "", "Sub"):
+            for x, largest in upstream.operands(shifted, "Sub"):
                 if _reduced(upstream, largest, "Max") == (x, axis):
                     return _become(node, layers.Softmax(axis, log), x)
     return None
@@ -115,14 +115,16 @@ def gelu(node: Node, upstream: Upstream) -> Node | None:
 
     def gates(gate: str | None, x: str | None) -> bool:
         erf = _combined(upstream, gate, "Add", 1)
-        scaled = upstream.input_of(erf or "", layers.ElementwiseUnary("Erf"))
+        scaled = upstream.input_of(erf, layers.ElementwiseUnary("Erf"))
         return x is not None and _divided(upstream, scaled, math.sqrt(2)) == x
 
     output = node.outputs[0]
-    pairs = [*upstream.operands(_divided(upstream, output, 2) or "", "Mul")]
+    pairs: list[tuple[str | None, str | None]]
+    pairs = [*upstream.operands(_divided(upstream, output, 2), "Mul")]
     for x, gate in upstream.operands(output, "Mul"):
-        pairs += [(_divided(upstream, x, 2) or "", gate), (x, _divided(upstream, gate, 2) or "")]
-    return next((_become(node, Activation("Gelu"), x) for x, gate in pairs if gates(gate, x)), None)
+        pairs += [(_divided(upstream, x, 2), gate), (x, _divided(upstream, gate, 2))]
+    found = next((x for x, gate in pairs if gates(gate, x)), None)
+    return _become(node, Activation("Gelu"), found) if found else None
 
 
 def swish(node: Node, upstream: Upstream) -> Node | None:
@@ -134,7 +136,7 @@ def swish(node: Node, upstream: Upstream) -> Node | None:
 
 def hard_swish(node: Node, upstream: Upstream) -> Node | None:
     """`x * clip(x + 3, 0, 6) / 6`."""
-    for x, gate in upstream.operands(_divided(upstream, node.outputs[0], 6) or "", "Mul"):
+    for x, gate in upstream.operands(_divided(upstream, node.outputs[0], 6), "Mul"):
         shifted = upstream.input_of(gate, Activation("BoundedReLu", 6, 0))
         if _combined(upstream, shifted, "Add", 3) == x:
             return _become(node, Activation("HardSwish"), x)

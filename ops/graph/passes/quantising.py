@@ -39,14 +39,14 @@ class _Stored(NamedTuple):
 
 
 def keep_quantised(graph: FrozenGraph) -> FrozenGraph:
-    narrowing = _Narrowing(graph)
+    rewriting = _Rewriting(graph)
     for node in graph.nodes:
-        narrowing.visit(node)
-    constants = narrowing.upstream.constants
-    return replace(graph, nodes=tuple(narrowing.nodes), constants=constants).pruned()
+        rewriting.visit(node)
+    constants = rewriting.upstream.constants
+    return replace(graph, nodes=tuple(rewriting.nodes), constants=constants).pruned()
 
 
-class _Narrowing:
+class _Rewriting:
     def __init__(self, graph: FrozenGraph) -> None:
         self.upstream = Upstream(graph)
         self.nodes: list[Node] = []

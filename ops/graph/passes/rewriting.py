@@ -13,7 +13,10 @@ from edgepool.ops.layers import ElementwiseBinary, Layer
 
 
 class Upstream:
-    """What a rule can ask about the nodes and constants before the node being rewritten."""
+    """What a rule can ask about the nodes and constants before the node being rewritten.
+
+    A name of None stands for a tensor that an earlier question did not find, and matches nothing.
+    """
 
     def __init__(self, graph: FrozenGraph) -> None:
         self.constants = dict(graph.constants)
@@ -27,14 +30,14 @@ class Upstream:
         """The node that gives a tensor, if just one node reads it."""
         return self.producers.get(name) if self._readers[name] == 1 else None
 
-    def input_of(self, name: str, layer: Layer) -> str | None:
+    def input_of(self, name: str | None, layer: Layer) -> str | None:
         """`x`, if the tensor is `layer(x)`."""
-        node = self.producers.get(name)
+        node = self.producers.get(name or "")
         return node.inputs[0] if node and node.layer == layer and len(node.inputs) == 1 else None
 
-    def operands(self, name: str, operation: str) -> list[tuple[str, str]]:
+    def operands(self, name: str | None, operation: str) -> list[tuple[str, str]]:
         """The operands, if the tensor is that binary operation: both ways round if it commutes."""
-        node = self.producers.get(name)
+        node = self.producers.get(name or "")
         if node is None or node.layer != ElementwiseBinary(operation) or len(node.inputs) != 2:
             return []
         x, y = node.inputs
@@ -45,7 +48,7 @@ class Upstream:
         value = self.constants.get(name)
         return None if value is None or value.ndim or value.dtype.kind != "f" else float(value)
 
-    def with_number(self, name: str, operation: str) -> tuple[str, float] | None:
+    def with_number(self, name: str | None, operation: str) -> tuple[str, float] | None:
         """`(x, n)`, if the tensor is `x` combined with the number `n`."""
         pairs = ((x, self.number(y)) for x, y in self.operands(name, operation))
         return next(((x, number) for x, number in pairs if number is not None), None)
