@@ -11,6 +11,7 @@ from edgepool.ops.compiler.lowering import Lowering
 from edgepool.ops.compiler.plan import Plan
 from edgepool.ops.compiler.primitives import Op
 from edgepool.ops.compiler.tensor import FLOAT32, Tensor, memoised
+from edgepool.ops.compiler.trimming import trimmed
 
 _PLAIN_PRODUCT = p.MatMul(())
 _BOOL = np.dtype(bool)
@@ -22,7 +23,9 @@ _NAN_GUARD = (
 
 
 def fuse_attention(plan: Plan) -> Plan:
-    return rewrite(_with_masks_summed(plan), [_attention, _scaled_factor, _interleaved_heads])
+    rules = [_attention, _scaled_factor, _interleaved_heads]
+    fused = rewrite(_with_masks_summed(plan), rules)
+    return trimmed(fused) if len(fused.ops) < len(plan.ops) else fused
 
 
 def _with_masks_summed(plan: Plan) -> Plan:

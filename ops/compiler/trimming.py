@@ -1,11 +1,11 @@
 """Drops the rows of a tensor that nothing reads.
 
-A transformer's classifier reads one token of the last block, so that block's products and
-normalisations need only that token.
+A transformer's classifier reads one token of the last block, so that block's attention, products
+and normalisations need only that token. Only its keys and values need them all.
 """
 
 import math
-from dataclasses import replace
+from typing import NamedTuple
 
 from edgepool.ops.compiler import primitives as p
 from edgepool.ops.compiler.lowering import Lowering
@@ -14,26 +14,51 @@ from edgepool.ops.compiler.primitives import Op
 from edgepool.ops.compiler.tensor import Storage, Tensor
 
 
+class _Cut(NamedTuple):
+    """`length` of the rows along one axis of a dense tensor, from the row `first` on."""
+
+    whole: Tensor
+    axis: int
+    first: int
+    length: int
+
+    def of(self, x: Tensor) -> Tensor:
+        return x.part(self.axis, self.first, self.length)
+
+    def moved(self, x: Tensor, storage: Storage) -> Tensor:
+        """A view of the whole tensor, as one of a storage that holds only these rows."""
+        row = math.prod(self.whole.shape[self.axis + 1 :])
+        old, new = self.whole.shape[self.axis] * row, self.length * row
+        strides = tuple([n if n % old else n // old * new for n in x.strides])
+        offset = x.offset // old * new + x.offset % old - self.first * row
+        return Tensor(storage, x.shape, strides, offset)
+
+
 def trimmed(plan: Plan) -> Plan:
     """Goes back from the outputs, since an op with fewer rows reads fewer of its inputs' rows."""
     whole = {x.storage for x in plan.outputs.values()}
     read: dict[Storage, list[Tensor]] = {}
-    moves: dict[Storage, Tensor] = {}
+    cuts: dict[Storage, _Cut] = {}
     ops = []
     for op in reversed(plan.ops):
-        if (storage := op.output.storage) not in whole and (cut := _cut(op, read[storage])):
-            op, moves[storage] = cut, cut.output
+        storage = op.output.storage
+        axis, sliced = (None if storage in whole else _by_row(op)) or (0, [])
+        if sliced and (cut := _rows_read(op.output, axis, read[storage])):
+            inputs = [cut.of(x) if index in sliced else x for index, x in enumerate(op.inputs)]
+            op, cuts[storage] = Op(op.id, op.primitive, tuple(inputs), cut.of(op.output)), cut
         ops.append(op)
         for x in op.inputs:
             if x.is_constant or x.is_dense:
                 whole.add(x.storage)
             else:
                 read.setdefault(x.storage, []).append(x)
-    return plan.with_ops(_relocated(ops[::-1], moves)) if moves else plan
+    return plan.with_ops(_relocated(ops[::-1], cuts)) if cuts else plan
 
 
 def _by_row(op: Op) -> tuple[int, list[int]] | None:
-    """The first axis that is longer than 1, and the inputs that have it, if rows are apart."""
+    """An axis whose rows the op computes apart from each other, and the inputs that have it."""
+    if isinstance(op.primitive, p.Attention):
+        return (op.output.rank - 2, [0, 3]) if op.output.is_dense else None
     axis = next((axis for axis, side in enumerate(op.output.shape) if side > 1), None)
     if axis is None:
         return None
@@ -48,32 +73,34 @@ def _by_row(op: Op) -> tuple[int, list[int]] | None:
     return None
 
 
-def _cut(op: Op, views: list[Tensor]) -> Op | None:
-    """The op on the run of rows that the views reach, if that is half or less of all its rows."""
-    if not (found := _by_row(op)) or any(2 * x.size > x.storage.size for x in views):
+def _rows_read(whole: Tensor, axis: int, views: list[Tensor]) -> _Cut | None:
+    """The run of rows that the views reach, if that is half or less of all the rows."""
+    if any(2 * _reached(x) > x.storage.size for x in views):
         return None
-    (axis, sliced), lows, highs = found, [], []
-    for x in views:
-        reaches = [(side - 1) * stride for side, stride in zip(x.shape, x.strides, strict=True)]
-        lows.append(x.offset + sum(min(reach, 0) for reach in reaches))
-        highs.append(x.offset + sum(max(reach, 0) for reach in reaches))
-    size = math.prod(op.output.shape[axis + 1 :])
-    first, last = min(lows) // size, max(highs) // size
-    if 2 * (last + 1 - first) > op.output.shape[axis]:
+    row = math.prod(whole.shape[axis + 1 :])
+    span, lows, highs = whole.shape[axis] * row, [], []
+    for x in views:  # A stride that is a multiple of the span moves only along earlier axes.
+        reaches = [(side - 1) * n for side, n in zip(x.shape, x.strides, strict=True) if n % span]
+        lows.append(x.offset % span + sum(min(reach, 0) for reach in reaches))
+        highs.append(x.offset % span + sum(max(reach, 0) for reach in reaches))
+    first, last = min(lows) // row, max(highs) // row
+    if first < 0 or last >= whole.shape[axis] or 2 * (last + 1 - first) > whole.shape[axis]:
         return None
-    rows = axis, first, last + 1 - first
-    inputs = [x.part(*rows) if index in sliced else x for index, x in enumerate(op.inputs)]
-    return Op(op.id, op.primitive, tuple(inputs), op.output.part(*rows))
+    return _Cut(whole, axis, first, last + 1 - first)
 
 
-def _relocated(ops: list[Op], kept: dict[Storage, Tensor]) -> list[Op]:
-    """Gives each of the `kept` views a storage of its own, and makes the cut ops' inputs dense."""
-    lowering, new = Lowering(), {old: Tensor.new(x.dtype, x.shape) for old, x in kept.items()}
+def _reached(x: Tensor) -> int:
+    """How many elements a view has, without those that broadcasting repeats."""
+    return math.prod([side for side, stride in zip(x.shape, x.strides, strict=True) if stride])
+
+
+def _relocated(ops: list[Op], cuts: dict[Storage, _Cut]) -> list[Op]:
+    """Gives each cut output a storage of its own, and makes the cut ops' inputs dense."""
+    lowering = Lowering()
+    new = {old: Tensor.new(old.dtype, cut.of(cut.whole).shape) for old, cut in cuts.items()}
 
     def moved(x: Tensor) -> Tensor:
-        if x.storage not in new:
-            return x
-        return replace(x, storage=new[x.storage].storage, offset=x.offset - kept[x.storage].offset)
+        return cuts[x.storage].moved(x, new[x.storage].storage) if x.storage in cuts else x
 
     for op in ops:
         lowering.id, inputs = op.id, [moved(x) for x in op.inputs]
@@ -81,5 +108,7 @@ def _relocated(ops: list[Op], kept: dict[Storage, Tensor]) -> list[Op]:
             inputs[0] = lowering.dense(inputs[0])
         if op.output.storage in new and isinstance(op.primitive, p.MatMul):
             inputs[3:] = map(lowering.dense, inputs[3:])
-        lowering.ops.append(Op(op.id, op.primitive, tuple(inputs), moved(op.output)))
+        lowering.ops.append(
+            Op(op.id, op.primitive, tuple(inputs), new.get(op.output.storage, op.output))
+        )
     return lowering.ops

@@ -112,6 +112,29 @@ def test_only_the_tokens_that_are_read_are_computed(backend, start, stop, comput
     assert [e.multiplications for e in events if e.kind == "MatMul"] == [computed * 24 * 24]
 
 
+@pytest.mark.parametrize(
+    ("start", "stop", "computed"), [(0, 1, 1), (19, 20, 1), (4, 9, 5), (2, 19, 20)]
+)
+def test_attention_has_queries_only_for_the_tokens_that_are_read(start, stop, computed):
+    rng = np.random.default_rng(5)
+    x, mask, weights = normal(rng, 1, 20, 24), normal(rng, 20, 20), normal(rng, 4, 24, 24) / 4
+    net = Network(x=x, mask=mask)
+    split = (net.add(layers.MatMul(), "x", w) for w in weights[:3])
+    split = (net.add(layers.Reshape(), y, [1, 20, 3, 8]) for y in split)
+    q, k, v = (net.add(layers.Transpose((0, 2, 1, 3)), y) for y in split)
+    scores = net.add(layers.MatMul(transpose_b=True), q, k)
+    scores = net.add(layers.ElementwiseBinary("Add"), scores, "mask")
+    y = net.add(layers.MatMul(), net.add(layers.Softmax(), scores), v)
+    y = net.add(layers.Reshape(), net.add(layers.Transpose((0, 2, 1, 3)), y), [1, 20, 24])
+    y = net.sliced(net.add(layers.MatMul(), y, weights[3]), 1, start, stop)
+    q, k, v = (x.astype(float) @ weights[:3]).reshape(3, 20, 3, 8).swapaxes(1, 2)
+    powers = np.exp(q @ k.swapaxes(1, 2) + mask)
+    mixed = (powers / powers.sum(-1, keepdims=True) @ v).swapaxes(0, 1).reshape(1, 20, 24)
+    events = net.check("neon", y, (mixed @ weights[3])[:, start:stop])
+    work = [e.multiplications for e in events if e.kind in ("MatMul", "Attention")]
+    assert sum(work) == 2 * (20 + computed) * 24 * 24 + computed * 20 * 2 * 24
+
+
 @pytest.mark.parametrize("parts", [1, 2])
 @pytest.mark.parametrize(
     ("length", "one_sided"), [(400, True), (512, True), (258, False), (1, False)]
