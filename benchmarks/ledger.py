@@ -59,12 +59,12 @@ class SimulatedSlot:
             message = Message(*arguments, **route)
             ticket = secrets.token_hex()
             self.hand.enter_context(self.inbox.holding(ticket, message[:2]))
-            self.claim = tasks.claim(self.link, self.slot, ticket, message, 0, 60, with_batch=True)
+            self.claim = tasks.claim(self.link, self.slot, ticket, message, 0, 60)
             self.inbox.paces[message[:2]] = 60
 
     def finish_its_task(self):
         if claim := self.claim:
-            outcome = tasks.Outcome(1, {}, "neon", TASK_SECONDS, TASK_SECONDS, False, False)
+            outcome = tasks.Outcome(1, {}, "neon", TASK_SECONDS, TASK_SECONDS, False)
             tasks.commit(self.link, claim, outcome, claim.pieces, volatile=False)
         self.hand.close()
         self.claim = None

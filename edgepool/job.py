@@ -11,7 +11,7 @@ from edgepool.jobs.pool_engine import PoolEngine
 from edgepool.ops.errors import InputError
 from edgepool.scheduler.broker.link import patiently
 from edgepool.scheduler.client.reports import job_report
-from edgepool.scheduler.ledger import jobs
+from edgepool.scheduler.ledger import jobs, trips
 from edgepool.scheduler.ledger.overview import read_overview
 from edgepool.scheduler.ledger.status import read_status
 
@@ -112,8 +112,8 @@ class Job:
 
     def release(self) -> None:
         """Lets the pool delete the results."""
-        patiently(lambda: jobs.mark_collected(self._link, self.id))
-        self._last_report = patiently(self.status)
+        status = patiently(lambda: trips.close_job(self._link, self.id))
+        self._last_report = job_report(status, patiently(lambda: read_overview(self._link)))
 
     @functools.cached_property
     def _attached(self) -> tuple[ResultForm, list[str | int] | None, Array | None]:

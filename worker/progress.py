@@ -1,61 +1,87 @@
 """What a slot's child tells its parent, which times its tasks and answers for their failures."""
 
 import contextlib
+import ctypes
+import math
+import mmap
 import os
 import threading
 import time
 from collections.abc import Callable, Iterator
 from multiprocessing.connection import Connection
-from typing import NamedTuple
 
 from edgepool.ops.errors import DeviceError, Error, Unsupported
 from edgepool.scheduler.planning.blame import Failure
 from edgepool.worker.log import log
 
-
-class Started(NamedTuple):
-    """`at` is on the monotonic clock, and `limit` the seconds after which the task has hung."""
-
-    ticket: str
-    at: float
-    limit: float
+MOST_AT_ONCE = 5
+"""How many tasks a slot may compute at once."""
+_TICKET_BYTES = 64
 
 
-class Ended(NamedTuple):
-    ticket: str
-    has_passed: bool
+class _Computing(ctypes.Structure):
+    """`due` is when the task has hung, on the monotonic clock, or 0 if the entry is free."""
+
+    _fields_ = (
+        ("due", ctypes.c_double),
+        ("limit", ctypes.c_double),
+        ("ticket", ctypes.c_char * _TICKET_BYTES),
+    )
 
 
-class Failed(NamedTuple):
-    """The parent answers once it has told the ledger."""
+class Progress(ctypes.Structure):
+    """It is in memory that parent and child share, so a task that passes wakes no other process.
 
-    ticket: str
-    failure: Failure
+    The child alone writes it. `passed` counts tasks, and `heard_at` is its last sign of life.
+    """
+
+    _fields_ = (
+        ("heard_at", ctypes.c_double),
+        ("passed", ctypes.c_uint64),
+        ("entries", _Computing * MOST_AT_ONCE),
+    )
+
+    @classmethod
+    def shared(cls) -> "Progress":
+        progress = cls.from_buffer(mmap.mmap(-1, ctypes.sizeof(cls)))
+        progress.heard_at = time.monotonic()
+        return progress
+
+    def computing(self, due_before: float = math.inf) -> dict[str, float]:
+        """The tasks' tickets, each with the seconds that it was allowed."""
+        tasks = (entry for entry in self.entries if 0 < entry.due < due_before)
+        return {task.ticket.decode(errors="replace"): task.limit for task in tasks}
 
 
 class Reporter:
     """For any thread of the child."""
 
-    def __init__(self, parent: Connection) -> None:
-        self._parent = parent
-        self._sending, self._asking = threading.Lock(), threading.Lock()
+    def __init__(self, progress: Progress, parent: Connection) -> None:
+        self._progress, self._parent = progress, parent
+        self._writing, self._asking = threading.Lock(), threading.Lock()
 
     def still_alive(self) -> None:
-        self._send(None)
+        self._progress.heard_at = time.monotonic()
 
     @contextlib.contextmanager
     def computing(self, ticket: str, limit: float) -> Iterator[None]:
-        self._send(Started(ticket, time.monotonic(), limit))
-        has_passed = False
+        """The task has hung after `limit` seconds."""
+        with self._writing:
+            entry = next(entry for entry in self._progress.entries if not entry.due)
+            entry.ticket, entry.limit = ticket.encode(errors="replace")[:_TICKET_BYTES], limit
+            entry.due = time.monotonic() + limit
         try:
             yield
-            has_passed = True
+            with self._writing:
+                self._progress.passed += 1
         finally:
-            self._send(Ended(ticket, has_passed))
+            self.still_alive()
+            entry.due = 0
 
     def failed(self, ticket: str, error: Exception) -> None:
+        """The parent answers once it has told the ledger."""
         with self._asking:
-            self._send(Failed(ticket, _failure(error)))
+            self._parent.send((ticket, _failure(error)))
             self._parent.recv()
 
     def vital(self, loop: Callable[[], object]) -> Callable[[], None]:
@@ -69,10 +95,6 @@ class Reporter:
             os._exit(1)
 
         return run
-
-    def _send(self, report: Started | Ended | Failed | None) -> None:
-        with self._sending:
-            self._parent.send(report)
 
 
 def _failure(error: Exception) -> Failure:

@@ -117,6 +117,7 @@ class Address:
         """Sends the password only to the holder of the pinned certificate.
 
         redis-py always trusts the system's authorities too, so its handshake does not prove that.
+        It has no public way to the peer's certificate. If `_sock` goes, no password is sent.
         """
         import redis
 

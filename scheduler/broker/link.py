@@ -1,18 +1,18 @@
 """A connection to a pool's Redis, whose failures say what to do about them."""
 
+import contextlib
+import functools
 import logging
 import math
+import os
 import re
 import socket
 import time
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias, TypeVar
 
 import hiredis
 import redis
-from redis.backoff import ConstantBackoff, NoBackoff
-from redis.retry import Retry
 
 from edgepool.ops import wire
 from edgepool.scheduler.broker.address import Address
@@ -29,8 +29,7 @@ _WRITE_BYTES = 2**16
 """The time limit is for each write of this size, so a transfer that moves does not run out."""
 _UNSENT_BYTES = 2**17
 """The system buffers no more than this, so the wait for a reply starts near the transfer's end."""
-_MOST_CONNECTIONS = 2**10
-"""Each of the jobs that threads run at once may use 18."""
+_READ_BYTES = 2**18
 _ACL_IN_SCRIPT = re.compile("ACL failure in script|The user executing the script")
 
 
@@ -48,23 +47,29 @@ class Link:
         self.address = address
         self.round_trip = math.inf
         self._is_retired = False
-        self._redis = redis.Redis(
-            address.host,
-            address.port,
-            address.database,
+        self._new_connection = functools.partial(
+            redis.SSLConnection if address.tls else redis.Connection,
+            host=address.host,
+            port=address.port,
+            db=address.database,
             username=address.user,
             password=address.password,
-            ssl=address.tls,
             socket_timeout=timeout,
             socket_connect_timeout=min(timeout, 3),
-            retry=Retry(NoBackoff(), 0),
+            socket_read_size=_READ_BYTES,
+            socket_keepalive=True,  # redis-py then sets any TCP option that is named below.
+            socket_keepalive_options={socket.TCP_NOTSENT_LOWAT: _UNSENT_BYTES},
             protocol=2,
-            max_connections=_MOST_CONNECTIONS,
             **address.tls_options,
         )
+        # redis-py's own pool and client would double the time of a small exchange.
+        self._idle: list[Any] = []
 
     def close(self) -> None:
-        self._redis.close()
+        """A connection that is in use is dropped when its exchange ends."""
+        idle, self._idle = self._idle, []
+        for connection in idle:
+            connection.disconnect()
 
     def retire(self) -> None:
         """Makes later commands fail at once, because the private pool has been closed."""
@@ -73,43 +78,50 @@ class Link:
     def command(self, name: str, *words: Argument | wire.Piece) -> Any:
         return self.exchange([(name, *words)])[0]
 
+    def info(self, *sections: str) -> dict[str, str]:
+        return info_fields(self.command("INFO", *sections))
+
     def exchange(
         self, commands: Sequence[Command], before_last: Callable[[], object] | None = None
     ) -> list[Any]:
-        """The replies to commands that go in one round trip. It raises the first error among them.
+        """The plain replies to commands that go in one round trip, or the first error among them.
 
         The last command is held back until `before_last` has returned.
         """
-        with self.client() as client:
-            connection: Any = client.connection_pool.get_connection()
-            try:
-                start = time.perf_counter()
-                if before_last:
-                    _write(connection, commands[:-1])
-                    before_last()
-                _write(connection, commands[-1:] if before_last else commands)
-                replies = [_reply(client, connection, command[0]) for command in commands]
-                self.round_trip = min(self.round_trip, time.perf_counter() - start)
-            except BaseException:
-                connection.disconnect()  # Replies may still come, and a transaction may be open.
-                raise
-            finally:
-                client.connection_pool.release(connection)
-            executed = replies[-1] if commands[-1][0] == "EXEC" else None
-            for reply in (*replies, *(executed if isinstance(executed, list) else ())):
-                if isinstance(reply, redis.RedisError):
-                    raise reply
-            return replies
-
-    @contextmanager
-    def client(self) -> Iterator[redis.Redis]:
-        """redis-py's own client, for a block whose errors become edgepool's."""
         if self._is_retired:
             raise Denied("The private pool is closed. Collect results inside its `with` block.")
+        idle, connection = self._idle, self._connection()
         try:
-            yield self._redis
-        except redis.RedisError as error:
-            raise self._explanation(error) from None
+            connection.connect()
+            start = time.perf_counter()
+            if before_last:
+                _write(connection, commands[:-1])
+                before_last()
+            _write(connection, commands[-1:] if before_last else commands)
+            replies = [_reply(connection) for _ in commands]
+        except BaseException as error:
+            connection.disconnect()  # Replies may still come, and a transaction may be open.
+            if isinstance(error, redis.RedisError):
+                raise self._explanation(error) from None
+            raise
+        self.round_trip = min(self.round_trip, time.perf_counter() - start)
+        idle.append(connection)
+        executed = replies[-1] if commands[-1][0] == "EXEC" else None
+        for reply in (*replies, *(executed if isinstance(executed, list) else ())):
+            if isinstance(reply, redis.RedisError):
+                raise self._explanation(reply)
+        return replies
+
+    def _connection(self) -> Any:
+        """An idle one, unless Redis has closed it or it was inherited through a fork."""
+        with contextlib.suppress(IndexError):
+            while True:
+                connection = self._idle.pop()
+                with contextlib.suppress(redis.RedisError):
+                    if connection.pid == os.getpid() and not connection.can_read():
+                        return connection
+                connection.disconnect()
+        return self._new_connection()
 
     def _explanation(self, error: redis.RedisError) -> Exception:
         pool, text = f"The pool at {self.address}", str(error).rpartition("caused error: ")[2]
@@ -146,28 +158,32 @@ class Link:
 
 
 def _write(connection: Any, commands: Sequence[Command]) -> None:
-    words = [tuple(encoded(command)) for command in commands]
-    if any(isinstance(word, memoryview | bytearray) for command in words for word in command):
-        packed = [memoryview(part) for part in connection.pack_commands(words)]  # It copies none.
+    # A name need not be valid Unicode, and hiredis sends only text that is.
+    words: list[Any] = [
+        tuple([x.encode(errors="surrogateescape") if type(x) is str else x for x in command])
+        for command in commands
+    ]
+    parts: list[Any]
+    if sum(len(x) for command in words for x in command if type(x) is memoryview) > _WRITE_BYTES:
+        parts = connection.pack_commands(words)  # This is slower, but copies no tensor.
     else:
-        packed = [memoryview(b"".join(map(hiredis.pack_command, words)))]
-    if sum(map(len, packed)) > _UNSENT_BYTES:
-        connection._sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NOTSENT_LOWAT, _UNSENT_BYTES)
+        parts = [b"".join(map(hiredis.pack_command, words))]
+    views = [memoryview(part) for part in parts]
     connection.send_packed_command(
-        [x[at : at + _WRITE_BYTES] for x in packed for at in range(0, len(x), _WRITE_BYTES)]
+        [x[at : at + _WRITE_BYTES] for x in views for at in range(0, len(x), _WRITE_BYTES)]
     )
 
 
-def _reply(client: Any, connection: Any, name: object) -> Any:
+def _reply(connection: Any) -> Any:
     try:
-        return client.parse_response(connection, name)
+        return connection.read_response()
     except redis.ResponseError as error:
         return error
 
 
-def encoded(words: Iterable[Argument | wire.Piece]) -> list[Any]:
-    """A name need not be valid Unicode, and an old redis-py sends only text that is."""
-    return [x.encode(errors="surrogateescape") if isinstance(x, str) else x for x in words]
+def info_fields(reply: bytes) -> dict[str, str]:
+    """Reads the reply to INFO."""
+    return dict(line.partition(":")[::2] for line in reply.decode(errors="replace").splitlines())
 
 
 def patiently(
@@ -178,14 +194,14 @@ def patiently(
 ) -> T:
     """Repeats an action for as long as Redis is away or full, up to a limit."""
     deadline = None
-
-    def failed(error: Exception) -> None:
-        nonlocal deadline
-        if deadline is None:
-            deadline = time.monotonic() + seconds
-            if warns:
-                log.warning("%s Trying again for %d s.", error, seconds)
-        if time.monotonic() >= deadline:
-            raise error
-
-    return Retry(ConstantBackoff(_PAUSE_SECONDS), -1, (errors,)).call_with_retry(action, failed)
+    while True:
+        try:
+            return action()
+        except errors as error:
+            if deadline is None:
+                deadline = time.monotonic() + seconds
+                if warns:
+                    log.warning("%s Trying again for %d s.", error, seconds)
+            if time.monotonic() >= deadline:
+                raise
+        time.sleep(_PAUSE_SECONDS)

@@ -26,6 +26,8 @@ _TRACE_SECONDS = 2
 _MOST_LISTED = 256
 _FIRST_BATCHES, _TRIP_BATCHES = 4, 64
 _TRIPS_BETWEEN_LOOKS = 5
+_MANY_DUE, _GATHERING_SECONDS = 12, 0.02
+"""While more batches than this are due, listings are this far apart, so each brings several."""
 
 
 class Download:
@@ -47,8 +49,10 @@ class Download:
         self._trace, self._patience, self._consumes = trace, patience, consumes
         self._cursor = b"0"
         self._listing: Future[list[Result]] | None = None
+        self._listed_at = 0.0
         self._listed: collections.deque[Result] = collections.deque()
         self._fetching: dict[Future[list[list[bytes]]], list[Result]] = {}
+        self._fetched: collections.deque[tuple[Result, list[bytes]]] = collections.deque()
         self._held = 0
         """The batches that have been listed and not yet handed on."""
         self._trip_batches, self._largest = _FIRST_BATCHES, 0
@@ -70,18 +74,22 @@ class Download:
 
         def should_list() -> bool:
             most = _MOST_LISTED if self._largest else 1  # A small job needs no second connection.
-            return self._listing is None and self._held < min(due(), most)
+            is_wanted = self._listing is None and self._held < min(due(), most)
+            return is_wanted and (due() <= _MANY_DUE or time.monotonic() >= gathered_at)
 
         def is_woken() -> bool:
             futures = self._listing, self._looking, *self._fetching
             return any(x and x.done() for x in futures) or should_list() or wake()
 
+        gathered_at, now = self._listed_at + _GATHERING_SECONDS, time.monotonic()
         if should_list():
-            listing = self._cursor, LOOK_SECONDS, self._take_saved()
+            listing, self._listed_at = (self._cursor, LOOK_SECONDS, self._take_saved()), now
             self._listing = self._start(trips.next_results, *listing)
-        if time.monotonic() >= self._look_at:
+        if now >= self._look_at:
             self._look_at, self._looking = math.inf, self._start_look()
-        self.background.wait_for(is_woken, min(self._look_at - time.monotonic(), LOOK_SECONDS))
+        is_gathering = self._listing is None and now < gathered_at
+        until = min(self._look_at, gathered_at if is_gathering else now + LOOK_SECONDS)
+        self.background.wait_for(is_woken, until - now)
 
     def news(self) -> Look | None:
         if not (self._looking and self._looking.done()):
@@ -94,20 +102,20 @@ class Download:
         if self._listing and self._listing.done():
             listing, self._listing = self._listing, None
             self._note(listing.result())
-        fetched = [(x.result(), self._fetching.pop(x)) for x in list(self._fetching) if x.done()]
-        for blobs, _ in fetched:
-            self._largest = max(self._largest, *(sum(map(len, pieces)) for pieces in blobs))
-            fitting = max(TRIP_BYTES // max(self._largest, 1), 1)
-            self._trip_batches = min(fitting, 4 * self._trip_batches, _TRIP_BATCHES)
+        for trip in [x for x in self._fetching if x.done()]:
+            for result, pieces in zip(self._fetching.pop(trip), trip.result(), strict=True):
+                self._have(result, pieces)
+            self._trip_batches = min(4 * self._trip_batches, _TRIP_BATCHES)
         while self._listed and len(self._fetching) < streams(self.link):
-            count = min(self._trip_batches, len(self._listed))
+            fitting = max(TRIP_BYTES // max(self._largest, 1), 1)
+            count = min(fitting, self._trip_batches, len(self._listed))
             group = [self._listed.popleft() for _ in range(count)]
             self._fetching[self._start(trips.read_blobs, [x.blob for x in group])] = group
-        for blobs, group in fetched:
-            for pieces, result in zip(blobs, group, strict=True):
-                yield unpack_batch(present(self.job, pieces))
-                self._held -= 1
-                self._save(result)
+        while self._fetched:
+            result, pieces = self._fetched.popleft()
+            yield unpack_batch(present(self.job, pieces))
+            self._held -= 1
+            self._save(result)
 
     def status(self) -> Status:
         return self.patiently(read_status, self.link, self.job)
@@ -145,13 +153,19 @@ class Download:
     def _note(self, results: Sequence[Result]) -> None:
         for result in results:
             self._cursor = result.id
-            if result.blob:
+            self._held += bool(result.blob)
+            if result.piece:
+                self._have(result, [result.piece])
+            elif result.blob:
                 self._listed.append(result)
-                self._held += 1
-                continue
-            if self._trace:
-                self._trace.write(*result.trace)
-            self._save(result)
+            else:
+                if self._trace:
+                    self._trace.write(*result.trace)
+                self._save(result)
+
+    def _have(self, result: Result, pieces: list[bytes]) -> None:
+        self._largest = max(self._largest, sum(map(len, pieces)))
+        self._fetched.append((result, pieces))
 
     def _save(self, result: Result) -> None:
         if self._consumes:

@@ -1,12 +1,11 @@
 """The ledger's operations on a job, as a client calls them. `lua/jobs.lua` has their steps."""
 
 import heapq
-import itertools
 import json
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 
 from edgepool.ops import wire
-from edgepool.scheduler.broker.link import Argument, Command, Link
+from edgepool.scheduler.broker.link import Command, Link
 from edgepool.scheduler.ledger.script import Guard, Trip, apply, call, key, read, storable
 from edgepool.scheduler.planning.capability import capabilities
 from edgepool.scheduler.planning.fleet import Fleet, Needs
@@ -18,23 +17,14 @@ KEPT_FAILURES = 10
 _IDS_A_PIECE = 256
 
 
-def open_job(link: Link | Trip, job: str, fields: Mapping[str, Argument]) -> None:
-    """Replaces any job of this id."""
-    call(link, "open", job, *itertools.chain(*fields.items()))
-
-
-def attach_form(link: Link | Trip, job: str, pieces: Sequence[wire.Piece]) -> None:
-    _attach(link, job, FORM_BLOB, pieces)
-
-
 def attach_ids(link: Link | Trip, job: str, ids: Sequence[str | int]) -> None:
     """Lets the ledger name the first rows that fail."""
     runs = (ids[start : start + _IDS_A_PIECE] for start in range(0, len(ids), _IDS_A_PIECE))
     pieces = [json.dumps([storable(str(id)) for id in run]).encode() for run in runs]
-    _attach(link, job, "ids", pieces)
+    attach(link, job, "ids", pieces)
 
 
-def _attach(link: Link | Trip, job: str, name: str, pieces: Sequence[wire.Piece]) -> None:
+def attach(link: Link | Trip, job: str, name: str, pieces: Sequence[wire.Piece]) -> None:
     """Keeps what collecting needs beside the results, where it is deleted with them."""
     apply(link, ("keep_upload", job, name), only_if=[while_running(link, job)], upload=pieces)
 
@@ -72,12 +62,10 @@ def seal(
     apply(link, *commands, ("finish_if_done", job), only_if=[while_running(link, job), *only_if])
 
 
-def mark_collected(link: Link | Trip, job: str) -> None:
-    trip, own = link if isinstance(link, Trip) else Trip(link), key(link, "job", job)
-    apply(trip, ("HSET", own, "state", "done"), only_if=[while_running(link, job)])
-    apply(trip, ("HSET", own, "collected", 1), ("close", job), only_if=[_once_done(link, job)])
-    if trip is not link:
-        trip.send()
+def mark_collected(trip: Trip, job: str) -> None:
+    own = key(trip, "job", job)
+    apply(trip, ("HSET", own, "state", "done"), only_if=[while_running(trip, job)])
+    apply(trip, ("HSET", own, "collected", 1), ("close", job), only_if=[_once_done(trip, job)])
 
 
 def cancel(link: Link, job: str) -> None:

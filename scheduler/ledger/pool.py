@@ -30,8 +30,8 @@ def connect(url: str | os.PathLike[str] | None) -> Link:
 
 def risks(link: Link) -> list[str]:
     """The settings of Redis that would lose data. Raises if edgepool cannot use it at all."""
-    info, redis = link.command("INFO"), f"Redis at {link.address}"
-    if int(str(info["redis_version"]).partition(".")[0]) < 7 or info.get("cluster_enabled"):
+    info, redis = link.info(), f"Redis at {link.address}"
+    if int(info["redis_version"].partition(".")[0]) < 7 or info.get("cluster_enabled") == "1":
         raise Denied(
             f"{redis} is version {info['redis_version']} in {info.get('redis_mode')} mode. "
             f"edgepool needs Redis 7 or later, or Valkey, and not a cluster. {NEWER_REDIS}"
@@ -41,7 +41,7 @@ def risks(link: Link) -> list[str]:
         found.append(
             f"{redis} has maxmemory-policy {policy}, so eviction may lose jobs. Set noeviction."
         )
-    if not info["aof_enabled"] and not link.command("HGET", key(link, "pool"), "private"):
+    if info["aof_enabled"] == "0" and not link.command("HGET", key(link, "pool"), "private"):
         found.append(
             f"{redis} has no append-only persistence, so a restart loses submitted jobs. "
             "Set appendonly yes."

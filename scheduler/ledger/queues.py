@@ -69,13 +69,6 @@ def subscribe(link: Link, slot: str, queues: Collection[str], before: Iterable[s
     apply(link, *changes, only_if=[(1, ("EXISTS", own))])
 
 
-def wait_for_bell(link: Link, queues: Iterable[str], seconds: float) -> str | None:
-    """The queue whose bell was rung, if any."""
-    bells = {key(link, "queue", queue, "bell"): queue for queue in queues}
-    reply = link.command("BLPOP", *bells, f"{max(seconds, 0.01):.3f}")
-    return bells[reply[0].decode()] if reply else None
-
-
 @immutable
 class View:
     """What a slot sees when it looks at some queues. `priorities` are those in recent use.
@@ -93,6 +86,22 @@ class View:
 
 def look(link: Link, slot: str, queues: Sequence[str]) -> View:
     """It reads only the front of each list, so its cost does not grow with the jobs or slots."""
+    return _view(queues, read(link, *_looking(link, slot, queues)))
+
+
+def wait_for_bell(
+    link: Link, slot: str, queues: Iterable[str], seconds: float, likely: str
+) -> tuple[str | None, View | None]:
+    """The queue whose bell was rung, if any. A view of it comes if it is the `likely` one."""
+    trip, bells = Trip(link), {key(link, "queue", queue, "bell"): queue for queue in queues}
+    trip.command("BLPOP", *bells, f"{max(seconds, 0.01):.3f}")
+    read(trip, *_looking(link, slot, [likely]))
+    popped, seen = trip.send()
+    rung = bells[popped[0].decode()] if popped else None
+    return rung, _view([likely], seen) if rung == likely else None
+
+
+def _looking(link: Link, slot: str, queues: Sequence[str]) -> list[Command]:
     own = key(link, "slot", slot)
     commands: list[Command] = [
         ("HGET", key(link, "pool"), "revision"),
@@ -105,7 +114,11 @@ def look(link: Link, slot: str, queues: Sequence[str]) -> View:
         commands.append(("line", queue, _LISTED))
         commands += [("HGETALL", f"{name}:window"), ("SCARD", f"{name}:subscribers")]
         commands.append(("ZRANGE", f"{name}:sent", 0, _LISTED - 1, "WITHSCORES"))
-    now, revision, (joined, draining), tickets, priorities, *rest = read(link, *commands)
+    return commands
+
+
+def _view(queues: Sequence[str], reply: Sequence[Any]) -> View:
+    now, revision, (joined, draining), tickets, priorities, *rest = reply
     states = map(_state, queues, rest[::4], rest[1::4], rest[2::4], rest[3::4])
     held, recent = [x.decode() for x in tickets], list(map(int, priorities))
     return View(float(now), revision, None if draining else joined, held, recent, list(states))
@@ -132,8 +145,6 @@ def take(
     link: Link, state: QueueState, window: QueueWindow, turns: Sequence[Head]
 ) -> list[Message]:
     """Marks a task of each turn as sent, as far as other senders have left room for that."""
-    if not turns:
-        return []
     trip, queue = Trip(link), state.name
     for head in turns:
         trip.call("take", queue, window.most, head.job, head.stage, head.cost)

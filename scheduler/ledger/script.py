@@ -55,6 +55,8 @@ _SCRIPT = "\n".join(
 )
 _SCRIPT_HASH = hashlib.sha1(_SCRIPT.encode(), usedforsecurity=False).hexdigest()
 _LONGEST_TEXT = 500
+_SMALL_UPLOAD_BYTES = 2**14
+"""Up to this, a copy through the script costs less than a transaction around it."""
 
 Guard: TypeAlias = tuple[Argument | None, Command]
 """A reply, and the command that must still give it."""
@@ -78,26 +80,24 @@ class _ScriptRun:
     urgent: bool = False
     requests: list[Sequence[Any]] = field(default_factory=list)
 
+    @property
+    def uploads_apart(self) -> bool:
+        is_small = sum(map(len, self.upload)) <= _SMALL_UPLOAD_BYTES
+        return not (is_small or self.volatile or self.urgent)
+
     def commands(self, link: Link) -> list[Command]:
         """The second of three is the script's, if there is more than one."""
         names = {request[0] for request in self.requests} - {"read"}
         access = "query" if not names else "routine" if names <= {"beat", "reap"} else "change"
+        # The script's msgpack has no type for bytes, and its numbers are doubles.
         packed = msgpack.packb(
-            _as_text(self.requests), use_bin_type=False, unicode_errors="surrogateescape"
+            self.requests, default=str, use_bin_type=False, unicode_errors="surrogateescape"
         )
         head = "EVALSHA", _SCRIPT_HASH, 0, link.address.prefix, wire.VERSION, access, packed
         script, upload = (*head, int(self.volatile), int(self.urgent)), key(link, "upload")
-        if self.volatile or self.urgent or not self.upload:
-            return [(*script, *self.upload)]
-        return [("RPUSH", upload, *self.upload), script, ("DEL", upload)]
-
-
-def _as_text(words: Sequence[Any]) -> list[Any]:
-    """The script's msgpack has no type for bytes, and rounds numbers."""
-    return [
-        x if isinstance(x, str | bytes) else _as_text(x) if isinstance(x, list | tuple) else str(x)
-        for x in words
-    ]
+        if self.uploads_apart:
+            return [("RPUSH", upload, *self.upload), script, ("DEL", upload)]
+        return [(*script, *self.upload)]
 
 
 class Trip:
@@ -129,7 +129,7 @@ class Trip:
         run = self._parts[-1] if self._parts else None
         if upload or not isinstance(run, _ScriptRun):
             self._parts.append(run := _ScriptRun(upload, volatile, urgent))
-            self._atomic |= bool(upload) and not (volatile or urgent)
+            self._atomic |= run.uploads_apart
         run.requests.append(request)
 
     def send(self, before_run: Callable[[], object] | None = None) -> list[Any]:

@@ -5,7 +5,6 @@ import time
 import weakref
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
-from typing import Any
 
 from edgepool.ops import wire
 from edgepool.ops.graph.frozen import FrozenGraph
@@ -103,20 +102,20 @@ def graph_pieces(link: Link, model: str, start: int) -> Iterator[list[bytes]]:
 def wait_until_stored(link: Link) -> None:
     """Returns once Redis has synced to its disk all that it was sent, if it keeps a file at all."""
 
-    def persistence() -> dict[str, Any]:
-        state: dict[str, Any] = patiently(lambda: link.command("INFO", "persistence"), 30)
+    def persistence() -> dict[str, str]:
+        state = patiently(lambda: link.info("persistence"), 30)
         if state["aof_last_write_status"] != "ok" or time.monotonic() > deadline:
             raise PoolFull(f"The pool at {link.address} cannot write to its disk.")
         return state
 
     deadline = time.monotonic() + _STORING_SECONDS
-    if not (first := link.command("INFO", "persistence"))["aof_enabled"]:
+    if (state := link.info("persistence"))["aof_enabled"] == "0":
         return
     # While its disk is busy with a sync, Redis answers first and writes up to 2 s later.
-    state = first
-    while state["aof_buffer_length"] and state["aof_current_size"] == first["aof_current_size"]:
+    size = state["aof_current_size"]
+    while state["aof_buffer_length"] != "0" and state["aof_current_size"] == size:
         time.sleep(0.01)
         state = persistence()
     time.sleep(1.1)  # Redis starts a sync once a second.
-    while persistence()["aof_pending_bio_fsync"]:
+    while persistence()["aof_pending_bio_fsync"] != "0":
         time.sleep(0.02)

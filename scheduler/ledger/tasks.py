@@ -4,6 +4,7 @@ A ticket is the id of the Celery message that brought the task.
 """
 
 import json
+import time
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict
 from typing import NamedTuple
@@ -12,6 +13,7 @@ import msgpack
 
 from edgepool.ops import wire
 from edgepool.ops.immutable import immutable
+from edgepool.ops.runtime.trace import Span
 from edgepool.scheduler.broker.link import Command, Link
 from edgepool.scheduler.errors import JobGone
 from edgepool.scheduler.ledger import jobs
@@ -24,11 +26,12 @@ from edgepool.scheduler.planning.turns import Message
 
 @immutable
 class Claim:
-    """A task that a slot holds. `now` is the ledger's time at the claim.
+    """A task that a slot holds.
 
     `room` is the bytes that the job has set aside in Redis for each row. It `has_followers` if
     more tasks wait to be sent to its queue. It `may_leave_stragglers` if its job has all its rows,
-    and other tasks. `pieces` is its batch, if that came with the claim.
+    and other tasks. `pieces` is its batch and `spec` the job's packed `JobSpec`, as far as those
+    came with the claim.
     """
 
     slot: Slot
@@ -40,8 +43,8 @@ class Claim:
     room: int
     may_leave_stragglers: bool
     has_followers: bool
-    now: float
     pieces: list[bytes]
+    spec: bytes | None
 
 
 @immutable
@@ -49,7 +52,6 @@ class Outcome:
     """What the ledger counts of a task's result.
 
     `seconds` is how long it took of the slot's time, or None if that says nothing of later tasks.
-    A slot that `is_idle` now is woken to look for stragglers.
     """
 
     rows: int
@@ -58,7 +60,6 @@ class Outcome:
     computing: float
     seconds: float | None
     traced: bool
-    is_idle: bool
 
 
 def claim(
@@ -68,7 +69,7 @@ def claim(
     message: Message,
     lead: float,
     pace: float,
-    with_batch: bool = False,
+    with_spec: bool = False,
 ) -> Claim | None:
     """None if nobody wants the task, or another message has brought it to a slot.
 
@@ -78,19 +79,18 @@ def claim(
     trip.call("claim", slot.id, ticket, *message, lead, pace)
     read(
         trip,
-        ("HMGET", own, "opened", "stages", "room", "sealed"),
+        ("HMGET", own, "opened", "stages", "room", "sealed", *["spec"] * with_spec),
         ("EXISTS", key(link, "queue", message.queue, "line")),
         ("HLEN", f"{own}:tasks"),
     )
-    if with_batch:
-        trip.command("LRANGE", f"{own}:blob:{message.batch}", 0, -1)
-    record, (now, (opened, stages, room, sealed), waiting, unfinished), *batch = trip.send()
+    trip.command("LRANGE", f"{own}:blob:{message.batch}", 0, -1)
+    record, (_, (opened, stages, room, sealed, *spec), waiting, unfinished), batch = trip.send()
     if not record:
         return None
     task, has_others = _task(record), bool(sealed) and unfinished > 1
-    facts = opened, int(stages or 0), int(room or 0), has_others, bool(waiting), float(now)
-    pieces = batch[0] if batch and task.blob == message.batch else []
-    return Claim(slot, ticket, message.job, task, *facts, pieces)
+    facts = opened, int(stages or 0), int(room or 0), has_others, bool(waiting)
+    pieces = batch if task.blob == message.batch else []
+    return Claim(slot, ticket, message.job, task, *facts, pieces, spec[0] if spec else None)
 
 
 def _task(record: bytes) -> Task:
@@ -98,16 +98,17 @@ def _task(record: bytes) -> Task:
     return Task(**{name: found[name] for name in Task.__dataclass_fields__ if name in found})
 
 
-def fetch(link: Link, claim: Claim, with_spec: bool) -> tuple[list[bytes], bytes | None]:
-    """The pieces of the task's batch, and the job's packed `JobSpec`."""
-    own = key(link, "job", claim.job)
-    commands: list[Command] = [("LRANGE", f"{own}:blob:{claim.task.blob}", 0, -1)]
-    pieces, *spec = link.exchange(commands + [("HGET", own, "spec")] * with_spec)
-    if not pieces:
+def read_batch(link: Link, claim: Claim) -> list[bytes]:
+    blob = key(link, "job", claim.job, "blob", claim.task.blob)
+    if not (pieces := link.command("LRANGE", blob, 0, -1)):
         raise JobGone("a batch is missing, as if Redis had evicted it")
-    if spec == [None]:
+    return list(pieces)
+
+
+def read_spec(link: Link, job: str) -> bytes:
+    if not (spec := link.command("HGET", key(link, "job", job), "spec")):
         raise JobGone("the job's description is missing")
-    return pieces, spec[0] if spec else None
+    return bytes(spec)
 
 
 def commit(
@@ -116,11 +117,14 @@ def commit(
     outcome: Outcome,
     pieces: Sequence[wire.Piece],
     volatile: bool,
+    is_idle: bool = False,
     urgent: bool = False,
 ) -> bool:
-    """Whether the result counts."""
+    """Whether the result counts. A slot that `is_idle` now is woken to look for stragglers."""
     goes_on = outcome.rows > 0 and claim.task.stage + 1 < claim.stages
     counts = _counts(link, claim, outcome) + ([] if goes_on else _finishing(link, claim, outcome))
+    if is_idle and claim.may_leave_stragglers and not claim.has_followers:
+        counts += ringing(link, claim.slot.id)
     words = claim.slot.id, claim.ticket, outcome.rows * goes_on, counts, outcome.computing
     if not call(link, "commit", *words, upload=pieces, volatile=volatile, urgent=urgent):
         return False
@@ -145,9 +149,7 @@ def _counts(link: Link, claim: Claim, outcome: Outcome) -> list[Command]:
         commands.append(("HINCRBY", job, "timed", task.count))
     if outcome.traced:  # A task's trace follows its commit, since it times that too.
         commands.append(("HINCRBY", job, "traces", 1))
-    return commands + (
-        ringing(link, slot.id) if outcome.is_idle and claim.may_leave_stragglers else []
-    )
+    return commands
 
 
 def _finishing(link: Link, claim: Claim, outcome: Outcome) -> list[Command]:
@@ -165,9 +167,11 @@ def _finishing(link: Link, claim: Claim, outcome: Outcome) -> list[Command]:
     return commands
 
 
-def add_trace(link: Link, job: str, worker: str, lane: str, spans: object) -> None:
-    own = key(link, "job", job)
-    adding = "XADD", f"{own}:results", "*", "trace", wire.pack((worker, lane, spans))
+def add_trace(link: Link, job: str, worker: str, lane: str, spans: Sequence[Span]) -> None:
+    """Moves the spans from `time.perf_counter` to the ledger's clock, which all workers share."""
+    own, offset = key(link, "job", job), float(read(link)[0]) - time.perf_counter()
+    moved = [(category, name, start + offset, *rest) for category, name, start, *rest in spans]
+    adding = "XADD", f"{own}:results", "*", "trace", wire.pack((worker, lane, moved))
     counting = "HINCRBY", own, "traces", -1
     apply(link, adding, counting, only_if=[(1, ("HEXISTS", own, "traces"))])
 

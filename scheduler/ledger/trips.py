@@ -1,12 +1,13 @@
 """A client's dealings with the ledger. Each function takes one round trip, whatever it does."""
 
+import itertools
 import json
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 from edgepool.ops import wire
 from edgepool.ops.immutable import immutable
-from edgepool.scheduler.broker.link import Argument, Command, Link
+from edgepool.scheduler.broker.link import Argument, Command, Link, info_fields
 from edgepool.scheduler.errors import JobGone
 from edgepool.scheduler.ledger import jobs
 from edgepool.scheduler.ledger.script import Trip, apply, call, key, read
@@ -25,6 +26,7 @@ Turn: TypeAlias = Callable[[], object] | None
 Packed: TypeAlias = tuple[int, Sequence[wire.Piece]]
 """A batch's count of rows, and its pieces."""
 _LISTED_RESULTS = 256
+_LISTED_BYTES = 2**16
 
 
 class PoolState(NamedTuple):
@@ -51,9 +53,10 @@ def _ask_for_pool(trip: Trip) -> None:
     trip.command("INFO", "memory", "persistence")
 
 
-def _pool_from(fleet: Sequence[Any], info: Mapping[str, Any]) -> PoolState:
-    free = (info["maxmemory"] or info["total_system_memory"]) - info["used_memory"]
-    return PoolState(fleet_from(fleet), float(max(free, 0)), bool(info["aof_enabled"]))
+def _pool_from(fleet: Sequence[Any], reply: bytes) -> PoolState:
+    info = info_fields(reply)
+    free = (int(info["maxmemory"]) or int(info["total_system_memory"])) - int(info["used_memory"])
+    return PoolState(fleet_from(fleet), float(max(free, 0)), info["aof_enabled"] == "1")
 
 
 @immutable
@@ -76,14 +79,16 @@ class Opening:
 
 
 def open_job(link: Link, job: str, opening: Opening, fleet: Fleet) -> tuple[set[str], int]:
-    """Gives the models that the pool lacks, and the bytes that other jobs have set aside."""
+    """Replaces any job of this id.
+
+    Gives the models that the pool lacks, and the bytes that other jobs have set aside.
+    """
     trip, models = Trip(link), [stage.model for stage in opening.spec.stages]
     fields: dict[str, Argument] = {
         "name": opening.name.encode(errors="replace"),
         "count": opening.rows,
-        "priority": opening.priority,
+        "priority": str(opening.priority),
         "stages": len(models),
-        "needs": opening.needs.to_json(),
         "notes": json.dumps(opening.notes),
         "spec": wire.pack(opening.spec),
     }
@@ -92,7 +97,7 @@ def open_job(link: Link, job: str, opening: Opening, fleet: Fleet) -> tuple[set[
     if opening.room:
         row_bytes, sent_bytes = opening.room
         fields |= {"room": row_bytes, "growth": max(row_bytes - sent_bytes, 0)}
-    jobs.open_job(trip, job, fields)
+    trip.call("open", job, *itertools.chain(*fields.items()))
     holding: list[Command] = [("SADD", key(link, "job", job, "models"), *models)]
     apply(trip, *holding, *(("SADD", key(link, "model", x, "jobs"), job) for x in models))
     if opening.replaces not in (None, job):
@@ -131,7 +136,7 @@ def attach(
     link: Link, job: str, form: Sequence[wire.Piece], ids: Sequence[str | int] | None
 ) -> None:
     trip = Trip(link)
-    jobs.attach_form(trip, job, form)
+    jobs.attach(trip, job, jobs.FORM_BLOB, form)
     if ids:
         jobs.attach_ids(trip, job, ids)
     trip.send()
@@ -173,29 +178,31 @@ def keep_alive(link: Link, job: str) -> None:
 
 
 class Result(NamedTuple):
-    """An entry among a job's results: a batch's blob, or a worker, a slot and a task's spans."""
+    """An entry among a job's results: a batch's blob, or a worker, a slot and a task's spans.
+
+    A small batch comes with its entry, as one `piece`.
+    """
 
     id: bytes
-    blob: str | None
-    trace: Any
+    blob: str | None = None
+    piece: bytes = b""
+    trace: Any = None
 
 
 def next_results(
     link: Link, job: str, after: bytes, wait: float, saved: Sequence[Result]
 ) -> list[Result]:
     """Deletes the `saved` entries, and gives those `after` an id, waiting a while for the first."""
-    trip, blocking = Trip(link), ("BLOCK", round(wait * 1000)) if wait else ()
+    trip, results = Trip(link), _results(link, job)
     if saved:
         _acknowledge(trip, job, saved)
-    trip.command(
-        "XREAD", "COUNT", _LISTED_RESULTS, *blocking, "STREAMS", _results(link, job), after
-    )
-    reply = trip.send()[-1]
+    if wait:
+        trip.command("XREAD", "COUNT", 1, "BLOCK", round(wait * 1000), "STREAMS", results, after)
+    read(trip, ("results", job, after, _LISTED_RESULTS, _LISTED_BYTES))
+    _, entries = trip.send()[-1]
     return [
-        Result(id, None, wire.unpack(fields[b"trace"]))
-        if b"trace" in fields
-        else Result(id, fields[b"blob"].decode(), None)
-        for id, fields in (reply[0][1] if reply else ())
+        Result(id, x.decode(), piece) if kind == b"blob" else Result(id, trace=wire.unpack(x))
+        for id, (kind, x), piece in entries
     ]
 
 
@@ -203,10 +210,12 @@ def _acknowledge(trip: Trip, job: str, saved: Sequence[Result]) -> None:
     """Deletes results that the client has saved, and shows that it is alive."""
     own = key(trip, "job", job)
     commands: list[Command] = [("heard_from_client", job)]
-    for id, blob, _ in saved:
-        commands.append(("XDEL", _results(trip.link, job), id))
-        if blob:
-            commands += [("HDEL", f"{own}:blobs", blob), ("DEL", f"{own}:blob:{blob}")]
+    for start in range(0, len(saved), _LISTED_RESULTS):  # Lua passes only so many arguments.
+        some = saved[start : start + _LISTED_RESULTS]
+        commands.append(("XDEL", _results(trip.link, job), *(result.id for result in some)))
+        if blobs := [result.blob for result in some if result.blob]:
+            commands.append(("HDEL", f"{own}:blobs", *blobs))
+            commands.append(("DEL", *(f"{own}:blob:{blob}" for blob in blobs)))
     apply(trip, *commands)
 
 

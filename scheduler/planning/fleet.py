@@ -1,5 +1,6 @@
 """What workers advertise, and what a job's stages need of them."""
 
+import functools
 import json
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import field, fields
@@ -59,7 +60,7 @@ def _loaded(text: str) -> dict[str, Any]:
 
 @immutable
 class Slot:
-    """A worker's CPU cores of one kind, or one of its GPUs. It runs one task at a time.
+    """A worker's CPU cores of one kind, or one of its GPUs.
 
     `speeds` has the multiplications a second measured on each backend. `memory` is the budget in
     bytes for weights and tensors, and `link` the bytes a second measured to Redis.
@@ -140,6 +141,10 @@ class Needs:
         return is_equipped and slot.id not in self.barred
 
     def to_json(self) -> str:
+        return self._json
+
+    @functools.cached_property
+    def _json(self) -> str:
         stored = {**_stored(self), "stages": list(map(_as_dict, self.stages))}
         # 0.1.0 passes over a key of the job that it does not know, but not one of a stage.
         if any(tags := [stage.pop("tags") for stage in stored["stages"]]):

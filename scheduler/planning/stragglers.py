@@ -1,6 +1,6 @@
 """Which task an idle slot should run a second time, near a job's end. Pure functions."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable
 
 from edgepool.ops.immutable import immutable
 
@@ -23,15 +23,18 @@ class Running:
 
 
 def straggler(
-    tasks: Iterable[Running], paces: Mapping[tuple[str, int], float], lead: float, now: float
+    tasks: Iterable[Running],
+    pace: Callable[[tuple[str, int]], float | None],
+    lead: float,
+    now: float,
 ) -> Running | None:
     """The one that this slot would finish sooner by the most, or that is longest overdue.
 
-    `paces` has the slot's own seconds a row by job and stage, and `lead` its time to fetch a batch.
+    `pace` gives the slot's seconds a row for a job and stage, and `lead` its time to fetch a batch.
     """
 
     def gain(task: Running) -> float:
-        if (mine := paces.get((task.job, task.stage))) is None:
+        if (mine := pace((task.job, task.stage))) is None:
             return 0
         sooner = task.due - now - _MARGIN * (lead + mine * task.count) - _LEAST_GAIN_SECONDS
         allowed = _OVERDUE_TASKS * (lead + max(mine, task.pace) * task.count) + _OVERDUE_SECONDS

@@ -5,7 +5,6 @@ import math
 import os
 import threading
 from collections.abc import Callable, Collection
-from multiprocessing.connection import Connection
 from typing import Any
 
 from celery import Celery, bootsteps, signals
@@ -21,10 +20,9 @@ from edgepool.scheduler.planning.turns import LEVELS, Message
 from edgepool.worker.consumer.inbox import Inbox
 from edgepool.worker.consumer.sender import TASK_NAME, Sender, celery_queue
 from edgepool.worker.consumer.task import TaskRunner
-from edgepool.worker.progress import Reporter
+from edgepool.worker.progress import MOST_AT_ONCE, Reporter
 from edgepool.worker.settings import SlotPlan
 
-_MOST_AT_ONCE = 5
 WAKE_NAME = "edgepool.wake"
 
 
@@ -66,13 +64,11 @@ def celery_app(address: Address, slot: str, events: bool = False) -> Celery:
     return app
 
 
-def serve(app: Celery, address: Address, slot: Slot, plan: SlotPlan, parent: Connection) -> None:
+def serve(app: Celery, address: Address, slot: Slot, plan: SlotPlan, reporter: Reporter) -> None:
     """Runs until the parent ends the process."""
     os.nice(plan.niceness)
-    reporter, link = Reporter(parent), Link(address)
-    inbox = Inbox(
-        slot.memory, at_once=1 if plan.device is None else min(2 + plan.threads // 4, _MOST_AT_ONCE)
-    )
+    at_once = 1 if plan.device is None else min(2 + plan.threads // 4, MOST_AT_ONCE)
+    link, inbox = Link(address), Inbox(slot.memory, at_once)
     runner = TaskRunner(address, slot, plan.worker, inbox, reporter)
 
     @app.task(name=TASK_NAME, bind=True, shared=False, Request=_request_class(inbox))  # type: ignore[untyped-decorator]

@@ -65,7 +65,7 @@ class Computer:
         task, stage = claim.task, (claim.job, claim.task.stage)
 
         def compute() -> Computed:
-            pace = self._inbox.outlook()[1].get(stage)
+            pace = self._inbox.pace(stage)
             company = (stage, claim.opened) if pace is not None and not task.suspect else object()
             with self._entrance, self._left:
                 self._left.wait_for(lambda: all(other == company for other in self._inside))

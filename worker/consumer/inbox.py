@@ -34,12 +34,13 @@ class Inbox:
         self._changed = threading.Condition()
         self._newest: str | None = None
         self._acknowledge: Callable[[], None] | None = None
+        self._wake_at = 0.0
 
     @contextlib.contextmanager
     def changing(self) -> Iterator[None]:
         with self._changed:
             yield
-            if self._acknowledge:
+            if time.monotonic() + self._ask_if_due() < self._wake_at:
                 self._changed.notify()
 
     def expect(self, ticket: str | None, acknowledge: Callable[[], None] | None) -> None:
@@ -71,12 +72,16 @@ class Inbox:
     def note_lead(self, seconds: float) -> None:
         self.lead += _SMOOTHING * (seconds - self.lead)
 
-    def outlook(self, ticket: str | None = None) -> tuple[float, dict[tuple[str, int], float]]:
-        """In how many seconds a task could start behind those in hand but `ticket`, and `paces`."""
+    def pace(self, stage: tuple[str, int]) -> float | None:
+        with self._changed:
+            return self.paces.get(stage)
+
+    def seconds_to_start(self, ticket: str | None = None) -> float:
+        """For a task that comes behind all those in hand but `ticket`."""
         with self._changed:
             others = [task for key, task in self._tasks.items() if key != ticket]
             known = [task for task in others if math.isfinite(task.seconds)]
-            return max(backlog(known, time.monotonic()), self.lead), dict(self.paces)
+            return max(backlog(known, time.monotonic()), self.lead)
 
     def has(self, ticket: str) -> bool:
         return ticket in self._tasks
@@ -87,13 +92,13 @@ class Inbox:
             return all(task.is_computed for task in self._tasks.values())
 
     def watch(self, tick: Callable[[], None]) -> NoReturn:
-        """Asks for each next message when it is time, and calls `tick` about once a second."""
-        while True:
-            tick()
-            tick_at = time.monotonic() + _TICK_SECONDS
-            with self._changed:
-                while (left := tick_at - time.monotonic()) > 0:
-                    self._changed.wait(min(self._ask_if_due(), left))
+        """Asks for a message that falls due between two changes. Calls `tick` each second."""
+        with self._changed:
+            while True:
+                tick()
+                seconds = min(self._ask_if_due(), _TICK_SECONDS)
+                self._wake_at = time.monotonic() + seconds
+                self._changed.wait(seconds)
 
     def _ask_if_due(self) -> float:
         """Gives the seconds until it is to be called again."""

@@ -1,8 +1,9 @@
 """Keeps the queues that a slot serves filled. Every slot does this, so the pool needs no daemon."""
 
+import contextlib
 import functools
 import time
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from typing import NoReturn
 
 from celery import Celery
@@ -23,8 +24,10 @@ TASK_NAME = "edgepool.stage"
 _ROUND_SECONDS = 1
 _RETRY_SECONDS = 0.2
 _SMOOTHING = 0.2
+_KEPT_QUEUES = 64
 
 
+@functools.lru_cache(_KEPT_QUEUES)
 def celery_queue(queue: str) -> Queue:
     """It is never declared: that would be a write, which a full Redis refuses."""
     return Queue(celery_name(queue), no_declare=True)
@@ -46,23 +49,33 @@ class Sender:
         self._queues: list[str] = []
         self._seen: tuple[bytes | None, bytes | None] | None = None
         self._round_at = self._round_trip = 0.0
+        self._last_rung = slot.id
 
     def run(self) -> NoReturn:
         while True:
             try:
-                left, bells = self._round_at - time.monotonic(), [self._slot.id, *self._queues]
-                self.look_after(queues.wait_for_bell(self._link, bells, left) if left > 0 else None)
+                self.look_after(*self._wait())
             except POOL_FAULTS:  # The slot's parent process reports these.
                 time.sleep(_RETRY_SECONDS)
 
-    def look_after(self, rung: str | None) -> None:
+    def _wait(self) -> tuple[str | None, View | None]:
+        own, left = self._slot.id, self._round_at - time.monotonic()
+        if left <= 0:
+            return None, None
+        bells = [own, *self._queues]
+        rung, view = queues.wait_for_bell(self._link, own, bells, left, self._last_rung)
+        if rung in self._queues:
+            self._last_rung = rung
+        return rung, view
+
+    def look_after(self, rung: str | None, view: View | None = None) -> None:
         """Tops up the queue whose bell was rung. With none, or the slot's own, it does a round."""
         own = self._slot.id
         is_round = rung in (None, own)
-        start = time.perf_counter()
-        view = queues.look(self._link, own, [own, *self._queues] if is_round else [str(rung)])
-        # A link that is full of batches answers much later than an idle one.
-        self._round_trip += _SMOOTHING * (time.perf_counter() - start - self._round_trip)
+        if is_round or not view:
+            wanted = [own, *self._queues] if is_round else [str(rung)]
+            with self._timing():
+                view = queues.look(self._link, own, wanted)
         if (view.revision, view.joined) != self._seen and self._subscribe(view):
             self._round_at = 0
             return
@@ -73,6 +86,13 @@ class Sender:
             self._give_back_strays(view)
             if view.joined and self._inbox.is_idle:
                 self._copy_a_straggler(view)
+
+    @contextlib.contextmanager
+    def _timing(self) -> Iterator[None]:
+        """Times a round trip. A link that is full of batches answers later than an idle one."""
+        start = time.perf_counter()
+        yield
+        self._round_trip += _SMOOTHING * (time.perf_counter() - start - self._round_trip)
 
     def _subscribe(self, view: View) -> bool:
         """True if the slot's queues have changed."""
@@ -91,8 +111,10 @@ class Sender:
         if lost := turns.lost_messages(queue, view.now, view.priorities, first_level):
             queues.mark_sent_again(self._link, lost, view.now)
         share = turns.window_share(self._round_trip, self._inbox.last_seconds)
-        chosen = turns.next_turns(queue, share)
-        taken = queues.take(self._link, queue, turns.window(queue, share), chosen)
+        taken = []
+        if chosen := turns.next_turns(queue, share):
+            with self._timing():
+                taken = queues.take(self._link, queue, turns.window(queue, share), chosen)
         for message in (*lost, *taken):
             self._send(message, view.priorities)
 
@@ -110,6 +132,7 @@ class Sender:
                 route,
                 queue=celery_queue(message.queue or self._slot.id),
                 priority=turns.level(int(message.priority), priorities),
+                declare=[],
                 ignore_result=True,
                 argsrepr=repr(arguments),
                 kwargsrepr=repr(route),
@@ -125,8 +148,9 @@ class Sender:
                 tasks.give_back(self._link, self._slot.id, ticket)
 
     def _copy_a_straggler(self, view: View) -> None:
-        lead, paces = self._inbox.outlook()
-        if not paces or any(queue.heads or queue.oldest for queue in view.queues):
+        inbox = self._inbox
+        if not inbox.paces or any(queue.heads or queue.oldest for queue in view.queues):
             return
-        if task := straggler(queues.read_running(self._link, self._queues), paces, lead, view.now):
+        running = queues.read_running(self._link, self._queues)
+        if task := straggler(running, inbox.pace, inbox.seconds_to_start(), view.now):
             self._send(Message(task.job, task.stage, task.batch), ())

@@ -1,10 +1,10 @@
 """One task: claim it, fetch its batch, compute, commit. Transfers overlap another's computing."""
 
+import functools
 import math
 import threading
 import time
 from collections.abc import Callable
-from dataclasses import replace
 from typing import TypeVar
 
 from cachetools import LRUCache
@@ -30,6 +30,9 @@ from edgepool.worker.settings import WorkerSettings
 T = TypeVar("T")
 _TIMEOUT_SECONDS = 30
 _UPLOADS_AT_ONCE = 8
+_KEPT_SPECS = 8
+_unpacked_spec = functools.lru_cache(_KEPT_SPECS)(wire.unpack)
+"""The jobs of a warm `Pipeline` all have the same one."""
 
 
 class TaskRunner:
@@ -49,7 +52,7 @@ class TaskRunner:
         self._computer = Computer(self._link, slot, settings.task_timeout, inbox, reporter)
         self._uploads = threading.Semaphore(_UPLOADS_AT_ONCE)
         # A resumed run opens a new job under its old id, so each has its time of opening.
-        self._specs: LRUCache[str, tuple[bytes, JobSpec]] = LRUCache(8)
+        self._specs: LRUCache[str, tuple[bytes, JobSpec]] = LRUCache(_KEPT_SPECS)
         self._specs_lock = threading.Lock()
 
     def run(self, ticket: str, message: Message) -> None:
@@ -76,46 +79,40 @@ class TaskRunner:
 
     def _run(self, ticket: str, message: Message, in_hand: InHand, lane: int) -> None:
         received, link, inbox = time.perf_counter(), self._link, self._inbox
-        lead, paces = inbox.outlook(ticket)
         with self._specs_lock:
             opened, spec = self._specs.get(message.job, (None, None))
-        # A trace is timed from the claim's reply, so a traced job's batch does not delay that.
-        terms = lead, paces.get(message[:2], 0), spec is not None and not spec.traced
+        terms = inbox.seconds_to_start(ticket), inbox.pace(message[:2]) or 0, spec is None
         claim = _once_reached(lambda: tasks.claim(link, self._slot, ticket, message, *terms))
         if claim is None:
             return
-        recorder, count = Recorder(claim.now - time.perf_counter()), claim.task.count
+        if spec is None or opened != claim.opened:
+            spec = self._spec(claim)
+        pieces = claim.pieces or _once_reached(lambda: tasks.read_batch(link, claim))
+        recorder, count, fetching = Recorder(), claim.task.count, time.perf_counter() - received
         with inbox.changing():
             inbox.is_busy_pool = claim.has_followers
             in_hand.seconds = inbox.expected_seconds(message[:2], count)
-        name = f"stage {message.stage}"
-        with recorder.span("task", name, job=claim.job, task=message.batch, rows=count):
-            with recorder.span("transfer", "fetch rows"):
-                pieces, spec = self._fetch(claim, spec if opened == claim.opened else None)
-            with inbox.changing():
-                in_hand.nbytes = sum(map(len, pieces))
-                inbox.note_lead(time.perf_counter() - received + link.round_trip)
-            computed = self._computer.run(claim, spec, pieces, in_hand, recorder, received)
-            with recorder.span("transfer", "send rows"), self._uploads:
-                counted = self._commit(claim, spec, computed)
+            in_hand.nbytes = sum(map(len, pieces))
+            inbox.note_lead(fetching + link.round_trip)
+        computed = self._computer.run(claim, spec, pieces, in_hand, recorder, received)
+        with recorder.span("transfer", "send rows"), self._uploads:
+            counted = self._commit(claim, spec, computed)
+        name, seconds = f"stage {message.stage}", time.perf_counter() - received
         if counted and spec.traced:  # Tasks that overlap are shown on lines of their own.
             line = self._slot.worker, f"{self._slot.kind} ({lane + 1})" if lane else self._slot.kind
+            details = {"job": claim.job, "task": message.batch, "rows": count}
+            recorder.spans.insert(0, ("transfer", "fetch rows", received, fetching, {}))
+            recorder.spans.append(("task", name, received, seconds, details))
             _once_reached(lambda: tasks.add_trace(link, claim.job, *line, recorder.spans))
         fate = "done" if counted else "ignored, as it is no longer this slot's"
-        seconds = time.perf_counter() - received
         log.info("job %s %s: %d rows in %.3f s, %s", claim.job, name, count, seconds, fate)
 
-    def _fetch(self, claim: Claim, spec: JobSpec | None) -> tuple[list[bytes], JobSpec]:
-        if spec and claim.pieces:
-            return claim.pieces, spec
-        claim.pieces.clear()
-        lacks_spec = spec is None
-        pieces, packed = _once_reached(lambda: tasks.fetch(self._link, claim, lacks_spec))
-        if spec is None:
-            spec = wire.unpack(packed or b"")
-            with self._specs_lock:
-                self._specs[claim.job] = claim.opened, spec
-        return pieces, spec
+    def _spec(self, claim: Claim) -> JobSpec:
+        packed = claim.spec or _once_reached(lambda: tasks.read_spec(self._link, claim.job))
+        spec: JobSpec = _unpacked_spec(packed)
+        with self._specs_lock:
+            self._specs[claim.job] = claim.opened, spec
+        return spec
 
     def _commit(self, claim: Claim, spec: JobSpec, computed: Computed) -> bool:
         """A result that cannot pile up goes in even when Redis is full.
@@ -126,17 +123,16 @@ class TaskRunner:
         room = max(computed.input_bytes, claim.room * task.count)
         is_bounded = spec.streamed or task.stage > 0 or batch.nbytes <= room
         timing = computed.backends, computed.computing, computed.seconds
-        outcome = Outcome(len(batch), batch.failures, *timing, spec.traced, is_idle=False)
-        pieces = pack_batch(batch)
+        outcome = Outcome(len(batch), batch.failures, *timing, spec.traced)
+        terms = self._link, claim, outcome, pack_batch(batch), spec.volatile
 
         def commit() -> bool:
-            now = replace(outcome, is_idle=self._inbox.is_idle and not claim.has_followers)
             try:
-                return tasks.commit(self._link, claim, now, pieces, spec.volatile)
+                return tasks.commit(*terms, self._inbox.is_idle)
             except PoolFull:
                 if not is_bounded:
                     raise
-            return tasks.commit(self._link, claim, now, pieces, spec.volatile, urgent=True)
+            return tasks.commit(*terms, self._inbox.is_idle, urgent=True)
 
         return patiently(lambda: _once_reached(commit), self._patience, PoolFull)
 

@@ -19,13 +19,15 @@ end
 function operations.task_from_upload(job, stage, count)
   local id = unique()
   operations.keep_upload(job, id)
-  write_task(job, id, {stage = tonumber(stage), blob = id, first = 0, count = tonumber(count), strikes = 0})
+  write_task(job, id, {stage = stage, blob = id, first = 0, count = count, strikes = 0})
   call('HINCRBY', key('job', job, 'queued'), stage, 1)
   make_ready(job, id, stage, 'RPUSH')
 end
 
 local function delete_parts(job, ...)
-  for _, part in ipairs({...}) do call('DEL', key('job', job, part)) end
+  local names = {...}
+  for i, part in ipairs(names) do names[i] = key('job', job, part) end
+  call('DEL', unpack(names))
 end
 
 local function release_models(job)
@@ -37,16 +39,15 @@ local function release_models(job)
 end
 
 local function delete_work(job)
-  for stage = 0, (call('HGET', key('job', job), 'stages') or 0) - 1 do
+  local stages, warm = unpack(call('HMGET', key('job', job), 'stages', 'warm'))
+  if not warm then release_models(job) end
+  delete_parts(job, 'tasks', 'queued', 'upload', 'waiting', 'running', 'routes', 'pace', 'outgrew')
+  call('ZREM', key('active'), job)  -- Only earlier releases write this, and the last five parts.
+  if call('HDEL', key('job', job), 'spec') == 0 then return end
+  for stage = 0, (stages or 0) - 1 do
     call('DEL', key('job', job, 'ready', stage))
     operations.line_up(job, stage)
   end
-  if not call('HGET', key('job', job), 'warm') then release_models(job) end
-  delete_parts(job, 'tasks', 'queued', 'upload')
-  if call('ZREM', key('active'), job) == 1 then  -- An earlier release stored it.
-    delete_parts(job, 'waiting', 'running', 'routes', 'pace', 'outgrew')
-  end
-  call('HDEL', key('job', job), 'spec')
 end
 
 local function delete_tensors(job)
@@ -72,8 +73,9 @@ function operations.close(job)
 end
 
 function operations.finish_if_done(job)
+  if call('EXISTS', key('job', job, 'tasks')) == 1 then return end
   local sealed, keep = unpack(call('HMGET', key('job', job), 'sealed', 'keep'))
-  if not sealed or call('EXISTS', key('job', job, 'tasks')) == 1 then return end
+  if not sealed then return end
   call('HSET', key('job', job), 'state', 'done', 'ended', now)
   delete_work(job)
   if keep then call('ZADD', key('jobs'), now + keep, job) end
@@ -87,7 +89,18 @@ end
 
 -- The arguments after the job's id are its fields and their values.
 function operations.open(job, ...)
-  operations.forget(job)
+  if call('ZSCORE', key('jobs'), job) or call('EXISTS', key('job', job)) == 1 then operations.forget(job) end
   call('HSET', key('job', job), 'state', 'running', 'opened', now, ...)
   call('ZADD', key('jobs'), now + ABANDONED, job)
+end
+
+-- The entries after an id. Until `room` bytes are used, each brings its batch if that is one piece.
+function operations.results(job, after, count, room)
+  local entries = call('XRANGE', key('job', job, 'results'), '(' .. after, '+', 'COUNT', count)
+  for _, entry in ipairs(entries) do
+    local blob = room > 0 and entry[2][1] == 'blob' and key('job', job, 'blob', entry[2][2])
+    entry[3] = blob and call('LLEN', blob) == 1 and call('LINDEX', blob, 0) or ''
+    room = room - #entry[3]
+  end
+  return entries
 end

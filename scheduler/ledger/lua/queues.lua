@@ -25,7 +25,7 @@ end
 -- A stage stands in its queue's line while it has ready tasks and the next stage has none, so
 -- that a quick stage cannot fill Redis with tensors that a slow one has no time for.
 function operations.line_up(job, stage)
-  if tonumber(stage) < 0 then return end
+  if stage < 0 then return end
   local queue, priority, cost = unpack(call('HMGET', key('job', job), 'queue ' .. stage, 'priority', 'cost'))
   if not queue then return end
   local line, band, ready = key('queue', queue, 'line'), -priority * BAND, key('job', job, 'ready')
@@ -43,8 +43,7 @@ local function make_ready(job, id, stage, push)
   operations.line_up(job, stage - 1)
 end
 
-local function mark_sent(queue, job, stage, id, time)
-  local priority = call('HGET', key('job', job), 'priority')
+local function mark_sent(queue, job, stage, id, priority, time)
   call('ZADD', key('queue', queue, 'sent'), time, table.concat({job, stage, id, priority}, ' '))
   call('HINCRBY', key('queue', queue, 'window'), 'sent ' .. priority, 1)
   unlogged('ZADD', key('priorities'), now, priority)
@@ -56,9 +55,10 @@ local function mark_delivered(queue, job, stage, id, priority)
   local time = call('ZSCORE', key('queue', queue, 'sent'), entry)
   if not time then return false end
   call('ZREM', key('queue', queue, 'sent'), entry)
-  unlogged('HSET', window, 'delivered ' .. priority, time)
   if call('HINCRBY', window, 'sent ' .. priority, -1) == 0 then
     call('HDEL', window, 'sent ' .. priority, 'delivered ' .. priority)
+  else
+    unlogged('HSET', window, 'delivered ' .. priority, time)
   end
   if call('EXISTS', key('queue', queue, 'line')) == 1 then ring_if_low(queue, priority) end
   return true
@@ -76,11 +76,10 @@ function operations.take(queue, most, job, stage, cost)
   local line, member, ready = key('queue', queue, 'line'), job .. ' ' .. stage, key('job', job, 'ready', stage)
   local routed, priority, state = unpack(call('HMGET', key('job', job), 'queue ' .. stage, 'priority', 'state'))
   if routed ~= queue or state ~= 'running' then call('ZREM', line, member) end
-  if not call('ZSCORE', line, member) then return end
-  if tonumber(call('HGET', key('queue', queue, 'window'), 'sent ' .. priority) or 0) >= tonumber(most) then return end
+  if tonumber(call('HGET', key('queue', queue, 'window'), 'sent ' .. (priority or 0)) or 0) >= most then return end
+  if not call('ZADD', line, 'XX', 'INCR', cost, member) then return end
   local id = call('LPOP', ready)
-  if id then mark_sent(queue, job, stage, id, now) end
-  call('ZINCRBY', line, cost, member)
+  if id then mark_sent(queue, job, stage, id, priority, now) end
   if call('EXISTS', ready) == 1 then return id end
   operations.line_up(job, stage)
   operations.line_up(job, stage - 1)

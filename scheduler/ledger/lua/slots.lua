@@ -25,26 +25,25 @@ end
 function operations.claim(slot, ticket, job, stage, id, queue, priority, lead, pace)
   local was_sent, task = mark_delivered(queue, job, stage, id, priority), read_task(job, id)
   if not task then return end
-  if call('HEXISTS', key('slot', slot, 'tasks'), ticket) == 0 then
-    if not (was_sent or (queue == '' and task.holders == 1)) then return end
-    local joined, draining = unpack(call('HMGET', key('slot', slot), 'joined', 'draining'))
-    if draining or not joined then return was_sent and make_ready(job, id, stage, 'LPUSH') end
-    if was_sent then
-      call('HINCRBY', key('job', job, 'queued'), stage, -1)
-      task.running = key('queue', call('HGET', key('job', job), 'queue ' .. stage), 'running')
-      task.entry = table.concat({job, stage, id, task.count, pace}, ' ')
-    end
-    if was_sent and not task.outgrew then
-      call('ZADD', task.running, now + lead + pace * task.count, task.entry)
-    else
-      call('ZREM', task.running, task.entry)
-    end
-    task.holders = (task.holders or 0) + 1
-    write_task(job, id, task)
-    call('HSET', key('slot', slot, 'tasks'), ticket, cjson.encode({job = job, id = id, since = now,
-      rows = task.count / call('HGET', key('job', job), 'stages'), running = task.running, entry = task.entry}))
-    call('HSETNX', key('job', job), 'started', now)
+  if not was_sent and call('HEXISTS', key('slot', slot, 'tasks'), ticket) == 1 then return cmsgpack.pack(task) end
+  if not (was_sent or (queue == '' and task.holders == 1)) then return end
+  local joined, draining = unpack(call('HMGET', key('slot', slot), 'joined', 'draining'))
+  if draining or not joined then return was_sent and make_ready(job, id, stage, 'LPUSH') end
+  local routed, stages, started = unpack(call('HMGET', key('job', job), 'queue ' .. stage, 'stages', 'started'))
+  if not started then call('HSET', key('job', job), 'started', now) end
+  if was_sent then
+    call('HINCRBY', key('job', job, 'queued'), stage, -1)
+    task.running, task.entry = key('queue', routed, 'running'), table.concat({job, stage, id, task.count, pace}, ' ')
   end
+  if was_sent and not task.outgrew then
+    call('ZADD', task.running, now + lead + pace * task.count, task.entry)
+  else
+    call('ZREM', task.running, task.entry)
+  end
+  task.holders = (task.holders or 0) + 1
+  write_task(job, id, task)
+  call('HSET', key('slot', slot, 'tasks'), ticket, cjson.encode({job = job, id = id, since = now,
+    rows = task.count / stages, running = task.running, entry = task.entry}))
   return cmsgpack.pack(task)
 end
 
@@ -68,7 +67,7 @@ function operations.commit(slot, ticket, rows, counts, computing)
   run(counts)
   unlogged('LPUSH', key('slot', slot, 'recent'), string.format('%.6f %.6f %s %g %s', held.since, now, job, held.rows, computing))
   unlogged('LTRIM', key('slot', slot, 'recent'), 0, RECENT - 1)
-  if rows ~= '0' then
+  if rows > 0 then
     operations.task_from_upload(job, task.stage + 1, rows)
   else
     local blob = unique()
@@ -96,7 +95,8 @@ function operations.release(slot, ticket, parts)
     refer(job, part.blob, 1)
     call('HINCRBY', key('job', job, 'queued'), part.stage, 1)
     if target and call('EXISTS', key('slot', target)) == 1 then
-      mark_sent(target, job, part.stage, id, 0)  -- The time 0 has the target send the message itself.
+      -- The time 0 has the target send the message itself.
+      mark_sent(target, job, part.stage, id, call('HGET', key('job', job), 'priority'), 0)
       ring(target)
     else
       make_ready(job, id, part.stage, 'LPUSH')

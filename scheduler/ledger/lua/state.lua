@@ -28,10 +28,6 @@ end
 
 local write_tensors = is_volatile and unlogged or call
 
-local function is_running(job)
-  return call('HGET', key('job', job), 'state') == 'running'
-end
-
 -- Each command is one of `operations`, or else one of Redis's own. Returns their replies.
 local function run(commands)
   local replies = {}
@@ -45,7 +41,7 @@ end
 -- Compare and set. Each guard is a reply, followed by the command that must still give it.
 function operations.apply(guards, commands)
   for _, guard in ipairs(guards) do
-    if tostring(call(unpack(guard, 2)) or '') ~= guard[1] then return 0 end
+    if tostring(call(unpack(guard, 2)) or '') ~= tostring(guard[1]) then return 0 end
   end
   run(commands)
   return 1

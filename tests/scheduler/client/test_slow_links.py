@@ -18,7 +18,7 @@ def test_a_small_job_takes_few_round_trips(site, far, trips):
         trips.clear()
         np.testing.assert_array_equal(warm(rows)["y"], 2 * rows + 1)
         waits = trips.naming("XREAD")  # A busy machine needs more of these.
-        assert len(trips) - len(waits) in (4, 5)
+        assert len(trips) - len(waits) in (3, 4)
     trips.clear()
     job = far.submit(site.cluster.model, {"script": script(40)}, batch_size=1)
     assert len(trips) - len(trips.naming("persistence")) <= 7

@@ -6,17 +6,17 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).parents[3]
-KEYLESS_COMMANDS = {"DBSIZE", "ECHO", "INFO", "PING"}
+KEYLESS_COMMANDS = {"DBSIZE", "ECHO", "PING"}
 
 
 def trespasses(source):
-    """The lines that could reach a key: by a command, the raw client, the script or redis-py."""
+    """The lines that could reach a key: by a command, the script or redis-py."""
     for node in ast.walk(ast.parse(source)):
         match node:
-            case ast.Call(ast.Attribute(owner, "command" | "client" as method), arguments):
+            case ast.Call(ast.Attribute(owner, "command" | "exchange" as method), arguments):
                 command = getattr(arguments[0], "value", None) if arguments else None
                 is_link = "link" in ast.unparse(owner).lower()
-                if is_link and (method == "client" or command not in KEYLESS_COMMANDS):
+                if is_link and (method == "exchange" or command not in KEYLESS_COMMANDS):
                     yield node.lineno
             case ast.Import() | ast.ImportFrom():
                 module = getattr(node, "module", None)
@@ -30,7 +30,7 @@ def trespasses(source):
     [
         'self._link.command("HGET", "edgepool:pool", "version")',
         "link.command(*words)",
-        "link.client()",
+        "link.exchange(commands)",
         "from edgepool.scheduler.ledger import script",
         "from edgepool.scheduler.ledger.script import key",
         "import redis",

@@ -13,7 +13,7 @@ from edgepool.scheduler.planning.fleet import Slot
 from tests.support.cluster import script
 
 SLOT = Slot("s", "played", "cpu", {"neon": 1e10}, 2**30)
-OUTCOME = tasks.Outcome(1, {}, "neon", 0.1, 0.1, traced=False, is_idle=False)
+OUTCOME = tasks.Outcome(1, {}, "neon", 0.1, 0.1, traced=False)
 ROWS = script(2)
 
 
@@ -47,7 +47,7 @@ def test_lost_messages_are_sent_again_while_another_job_keeps_every_slot_busy(cl
 def test_a_repeated_claim_or_commit_changes_nothing_and_a_second_message_gets_no_task(cluster):
     link, (job, (message, _)) = cluster.pool.link, taken(cluster)
     slots.join(link, SLOT)
-    first, again = (tasks.claim(link, SLOT, "ticket", message, 0, 0, True) for _ in range(2))
+    first, again = (tasks.claim(link, SLOT, "ticket", message, 0, 0) for _ in range(2))
     assert first.task == again.task
     assert tasks.claim(link, SLOT, "another", message, 0, 0) is None
     counted = [tasks.commit(link, first, OUTCOME, first.pieces, False) for _ in range(2)]
@@ -58,7 +58,7 @@ def test_a_repeated_claim_or_commit_changes_nothing_and_a_second_message_gets_no
 def test_a_slot_that_commits_while_it_is_removed_has_to_join_again(cluster):
     link, (_, (message, later)) = cluster.pool.link, taken(cluster)
     slots.join(link, SLOT)
-    claim = tasks.claim(link, SLOT, "ticket", message, 0, 0, True)
+    claim = tasks.claim(link, SLOT, "ticket", message, 0, 0)
     cluster.redis.delete(f"edgepool:slot:{SLOT.id}")  # The first step of `slots.remove`.
     cluster.redis.zadd("edgepool:slots", {SLOT.id: 0})
     assert tasks.commit(link, claim, OUTCOME, claim.pieces, False)

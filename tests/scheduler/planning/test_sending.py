@@ -122,7 +122,7 @@ def test_a_message_is_lost_only_if_it_should_have_come():
 def test_a_straggler_is_copied_if_that_ends_it_sooner_or_it_is_long_overdue():
     def copies(theirs, due, mine=0.1, lead=0):
         paces = {("j", 0): mine} if mine else {}
-        return bool(straggler([Running("j", 0, "b", 10, theirs, due)], paces, lead, now=100))
+        return bool(straggler([Running("j", 0, "b", 10, theirs, due)], paces.get, lead, now=100))
 
     assert copies(1, due=108)
     assert not copies(1, due=108, lead=9)
