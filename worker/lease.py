@@ -52,6 +52,9 @@ class Lease:
                 log.warning("the pool answers again")
             self._is_away = False
 
+    def end(self, fault: str) -> None:
+        self.is_over, self.fault = True, fault
+
     def leave(self) -> None:
         with contextlib.suppress(*POOL_FAULTS):  # Then the lease lapses by itself.
             slots.remove(self._link, self._slot.id)
@@ -116,14 +119,9 @@ class Lease:
         routes, stage = route(held.needs, fleet.open), held.task.stage
         able = [slot for slot in fleet.open if stage in routes.get(slot.id, ())]
         found = sentence(held.task, failure, self._slot, was_sound, sorted(able, key=suitability))
-        is_guilty = (
-            tasks.replace(self._link, self._slot.id, ticket, *found) and found.parts[0].verdict
-        )
-        if (
-            is_guilty
-            and not held.has_passed
-            and tasks.count_guilty(self._link, held.job) >= HOPELESS
-        ):
+        is_replaced = tasks.replace(self._link, self._slot.id, ticket, *found)
+        is_guilty = is_replaced and found.parts[0].verdict and not held.has_passed
+        if is_guilty and tasks.count_guilty(self._link, held.job) >= HOPELESS:
             jobs.fail(self._link, held.job, f"Stage {stage} fails on every row: {failure.cause}")
 
     def _pass_on(self, ticket: str, held: Held, failure: Failure, fleet: Fleet) -> bool:
@@ -139,6 +137,3 @@ class Lease:
         if failure.is_the_slots:
             jobs.fail(self._link, held.job, f"No other worker can run it, and {failure.cause}")
         return failure.is_the_slots
-
-    def end(self, fault: str) -> None:
-        self.is_over, self.fault = True, fault

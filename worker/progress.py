@@ -4,15 +4,13 @@ import contextlib
 import ctypes
 import math
 import mmap
-import os
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from multiprocessing.connection import Connection
 
 from edgepool.ops.errors import DeviceError, Error, Unsupported
 from edgepool.scheduler.planning.blame import Failure
-from edgepool.worker.log import log
 
 MOST_AT_ONCE = 5
 """How many tasks a slot may compute at once."""
@@ -83,18 +81,6 @@ class Reporter:
         with self._asking:
             self._parent.send((ticket, _failure(error)))
             self._parent.recv()
-
-    def vital(self, loop: Callable[[], object]) -> Callable[[], None]:
-        """For a thread without which the process is of no use, and had better be replaced."""
-
-        def run() -> None:
-            try:
-                loop()
-            except Exception as error:
-                log.warning("its process ends after %r", error)
-            os._exit(1)
-
-        return run
 
 
 def _failure(error: Exception) -> Failure:

@@ -10,6 +10,7 @@ import psutil
 from edgepool.ops.errors import InputError
 from edgepool.ops.immutable import immutable
 from edgepool.ops.limits import machine_memory
+from edgepool.ops.rows.team import THREADS_A_GIL
 from edgepool.ops.runtime.registry import NAMES
 from edgepool.scheduler.options import LABEL_RULE, is_label
 
@@ -17,6 +18,8 @@ _SHARE_OF_FREE_MEMORY = 0.4
 """The rest is for the unpacked weights that a new shape needs, and for the processes themselves."""
 _NICENESS_BESIDE_A_GPU = 15
 """The cores decode for a GPU first, and compute in the time that this leaves."""
+_DECODER_BYTES = 40 * 2**20
+"""A decoding process has 20 MB of its own, and beside that a photo and its part of a batch."""
 _LONGEST_TIMEOUT = 10**6
 
 
@@ -101,9 +104,21 @@ def plan_slots(
     decoders = _cpu_slots(worker, on_cpu, cores, fast, quota)[0].threads
     for gpu in chosen:
         threads = max(decoders // len(chosen), 1) if gpu.is_gpu else 1
-        on_device = SlotPlan(worker, f"gpu{gpu.index}", ("opencl",), memory=min(share, gpu.memory))
+        threads, left = _decoding(threads, share)
+        on_device = SlotPlan(worker, f"gpu{gpu.index}", ("opencl",), memory=min(left, gpu.memory))
         plans.append(replace(on_device, device=gpu.index, device_name=gpu.name, threads=threads))
     return plans
+
+
+def _decoding(threads: int, budget: int) -> tuple[int, int]:
+    """The threads that decode for a GPU, and what they leave of its slot's budget.
+
+    More than `THREADS_A_GIL` each have a process, and those may take half of the budget.
+    """
+    processes = min(threads, budget // 2 // _DECODER_BYTES)
+    if processes > THREADS_A_GIL:
+        return processes, budget - processes * _DECODER_BYTES
+    return min(threads, THREADS_A_GIL), budget
 
 
 def _cpu_slots(

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from edgepool.ops.rows.step_process import StepProcess
 
 _PARTS_A_THREAD = 4
-_THREADS_A_GIL = 6
+THREADS_A_GIL = 6
 """About a tenth of decoding a photo is Python, so more threads would queue for the GIL."""
 
 _idle: list[StepProcess] = []
@@ -33,7 +33,7 @@ def apply_steps(
             batch = step.apply(batch) if parts else batch
             continue
         apply = step.apply
-        if may_spawn and threads > _THREADS_A_GIL and len(batch) >= threads:
+        if may_spawn and threads > THREADS_A_GIL and len(batch) >= threads:
             apply, parts = functools.partial(_in_process, step), threads
         bounds = np.linspace(0, len(batch), parts + 1, dtype=int).tolist()
         pieces = list(map(batch.part, bounds, bounds[1:]))
@@ -47,7 +47,7 @@ def apply_steps(
 
 def spawn_early(steps: Sequence[RowStep], threads: int) -> None:
     """Starts the processes that `apply_steps` will want, so that they load while a GPU does."""
-    if threads > _THREADS_A_GIL and any(getattr(step, "is_slow", False) for step in steps):
+    if threads > THREADS_A_GIL and any(getattr(step, "is_slow", False) for step in steps):
         with contextlib.suppress(RuntimeError):
             for _ in range(threads - len(_idle)):
                 _team(threads).submit(lambda: _idle.append(_new_process()))

@@ -18,24 +18,21 @@ _OPENING = '{"traceEvents": ['
 
 
 class Recorder:
-    """Gathers spans. `offset` takes `time.perf_counter` to a clock that all workers share."""
+    """Gathers spans, on the clock of `time.perf_counter`."""
 
-    def __init__(self, offset: float = 0.0) -> None:
-        self.offset = offset
+    def __init__(self) -> None:
         self.spans: list[Span] = []
 
     @contextmanager
     def span(self, category: str, name: str, **details: Any) -> Iterator[None]:
         start = time.perf_counter()
         yield
-        self.spans.append(
-            (category, name, start + self.offset, time.perf_counter() - start, details)
-        )
+        self.spans.append((category, name, start, time.perf_counter() - start, details))
 
     def workload(self, event: Event) -> None:
         """Records one execution of a workload. Pass this method as a profiler."""
         details = {"kind": event.kind, "backend": event.backend}
-        self.spans.append(("workload", event.id, event.start + self.offset, event.seconds, details))
+        self.spans.append(("workload", event.id, event.start, event.seconds, details))
 
 
 class TraceFile:

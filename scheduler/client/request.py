@@ -28,7 +28,7 @@ class BatchSource(Protocol):
 
 @immutable
 class JobRequest:
-    """What an engine is asked to do: to put a source's rows through a pipeline."""
+    """A source's rows, and the pipeline to put them through."""
 
     pipeline: RowPipeline
     source: BatchSource

@@ -26,13 +26,7 @@ from edgepool.scheduler.client.request import JobRequest
 from edgepool.scheduler.client.round import Round
 from edgepool.scheduler.client.uplink import Uplink
 from edgepool.scheduler.client.upload import Upload
-from edgepool.scheduler.errors import (
-    POOL_FAULTS,
-    Denied,
-    JobFailed,
-    JobGone,
-    Unavailable,
-)
+from edgepool.scheduler.errors import POOL_FAULTS, Denied, JobFailed, JobGone, Unavailable
 from edgepool.scheduler.ledger import jobs, trips
 from edgepool.scheduler.ledger.status import Status, read_status
 from edgepool.scheduler.ledger.store import JobSpec

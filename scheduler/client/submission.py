@@ -16,12 +16,7 @@ from edgepool.scheduler.client.background import Background
 from edgepool.scheduler.client.request import JobRequest
 from edgepool.scheduler.client.uplink import Uplink
 from edgepool.scheduler.client.upload import Upload
-from edgepool.scheduler.errors import (
-    POOL_FAULTS,
-    JobFailed,
-    JobGone,
-    PoolFull,
-)
+from edgepool.scheduler.errors import POOL_FAULTS, JobFailed, JobGone, PoolFull
 from edgepool.scheduler.ledger import jobs, trips
 from edgepool.scheduler.ledger.status import read_status
 from edgepool.scheduler.ledger.store import wait_until_stored

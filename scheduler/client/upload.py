@@ -22,9 +22,9 @@ _GATHERING_SECONDS = 0.01
 _SENDING_SECONDS = 0.1
 _TRIP_BATCHES = 256
 _TRAVELLING_BATCHES = 4, 80
-"""For tiny batches and for full ones. It takes many to fill a link both ways despite its queues."""
+"""How many more batches a far client keeps out, if they are tiny and if each fills a trip."""
 _TRIPS_A_TURNOVER = 8
-"""Over twice the round trips from a task's end until the batch that replaces it is in the pool."""
+"""The round trips from a task's end until the next batch is in the pool, with a wide margin."""
 
 
 class Upload:

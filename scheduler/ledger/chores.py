@@ -1,4 +1,4 @@
-"""What no daemon does. Each heartbeat, and the broker, tidy up what they find."""
+"""Removes dead slots, expired jobs and unused queues. Each heartbeat and the broker do this."""
 
 import json
 from collections.abc import Mapping, Sequence
@@ -63,8 +63,7 @@ def _delete_unused_queues(link: Link, now: float) -> None:
     queues, before = key(link, "queues"), now - _UNUSED_SECONDS
     old = "ZRANGE", queues, "-inf", before, "BYSCORE", "WITHSCORES"
     _, flat, jobs = read(link, old, ("ZRANGE", key(link, "jobs"), 0, -1))
-    names = [key(link, "job", job.decode()) for job in jobs]
-    _, *states = read(link, *(("HGET", name, "state") for name in names))
+    _, *states = read(link, *(("HGET", key(link, "job", job.decode()), "state") for job in jobs))
     running = {job for job, state in zip(jobs, states, strict=True) if state == b"running"}
     _, *values = read(link, *(("HVALS", key(link, "job", job.decode())) for job in running))
     used, trip = {value for each in values for value in each}, Trip(link)

@@ -41,7 +41,7 @@ def ringing(link: Link, queue: str) -> list[Command]:
 
 
 def _lists(link: Link, queue: str) -> list[str]:
-    """Celery's, by level."""
+    """The lists in which Celery keeps a queue's messages, one for each level."""
     own = key(link, "queue", queue)
     return [own, *(f"{own}{SEPARATOR}{level}" for level in range(1, LEVELS))]
 

@@ -1,4 +1,4 @@
-"""A client's dealings with the ledger. Each function takes one round trip, whatever it does."""
+"""A client's dealings with the ledger. Each function packs its work into one round trip."""
 
 import itertools
 import json

@@ -14,13 +14,13 @@ _OVERDUE = 3
 
 
 class FinishedTask(NamedTuple):
-    """`rows` is divided by the job's number of stages. `computing` is in seconds, if known."""
+    """`rows` is divided by the job's number of stages. `computing` is in seconds."""
 
     job: str
     start: float
     end: float
     rows: float
-    computing: float | None
+    computing: float
 
 
 class CurrentTask(NamedTuple):
@@ -46,13 +46,11 @@ class Period:
         start = max(self.start, min([started, *(task.start for task in own)]))
         return _over(sum(task.rows for task in own), self.end - start)
 
-    def shares(self) -> dict[str, float] | None:
+    def shares(self) -> dict[str, float]:
         """Transferring is all of a task but its computing. Waiting is the time between tasks."""
-        if any(task.computing is None for task in self.tasks):
-            return None
         seconds = self.end - self.start
         busy = min(_over(sum(task.end - task.start for task in self.tasks), seconds), 1)
-        computing = min(_over(sum(task.computing or 0 for task in self.tasks), seconds), busy)
+        computing = min(_over(sum(task.computing for task in self.tasks), seconds), busy)
         return {"computing": computing, "transferring": busy - computing, "waiting": 1 - busy}
 
 

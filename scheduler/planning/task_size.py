@@ -63,17 +63,22 @@ class Sizing:
                 usual = min(usual, left / (_UNTIMED_TASKS_PER_SLOT * slots))
         share = left / (2 * TASKS_PER_SLOT * slots)
         smallest = min(usual / 4, 2 * share)
-        return 1 << int(math.log2(max(1, min(usual, max(share, smallest)))))
+        return _power_of_two(usual, max(share, smallest))
 
     def window(self, slots: int, free_bytes: float) -> int:
         """The most rows in the pool at once. A task's result lies beside its input for a moment."""
         return max(1, int(min(_WINDOW_BYTES * max(1, slots / 8), free_bytes / 3) / self.row_bytes))
 
 
+def _power_of_two(*limits: float) -> int:
+    """The largest that is within all the limits, and at least 1."""
+    return 1 << int(math.log2(max(1, min(limits))))
+
+
 def first_local_rows(pace: float, row_bytes: float) -> int:
     """The batch size to start at in this process, by a row's expected seconds and its bytes."""
     fitting = _FIRST_SECONDS / max(pace, 1e-9), _LOCAL_BYTES / max(row_bytes, 1)
-    return 1 << int(math.log2(max(1, min(_MOST_FIRST_ROWS, *fitting))))
+    return _power_of_two(_MOST_FIRST_ROWS, *fitting)
 
 
 def tasks_per_slot(task_seconds: float | None) -> int:
@@ -92,7 +97,7 @@ def local_rows(size: int, rows: int, seconds: float, nbytes: int) -> int:
 def device_rows(wanted: float, row_bytes: float, input_bytes: int) -> int:
     """A batch size for a GPU in this process, by a row's bytes as read and as computed."""
     fitting = _DEVICE_READ_BYTES / max(row_bytes, 1), _DEVICE_INPUT_BYTES / max(input_bytes, 1)
-    return 1 << int(math.log2(max(1, min(wanted, _MOST_ROWS, *fitting))))
+    return _power_of_two(wanted, _MOST_ROWS, *fitting)
 
 
 def sizing(

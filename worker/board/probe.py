@@ -4,7 +4,6 @@ Whatever opens a backend runs in a process of its own: a driver may crash or han
 that has listed OpenCL devices cannot fork.
 """
 
-import contextlib
 import multiprocessing
 import os
 import platform
@@ -78,24 +77,25 @@ def measured_speed(backend: str, threads: int = 1, device: int | None = None) ->
     """Raises `Unsupported` if the backend does not work here."""
     if backend == "reference":
         return BASIC_SPEED
-
-    def measure() -> float:
-        choose_device(device)
-        return checked_speed(backend, Backends(threads))
-
-    return ForkedCall(measure).result(_PROBE_SECONDS)
+    return _measured(checked_speed, backend, threads, device)
 
 
 def _speed_ups(backend: str, threads: int, device: int | None) -> dict[str, float]:
-    """Of a backend that works. They only steer routing, so one that cannot be had is left out."""
+    """They only steer routing, so a backend on which they cannot be measured has none."""
+    try:
+        return {} if backend == "reference" else _measured(speed_ups, backend, threads, device)
+    except Unsupported:
+        return {}
 
-    def measure() -> dict[str, float]:
+
+def _measured(
+    test: Callable[[str, Backends], T], backend: str, threads: int, device: int | None
+) -> T:
+    def measure() -> T:
         choose_device(device)
-        return speed_ups(backend, Backends(threads))
+        return test(backend, Backends(threads))
 
-    with contextlib.suppress(Unsupported):
-        return {} if backend == "reference" else ForkedCall(measure).result(_PROBE_SECONDS)
-    return {}
+    return ForkedCall(measure).result(_PROBE_SECONDS)
 
 
 def choose_device(device: int | None) -> None:

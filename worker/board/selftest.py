@@ -34,9 +34,7 @@ _TOLERANCE = 1e-4
 
 def checked_speed(name: str, backends: Backends) -> float:
     """Multiplications a second on a small network. Raises if the backend's answer is wrong."""
-    random = np.random.default_rng(0)
-    graph = _network(random)
-    rows = random.standard_normal((_ROWS, 1, _CHANNELS, _SIDE, _SIDE), np.float32)
+    graph, rows = _network_and_rows()
     executor = Executor(graph, [name], backends)
     found = np.asarray(executor.map({"x": rows}, _ROWS)["y"])[0]
     wanted = Executor(graph, ["reference"], backends).run({"x": rows[0]})["y"]
@@ -46,15 +44,13 @@ def checked_speed(name: str, backends: Backends) -> float:
     speed = _MULTIPLICATIONS / _seconds([executor], rows)[0]
     if name != DEVICE or speed < _LARGE_GPU_SPEED:
         return speed
-    wide = Executor(_wide_network(random), [name], backends)
+    wide = Executor(_wide_network(), [name], backends)
     return max(speed, _WIDE_MULTIPLICATIONS / _seconds([wide], rows)[0])
 
 
 def speed_ups(name: str, backends: Backends) -> dict[str, float]:
     """How many times faster than in float32 that network runs in each precision that there is."""
-    random = np.random.default_rng(0)
-    graph = _network(random)
-    rows = random.standard_normal((_ROWS, 1, _CHANNELS, _SIDE, _SIDE), np.float32)
+    graph, rows = _network_and_rows()
     found = structure(graph, survey_assuming(graph, {}))
     seen = Executor(observing(graph, found), ["reference"], backends).map({"x": rows}, _ROWS)
     bits = weight_bits([instruction_set().name] if name == "neon" else [])
@@ -79,8 +75,8 @@ def _seconds(executors: Sequence[Executor], rows: Array) -> list[float]:
     return best
 
 
-def _wide_network(random: np.random.Generator) -> FrozenGraph:
-    builder = GraphBuilder()
+def _wide_network() -> FrozenGraph:
+    builder, random = GraphBuilder(), np.random.default_rng(0)
     x = builder.input(Port("x", "float32", (1, _CHANNELS, _SIDE, _SIDE)))
     for inputs in (_CHANNELS, *[_WIDE_CHANNELS] * 3):
         weights = random.standard_normal((_WIDE_CHANNELS, inputs, 1, 1), np.float32) / inputs
@@ -90,9 +86,9 @@ def _wide_network(random: np.random.Generator) -> FrozenGraph:
     return builder.graph([Port("y")])
 
 
-def _network(random: np.random.Generator) -> FrozenGraph:
+def _network_and_rows() -> tuple[FrozenGraph, Array]:
     """A separable block and a classifier, so its kernels are those that most models need anyway."""
-    builder = GraphBuilder()
+    builder, random = GraphBuilder(), np.random.default_rng(0)
     x = builder.input(Port("x", "float32", (1, _CHANNELS, _SIDE, _SIDE)))
     pointwise = (_CHANNELS, _CHANNELS, 1, 1)
     for layer, shape in (
@@ -105,4 +101,5 @@ def _network(random: np.random.Generator) -> FrozenGraph:
         weights = [random.standard_normal(shape, np.float32)] if shape else []
         (x,) = builder.add(layer, [x, *weights], type(layer).__name__)
     builder.rename(x, "y", fresh=True)
-    return builder.graph([Port("y")])
+    rows = random.standard_normal((_ROWS, 1, _CHANNELS, _SIDE, _SIDE), np.float32)
+    return builder.graph([Port("y")]), rows

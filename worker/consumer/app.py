@@ -20,6 +20,7 @@ from edgepool.scheduler.planning.turns import LEVELS, Message
 from edgepool.worker.consumer.inbox import Inbox
 from edgepool.worker.consumer.sender import TASK_NAME, Sender, celery_queue
 from edgepool.worker.consumer.task import TaskRunner
+from edgepool.worker.log import log
 from edgepool.worker.progress import MOST_AT_ONCE, Reporter
 from edgepool.worker.settings import SlotPlan
 
@@ -77,7 +78,7 @@ def serve(app: Celery, address: Address, slot: Slot, plan: SlotPlan, reporter: R
 
     @app.task(name=WAKE_NAME, shared=False, Request=_request_class(None))  # type: ignore[untyped-decorator]
     def wake() -> None:
-        """A worker heeds a new queue only once its wait for a message ends. This ends that."""
+        """It ends Celery's wait for a message, after which Celery also listens to new queues."""
 
     app.set_default()  # The pool's threads look tasks up there.
     app.finalize()
@@ -98,8 +99,17 @@ def serve(app: Celery, address: Address, slot: Slot, plan: SlotPlan, reporter: R
         without_heartbeat=not plan.worker.events,
     )
     for loop in (lambda: inbox.watch(reporter.still_alive), sender.run):
-        threading.Thread(target=reporter.vital(loop), daemon=True).start()
+        threading.Thread(target=_vital, args=[loop], daemon=True).start()
     worker.start()
+
+
+def _vital(loop: Callable[[], object]) -> None:
+    """Runs a loop without which the process is of no use. If that stops, so does the process."""
+    try:
+        loop()
+    except Exception as error:
+        log.warning("its process ends after %r", error)
+    os._exit(1)
 
 
 class Subscriptions:
@@ -163,8 +173,7 @@ def _request_class(inbox: Inbox | None) -> type:
             plain = {"body": (arguments, route, {}), "headers": headers, "decoded": True}
             super().__init__(message, **{**options, **plain})
             if inbox:
-                acknowledge: Callable[[], None] = self.acknowledge
-                inbox.expect(self.id, acknowledge)
+                inbox.expect(self.id, self.acknowledge)
 
     return PlainRequest
 

@@ -7,7 +7,6 @@ import hashlib
 import re
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
-from operator import attrgetter
 
 from edgepool.ops.graph.frozen import FrozenGraph
 from edgepool.ops.graph.stored import store_graph, stored_graph
@@ -79,9 +78,10 @@ class Models:
         while len(held) > keeping and (
             self._used + needed > self._memory or len(held) > _MOST_HELD
         ):
-            model, memory = attrgetter("model", "memory")(held.popitem(last=False)[1])
-            self._used -= memory
-            log.info("evicted model %.12s (%s)", model, megabytes(memory))
+            _, oldest = held.popitem(last=False)
+            self._used -= oldest.memory
+            log.info("evicted model %.12s (%s)", oldest.model, megabytes(oldest.memory))
+            del oldest
             gc.collect()
 
     def _graph(self, model: str) -> FrozenGraph:

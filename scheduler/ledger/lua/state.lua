@@ -5,9 +5,8 @@
 local call = redis.call
 local prefix, version, access, requests = ARGV[1], ARGV[2], ARGV[3], cmsgpack.unpack(ARGV[4])
 local is_volatile, is_urgent = ARGV[5] == '1', ARGV[6] == '1'
-local clock = call('TIME')
+local clock, operations = call('TIME'), {}
 local now = clock[1] + clock[2] / 1e6
-local operations = {}
 
 local function key(...)
   return prefix .. table.concat({...}, ':')

@@ -134,6 +134,15 @@ def test_slow_cores_and_each_gpu_get_a_slot_of_their_own():
     assert [p.device for p in plan_slots(named, [0], [0], devices[1:])] == [1]
 
 
+@pytest.mark.parametrize(
+    ("budget", "threads", "left"), [(8192, 16, 8192 - 16 * 40), (640, 8, 320), (500, 6, 500)]
+)
+def test_the_processes_that_decode_for_a_gpu_count_in_its_budget(budget, threads, left):
+    worker = WorkerSettings("w", budget * 2**20, backends=("opencl",))
+    (plan,) = plan_slots(worker, range(16), range(16), [ListedDevice(0, "GPU", True, 2**40)])
+    assert (plan.threads, plan.memory) == (threads, left * 2**20)
+
+
 @pytest.mark.parametrize(("flags", "throttled"), [("50005", True), ("50000", False)])
 def test_a_raspberry_pis_temperature_and_throttling_are_read(tmp_path, flags, throttled):
     assert (vitals(tmp_path)["temperature"], vitals(tmp_path)["throttled"]) == (None, None)
