@@ -73,26 +73,8 @@ def test_abilities_are_stored_as_tags_under_the_keys_of_the_first_release():
     assert (Needs.from_json(needs.to_json()), Slot.from_json(slot.to_json())) == (needs, slot)
     stored, record = json.loads(needs.to_json()), json.loads(slot.to_json())
     assert list(stored) == ["stages", "tags", "barred"]
-    assert set(stored["stages"][0]) == {
-        "backends",
-        "weights",
-        "tensors",
-        "work",
-        "workloads",
-        "spare",
-    }
-    assert list(record) == [
-        "id",
-        "worker",
-        "kind",
-        "speeds",
-        "memory",
-        "tags",
-        "link",
-        "threads",
-        "device",
-        "board",
-    ]
+    assert " ".join(sorted(stored["stages"][0])) == "backends spare tensors weights work workloads"
+    assert " ".join(record) == "id worker kind speeds memory tags link threads device board"
     assert stored["tags"] == record["tags"]
     assert len(stored["tags"]) == 3
     without = replace(slot, abilities=replace(abilities, modules=frozenset()))

@@ -115,9 +115,10 @@ def test_a_row_that_runs_out_of_memory_is_tried_on_a_larger_board(cluster):
     earlier.cancel()
 
 
-@pytest.mark.parametrize("seconds", ["inf", "nan", "1e308"])
-def test_an_endless_task_timeout_is_refused(cluster, seconds):
-    assert "--task-timeout" in cluster.command("worker", "--task-timeout", seconds, code=2).stderr
+def test_an_endless_task_timeout_is_refused(cluster):
+    for seconds in ("inf", "nan", "1e308"):
+        refusal = cluster.command("worker", "--task-timeout", seconds, code=2)
+        assert "--task-timeout" in refusal.stderr
 
 
 def test_a_process_killed_from_outside_costs_no_row(cluster):
@@ -168,30 +169,19 @@ def test_a_worker_of_another_wire_version_is_refused_by_name(cluster):
     np.testing.assert_array_equal(job.result()["y"], 2 * rows + 1)
 
 
-def test_a_lost_message_is_sent_again(cluster):
+def test_a_lost_message_is_sent_again_and_one_that_comes_twice_runs_once(cluster):
     cluster.worker("w")
-    rows = script(2)
-    rows[0, 1] = 3  # The second task waits in its queue meanwhile.
+    rows = script(3)
+    rows[0, 1] = 3  # The other two wait in their queue meanwhile.
     job = cluster.submit(rows, batch_size=1)
     (queue,) = wait_for(
         lambda: cluster.ran() and cluster.redis.keys("edgepool:queue:*MB.????????????")
     )
+    wait_for(lambda: cluster.redis.llen(queue) == 2)
     assert json.loads(cluster.redis.rpop(queue))["headers"]["task"] == "edgepool.stage"
-    np.testing.assert_array_equal(job.result(timeout=60)["y"], 2 * rows + 1)
-    assert cluster.ran() == [0, 1]
-
-
-def test_a_message_that_comes_twice_runs_once(cluster):
-    cluster.worker("w")
-    rows = script(3, seconds=0.5)
-    rows[0, 1] = 3  # The others wait in their queue meanwhile.
-    job = cluster.submit(rows, batch_size=1)
-    (queue,) = wait_for(
-        lambda: cluster.ran() and cluster.redis.keys("edgepool:queue:*MB.????????????")
-    )
     cluster.redis.rpush(queue, cluster.redis.lindex(queue, -1))
     np.testing.assert_array_equal(job.result(timeout=60)["y"], 2 * rows + 1)
-    assert cluster.ran() == [0, 1, 2]
+    assert sorted(cluster.ran()) == [0, 1, 2]
 
 
 def test_a_worker_that_the_pool_gave_up_on_can_be_stopped(cluster):

@@ -96,8 +96,7 @@ def test_the_least_recently_used_model_goes_and_each_is_fetched_once(cluster, tm
 def test_workers_of_one_board_map_the_same_packed_weights(cluster, tmp_path):
     model, mapped = residual_model(tmp_path / "model.onnx", layers=3), []
     for name in "ab":
-        cache = {"EDGEPOOL_CACHE": str(tmp_path / "cache")}
-        worker = cluster.worker(name, "--tag", name, backends="neon", env=cache)
+        worker = cluster.worker(name, "--tag", name, backends="neon")
         cluster.pool.run(model, {"h0": np.ones((2, WIDTH), np.float32)}, require=name)
         (process,) = kernel_processes(worker)
         files = [m for m in process.memory_maps() if "mapped-models" in m.path]
