@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import av
 import numpy as np
 
+from edgepool.inputs.media.truncation import is_truncated
 from edgepool.ops.compiler.tensor import Array
 from edgepool.ops.errors import RowError
 from edgepool.ops.rows.container import Packets, opened
@@ -69,6 +70,7 @@ def frame_index(path: str) -> FrameIndex:
         is_plain = context.codec.canonical_name in _A_FRAME_A_PACKET and (
             context.name != "h264" or context.field_order in _PROGRESSIVE_OR_UNKNOWN
         )
+        is_cut_short = packets.is_cut_short or is_truncated(path)
         is_told = is_timed and is_plain and not (context.reorder_depth and is_untold)
     keys = np.flatnonzero(is_key)
     if not len(keys) or first.pts < keys[0]:
@@ -82,7 +84,7 @@ def frame_index(path: str) -> FrameIndex:
         shown = np.fromiter(_shown_by_decoding(path), np.int64)
     in_order = stamps[shown][np.lexsort((stamps[shown], group[shown]))]
     times = in_order * float(tick.numerator) / tick.denominator
-    facts = float(tick), *_orientation(first), recovers_slowly, packets.is_cut_short
+    facts = float(tick), *_orientation(first), recovers_slowly, is_cut_short
     return FrameIndex(tracks, sizes, keys, shown, times, *facts, list(packets.losses))
 
 

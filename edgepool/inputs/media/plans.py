@@ -11,7 +11,7 @@ from edgepool.inputs.listing import Found
 from edgepool.ops import wire
 from edgepool.ops.cache import read_entry, write_entry
 
-_FORMAT = 4
+_FORMAT = 5
 """Goes up whenever a file would be cut in another way."""
 
 _NAME_DIGITS = 3

@@ -38,6 +38,10 @@ class SampleIndex(NamedTuple):
     is_cut_short: bool
     losses: dict[int, int]
 
+    @property
+    def seconds(self) -> float:
+        return max(int(self.ends[-1]), 1) / self.rate
+
 
 def sample_index(stream: Any) -> SampleIndex:
     context, packets, track = stream.codec_context, Packets(stream), Track.of(stream.codec_context)

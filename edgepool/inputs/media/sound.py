@@ -16,6 +16,7 @@ import numpy as np
 from edgepool.inputs.media.sample_index import EDGE_PACKETS, SampleIndex, sample_index
 from edgepool.inputs.media.source import Cut
 from edgepool.inputs.media.spans import CHANGED, Span, contents, cut_short, too_large
+from edgepool.inputs.media.truncation import is_truncated
 from edgepool.ops.compiler.tensor import Array
 from edgepool.ops.errors import RowError
 from edgepool.ops.immutable import immutable
@@ -52,17 +53,16 @@ class SoundCutter:
         with opened(path, "audio") as stream:
             seconds, size = (stream.container.duration or 0) / av.time_base, stream.container.size
             total, count = self._counts(seconds, size)
-            if (
-                seconds > 0
-                and size <= _PIECE_BYTES
-                and total <= count
-                and not lacks_packets(stream)
-            ):
-                return [
-                    Cut(SoundPiece(0, None, (0.0, seconds), sound=b""), total, Span(0, 0, size))
-                ]
+            is_cut_short = lacks_packets(stream) or is_truncated(path)
+            is_one_row = seconds > 0 and size <= _PIECE_BYTES and total <= count
+            whole = Cut(SoundPiece(0, None, (0.0, seconds), sound=b""), total, Span(0, 0, size))
+            # A FLAC file states only its number of samples, so its packets must be counted.
+            if is_one_row and not is_cut_short and stream.container.format.name != "flac":
+                return [whole]
             index = sample_index(stream)
-        return self._pieces(index)
+        if is_cut_short or index.is_cut_short:
+            return [*self._pieces(index), Cut(cut_short(index.seconds))]
+        return [whole] if is_one_row else self._pieces(index)
 
     def parents(self, path: str, plan: Sequence[Cut]) -> Iterator[SoundPiece | str]:
         if isinstance((first := plan[0].parent).sound, bytes):
@@ -85,7 +85,7 @@ class SoundCutter:
         return total, max(min(self.most, _MOST_WINDOWS, math.ceil(longest / hop)), 1)
 
     def _pieces(self, index: SampleIndex) -> Sequence[Cut]:
-        windows, seconds = self.windows, max(int(index.ends[-1]), 1) / index.rate
+        windows, seconds = self.windows, index.seconds
         total, count = self._counts(seconds, int(index.sizes.sum(dtype=int)))
         priming = index.is_exact and _PRIMING_PACKETS.get(index.track.codec.split("_")[0])
         plan = []
@@ -104,7 +104,7 @@ class SoundCutter:
             problem = too_large(span)
             mend = "`edgepool run` cuts a recording for a model with state, and `submit` cannot."
             plan.append(Cut(f"{problem} {mend}") if problem else Cut(piece, own, span))
-        return [*plan, Cut(cut_short(seconds))] if index.is_cut_short else plan
+        return plan
 
     def _coded(
         self, index: SampleIndex, piece: SoundPiece, length: int, priming: int

@@ -1,5 +1,6 @@
 """Windows equal those of decoding and resampling the whole file."""
 
+import re
 import tracemalloc
 import wave
 from pathlib import Path
@@ -105,6 +106,32 @@ def test_samples_that_the_container_loses_move_no_later_window(windows, monkeypa
     results = windows(name, window=1)
     assert {0, 7} <= set(results["start"]) <= set(range(len(expected))) - {3}
     np.testing.assert_allclose(results["y"], expected[results["start"].astype(int)], atol=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("name", "codec"),
+    [
+        *[("a.wav", "pcm_s16le"), ("a.wav", "adpcm_ima_wav"), ("a.aiff", "pcm_s16be")],
+        *[("a.flac", "flac"), ("a.mp3", "libmp3lame"), ("a.ogg", "vorbis")],
+        *[("a.opus", "libopus"), ("a.mkv", "vorbis"), ("a.avi", "libmp3lame")],
+    ],
+)
+def test_a_recording_that_is_cut_short_says_where(windows, name, codec):
+    expected = whole_sound(write_sound(name, codec, rate=48000), 16000, 16000)[0]
+    content = Path(name).read_bytes()
+    Path(name).write_bytes(content[: len(content) * 6 // 10 + 1])
+    results = windows(name, window=1)
+    end = re.fullmatch(r"The file is damaged or cut short from (.*) s on.", results.failures[name])
+    assert 2.5 < float(end[1]) == pytest.approx(results["end"][-1], abs=0.1)
+    np.testing.assert_allclose(results["y"][:2], expected[:2], atol=1e-6)
+
+
+@pytest.mark.parametrize("stated", [0x7FFF_F024, 0x8000_0024, 0xFFFF_FFFF])
+def test_a_wav_file_from_a_pipe_is_whole(windows, stated):
+    """SoX, arecord and FFmpeg state these sizes when they cannot go back to the header."""
+    content = Path(write_sound("a.wav", "pcm_s16le", 1)).read_bytes()
+    Path("a.wav").write_bytes(content[:4] + stated.to_bytes(4, "little") + content[8:])
+    assert_whole(windows("a.wav", window=1), "a.wav", 16000, 16000)
 
 
 def test_a_folder_gives_its_recordings_and_names_the_rest(run, identity, lines):

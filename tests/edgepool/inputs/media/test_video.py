@@ -144,9 +144,10 @@ def test_a_file_that_is_cut_short_says_where(frames, name, header):
     assert results.failures == {name: "The file is damaged or cut short from 1.960 s on."}
 
 
-def test_a_matroska_file_that_is_cut_short_says_so(frames):
+@pytest.mark.parametrize("share", [0.5, 0.95])
+def test_a_matroska_file_that_is_cut_short_says_so(frames, share):
     content = Path(write_video("clip.mkv")).read_bytes()
-    Path("short.mkv").write_bytes(content[: len(content) // 2])
+    Path("short.mkv").write_bytes(content[: int(len(content) * share)])
     assert "cut short" in frames("short.mkv").failures["short.mkv"]
 
 
