@@ -99,10 +99,9 @@ def stored_arrays(path: Path) -> dict[str, StoredArray]:
 def _header(path: Path, member: str | None, size: int) -> StoredArray:
     with _opened(path, member) as stored:
         file = io.BytesIO(stored.read(_HEADER_BYTES))  # NumPy would read any length that it claims.
-        first = npy.read_magic(file) == (1, 0)
-        shape, fortran, dtype = (npy.read_array_header_1_0 if first else npy.read_array_header_2_0)(
-            file
-        )
+        is_version_1 = npy.read_magic(file) == (1, 0)
+        read_header = npy.read_array_header_1_0 if is_version_1 else npy.read_array_header_2_0
+        shape, fortran, dtype = read_header(file)
         offset = file.tell()
     if not dtype.hasobject and size < offset + math.prod(shape) * dtype.itemsize:
         raise InputError(f"{path} is cut short of its {list(shape)} values. Copy or save it again.")

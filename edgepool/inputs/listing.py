@@ -1,4 +1,4 @@
-"""Finds the photos that a folder, glob, list file or archive stands for."""
+"""Finds the photos, videos or recordings that a folder, glob, list file or archive stands for."""
 
 import glob
 import itertools
@@ -9,29 +9,19 @@ from pathlib import Path
 from typing import NamedTuple
 
 from edgepool.inputs import archives
-from edgepool.inputs.text_files import short_lines
+from edgepool.inputs.source import file_version
+from edgepool.inputs.text_files import bounded_line, open_text
 from edgepool.inputs.walking import is_litter, split_pattern, walk
-from edgepool.ops.errors import InputError
+from edgepool.ops.errors import InputError, RowError
 
-HEIF_AND_AVIF_SUFFIXES = (".heic", ".heif", ".hif", ".avif")
-PHOTO_SUFFIXES: tuple[str, ...] = (
-    ".jpg",
-    ".jpeg",
-    ".jpe",
-    ".jfif",
-    ".png",
-    ".webp",
-    ".bmp",
-    ".tif",
-    ".tiff",
-)
-PHOTO_SUFFIXES += HEIF_AND_AVIF_SUFFIXES
+_SUFFIXES_IN_FORMAT_1 = (".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".webp", ".bmp", ".tif", ".tiff")
+PHOTO_SUFFIXES = (*_SUFFIXES_IN_FORMAT_1, ".heic", ".heif", ".hif", ".avif")
 VIDEO_SUFFIXES: tuple[str, ...] = (".mp4", ".m4v", ".mov", ".mkv", ".webm", ".avi", ".ts", ".mts")
 VIDEO_SUFFIXES += (".m2ts", ".mpg", ".mpeg", ".3gp", ".flv", ".wmv")
 SOUND_SUFFIXES = (".wav", ".flac", ".mp3", ".ogg", ".oga", ".opus", ".m4a", ".aac", ".aif", ".aiff")
 LIST_SUFFIXES = (".txt", ".lst", ".list")
 _JOURNAL_SUFFIX = ".resume"
-_SAMPLED_NAMES = 20
+_SAMPLED_NAMES, _MAX_NAME_CHARACTERS = 20, 2**16
 _COARSE_CLOCK_NS = 10**7
 """FAT, exFAT and sshfs keep times no finer than this, and renumber their inodes at each mount."""
 
@@ -49,8 +39,13 @@ class Found(NamedTuple):
     place: int | None = None
     size: int = 0
     version: bytes = b""
-    is_photo: bool = True
+    is_row: bool = True
     inode: bytes = b""
+
+    def check_ordinary(self) -> None:
+        """Opening a pipe or a device could wait for ever."""
+        if self.version and not self.size:
+            raise RowError("The file is empty, or is not an ordinary file.")
 
 
 class Listing(NamedTuple):
@@ -115,7 +110,7 @@ def listing_in_format_1(path: Path) -> Listing:
     whole, is_list = listing(path, repeats=True), _is_list(path)
 
     def was_row(found: Found) -> bool:
-        is_known = is_photo(found.id) and not found.id.lower().endswith(HEIF_AND_AVIF_SUFFIXES)
+        is_known = found.id.lower().endswith(_SUFFIXES_IN_FORMAT_1)
         return (is_list or is_known) and (not found.version or os.path.isfile(found.path))
 
     return whole._replace(files=filter(was_row, whole.files))
@@ -124,15 +119,14 @@ def listing_in_format_1(path: Path) -> Listing:
 def _file(id: str, path: str, is_named: bool = False, takes: Takes = is_photo) -> Found:
     """A photo or a named file that cannot be read is still a row, which fails in its turn."""
     if not (is_named or takes(path)):
-        return Found(id, path, is_photo=False)
+        return Found(id, path, is_row=False)
     try:
         status = os.stat(path)
     except (OSError, ValueError):
         return Found(id, path)
-    version = b"%d %d %d" % (status.st_size, status.st_mtime_ns, status.st_ctime_ns)
     inode = status.st_ino if status.st_ctime_ns % _COARSE_CLOCK_NS else 0
     is_row = is_named or stat.S_ISREG(status.st_mode)
-    return Found(id, path, None, status.st_size, version, is_row, b"%d" % inode)
+    return Found(id, path, None, status.st_size, file_version(status), is_row, b"%d" % inode)
 
 
 def _archived(path: Path, takes: Takes) -> Iterator[Found]:
@@ -144,9 +138,10 @@ def _archived(path: Path, takes: Takes) -> Iterator[Found]:
 
 
 def _names(path: Path) -> Iterator[str]:
-    for line in short_lines(path):
-        if (name := line.strip().strip('"')) and not name.startswith("# "):
-            yield name
+    with open_text(path) as file:
+        while line := bounded_line(file, path, _MAX_NAME_CHARACTERS, "Put one name on each line."):
+            if (name := line.strip().strip('"')) and not name.startswith("# "):
+                yield name
 
 
 def _is_list(path: Path) -> bool:

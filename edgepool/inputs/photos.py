@@ -80,14 +80,14 @@ class PhotoSource(Source):
                     for n, (id, at, *rest) in enumerate(files)
                 ),
             )
-        self.notes = {"skipped": run("SELECT count(*) FROM found WHERE NOT is_photo").fetchone()[0]}
-        shared = "SELECT 1 FROM found WHERE is_photo GROUP BY id HAVING count(DISTINCT root) > 1"
+        self.notes = {"skipped": run("SELECT count(*) FROM found WHERE NOT is_row").fetchone()[0]}
+        shared = "SELECT 1 FROM found WHERE is_row GROUP BY id HAVING count(DISTINCT root) > 1"
         self._has_roots = bool(len(self._paths) > 1 and run(shared).fetchone())
         if self._has_roots:
-            run("UPDATE found SET id = root || id WHERE is_photo")
+            run("UPDATE found SET id = root || id WHERE is_row")
         run(
             f"CREATE TABLE photos AS SELECT {', '.join(Found._fields)} FROM found "
-            "WHERE is_photo ORDER BY input, rank, id LIMIT ?",
+            "WHERE is_row ORDER BY input, rank, id LIMIT ?",
             [self._limit or -1],
         )
 
@@ -96,7 +96,7 @@ class PhotoSource(Source):
             yield Found(id, os.fsdecode(path), *rest)
 
     def skipped(self) -> Iterator[str]:
-        query = "SELECT root || id FROM found WHERE NOT is_photo ORDER BY input, rank, id"
+        query = "SELECT root || id FROM found WHERE NOT is_row ORDER BY input, rank, id"
         return (name for (name,) in self._database.execute(query))
 
     @functools.cached_property
@@ -163,7 +163,7 @@ class PhotoSource(Source):
     def changed_since_format_1(self, wanted: Array) -> Array:
         from edgepool.ops.rows.upright import differs_from_format_1
 
-        changed = np.ones(self.count, bool) & wanted
+        changed = wanted.copy()
         for row, photo, read_member in self._opened(wanted):
             with (
                 contextlib.suppress(RowError, OSError),
@@ -220,8 +220,7 @@ def _read(photo: Found, read_member: archives.Reader | None) -> bytes:
         )
     try:
         if read_member is None or photo.place is None:
-            if photo.version and not photo.size:  # Opening a pipe or a device could wait for ever.
-                raise RowError("The file is empty, or is not an ordinary file.")
+            photo.check_ordinary()
             with open(photo.path, "rb") as file:
                 return file.read()
         content = read_member(photo.place, photo.size)

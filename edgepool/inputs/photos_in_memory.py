@@ -32,10 +32,8 @@ class PhotosInMemory(Source):
         stamps = np.zeros(self.count, np.uint64)
         for chunk in filter(len, self.chunks(None)):
             (photo,) = chunk.columns[self._column]
-            parts = (
-                [photo] if isinstance(photo, bytes) else [b"%a" % [photo.shape], photo.tobytes()]
-            )
-            stamps[chunk.rows] = stamp(parts)
+            shape = [] if isinstance(photo, bytes) else [b"%a" % [photo.shape]]
+            stamps[chunk.rows] = stamp([*shape, photo.tobytes() if shape else photo])
         return stamps
 
     def chunks(self, skip: Array | None) -> Iterator[Batch]:

@@ -13,7 +13,6 @@ MAX_LINE_CHARACTERS = 2**24
 _MAX_WHOLE_BYTES = 2**27
 """For a file that is read whole. The largest tokenizers have a quarter of this."""
 
-_MAX_NAME_CHARACTERS = 2**16
 NOT_UTF8 = "is not UTF-8 text. Save the file as UTF-8 (in a spreadsheet, as 'CSV UTF-8')."
 
 
@@ -48,16 +47,13 @@ def printable(text: str) -> str:
         return text.encode(errors="backslashreplace").decode()
 
 
-def short_lines(path: Path) -> Iterator[str]:
-    """The lines of a list of names."""
-    with open_text(path) as file:
-        while line := file.readline(_MAX_NAME_CHARACTERS + 1):
-            if len(line) > _MAX_NAME_CHARACTERS:
-                raise InputError(
-                    f"{path} has a line of more than {_MAX_NAME_CHARACTERS:,} characters, which "
-                    "is the limit. Put one name on each line."
-                )
-            yield line
+def bounded_line(file: TextIO, path: Path, limit: int, mend: str) -> str:
+    """The next line, which is empty at the end. One of more than `limit` characters is refused."""
+    if len(line := file.readline(limit + 1)) > limit:
+        raise InputError(
+            f"{path} has a line of more than {limit:,} characters, which is the limit. {mend}"
+        )
+    return line
 
 
 def read_text(path: Path) -> str:

@@ -9,20 +9,8 @@ from pathlib import Path
 
 from edgepool.inputs.source import unreadable
 
-_LITTER = frozenset(
-    [
-        "thumbs.db",
-        "ehthumbs.db",
-        "desktop.ini",
-        "icon\r",
-        "__macosx",
-        "@eadir",
-        "#recycle",
-        "$recycle.bin",
-        "system volume information",
-        "lost+found",
-    ]
-)
+_LITTER = {"thumbs.db", "ehthumbs.db", "desktop.ini", "$recycle.bin", "system volume information"}
+_LITTER |= {"icon\r", "__macosx", "@eadir", "#recycle", "lost+found"}
 _ANY_FOLDERS = "**"
 _SHOWN_CHARACTERS = 200
 

@@ -70,9 +70,9 @@ class Description:
 
     @property
     def sample_rate(self) -> int | None:
-        return self._embedded.sample_rate or published(
-            "preprocessor_config.json", [self._model]
-        ).get("sampling_rate", int)
+        if rate := self._embedded.sample_rate:
+            return rate
+        return published("preprocessor_config.json", [self._model]).get("sampling_rate", int)
 
     @functools.cached_property
     def config(self) -> Mapping[str, Any]:
@@ -125,9 +125,7 @@ def _in_onnx(content: Any) -> _Embedded:
 
 
 def _protobuf_fields(message: memoryview) -> Iterator[tuple[int, memoryview]]:
-    """The number and the content of each field that is text or a message. ONNX's others are
-    varints.
-    """
+    """The number and content of each field that is text or a message. ONNX's others are varints."""
     while message:
         tag, message = _varint(message)
         size, message = _varint(message)
@@ -139,9 +137,8 @@ def _protobuf_fields(message: memoryview) -> Iterator[tuple[int, memoryview]]:
 def _varint(message: memoryview) -> tuple[int, memoryview]:
     """The number at the start, and the rest."""
     length = [byte < 0x80 for byte in message[:10]].index(True) + 1
-    return sum((byte & 0x7F) << 7 * at for at, byte in enumerate(message[:length])), message[
-        length:
-    ]
+    number = sum((byte & 0x7F) << 7 * at for at, byte in enumerate(message[:length]))
+    return number, message[length:]
 
 
 def _in_tflite(path: Path, content: Any) -> _Embedded:

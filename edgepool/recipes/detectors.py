@@ -50,10 +50,10 @@ def recognised(
         else tuple(n if isinstance(n, int) else 0 for n in port.dims or ())
         for port in graph.outputs
     }
-    names = heads.given_labels(options) or next(description.label_lists(), ())
-    own = len(next(description.label_lists(), ())) if description.ultralytics else len(names)
-    found = _ssd(graph) or _detr(shapes, len(names), description, options)
-    if found := found or _yolo(graph, shapes, frame, own, description):
+    own, given = len(next(description.label_lists(), ())), len(heads.given_labels(options))
+    found = _ssd(graph) or _detr(shapes, own or given, options)
+    classes = own if description.ultralytics else given or own
+    if found := found or _yolo(graph, shapes, frame, classes, description):
         return found
     listed = ", ".join(f"{name!r} {list(shape)}" for name, shape in list(shapes.items())[:6])
     raise InputError(
@@ -69,13 +69,12 @@ def ultralytics_recipe(description: Description) -> Recipe:
 
 def without_pixel_mask(graph: FrozenGraph) -> FrozenGraph:
     """DETR's mask marks the padding in a batch, and a photo runs alone. The model resizes it."""
-    masks = {
-        port.name: np.ones([n if isinstance(n, int) else usual for n, usual in sides], port.dtype)
-        for port in graph.inputs
-        if port.name == "pixel_mask" and port.dims and len(port.dims) == 3
-        for sides in [zip(port.dims, (1, _MASK_SIDE, _MASK_SIDE), strict=True)]
-    }
-    return graph.with_constants(masks) if masks else graph
+    for port in graph.inputs:
+        if port.name == "pixel_mask" and port.dims and len(port.dims) == 3:
+            sides = zip(port.dims, (1, _MASK_SIDE, _MASK_SIDE), strict=True)
+            shape = [n if isinstance(n, int) else usual for n, usual in sides]
+            return graph.with_constants({port.name: np.ones(shape, port.dtype)})
+    return graph
 
 
 def _ssd(graph: FrozenGraph) -> Detector | None:
@@ -85,16 +84,12 @@ def _ssd(graph: FrozenGraph) -> Detector | None:
     return None
 
 
-def _detr(
-    shapes: Shapes, names: int, description: Description, options: JobOptions
-) -> Detector | None:
+def _detr(shapes: Shapes, names: int, options: JobOptions) -> Detector | None:
     """DETR has a last class for no object. Its successors score each class on its own."""
     logits, boxes = shapes.get("logits", ()), shapes.get("pred_boxes", ())
     if len(logits) != 3 or boxes != (*logits[:2], 4):
         return None
-    how = options.scores or {logits[2] - 1: "softmax", logits[2]: "sigmoid"}.get(
-        len(next(description.label_lists(), ())) or names
-    )
+    how = options.scores or {logits[2] - 1: "softmax", logits[2]: "sigmoid"}.get(names)
     if how is None:
         raise InputError(
             f"The model gives {logits[2]} logits for a box, and does not say if the last is for no "
@@ -137,6 +132,14 @@ def _yolo(
         if columns == 5 + classes or (has_more and 5 + classes < columns < rows):
             return Detector("yolov5", outputs, classes, _ULTRALYTICS)
         return None
+    return _by_grids(graph, tables[0], shapes[tables[0]], frame, classes)
+
+
+def _by_grids(
+    graph: FrozenGraph, name: str, shape: tuple[int, ...], frame: Size, classes: int
+) -> Detector | None:
+    """Without metadata, the axis that counts the cells of YOLO's grids tells the family."""
+    outputs, (_, rows, columns) = (name,), shape
     if rows > 4 and grid_strides(columns, *frame):
         return Detector("yolov8", outputs, rows - 4, _ULTRALYTICS)
     if columns > 5 and rows % _ANCHORS == 0 and grid_strides(rows // _ANCHORS, *frame):
@@ -148,7 +151,7 @@ def _yolo(
         if columns - classes in (4, 5):
             return Detector("yolox" if columns - classes == 5 else "yolov8_rows", outputs, classes)
         raise InputError(
-            f"--detect cannot tell if {tables[0]!r} {list(shapes[tables[0]])} has {columns - 4} "
+            f"--detect cannot tell if {name!r} {list(shape)} has {columns - 4} "
             f"classes, or {columns - 5} after the chance of any object. Name them with --labels."
         )
     return None

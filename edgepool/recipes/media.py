@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from edgepool.ops.errors import InputError
 from edgepool.ops.rows.children import Splitter
+from edgepool.ops.rows.findings import USUAL_OBJECTS
 from edgepool.ops.rows.frames import FRAME, TIME, VideoFrames
 from edgepool.ops.rows.pipeline import RowPipeline
 from edgepool.options import JobOptions
@@ -14,7 +15,7 @@ from edgepool.recipes.photos import PHOTO
 _PARENT_MULTIPLICATIONS = 6e10
 """A slow board does so many in a third of a task's time limit."""
 
-_PARENT_BYTES, _OBJECTS = 2**25, 4
+_PARENT_BYTES = 2**25
 
 
 def for_video(photos: Assembly, options: JobOptions) -> Assembly:
@@ -28,7 +29,7 @@ def with_children(assembly: Assembly, splitter: Splitter | None, keys: Sequence[
     form = assembly.pipeline.form
     if taken := [name for name in keys if name in form.names]:
         raise InputError(
-            f"Records have a field {taken[0]!r}, and so is an output of the model called. "
+            f"Records have a field {taken[0]!r}, and the model has an output of that name. "
             "Choose others with --outputs."
         )
     form = replace(form, names=(*keys, *form.names), keys=tuple(keys))
@@ -40,7 +41,7 @@ def most_children(pipeline: RowPipeline) -> int:
     """How many a parent may have, since a task cannot be smaller than one parent."""
     work, nbytes = _multiplications(pipeline), pipeline.result_bytes or _output_bytes(pipeline)
     if then := pipeline.then:
-        work, nbytes = work + _OBJECTS * _multiplications(then.pipeline), then.row_bytes
+        work, nbytes = work + USUAL_OBJECTS * _multiplications(then.pipeline), then.row_bytes
     return max(int(min(_PARENT_MULTIPLICATIONS / max(work, 1), _PARENT_BYTES / nbytes)), 1)
 
 

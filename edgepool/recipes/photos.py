@@ -50,7 +50,7 @@ def for_photos(graph: FrozenGraph, model: str | None, options: JobOptions) -> In
     batch = (dims["N"],) if "N" in dims else ()
     sides = (dims["H"], dims["W"]) if framing.is_open else (height, width)
     pixels = Port(PHOTO, "uint8", (*batch, *sides, len(decode.channels)))
-    graph = _on_pixels(graph, pixels, layout, recipe, has_recipe=_is_chosen(recipe, options))
+    graph = _on_pixels(graph, pixels, layout, recipe, is_named=options.preprocess is not None)
     rows = {PHOTO: TensorInfo(np.dtype(np.uint8), (height, width, len(decode.channels)))}
     if options.geometry:
         passing = Port(GEOMETRY, "float32", (*batch, 6))
@@ -151,10 +151,6 @@ def _is_offset(port: Port, description: Description) -> bool:
     return bool(np.abs((ends - mean) / std / scale + zero - (ends - 128)).max() < 1.5)
 
 
-def _is_chosen(recipe: Recipe, options: JobOptions) -> bool:
-    return options.preprocess is not None or not recipe.is_raw
-
-
 def _with_options(recipe: Recipe, options: JobOptions) -> Recipe:
     if options.bgr and not recipe.bgr:
         recipe = replace(recipe, bgr=True, mean=recipe.mean[::-1], std=recipe.std[::-1])
@@ -218,11 +214,14 @@ def _is_revised(
 
 
 def _on_pixels(
-    graph: FrozenGraph, pixels: Port, layout: Layout, recipe: Recipe, has_recipe: bool
+    graph: FrozenGraph, pixels: Port, layout: Layout, recipe: Recipe, is_named: bool
 ) -> FrozenGraph:
-    """An 8-bit model takes pixels as they are, unless a recipe gives them real values."""
+    """An 8-bit model takes pixels as they are, unless a recipe gives them real values.
+
+    For int8, so does a raw one that the user named.
+    """
     own = graph.inputs[0]
-    as_stored = recipe.is_raw and (own.dtype == "uint8" or (own.dtype == "int8" and not has_recipe))
+    as_stored = recipe.is_raw and (own.dtype == "uint8" or (own.dtype == "int8" and not is_named))
     given = np.dtype(own.dtype if as_stored else np.float32)
     graph = with_real_values(graph, {own.name: given})
     port = graph.inputs[0]

@@ -1,4 +1,4 @@
-"""Reads the JSON files that a text model is published with."""
+"""Reads the JSON files that a model is published with."""
 
 from collections.abc import Iterable
 from pathlib import Path

@@ -32,9 +32,8 @@ class _Table:
         return self._table.Offset(4 + 2 * field) if self._table else 0
 
     def _at(self, field: int) -> Any:
-        return (
-            self._table.Pos + self._offset(field) if self._table and self._offset(field) else None
-        )
+        offset = self._offset(field)
+        return self._table.Pos + offset if self._table and offset else None
 
     def number(self, field: int, kind: Any = number_types.Uint32Flags) -> int:
         return self._table.Get(kind, at) if self._table and (at := self._at(field)) else 0

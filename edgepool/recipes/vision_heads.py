@@ -1,6 +1,5 @@
 """What is added after a model to find things in photos: `--detect`, `--masks` and `--draw`."""
 
-import difflib
 import math
 import os
 from collections.abc import Sequence
@@ -13,7 +12,7 @@ from edgepool.ops.errors import InputError
 from edgepool.ops.graph.frozen import FrozenGraph
 from edgepool.ops.rows.batch import Batch, RowStep
 from edgepool.ops.rows.decode import Decode
-from edgepool.ops.rows.findings import DRAWN, FOUND, MASK, SIZE, THEN
+from edgepool.ops.rows.findings import DRAWN, FOUND, MASK, SIZE, THEN, USUAL_OBJECTS
 from edgepool.ops.rows.framing import Size
 from edgepool.ops.rows.full_size import AtFullSize
 from edgepool.ops.rows.masks import MOST_CLASSES, FindClasses, MaskLayout
@@ -29,7 +28,7 @@ from edgepool.recipes.intake import Intake
 from edgepool.scheduler.options import flag
 
 MIN_SCORE, IOU = 0.25, 0.45
-_FOUND_BYTES, _PICTURE_BYTES, _USUAL_OBJECTS = 2**9, 2**19, 4
+_FOUND_BYTES, _PICTURE_BYTES = 2**9, 2**19
 _LEAST_MASK_SIDE = 4
 
 _NEEDS = {
@@ -101,7 +100,7 @@ def followed_by(detector: RowPipeline, second: RowPipeline, options: JobOptions)
     last = after.pop() if isinstance(after[-1], AtFullSize) else AtFullSize()
     assert isinstance(last, AtFullSize)
     tensors = second.survey.tensors
-    crop_bytes = _USUAL_OBJECTS * tensors[decode.name].nbytes
+    crop_bytes = USUAL_OBJECTS * tensors[decode.name].nbytes
     outputs = (tensors[port.name].nbytes for port in second.graph.outputs if port.name in tensors)
     own_bytes = detector.result_bytes or 0
     second_form = replace(second.form, entries=_entries(second))
@@ -109,7 +108,7 @@ def followed_by(detector: RowPipeline, second: RowPipeline, options: JobOptions)
         detector,
         after=(*after, replace(last, cut=decode)),
         form=replace(detector.form, names=(*detector.form.names, THEN), then=second_form),
-        result_bytes=own_bytes + _USUAL_OBJECTS * (second.result_bytes or sum(outputs)),
+        result_bytes=own_bytes + USUAL_OBJECTS * (second.result_bytes or sum(outputs)),
         then=Then(
             replace(second, before=tuple(before)),
             own_bytes + crop_bytes,
@@ -154,6 +153,8 @@ def _wanted(given: Sequence[str], labels: Sequence[str], classes: int) -> tuple[
                     "Give --labels, or indices from 0."
                 )
             else:
+                import difflib
+
                 near = difflib.get_close_matches(name, folded, 3, 0)
                 raise InputError(f"The model has no class {name!r:.60}. The nearest are {near}.")
     return tuple(sorted(wanted))

@@ -47,9 +47,9 @@ def with_boxes(photo: Image.Image, objects: Array, labels: Sequence[str]) -> byt
     return _jpeg(photo)
 
 
-def with_mask(photo: Image.Image, mask_file: bytes) -> bytes:
+def with_mask(photo: Image.Image, png: bytes) -> bytes:
     """A JPEG. Class 0 is usually the background, so it gets no tint."""
-    mask = np.asarray(Image.open(io.BytesIO(mask_file), formats=["PNG"]))
+    mask = np.asarray(Image.open(io.BytesIO(png), formats=["PNG"]))
     tints = Image.fromarray(mask.astype(np.uint8))
     tints.putpalette(_PALETTE)
     is_tinted = (mask > 0) & (mask < np.iinfo(mask.dtype).max)

@@ -4,6 +4,9 @@ from typing import Literal
 
 Finds = Literal["objects", "classes"]
 
+USUAL_OBJECTS = 4
+"""About how many objects a photo has, for sizing tasks."""
+
 FOUND = "_found"
 """For each record, float32 with a line for each finding, best first. An object's line is its
 class, score, left, top, right and bottom. A class's is its index and its share of the pixels."""

@@ -2,7 +2,7 @@
 
 import itertools
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any, ClassVar
 
 import numpy as np
@@ -19,7 +19,7 @@ FRAME, TIME = "frame", "time"
 
 
 @wire.travels
-@dataclass(frozen=True, eq=False)
+@immutable(eq=False)
 class VideoStretch:
     """Packets from a keyframe on, in the order in which they are decoded.
 

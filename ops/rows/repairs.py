@@ -44,7 +44,7 @@ def _with_its_end(jpeg: bytes) -> bytes | None:
     try:
         scans = jpeg[: _end_of_scans(jpeg)]
         is_whole = _preview(scans + _JPEG_END) == _preview(scans + _FALSE_ENDING + _JPEG_END)
-    except (OSError, IndexError, EOFError):
+    except (OSError, IndexError, ValueError, EOFError):
         return None
     return scans + _JPEG_END if is_whole else None
 
@@ -65,9 +65,7 @@ def _end_of_scans(jpeg: bytes) -> int:
             return marker.start()
         at = marker.end() + int.from_bytes(jpeg[marker.end() : marker.end() + 2])
         if marker[0] == _SCAN:
-            components, first, last, bits = (
-                jpeg[n] for n in (marker.end() + 2, *range(at - 3, at))
-            )
+            components, (first, last, bits) = jpeg[marker.end() + 2], jpeg[at - 3 : at]
             missing -= 0 if bits & 0xF else components * (last - first + 1)
     if missing > 0:
         raise EOFError

@@ -12,16 +12,9 @@ MEDIA = "_media"
 """The column of parents: each is a packed stretch of video, piece of a recording, or photo."""
 
 MAX_FRAME_PIXELS = 8192 * 8192
+_COLOURS = ("pix_fmt", "bits_per_coded_sample", "color_range", "colorspace")
 _SETTINGS = {
-    "video": (
-        "width",
-        "height",
-        "pix_fmt",
-        "bits_per_coded_sample",
-        "color_range",
-        "colorspace",
-        "reorder_depth",
-    ),
+    "video": ("width", "height", *_COLOURS, "reorder_depth"),
     "audio": ("sample_rate", "layout"),
 }
 _CHECKS = {"hevc": "explode", "mjpeg": "explode", "flac": "crccheck+explode"}

@@ -85,13 +85,12 @@ class MediaSource(Source):
     def _plan(self, file: Found) -> Sequence[Cut]:
         if not self._cutter.takes(file.id):
             return [Cut(None, 1, Span(0, 0, file.size))]
-        if file.version and not file.size:  # Opening a pipe or a device could wait for ever.
-            return [Cut("The file is empty, or is not an ordinary file.")]
 
         def plan() -> bytes:
             return wire.pack(self._cutter.plan(file.path))
 
         try:
+            file.check_ordinary()
             return _unpacked(remembered(file, self._cutter, plan) if self._remembers else plan())
         except RowError as error:
             return [Cut(str(error))]
@@ -129,9 +128,9 @@ class MediaSource(Source):
         for number, file in itertools.compress(enumerate(self._files.files()), is_needed):
             first, stop = self._firsts[number : number + 2].tolist()
             if is_photo[number]:
-                photo = next(photos)
-                (content,) = photo.columns.values() or [list(photo.failures.values())]
-                yield _batch(first, content[0])
+                photo = next(photos)  # It has one column or one failure.
+                (content,) = next(iter(photo.columns.values()), photo.failures.values())
+                yield _batch(first, content)
                 continue
             for row in (first + np.flatnonzero(wanted[first:stop])).tolist():
                 yield _batch(row, self._parent(number, file, row))
@@ -163,8 +162,9 @@ def _unpacked(plan: bytes) -> list[Cut]:
 
 
 def _limited(plan: Sequence[Cut], limit: int | None) -> Sequence[Cut]:
-    for number, cut in enumerate(plan if limit else ()):
-        assert limit
+    if not limit:
+        return plan
+    for number, cut in enumerate(plan):
         if cut.children >= limit:
             return [*plan[:number], Cut(cut.parent and cut.parent.limited(limit), limit, cut.span)]
         limit -= cut.children

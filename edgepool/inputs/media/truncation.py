@@ -1,4 +1,4 @@
-"""Tells whether a file ends before its own structure says it should. FFmpeg does not report that."""
+"""Tells whether a file ends before its own headers say it should, which FFmpeg does not report."""
 
 import re
 from typing import BinaryIO, Literal

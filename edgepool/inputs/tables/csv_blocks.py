@@ -106,7 +106,5 @@ def _floats(column: Any) -> Array:
     values = np.frombuffer(data, np.float64, len(column))
     if not column.null_count:
         return values
-    is_valid = np.unpackbits(
-        np.frombuffer(validity, np.uint8), count=len(column), bitorder="little"
-    )
-    return np.where(is_valid, values, np.nan)
+    is_valid = np.unpackbits(np.frombuffer(validity, np.uint8), bitorder="little")
+    return np.where(is_valid[: len(values)], values, np.nan)

@@ -47,18 +47,7 @@ def csv_layout(
     path: Path, lines: list[str], wanted: Sequence[str], values: int | None, header: bool | None
 ) -> Layout:
     """The arguments are those of `open_table`, and the file's first `lines`."""
-    declared = _DECLARED_DELIMITER.fullmatch(lines[0]) if lines else None
-    text = "".join(["\n", *lines[1:]] if declared else lines)
-    samples = {mark: _sample(text, mark) for mark in (declared[1] if declared else _DELIMITERS)}
-    if not all(samples.values()):
-        raise InputError(f"{path} has no rows.")
-    delimiter = max(samples, key=lambda mark: _evenness(samples[mark], mark))
-    if values not in (0, 1) and not _evenness(samples[delimiter], delimiter)[1]:
-        spaced = [record for record in _sample(text, " ") if record.row[0] != "#"]
-        if spaced and _evenness(spaced[1:] or spaced, " ")[0]:  # As NumPy and R write by default.
-            delimiter, samples = " ", {" ": spaced}
-    elif values == 1 and ";" in samples and _has_only_decimal_commas(samples[";"]):
-        delimiter = ";"
+    delimiter, samples = _split_rows(path, lines, values)
     named = None if header is False else _named_header(samples, delimiter, wanted)
     delimiter, place = named or (delimiter, _first_full_row(samples[delimiter], delimiter, lines))
     sample = samples[delimiter]
@@ -96,6 +85,25 @@ def csv_layout(
             "With --header, the second line is a row."
         )
     return layout
+
+
+def _split_rows(
+    path: Path, lines: list[str], values: int | None
+) -> tuple[str, dict[str, list[Record]]]:
+    """The likeliest delimiter, and the rows that each possible one gives."""
+    declared = _DECLARED_DELIMITER.fullmatch(lines[0]) if lines else None
+    text = "".join(["\n", *lines[1:]] if declared else lines)
+    samples = {mark: _sample(text, mark) for mark in (declared[1] if declared else _DELIMITERS)}
+    if not all(samples.values()):
+        raise InputError(f"{path} has no rows.")
+    delimiter = max(samples, key=lambda mark: _evenness(samples[mark], mark))
+    if values not in (0, 1) and not _evenness(samples[delimiter], delimiter)[1]:
+        spaced = [record for record in _sample(text, " ") if record.row[0] != "#"]
+        if spaced and _evenness(spaced[1:] or spaced, " ")[0]:  # As NumPy and R write by default.
+            return " ", {" ": spaced}
+    elif values == 1 and ";" in samples and _has_only_decimal_commas(samples[";"]):
+        return ";", samples
+    return delimiter, samples
 
 
 def _sample(text: str, delimiter: str) -> list[Record]:

@@ -16,7 +16,7 @@ from edgepool.inputs.tables.csv_syntax import (
 )
 from edgepool.inputs.tables.table import Cells, Table
 from edgepool.inputs.tables.totals import TOTALS, labelled_lines
-from edgepool.inputs.text_files import MAX_LINE_CHARACTERS, open_text
+from edgepool.inputs.text_files import MAX_LINE_CHARACTERS, bounded_line, open_text
 from edgepool.ops.errors import InputError
 
 _BLOCK_CHARACTERS = 2**18
@@ -45,27 +45,21 @@ class CsvTable(Table):
             text = self._block(file, before)
             while text:
                 following = self._block(file, after := before + text.count("\n"))
-                ends = before == layout.preamble, not following.strip()
-                totals = (
-                    labelled_lines(text, layout.delimiter, *ends) if self.may_have_totals else {}
-                )
+                totals = {}
+                if self.may_have_totals:
+                    is_first, is_last = before == layout.preamble, not following.strip()
+                    totals = labelled_lines(text, layout.delimiter, is_first, is_last)
                 has_header = layout.header_line and layout.header_line in text
-                cells = None
+                cells, width = None, len(self.names)
                 if not (totals or has_header or before < layout.units_line):
-                    cells = even_block(
-                        text, layout.delimiter, len(self.names), places, reals, self.optional
-                    )
+                    cells = even_block(text, layout.delimiter, width, places, reals, self.optional)
                 if (cells := cells or self._uneven(text, places, before, totals)).length:
                     yield cells
                 text, before = following, after
 
     def _line(self, file: TextIO) -> str:
-        if len(line := file.readline(MAX_LINE_CHARACTERS + 1)) > MAX_LINE_CHARACTERS:
-            raise InputError(
-                f"{self.path} has a line of more than {MAX_LINE_CHARACTERS:,} characters, which "
-                "is the limit. Put one row on each line, or save arrays as .npy."
-            )
-        return line
+        mend = "Put one row on each line, or save arrays as .npy."
+        return bounded_line(file, self.path, MAX_LINE_CHARACTERS, mend)
 
     def _block(self, file: TextIO, before: int) -> str:
         """Whole rows, which follow `before` lines."""

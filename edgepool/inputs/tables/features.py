@@ -1,7 +1,7 @@
 """A table's columns as a model's inputs."""
 
 import functools
-from collections import deque
+import itertools
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
@@ -13,11 +13,12 @@ from edgepool.inputs.tables.numbers import Numbers, is_missing
 from edgepool.inputs.tables.opening import Tables
 from edgepool.inputs.tables.roles import Feed, feeds, takes_one_value
 from edgepool.inputs.tables.table import Cells, ColumnCells, Table
-from edgepool.inputs.tables.totals import TOTALS, Totals, labelled_rows
+from edgepool.inputs.tables.totals import Totals
 from edgepool.inputs.text_files import printable
 from edgepool.ops.compiler.tensor import Array
 from edgepool.ops.errors import InputError
 from edgepool.ops.graph.frozen import Port
+from edgepool.ops.rows.batch import Batch
 from edgepool.options import JobOptions
 
 
@@ -40,17 +41,15 @@ class Features:
         self.feeds: dict[Port, Feed] = {}
 
     def parse(self, tables: Tables) -> Iterator[Parsed]:
-        options, ports, start = self._options, self._ports, 0
+        options, ports = self._options, self._ports
         columns = options.column or ([port.name for port in ports] if len(ports) > 1 else [])
         values = 1 if len(ports) == 1 and takes_one_value(ports[0]) else None
         schema = ports[0].schema if len(ports) == 1 else None
         categories = set(schema.vocabulary or ()) - {""} if schema else ()
         for table in tables.opened(columns, values, categories):
             self.feeds = self.feeds or feeds(table, ports, options)
-            for parsed in self._rows(table, start) if self.feeds else ():
-                yield parsed
-                tables.counts[table] += (count := len(parsed.batch) + len(parsed.batch.failures))
-                start += count
+            if self.feeds:
+                yield from self._rows(table, tables)
 
     @functools.cached_property
     def _columns(self) -> list[_Column]:
@@ -66,48 +65,43 @@ class Features:
     def _numeric(self, cells: Cells) -> list[ColumnCells]:
         return [x for x, own in zip(cells.columns, self._columns, strict=True) if own.kind != "U"]
 
-    def _rows(self, table: Table, start: int) -> Iterator[Parsed]:
-        options = self._options
-        places = [table.place(name) for feed in self.feeds.values() for name, _ in feed.columns]
-        numbers, totals = Numbers(table.path, options.decimal, table.delimiter), Totals()
+    def _rows(self, table: Table, tables: Tables) -> Iterator[Parsed]:
+        places = [table.place(own.name) for own in self._columns]
         placed = list(zip(places, self._columns, strict=True))
-        reals = {place for place, own in placed if own.kind == "f" and table.delimiter}
         table.optional = {place for place, own in placed if own.is_optional}
-        if reals and (
-            first := next(table.read(places, reals if numbers.reads_points else ()), None)
-        ):
-            numbers.learn(self._numeric(first))
+        reals = {place for place, own in placed if own.kind == "f" and table.delimiter}
+        numbers = Numbers(table.path, self._options.decimal, table.delimiter)
+        if reals:
+            for first in itertools.islice(
+                table.read(places, reals if numbers.reads_points else ()), 1
+            ):
+                numbers.learn(self._numeric(first))
         reals = reals if numbers.reads_points else set()
-        names = {
-            port: [name for name, width in feed.columns for _ in range(width)]
-            for port, feed in self.feeds.items()
-        }
-        limit = options.limit and options.limit - start
-        labels = labelled_rows(table.labels() if table.may_have_totals else (), limit)
-        pending = deque((start + row, is_settled) for row, is_settled in labels.items())
-        for cells, ids in table.selected(places, options.id_column, limit, reals):
-            values, faults = self._values(cells, numbers)
-            labelled = set(cells.labelled)
-            while pending and pending[0][0] < start + cells.length:
-                row, is_settled = pending.popleft()
-                labelled.add(row - start)
-                if is_settled:
-                    faults[row - start] = TOTALS
-            numeric = [x for port, x in values.items() if not port.is_text]
-            if table.may_have_totals and numeric:
-                known = {at for at in labelled if faults.get(at) == TOTALS}
-                found = totals.among(np.hstack(numeric), labelled, known)
-                faults = dict.fromkeys(found, TOTALS) | faults
-            arrays = {
-                port: x.reshape(len(x), *self.feeds[port].shape) for port, x in values.items()
-            }
-            rows = np.arange(start, start := start + cells.length)
-            yield Parsed(typed_batch(rows, arrays, faults, names), ids)
-        if totals.are_first():
+        totals = Totals(table.labels(), tables.left) if table.may_have_totals else None
+        for cells, ids in table.selected(places, self._options.id_column, tables.left, reals):
+            yield Parsed(self._batch(cells, tables.count, numbers, totals), ids)
+            tables.counts[table] += cells.length
+        if totals and totals.are_first():
             raise InputError(
                 f"The first row of {table.path} holds the totals of the others. Remove it, or if "
                 "it is data, give --no-totals."
             )
+
+    def _batch(self, cells: Cells, start: int, numbers: Numbers, totals: Totals | None) -> Batch:
+        values, faults = self._values(cells, numbers)
+        if totals:
+            numeric = [x for port, x in values.items() if not port.is_text]
+            faults = totals.faults(cells._replace(faults=faults), numeric)
+        arrays = {port: x.reshape(len(x), *self.feeds[port].shape) for port, x in values.items()}
+        return typed_batch(np.arange(start, start + cells.length), arrays, faults, self._names)
+
+    @functools.cached_property
+    def _names(self) -> dict[Port, list[str]]:
+        """The column that each value of a row comes from."""
+        return {
+            port: [name for name, width in feed.columns for _ in range(width)]
+            for port, feed in self.feeds.items()
+        }
 
     def _values(self, cells: Cells, numbers: Numbers) -> tuple[dict[Port, Array], dict[int, str]]:
         """Each input's flat rows, in a wide type, so that a value too large for it is noticed."""
@@ -124,15 +118,15 @@ class Features:
                 faults.setdefault(position, printable(f"The column {own.name!r} {why}."))
             parts[own.port].append(values)
         wide = {"f": np.float64, "b": np.bool_}
-        return {
-            port: np.concatenate(
-                arrays,
-                axis=1,
-                dtype=wide.get(np.dtype(port.dtype).kind, np.int64),
-                casting="unsafe",
-            )
-            for port, arrays in parts.items()
-        }, faults
+        types = {port: wide.get(np.dtype(port.dtype).kind, np.int64) for port in parts}
+        return {port: _side_by_side(arrays, types[port]) for port, arrays in parts.items()}, faults
+
+
+def _side_by_side(arrays: Sequence[Array], dtype: type) -> Array:
+    """A lone array is not copied, since its rows may have millions of values."""
+    if len(arrays) == 1:
+        return arrays[0].astype(dtype, copy=False)
+    return np.concatenate(arrays, axis=1, dtype=dtype, casting="unsafe")
 
 
 def _converted(own: _Column, cells: ColumnCells, numbers: Numbers) -> tuple[Array, dict[int, str]]:

@@ -1,11 +1,14 @@
 """Files with a row on each line: plain text, and JSON Lines."""
 
+import contextlib
 import itertools
 import json
 import re
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple, TextIO
+
+import numpy as np
 
 from edgepool.inputs.tables.table import Cells, Table, chunk_rows, has_all
 from edgepool.inputs.text_files import MAX_LINE_CHARACTERS, open_text
@@ -73,7 +76,13 @@ class JsonLines(Table):
         super().__init__(path, list(keys))
 
     def read(self, places: Sequence[int], reals: Collection[int] = ()) -> Iterator[Cells]:
-        for rows, faults in _chunks(_objects(self.path), self._chunk_rows):
+        return self._cells(_objects(self.path), places)
+
+    def stored(self, places: Sequence[int]) -> Iterator[Sequence[Any]]:
+        return (x.columns for x in self._cells(_objects(self.path, makes_arrays=False), places))
+
+    def _cells(self, lines: Iterable[_Line], places: Sequence[int]) -> Iterator[Cells]:
+        for rows, faults in _chunks(lines, self._chunk_rows):
             yield Cells([[row.get(self.names[place]) for row in rows] for place in places], faults)
 
     def labels(self) -> Iterator[str | None]:
@@ -108,7 +117,8 @@ def _lines(path: Path, file: TextIO) -> Iterator[_Line]:
         yield _Line("", 0, f"The text has {size} characters. The limit is {MAX_LINE_CHARACTERS}.")
 
 
-def _objects(path: Path) -> Iterator[_Line]:
+def _objects(path: Path, makes_arrays: bool = True) -> Iterator[_Line]:
+    """It `makes_arrays` of a long line's lists of numbers, which so take a fifth of the memory."""
     with open_text(path) as file:
         for number, (text, size, fault) in enumerate(_lines(path, file), 1):
             if fault:
@@ -122,7 +132,17 @@ def _objects(path: Path) -> Iterator[_Line]:
                     value, fault = {}, f"Line {number} is not JSON: {getattr(error, 'msg', error)}."
                 if not isinstance(value, dict):
                     value, fault = {}, f"Line {number} is not a JSON object."
+                if makes_arrays and size > _PIECE_CHARACTERS:
+                    value = {key: _as_array(cell) for key, cell in value.items()}
                 yield _Line(value, size, fault)
+
+
+def _as_array(cell: Any) -> Any:
+    """The cell itself, unless it is a list of numbers or an even list of such lists."""
+    with contextlib.suppress(ValueError):
+        if isinstance(cell, list) and set(map(type, np.array(cell, object).flat)) <= {int, float}:
+            return np.array(cell)
+    return cell
 
 
 def _chunks(lines: Iterable[_Line], rows: int) -> Iterator[tuple[list[Any], dict[int, str]]]:

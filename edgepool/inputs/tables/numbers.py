@@ -122,25 +122,23 @@ class Numbers:
 
     def _at_once(self, cells: Sequence[Any], dtype: np.dtype[Any]) -> Array | None:
         """The usual case, in which every cell is a plain number."""
+        is_whole = dtype.kind == "i"
         try:
             if not isinstance(cells[0], str):
                 array = np.array(cells)
-                return (
-                    array if array.dtype.kind in ("iub" if dtype.kind == "i" else "iubf") else None
-                )
-            return self._texts_at_once(cells, dtype)
+                return array if array.dtype.kind in ("iub" if is_whole else "iubf") else None
+            text = "\0".join(cells)
+            if "_" in text or (self._mark == "," and "." in text):  # Python would take these.
+                return None
+            plain = text.replace(",", ".").split("\0") if self._mark == "," else cells
+            array = np.fromiter(map(int if is_whole else float, plain), dtype)
         except (ValueError, TypeError, OverflowError):
             return None
-
-    def _texts_at_once(self, cells: Sequence[str], dtype: np.dtype[Any]) -> Array | None:
-        text = "\0".join(cells)
-        if "_" in text or (self._mark == "," and "." in text):  # Python would take these.
-            return None
-        plain = text.replace(",", ".").split("\0") if self._mark == "," else cells
-        array = np.fromiter(map(int if dtype.kind == "i" else float, plain), dtype)
         return array if len(array) == len(cells) and np.isfinite(array).all() else None
 
     def _values(self, cell: Any, whole: bool) -> list[float]:
+        if isinstance(cell, np.ndarray):
+            cell = cell.tolist()
         if isinstance(cell, list):
             return [value for entry in cell for value in self._values(entry, whole)]
         if isinstance(cell, str):

@@ -21,9 +21,13 @@ class Tables:
         self.counts: dict[Table, int] = {}
 
     @property
+    def count(self) -> int:
+        return sum(self.counts.values())
+
+    @property
     def left(self) -> int | None:
         """How many more rows `--limit` allows."""
-        return self._options.limit and self._options.limit - sum(self.counts.values())
+        return self._options.limit and self._options.limit - self.count
 
     def opened(
         self, columns: Sequence[str], values: int | None, categories: Collection[str] = ()

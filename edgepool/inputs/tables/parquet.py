@@ -144,9 +144,6 @@ def as_cells(column: Any) -> ColumnCells:
             break
         values, shape = values.flatten(), [*shape, int(lengths[0])]
     is_numeric = pa.types.is_integer(values.type) or pa.types.is_floating(values.type)
-    cells: ColumnCells = (
-        values.to_numpy().reshape(shape)
-        if is_numeric and not values.null_count
-        else column.to_pylist()
-    )
-    return cells
+    if is_numeric and not values.null_count:
+        return np.asarray(values.to_numpy()).reshape(shape)
+    return list(column.to_pylist())

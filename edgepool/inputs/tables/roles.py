@@ -57,12 +57,10 @@ def feeds(table: Table, ports: Sequence[Port], options: JobOptions) -> dict[Port
     widths = {name: _width(cells) for name, cells in sample.items()}
     if len(ports) > 1:
         chosen = _by_name(table, ports, candidates)
+    elif named:
+        chosen = {ports[0]: candidates}
     else:
-        chosen = {
-            ports[0]: candidates
-            if named
-            else _likeliest(ports[0], widths, not_kept(table, free, options))
-        }
+        chosen = {ports[0]: _likeliest(ports[0], widths, not_kept(table, free, options))}
     found = {}
     for port, names in chosen.items():
         columns = [(name, 1 if port.is_text else widths[name] or 1) for name in names]
@@ -178,6 +176,8 @@ def _width(cells: ColumnCells) -> int:
 
 
 def _count(cell: Any) -> int:
+    if isinstance(cell, np.ndarray):
+        return cell.size
     if isinstance(cell, list):
         return sum(map(_count, cell))
     if isinstance(cell, str):

@@ -2,11 +2,13 @@
 
 import itertools
 import re
-from collections import Counter
-from collections.abc import Collection, Iterable, Iterator
+from collections import Counter, deque
+from collections.abc import Collection, Iterable, Iterator, Sequence
 
 import numpy as np
 
+from edgepool.inputs.tables.csv_syntax import MAX_COLUMNS
+from edgepool.inputs.tables.table import Cells
 from edgepool.ops.compiler.tensor import Array
 
 TOTALS = "The row holds the totals of other rows. If it is data, give --no-totals."
@@ -40,7 +42,7 @@ def labelled_lines(text: str, delimiter: str, is_first: bool, is_last: bool) -> 
     }
 
 
-def labelled_rows(labels: Iterable[str | None], limit: int | None) -> dict[int, bool]:
+def _labelled_rows(labels: Iterable[str | None], limit: int | None) -> dict[int, bool]:
     """As `labelled_lines`, by row, for a format that gives each row's first cell apart."""
     lines = (x if x and x.isprintable() and x.strip() else "-" for x in labels)
     found, start = dict[int, bool](), 0
@@ -56,14 +58,32 @@ def labelled_rows(labels: Iterable[str | None], limit: int | None) -> dict[int, 
 
 
 class Totals:
-    """Adds up a table's columns as its chunks pass: all rows, and those since the last totals."""
+    """Adds up a table's columns as its chunks pass: all rows, and those since the last totals.
 
-    def __init__(self) -> None:
+    `labels` are those of `Table.labels`, of which only `limit` may be needed.
+    """
+
+    def __init__(self, labels: Iterable[str | None], limit: int | None) -> None:
+        self._labelled, self._passed = deque(_labelled_rows(labels, limit).items()), 0
         self._first: Array | None = None
         self._sums: Array = np.zeros((2, 1))
         self._terms, self._peak = np.zeros(2, int), 0.0
 
-    def among(self, values: Array, labelled: Collection[int], known: Collection[int]) -> list[int]:
+    def faults(self, cells: Cells, numeric: Sequence[Array]) -> dict[int, str]:
+        """The faults of the next chunk, with its totals among them."""
+        faults, labelled = dict(cells.faults), set(cells.labelled)
+        start, self._passed = self._passed, self._passed + cells.length
+        while self._labelled and self._labelled[0][0] < self._passed:
+            row, is_settled = self._labelled.popleft()
+            labelled.add(row - start)
+            if is_settled:
+                faults[row - start] = TOTALS
+        if not 0 < sum(x.shape[1] for x in numeric) <= MAX_COLUMNS:  # No spreadsheet is wider.
+            return faults
+        known = {at for at in labelled if faults.get(at) == TOTALS}
+        return dict.fromkeys(self._among(np.hstack(numeric), labelled, known), TOTALS) | faults
+
+    def _among(self, values: Array, labelled: Collection[int], known: Collection[int]) -> list[int]:
         """The positions of totals in a chunk. The `known` ones are left out of the sums too."""
         with np.errstate(all="ignore"):
             values = values.astype(np.float64, copy=False)
@@ -110,9 +130,8 @@ def _adds_up(row: Array, sums: Array, terms: int, is_labelled: bool = False) -> 
     if is_labelled:
         are_near = np.isclose(row, [sums, sums / terms], rtol=_ROUNDED, atol=0).any(axis=0)
         return bool(2 * np.count_nonzero(are_near & (row != 0)) > count)
-    is_small = not (row % 1).any() and np.log(np.abs(row[row != 0])).sum() < np.log(
-        _TELLING_PRODUCT
-    )
+    log_product = np.log(np.abs(row[row != 0])).sum()
+    is_small = not (row % 1).any() and log_product < np.log(_TELLING_PRODUCT)
     if is_small or terms < (_TELLING_ROWS if count > 1 else _TELLING_ROWS**2):
         return False
     # Spreadsheets round what they show, but only many rows and columns tell that from chance.

@@ -1,10 +1,12 @@
 """Lines of text keep their numbers, and no line is held past the limit."""
 
+import json
 import tracemalloc
 from pathlib import Path
 
 import pytest
 
+from edgepool.inputs.tables.lines import JsonLines
 from edgepool.inputs.tables.opening import Tables
 from edgepool.inputs.text_files import MAX_LINE_CHARACTERS
 from edgepool.inputs.texts import texts_in_tables
@@ -91,6 +93,29 @@ def test_too_many_cells_are_refused():
 def test_a_line_of_millions_of_lists_is_one_error_row():
     Path("a.jsonl").write_text('{"t": "red"}\n{"t": [' + "[]," * 2**21 + "1]}\n")
     assert texts("a.jsonl") == ["red", "Line 2 has more than 2,097,152 brackets."]
+
+
+def test_long_lists_of_numbers_are_held_as_arrays():
+    values = [n % 1000 / 8 for n in range(180_000)]
+    Path("a.jsonl").write_text((json.dumps({"x": values}) + "\n") * 2)
+    tracemalloc.start()
+    (cells,) = JsonLines(Path("a.jsonl"), ()).read([0])
+    held = tracemalloc.get_traced_memory()[0]
+    tracemalloc.stop()
+    assert [cell.tolist() for cell in cells.columns[0]] == [values] * 2
+    assert held < 2 * 10 * len(values)
+
+
+def test_long_lines_give_what_short_ones_do(run, identity, lines):
+    cells = [[[1, 2.5]], [[1, None]], [[1, "2"]], [[1], [2, 3]], [[3, 4]]]
+    outputs = []
+    for name, padding in ("short", ""), ("long", " " * 2**20):
+        text = "".join(f'{{"x": {json.dumps(cell)}{padding}}}\n' for cell in cells)
+        Path(f"{name}.jsonl").write_text(text)
+        run(identity(2), f"{name}.jsonl", "--keep=x", "-o", out := f"{name}.out.jsonl", expect=3)
+        outputs.append((lines(out), lines(f"{out}.errors.jsonl")))
+    assert outputs[0] == outputs[1]
+    assert [line["outputs"]["y"] for line in outputs[1][0]] == [[1, 2.5], [1, 2], [3, 4]]
 
 
 def test_a_huge_file_of_labels_is_refused_unread(refusal, identity):
