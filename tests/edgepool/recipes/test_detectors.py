@@ -168,8 +168,8 @@ def test_boxes_are_in_the_upright_photo(model):
         (["--detect", "--draw", "."], "would mix with the input"),
         (["--detect", "--draw", "detector.onnx/a"], "Cannot write pictures"),
         (["--detect", "--then", "detector.onnx --limit 1"], "--limit does not apply"),
-        (["--detect", "--then", "detector.onnx --top"], "unrecognized arguments: --top"),
-        (["--detect", "--then", "'detector.onnx"], "no closing quotation"),
+        (["--detect", "--then", "detector.onnx --top"], "No such option"),
+        (["--detect", "--then", "'detector.onnx"], "No closing quotation"),
         (["--masks", "masks"], "[1, 7, 84]"),
     ],
 )
