@@ -123,6 +123,45 @@ _for_columns = functools.partial(option, inputs=("tables", "text"), in_digest=Fa
 class JobOptions(RunOptions):
     """The options of `edgepool run`, under the names that `Pool.submit` takes as keywords."""
 
+    # What is found in photos. The digest has that of the second model.
+    detect: bool = _for_photos(False, switch, None, "Give the objects in each photo.", bool)
+    iou: float | None = _for_photos(
+        None, _score, "SHARE", "Of a class's boxes that overlap more, keep the best (0.45).", float
+    )
+    classes: tuple[str, ...] = _for_photos(
+        (), _class_names, "LIST", "Keep only these classes, such as bird,cat.", list[str]
+    )
+    then: Any = _for_photos(
+        None, _second_model, "'MODEL [OPTIONS]'", "Run this on each object.", in_digest=False
+    )
+    masks: str | None = _for_photos(
+        None, _folder, "DIR", "Save a segmentation's classes there, as PNG."
+    )
+    draw: str | None = _for_photos(
+        None, _folder, "DIR", "Save the photos there, with boxes or masks drawn on."
+    )
+
+    # What comes out. The digest has the labels themselves, and not their file's name.
+    outputs: tuple[str, ...] = option(
+        (), names, "NAME", "Keep only this output of the model. May repeat.", list[str]
+    )
+    embed: Embed | None = option(
+        None,
+        one_of(Embed),
+        "HOW",
+        "One normalised vector a row: auto (as published), mean, cls or last.",
+    )
+    scores: Scores | None = option(
+        None, one_of(Scores), "softmax|sigmoid", "Turn logits into probabilities."
+    )
+    top_k: int | None = option(None, count, "K", "Give each row's K best classes.", int)
+    min_score: float | None = option(
+        None, _score, "SCORE", "Drop classes and objects that score less.", float
+    )
+    labels: str | None = option(
+        None, path, "FILE", "The classes' names, one a line, if not the model's.", in_digest=False
+    )
+
     # How photos become tensors.
     preprocess: str | None = _for_photos(
         None, path, "HOW", "imagenet, unit, signed, raw, or the publisher's JSON config."
@@ -248,45 +287,6 @@ class JobOptions(RunOptions):
         "Rows to measure a precision on, in place of a sample of the job's. May repeat.",
         list[str],
         in_digest=False,
-    )
-
-    # What comes out. The digest has the labels themselves, and not their file's name.
-    outputs: tuple[str, ...] = option(
-        (), names, "NAME", "Keep only this output of the model. May repeat.", list[str]
-    )
-    embed: Embed | None = option(
-        None,
-        one_of(Embed),
-        "HOW",
-        "One normalised vector a row: auto (as published), mean, cls or last.",
-    )
-    scores: Scores | None = option(
-        None, one_of(Scores), "softmax|sigmoid", "Turn logits into probabilities."
-    )
-    top_k: int | None = option(None, count, "K", "Give each row's K best classes.", int)
-    min_score: float | None = option(
-        None, _score, "SCORE", "Drop classes and objects that score less.", float
-    )
-    labels: str | None = option(
-        None, path, "FILE", "The classes' names, one a line, if not the model's.", in_digest=False
-    )
-
-    # What is found in photos. The digest has that of the second model.
-    detect: bool = _for_photos(False, switch, None, "Give the objects in each photo.", bool)
-    iou: float | None = _for_photos(
-        None, _score, "SHARE", "Of a class's boxes that overlap more, keep the best (0.45).", float
-    )
-    classes: tuple[str, ...] = _for_photos(
-        (), _class_names, "LIST", "Keep only these classes, such as bird,cat.", list[str]
-    )
-    then: Any = _for_photos(
-        None, _second_model, "'MODEL [OPTIONS]'", "Run this on each object.", in_digest=False
-    )
-    masks: str | None = _for_photos(
-        None, _folder, "DIR", "Save a segmentation's classes there, as PNG."
-    )
-    draw: str | None = _for_photos(
-        None, _folder, "DIR", "Save the photos there, with boxes or masks drawn on."
     )
 
     def refuse_update(self) -> None:

@@ -26,6 +26,9 @@ class _Commands(click.Group):
             return super().invoke(ctx)
         except KeyboardInterrupt:
             sys.exit(ExitCode.INTERRUPTED)
+        except click.UsageError as error:
+            _tell_scripts(error.format_message(), ExitCode.REFUSED)
+            raise
 
 
 @click.group(
@@ -74,6 +77,10 @@ def main() -> None:
 
 def _stop(message: str, code: ExitCode) -> NoReturn:
     say(f"edgepool: {message}")
+    _tell_scripts(message, code)
+    sys.exit(code)
+
+
+def _tell_scripts(message: str, code: ExitCode) -> None:
     if "--json" in sys.argv:
         print_json({"state": code.name.lower(), "error": message})
-    sys.exit(code)

@@ -4,8 +4,8 @@ from typing import Any
 
 import click
 
+from edgepool.cli.arguments import model_argument
 from edgepool.cli.console import COUNT, json_flag, print_json
-from edgepool.cli.job_options import model_argument
 from edgepool.cli.shape_option import known_shapes, shape_option
 from edgepool.options import JobOptions
 

@@ -14,7 +14,7 @@ from edgepool.jobs.flags import WORD
 @pool_option
 @json_flag
 def doctor(pool: str | None, as_json: bool) -> None:
-    """Check this board and its link to the pool, and say how to mend what is wrong."""
+    """Check this board and its link, and say what to mend."""
     from edgepool.cli.display import printable
     from edgepool.worker.board.doctor import examine
 
@@ -37,7 +37,7 @@ def doctor(pool: str | None, as_json: bool) -> None:
 @click.command()
 @click.argument("models", type=WORD, nargs=-1, metavar="[MODEL]...")
 def warm(models: tuple[str, ...]) -> None:
-    """Compile all the CPU's kernels ahead of the first job, and prepare the given models."""
+    """Compile the kernels, and prepare models, ahead of a job."""
     from edgepool.cli.warmup import warm_up
 
     warm_up(list(models))
@@ -47,7 +47,7 @@ def warm(models: tuple[str, ...]) -> None:
 @pool_option
 @click.option("--port", type=PORT, default=8479, metavar="N", help="0 picks a free one.")
 def dashboard(pool: str | None, port: int) -> None:
-    """Serve a pool's status page and Prometheus metrics on loopback, and print their URL."""
+    """Serve a pool's status page and Prometheus metrics. They are on loopback."""
     from edgepool.dashboard.app import serve
     from edgepool.scheduler.broker.address import Address
 

@@ -3,7 +3,9 @@
 import enum
 import json
 import sys
+from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
 import click
 
@@ -28,3 +30,13 @@ def say(message: str) -> None:
 
 def print_json(value: object) -> None:
     print(json.dumps(value), flush=True)
+
+
+def precision_lines(summary: Mapping[str, Any]) -> list[str]:
+    """What each model of a job below float32 chose, and the agreement that it measured."""
+    titles = {"precision": "Precision", "then_precision": "Precision of the second model"}
+    if summary.keys().isdisjoint(titles):
+        return []
+    from edgepool.ops.quantiser.report import PrecisionReport
+
+    return [f"{titles[key]}: {PrecisionReport(**summary[key])}" for key in titles if key in summary]

@@ -9,7 +9,7 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from edgepool.cli.job_options import precision_lines
+from edgepool.cli.console import precision_lines
 from edgepool.scheduler.units import duration, megabytes, per_second
 
 _UNLIMITED_WIDTH = 10_000

@@ -32,7 +32,7 @@ def broker(
     memory: str | None,
     url_file: Path | None,
 ) -> None:
-    """Run a pool's Redis with safe settings, and print the pool's URL."""
+    """Run a pool's Redis, and print the pool's URL."""
     from platformdirs import user_data_path
 
     from edgepool.scheduler.broker import service
@@ -116,7 +116,7 @@ def worker(
 @click.option("--absent", is_flag=True, help="With --json, list the absent after the live.")
 @json_flag
 def workers(pool: str | None, absent: bool, as_json: bool) -> None:
-    """List a pool's live workers, and those that were lost or taken out."""
+    """List a pool's workers: live, lost or taken out."""
     from edgepool.cli.display import absence_line, print_workers
     from edgepool.scheduler.ledger.status import read_fleet
 
@@ -138,7 +138,7 @@ def workers(pool: str | None, absent: bool, as_json: bool) -> None:
 @pool_option
 @json_flag
 def drain(name: str, pool: str | None, as_json: bool) -> None:
-    """Let one worker finish its tasks and leave, or forget one that is absent."""
+    """Let a worker finish and leave, or forget an absent one."""
     with connected(pool) as client:
         client.drain(name)
     say(f"{name} takes no more tasks, and leaves when its last is done.")

@@ -7,14 +7,8 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from edgepool.cli.console import PATH, ExitCode, json_flag, print_json, say
-from edgepool.cli.job_options import (
-    input_arguments,
-    model_argument,
-    out_option,
-    overwrite_flag,
-    precision_lines,
-)
+from edgepool.cli.arguments import input_arguments, model_argument, out_option, overwrite_flag
+from edgepool.cli.console import PATH, ExitCode, json_flag, precision_lines, print_json, say
 from edgepool.cli.pool_option import connected, pool_option
 from edgepool.jobs.flags import takes_job_options
 from edgepool.options import JobOptions
@@ -101,7 +95,7 @@ def results(
     trace: Path | None,
     as_json: bool,
 ) -> None:
-    """Wait for a job, write its results, and delete them from the pool."""
+    """Wait for a job, and move its results to a file."""
     from edgepool.job import Job
     from edgepool.jobs.flow import save
     from edgepool.outputs.target import Target

@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 
 import click
 
-from edgepool.cli.console import json_flag, print_json
-from edgepool.cli.job_options import model_argument, precision_lines
+from edgepool.cli.arguments import model_argument
+from edgepool.cli.console import json_flag, precision_lines, print_json
 from edgepool.cli.pool_option import connected, pool_option
 from edgepool.cli.shape_option import known_shapes, shape_option
 from edgepool.jobs.flags import WORD, takes_job_options
@@ -40,7 +40,7 @@ def plan(
     pool: str | None,
     as_json: bool,
 ) -> None:
-    """Show each workload of a model, its backend and precision, and the stages.
+    """Show a model's stages, backends and precisions.
 
     With inputs it takes a job's options, and shows the mix that `--precision auto` chooses.
     """
@@ -82,14 +82,13 @@ def _of_job(model: str, inputs: list[str], options: JobOptions, engine: Any) -> 
 def _of_model(model: str, shape: tuple[str, ...], options: JobOptions) -> _Planned:
     """Which workloads are in 8 bits does not depend much on the scales, so noise sets those."""
     from edgepool.cli.timing import in_precision_on_noise
-    from edgepool.hub import model_file
+    from edgepool.graph import as_graph
     from edgepool.ops.runtime.survey import survey_assuming
-    from edgepool.scheduler.importers import load_model
 
     others = [flag(name) for name in options.given() if name not in _WITHOUT_INPUTS]
     if needy := others + ["--precision auto"] * (options.precision == "auto"):
         raise InputError(f"{needy[0]} needs the job's inputs. Name them after the model.")
-    graph = load_model(model_file(model))
+    graph = as_graph(model)
     known = known_shapes(graph, shape)
     graph = in_precision_on_noise(graph, known, options.precision)
     survey = survey_assuming(graph, known)

@@ -9,14 +9,8 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from edgepool.cli.console import COUNT, ExitCode, json_flag, print_json, say
-from edgepool.cli.job_options import (
-    input_arguments,
-    model_argument,
-    out_option,
-    overwrite_flag,
-    precision_lines,
-)
+from edgepool.cli.arguments import input_arguments, model_argument, out_option, overwrite_flag
+from edgepool.cli.console import COUNT, ExitCode, json_flag, precision_lines, print_json, say
 from edgepool.cli.pool_option import pool_option
 from edgepool.jobs.flags import takes_job_options
 from edgepool.options import JobOptions
@@ -48,9 +42,14 @@ def run(
     retry_failed: bool,
     as_json: bool,
 ) -> None:
-    """Run a model over the inputs: here, on private workers, or on a pool.
+    """Run a model over the inputs, here or on a pool.
 
     OUT appears only when whole. After an interruption, the same command resumes.
+
+    \b
+    edgepool run yolo11n.onnx photos/ --detect -o boxes.jsonl
+    edgepool run resnet.onnx photos/ --preprocess imagenet --top-k 5 -o top.csv
+    edgepool run minilm.onnx reviews.csv --column text --embed mean -o out.npz
     """
     start = time.monotonic()
     try:
@@ -88,28 +87,35 @@ def _engine(url: str | None, workers: int | None, options: JobOptions) -> "Engin
 
 
 def _described(summary: Mapping[str, Any], out: Path, errors: Path) -> str:
-    written = summary["rows"] - summary["failed"]
-    lines = [
-        f"Wrote {written:,} of {summary['rows']:,} rows to {out} in {summary['seconds']:.1f} s."
-    ]
-    if "files" in summary:
-        made = f"{summary['records']:,} {summary['unit']} of {summary['files']:,} files"
-        lines = [f"Wrote {made} to {out} in {summary['seconds']:.1f} s."]
-    elif "records" in summary:
-        lines[0] += f" They have {summary['records']:,} {summary['unit']}."
-    notes = {
-        "resumed": "Rows kept from an earlier run: {:,}.",
-        "truncated": "Rows truncated to {max_tokens:,} tokens: {:,}. See --max-tokens and --chunk.",
-    }
-    lines += [note.format(summary[key], **summary) for key, note in notes.items() if summary[key]]
-    if skipped := summary["skipped"]:
-        names = ", ".join(map(repr, first := summary.get("first_skipped", ())))
-        more = " and more (--list-skipped names all)" if skipped > len(first) else ""
-        kind = {"frames": "photos or videos", "windows": "sound"}.get(summary.get("unit", ""))
-        kind = ".txt or .md" if "max_tokens" in summary else kind
-        lines.append(f"Files skipped, as they are not {kind or 'photos'}: {skipped:,}.")
-        lines[-1] += f" They are {names}{more}."
+    lines = [_written(summary, out)]
+    if resumed := summary["resumed"]:
+        lines.append(f"Rows kept from an earlier run: {resumed:,}.")
+    if truncated := summary["truncated"]:
+        lines.append(
+            f"Rows truncated to {summary['max_tokens']:,} tokens: {truncated:,}. "
+            "See --max-tokens and --chunk."
+        )
+    if summary["skipped"]:
+        lines.append(_skipped(summary))
     lines += precision_lines(summary)
     if failed := summary["failed"]:
         lines.append(f"Rows that failed: {failed:,}. See {errors}, then use --retry-failed.")
     return "\n".join(lines)
+
+
+def _written(summary: Mapping[str, Any], out: Path) -> str:
+    where = f"to {out} in {summary['seconds']:.1f} s."
+    records = f"{summary['records']:,} {summary['unit']}" if "records" in summary else ""
+    if "files" in summary:
+        return f"Wrote {records} of {summary['files']:,} files {where}"
+    line = f"Wrote {summary['rows'] - summary['failed']:,} of {summary['rows']:,} rows {where}"
+    return f"{line} They have {records}." if records else line
+
+
+def _skipped(summary: Mapping[str, Any]) -> str:
+    count, first = summary["skipped"], summary.get("first_skipped", ())
+    kinds = {"frames": "photos or videos", "windows": "sound"}
+    kind = ".txt or .md" if "max_tokens" in summary else kinds.get(summary.get("unit", ""))
+    more = " and more (--list-skipped names all)" if count > len(first) else ""
+    names = ", ".join(map(repr, first))
+    return f"Files skipped, as they are not {kind or 'photos'}: {count:,}. They are {names}{more}."

@@ -7,7 +7,7 @@ from typing import Any
 import click
 
 from edgepool.options import JobOptions
-from edgepool.scheduler.options import Option, flag
+from edgepool.scheduler.options import Option, RunOptions, flag
 
 WORD = click.Path(readable=False)
 """Any string, which the shell completes as a file's name."""
@@ -24,7 +24,8 @@ def takes_job_options(command: Callable[..., Any]) -> Callable[..., Any]:
         return command(**arguments, options=JobOptions.of(**given | repeated))
 
     defaults = vars(JobOptions())
-    for name in reversed(declared):
+    in_help = sorted(declared, key=RunOptions.declared().__contains__)  # Where it runs comes last.
+    for name in reversed(in_help):
         _option(name, declared[name], defaults[name])(gather)
     return gather
 

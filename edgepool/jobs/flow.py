@@ -9,18 +9,17 @@ from typing import TYPE_CHECKING, Any, Protocol
 
 import numpy as np
 
-from edgepool.inputs.source import NoRows
+from edgepool.inputs.source import NoRows, Source
 from edgepool.jobs.carrying import started
-from edgepool.jobs.engine import Engine, records_by_row
+from edgepool.jobs.engine import Engine, Run, records_by_row
 from edgepool.jobs.model import JobModel
 from edgepool.jobs.narrowing import in_precision
 from edgepool.jobs.opening import Inputs, as_in_journal, open_inputs
 from edgepool.jobs.progress import progress_bar
 from edgepool.jobs.results import MemorySink, Results
-from edgepool.jobs.resuming import Resumption, id_roots, resumed_source
+from edgepool.jobs.resuming import Resumption, resumed_source
 from edgepool.ops.compiler.tensor import Array
 from edgepool.ops.rows.batch import Batch
-from edgepool.ops.rows.frames import VideoFrames
 from edgepool.ops.rows.pipeline import ResultForm
 from edgepool.outputs.journal import DONE, FAILED, MISSING
 from edgepool.outputs.pictures import saving_pictures
@@ -49,9 +48,7 @@ def run_to_memory(
     pipeline, _ = in_precision(engine, model, opened)
     run = started(engine, JobRequest(pipeline, source, model.options))
     sink = MemorySink(pipeline.form)
-    with contextlib.closing(run.batches()) as batches:
-        pictured = saving_pictures(pipeline.form, source.ids(), batches)
-        _pour(pictured, sink, records_by_row(source) if progress else None, source.unit)
+    _run_into(sink, run, pipeline.form, source, progress)
     return sink.results(source.ids(), source.kept)
 
 
@@ -69,44 +66,36 @@ def run_to_file(
     `read_back` is given all that was written, in memory.
     """
     try:
-        pipeline, source, paths = opened = open_inputs(model, inputs)
+        opened = open_inputs(model, inputs)
     except NoRows:
         if how.update and not (how.overwrite or read_back) and (summary := _as_it_is(target)):
             return summary
         raise
-    target.check_holds(pipeline.form)
-    target.check_apart([*model.files(), *paths], model.options.trace)
-    with file_sink(target, pipeline.form) as sink:
+    target.check_holds(opened.pipeline.form)
+    target.check_apart([*model.files(), *opened.paths], model.options.trace)
+    with file_sink(target, opened.pipeline.form) as sink:
         if how.update:
             sink.recall()
         if (how.update or how.retry) and not how.overwrite:
-            saved_as = sink.journal.header.get("recipe")
-            pipeline, source, _ = opened = as_in_journal(model, opened, saved_as)
-        sink.form, recipe = pipeline.form, model.digest(pipeline)
-        first_skipped = list(itertools.islice(source.skipped(), _NAMED_FILES))
+            opened = as_in_journal(model, opened, sink.journal.header.get("recipe"))
+            sink.form = opened.pipeline.form
+        first_skipped = list(itertools.islice(opened.source.skipped(), _NAMED_FILES))
         for_updates = how.update or (how.retry and sink.journal.is_for_updates)
-        roots = [] if model.options.id_column else id_roots(paths)
-        is_video = isinstance(pipeline.splitter, VideoFrames)
-        of_photos = model.digest(model.photo_pipeline()) if is_video else None
-        source = resumed_source(sink, source, recipe, how, roots, of_photos)
+        source = resumed_source(sink, model, opened, how)
         journal = sink.journal
-        resumed, saved = journal.count(DONE), source.count - journal.count(MISSING)
+        resumed, is_saved = journal.count(DONE), journal.state != MISSING
         pipeline, choices = in_precision(engine, model, opened, journal.precisions)
         with target.writing():
             journal.keep_precisions(choices)
-        identity = b"".join([(recipe + source.fingerprint).encode(), *choices])
-        digest = hashlib.sha256(identity).hexdigest()
+        identity = b"".join([(journal.header["recipe"] + source.fingerprint).encode(), *choices])
         run = started(
             engine,
             JobRequest(pipeline, source, model.options),
-            journal.state != MISSING if saved else None,
-            (os.path.abspath(target.path), digest),
+            is_saved if is_saved.any() else None,
+            (os.path.abspath(target.path), hashlib.sha256(identity).hexdigest()),
             journal.in_order(),
         )
-        with contextlib.closing(run.batches()) as batches:
-            pictured = saving_pictures(pipeline.form, source.ids(), batches)
-            weights = records_by_row(source) if progress else None
-            _pour(pictured, sink, weights, source.unit, journal.state != MISSING)
+        _run_into(sink, run, pipeline.form, source, progress, is_saved)
         records = sink.finish(source, for_updates)
         if read_back:
             read_back(collect(pipeline.form, source.ids(), journal.in_order(), source.kept))
@@ -154,6 +143,19 @@ def save(
         sink.restart(form.count, overwrite, "this job would replace them")
         _pour(batches, sink, np.broadcast_to(1, form.count))
         sink.publish(lambda: ids, kept)
+
+
+def _run_into(
+    sink: Sink,
+    run: Run,
+    form: ResultForm,
+    source: Source,
+    progress: bool,
+    done: Array | bool = False,
+) -> None:
+    weights = records_by_row(source) if progress else None
+    with contextlib.closing(run.batches()) as batches:
+        _pour(saving_pictures(form, source.ids(), batches), sink, weights, source.unit, done)
 
 
 def _pour(

@@ -34,10 +34,8 @@ class Results(dict[str, Array]):
         ids: Iterable[str | int] | None,
         kept: "Kept | None" = None,
     ) -> None:
-        shown, columns = (
-            (*form.keys, form.finds) if form.finds else form.names,
-            for_users(form, batch).columns,
-        )
+        shown = (*form.keys, form.finds) if form.finds else form.names
+        columns = for_users(form, batch).columns
         super().__init__({x: as_array(columns[x]) if x in columns else np.empty(0) for x in shown})
         self._found = findings(form, batch) if form.finds else None
         if form.labels and form.top and INDEX in columns:
@@ -48,13 +46,11 @@ class Results(dict[str, Array]):
         self.update({x: own.column(x).to_numpy() for x in own.names} if own else {})
         self._form, self._failed = form, dict(sorted(batch.failures.items()))
         names = None if ids is None else list(ids)
-        self.ids: list[str | int] = batch.rows.tolist()
+        self.ids: list[str | int] = [names[x] for x in batch.rows] if names else batch.rows.tolist()
         self.failures: dict[str | int, str] = {}
         for row, why in self._failed.items():  # Several rows of a video share its id.
             id = names[row] if names else row
             self.failures[id] = f"{self.failures[id]} {why}" if id in self.failures else why
-        if names:
-            self.ids = [names[row] for row in batch.rows]
 
     def to_pandas(self) -> Any:
         """A DataFrame with a row for each record. The best classes are columns, as in a .csv.

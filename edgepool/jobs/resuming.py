@@ -11,10 +11,12 @@ from edgepool.inputs.archives import is_archive
 from edgepool.inputs.source import Source
 from edgepool.inputs.walking import split_pattern
 from edgepool.jobs.merging import Merge, merged
+from edgepool.jobs.model import JobModel
+from edgepool.jobs.opening import Opened
 from edgepool.ops.compiler.tensor import Array
 from edgepool.ops.errors import InputError
 from edgepool.ops.rows.batch import Batch
-from edgepool.ops.rows.frames import as_frames
+from edgepool.ops.rows.frames import VideoFrames, as_frames
 from edgepool.outputs.journal import DONE, MISSING
 from edgepool.outputs.sink import FileSink
 
@@ -27,24 +29,17 @@ class Resumption(NamedTuple):
     update: bool = False
 
 
-def resumed_source(
-    sink: FileSink,
-    source: Source,
-    recipe: str,
-    how: Resumption,
-    roots: Sequence[str],
-    of_photos: str | None,
-) -> Source:
-    """Readies the sink's journal. The source that it returns numbers its rows as that does.
-
-    `roots` are the folders and archives within which ids are paths. For a job with videos,
-    `of_photos` is the recipe that it would have without them.
-    """
+def resumed_source(sink: FileSink, model: JobModel, opened: Opened, how: Resumption) -> Source:
+    """Readies the sink's journal. The source that it returns numbers its rows as that does."""
+    pipeline, source, paths = opened
+    recipe = model.digest(pipeline)
+    roots: Sequence[str] = [] if model.options.id_column else _id_roots(paths)
     journal, target, overwrite = sink.journal, sink.target, how.overwrite
     header = journal.header
     is_same_job = header.get("recipe") == recipe
     if (how.retry or how.update) and journal.stamps is not None:
-        if is_same_job or header["recipe"] == of_photos:
+        is_video = isinstance(pipeline.splitter, VideoFrames)  # It may have had only photos before.
+        if is_same_job or (is_video and header["recipe"] == model.digest(model.photo_pipeline())):
             if how.retry:
                 source.adopt_ids(journal.ids() or ())
             merge = merged(journal, source, not overwrite, keeps_failures=not how.update)
@@ -87,7 +82,8 @@ def resumed_source(
     return source
 
 
-def id_roots(paths: Sequence[Path]) -> list[str]:
+def _id_roots(paths: Sequence[Path]) -> list[str]:
+    """The folders and archives within which ids are paths."""
     starts = (split_pattern(path)[0] for path in paths)
     roots = (x if x.is_dir() or is_archive(x) else x.parent for x in starts)
     return sorted(set(map(os.path.realpath, roots)))

@@ -34,9 +34,7 @@ def parsed(command: str) -> tuple[str, JobOptions]:
             model, options = _then.invoke(context)
     except (click.UsageError, ValueError) as error:
         why = error.format_message() if isinstance(error, click.UsageError) else str(error)
-        raise InputError(
-            f'Cannot follow --then. {why[:200].rstrip(".")}. Write "MODEL [OPTIONS]".'
-        ) from None
+        raise InputError(f'--then is written "MODEL [OPTIONS]". {why[:200]}') from None
     return model, options
 
 

@@ -23,8 +23,7 @@ def write(file: BinaryIO, form: ResultForm, pieces: Iterable[Named]) -> None:
     count, width = 0, 0
     kept_types: dict[str, DType] = {}
     for ids, batch, kept in pieces:
-        for name in kept.names if kept else ():
-            dtype = _kept(name, None, Named(ids, batch, kept)).dtype
+        for name, dtype in ((x, kept.array(x).dtype) for x in kept.names) if kept else ():
             kept_types[name] = np.result_type(dtype, kept_types.get(name, dtype))
         count += len(batch)
         if set(map(type, ids)) != {int}:
@@ -76,7 +75,7 @@ def _write_findings(
             _write_array(archive, prefix + stored, total, parts)
 
 
-def _kept(name: str, dtype: DType | None, piece: Named) -> Array:
+def _kept(name: str, dtype: DType, piece: Named) -> Array:
     assert piece.kept is not None
     return np.asarray(piece.kept.array(name), dtype)
 

@@ -115,8 +115,6 @@ def _marked(content: bytes, column: str, mark: bytes) -> bytes:
         at, comment = _JFIF_BYTES, b"\xff\xfe" + (len(mark) + 2).to_bytes(2) + mark
     else:
         chunk = b"tEXtComment\0" + mark
-        at, comment = (
-            _IHDR_BYTES,
-            (len(chunk) - 4).to_bytes(4) + chunk + zlib.crc32(chunk).to_bytes(4),
-        )
+        at = _IHDR_BYTES
+        comment = (len(chunk) - 4).to_bytes(4) + chunk + zlib.crc32(chunk).to_bytes(4)
     return content[:at] + comment + content[at:]

@@ -30,10 +30,6 @@ _FORMATS = (".jsonl", ".npz", ".csv", ".parquet", _COCO)
 _ANY_SHAPE = (".jsonl", ".parquet", _COCO)
 
 
-class UnevenRows(Error):
-    """Rows differ in shape, and the output's format cannot hold that."""
-
-
 class Target:
     def __init__(self, path: Path, replaces: bool) -> None:
         """Refuses a path that cannot be written, or that exists unless it `replaces` that."""
@@ -105,7 +101,7 @@ class Target:
         for name, column in batch.without(FOUND, THEN).items():
             for row in column[:1] if isinstance(column, np.ndarray) else column:
                 if (usual := self._shapes.setdefault(name, np.shape(row))) != np.shape(row):
-                    raise UnevenRows(
+                    raise Error(
                         f"The output {name!r} is {list(usual)} for one row and "
                         f"{list(np.shape(row))} for another, which {self._suffix} cannot hold. "
                         "Write .jsonl or .parquet; for text, --embed gives one vector a row."

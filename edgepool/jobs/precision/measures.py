@@ -141,9 +141,14 @@ def _top_classes(name: str, exact: Batch, other: Batch) -> Verdict:
 
 
 def _boxes(leave: Leave, find: FindObjects, exact: Batch, other: Batch) -> Verdict:
-    """The share of either side's boxes that the other has too, perhaps with a weaker score."""
+    """The share of either side's boxes that the other has too, perhaps with a weaker score.
+
+    Whether there are enough depends on float32's alone, so all trials get the same measure.
+    """
     lenient = replace(find, min_score=find.min_score / 2, wanted=())
     sides = [lenient.apply(leave.apply(batch)).columns[FOUND] for batch in (exact, other)]
+    if sum(np.sum(boxes[:, 1] >= find.min_score) for boxes in sides[0]) < _FEWEST_BOXES:
+        return _relative_error(find.names, exact, other)
     matches = np.array(
         [
             _match(box, candidates)
@@ -152,8 +157,6 @@ def _boxes(leave: Leave, find: FindObjects, exact: Batch, other: Batch) -> Verdi
             for box in boxes[boxes[:, 1] >= find.min_score]
         ]
     )
-    if len(matches) < 2 * _FEWEST_BOXES:
-        return _relative_error(find.names, exact, other)
     overlaps, changes = matches.T
     error = np.mean((1 - overlaps).clip(max=0.2) / 2 + changes.clip(max=0.2))
     return Verdict("boxes", np.mean(overlaps >= _SAME_OBJECT), error / _BOX_ERROR)

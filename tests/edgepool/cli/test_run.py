@@ -7,9 +7,11 @@ import subprocess
 import sys
 from pathlib import Path
 
+import click
 import numpy as np
 import pytest
 
+from edgepool.cli import app
 from edgepool.jobs.progress import progress_bar
 from edgepool.options import JobOptions
 from edgepool.scheduler.options import flag
@@ -28,6 +30,18 @@ def test_help_loads_no_heavy_library():
     assert "click" in imported
     assert not imported & {"numpy", "numba", "celery", "redis", "onnx", "PIL", "rich", "pydantic"}
     assert all(flag(option.name) in done.stdout for option in dataclasses.fields(JobOptions))
+
+
+def test_the_help_cuts_no_summary_short():
+    listed = click.Context(app, terminal_width=78).get_help().partition("Commands:")[2]
+    assert "dashboard" in listed
+    assert "..." not in listed
+
+
+def test_a_mistyped_option_is_a_refusal_for_scripts_too(run):
+    summary = run("model.onnx", "rows.npy", "--topk", "1", expect=2).summary
+    assert summary["state"] == "refused"
+    assert "--topk" in summary["error"]
 
 
 def test_summary_and_default_backends(run, identity, rows, lines):
