@@ -32,7 +32,8 @@ def cache_folder() -> Path:
 def code_digest(folder: Path) -> str:
     """Covers a package's source, so that no release reads what another has derived."""
     digest = hashlib.sha256()
-    for path in sorted(map(str, folder.rglob("*.py"))):
+    paths = (f"{parent}/{name}" for parent, _, names in os.walk(folder) for name in names)
+    for path in sorted(path for path in paths if path.endswith(".py")):
         with open(path, "rb", 0) as source:
             digest.update(source.read() + b"\0")
     return digest.hexdigest()

@@ -1,5 +1,6 @@
 import copy
 import dataclasses
+import inspect
 import pickle
 
 import pytest
@@ -29,6 +30,18 @@ def test_it_compares_hashes_and_prints_by_its_fields():
     assert pickle.loads(pickle.dumps(login)) == copy.deepcopy(login) == login != ("ada", "1")
     assert repr(login) == "Login(name='ada')"
     assert Seat(row=1) != Seat(row=1)
+
+
+def test_its_constructor_is_that_of_a_dataclass():
+    @immutable
+    class Booking(Seat):
+        name: str
+        bags: list = dataclasses.field(default_factory=list)
+
+    assert [*inspect.signature(Booking).parameters] == ["name", "bags", "row"]
+    assert vars(Booking("ada", row=1)) == {"row": 1, "name": "ada", "bags": []}
+    with pytest.raises(TypeError, match=r"Booking.* 'row'"):
+        Booking("ada")
 
 
 def test_it_cannot_be_changed():
