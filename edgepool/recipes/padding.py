@@ -15,6 +15,7 @@ from edgepool.ops.graph.frozen import Port
 from edgepool.ops.graph.stored import graph_identity
 from edgepool.ops.immutable import immutable
 from edgepool.ops.mapped import release
+from edgepool.ops.multiples import round_up
 from edgepool.ops.rows.batch import Batch
 from edgepool.ops.rows.pipeline import RowPipeline
 from edgepool.ops.runtime.executor import Executor
@@ -45,7 +46,7 @@ class Padding:
     def length(self, tokens: int, limit: int) -> int:
         # Buckets go up in steps of about an eighth. They are part of a saved job's fingerprint.
         step = max(2 ** (tokens.bit_length() - 4), 2) if self.buckets else self.multiple
-        return max(min(int(-(-tokens // step) * step), limit), self.least)
+        return max(min(int(round_up(tokens, step)), limit), self.least)
 
     def columns(self, rows: Sequence[Encoded], length: int) -> dict[str, Array]:
         lengths = np.array([len(row.ids) for row in rows])[:, np.newaxis]

@@ -10,6 +10,7 @@ import numpy as np
 
 from edgepool.ops.compiler.plan import Plan
 from edgepool.ops.compiler.tensor import Array, Storage, TensorInfo
+from edgepool.ops.multiples import round_up
 from edgepool.ops.runtime.backend import ALIGNMENT, Backend, Buffer
 from edgepool.ops.runtime.host import aligned_bytes
 
@@ -27,7 +28,7 @@ def lay_out(plan: Plan) -> tuple[dict[Storage, int], int]:
 
     def place(storage: Storage) -> None:
         nonlocal total
-        length = -(-storage.nbytes // ALIGNMENT) * ALIGNMENT
+        length = round_up(storage.nbytes, ALIGNMENT)
         start = 0
         for begin, end in taken:
             if begin - start >= length:

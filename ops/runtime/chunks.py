@@ -15,6 +15,7 @@ from edgepool.ops.compiler.batching import batched, most_rows
 from edgepool.ops.compiler.plan import Plan
 from edgepool.ops.compiler.tensor import Array, TensorInfo
 from edgepool.ops.errors import Overflow
+from edgepool.ops.multiples import ceil_div
 from edgepool.ops.runtime.arena import Arena
 from edgepool.ops.runtime.backend import Profiler
 from edgepool.ops.runtime.planner import collector_paused
@@ -89,7 +90,7 @@ class Chunked:
         ]
 
     def _fill(self, inputs: Arrays, outputs: Arrays, rows: int, profiler: Profiler | None) -> None:
-        parts = _parts(rows, -(-rows // self.batch_rows))
+        parts = _parts(rows, ceil_div(rows, self.batch_rows))
         # A last part that is nearly full redoes a few rows, so it needs no program of its own.
         if len(parts[0]) - len(parts[-1]) <= rows // 32:
             parts[-1] = range(rows - len(parts[0]), rows)
@@ -154,7 +155,7 @@ class Chunked:
     def _deal(self, inputs: Arrays, outputs: Arrays, rows: int) -> None:
         """Each thread takes whole chunks, so threads never wait for each other within the plan."""
         threads = len(self._per_thread)
-        count = min(threads * -(-rows // (threads * self._per_thread[0].batch_rows)), rows)
+        count = min(threads * ceil_div(rows, threads * self._per_thread[0].batch_rows), rows)
         # Sizes differ by a row at most, the larger first, so that equal threads end together.
         edges = [part * (rows // count) + min(part, rows % count) for part in range(count + 1)]
         waiting = deque(itertools.starmap(range, itertools.pairwise(edges)))
@@ -172,7 +173,7 @@ class Chunked:
 
 
 def _parts(rows: int, count: int) -> list[range]:
-    size = -(-rows // count)
+    size = ceil_div(rows, count)
     return [range(start, min(start + size, rows)) for start in range(0, rows, size)]
 
 
