@@ -39,14 +39,14 @@ class _Stored(NamedTuple):
 
 
 def keep_quantised(graph: FrozenGraph) -> FrozenGraph:
-    rewriting = _Rewriting(graph)
+    keeping = _KeepingBytes(graph)
     for node in graph.nodes:
-        rewriting.visit(node)
-    constants = rewriting.upstream.constants
-    return replace(graph, nodes=tuple(rewriting.nodes), constants=constants).pruned()
+        keeping.visit(node)
+    constants = keeping.upstream.constants
+    return replace(graph, nodes=tuple(keeping.nodes), constants=constants).pruned()
 
 
-class _Rewriting:
+class _KeepingBytes:
     def __init__(self, graph: FrozenGraph) -> None:
         self.upstream = Upstream(graph)
         self.nodes: list[Node] = []
