@@ -69,7 +69,8 @@ def test_an_abandoned_run_stops_at_its_window_and_expires(cluster):
     cluster.kill(run)
     started = len(cluster.ran())
     wait_for(lambda: not cluster.redis.keys("edgepool:job:*:tasks"))
-    assert len(cluster.ran()) <= started + 6
+    # A busy machine measures loopback as a slow link, for which the window has 4 more batches.
+    assert len(cluster.ran()) <= started + 2 * (3 + 4)
     ((job, expiry),) = cluster.redis.zrange("edgepool:jobs", 0, -1, withscores=True)
     assert expiry - cluster.redis.time()[0] <= 61
     cluster.redis.zadd("edgepool:jobs", {job: expiry - 60})  # A minute later.
