@@ -179,7 +179,7 @@ def _count(cell: Any) -> int:
     if isinstance(cell, np.ndarray):
         return cell.size
     if isinstance(cell, list):
-        return sum(map(_count, cell))
+        return sum(_count(entry) or is_missing(entry) for entry in cell)
     if isinstance(cell, str):
         return as_number(cell) is not None or is_truth(cell)
     return hasattr(cell, "__float__")

@@ -118,6 +118,11 @@ def test_long_lines_give_what_short_ones_do(run, identity, lines):
     assert [line["outputs"]["y"] for line in outputs[1][0]] == [[1, 2.5], [1, 2], [3, 4]]
 
 
+def test_a_gap_in_a_list_does_not_shorten_its_column(read):
+    rows = '{"name": "x", "v": [null, 2, 3]}\n{"name": "y", "v": [4, 5, 6]}\n'
+    assert read(rows, name="a.jsonl", expect=3) == {1: [4, 5, 6]}
+
+
 def test_a_huge_file_of_labels_is_refused_unread(refusal, identity):
     with_long_line("labels.txt", b"cat\n", 2**30)
     Path("a.csv").write_text("1,2\n")
