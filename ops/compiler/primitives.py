@@ -171,6 +171,8 @@ class IntegerConvolution(Primitive):
     output_zero: int = 0
     low: int = 0
     high: int = 0
+    model_multiplications: int = field(default=0, kw_only=True)
+    """As in `Convolution`."""
 
     def multiplications(self, op: Op) -> int:
         return op.output.size * op.inputs[1].size // op.output.shape[-1]

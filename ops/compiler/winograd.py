@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 # Points come as pairs of opposite sign, which share half their arithmetic, and near 1 in size,
 # which keeps rounding errors small. Infinity is always the last point.
-_POINTS = {
+_POINTS: dict[int, tuple[float, ...]] = {
     3: (1, -1),
     4: (1, -1, 0),
     5: (1, -1, 0.5, -0.5),
@@ -41,7 +41,8 @@ class Method(NamedTuple):
 
     @property
     def matrices(self) -> Matrices:
-        return _matrices(self.outputs, -(-self.taps // self.stride))
+        taps = -(-self.taps // self.stride)
+        return _matrices(self.outputs, taps, _POINTS[self.outputs + taps - 1])
 
     @property
     def inputs(self) -> int:
@@ -68,10 +69,28 @@ class Method(NamedTuple):
         return [list(itertools.product(*pair)) for pair in itertools.product(points, points)]
 
 
+class IntegerMethod(Method):
+    """F(4, 3) with whole numbers only, so that its result is exactly `FACTOR` times too large.
+
+    In two dimensions, its transformed bytes and weights still fit int16.
+    """
+
+    FACTOR = 24
+
+    @property
+    def matrices(self) -> Matrices:
+        into, weights, out, pairs = _matrices(self.outputs, self.taps, (1, -1, 2, -2, 0))
+        fractions = np.append(weights[:-1, 0], 1)
+        whole = weights / fractions[:, None], out * fractions * self.FACTOR
+        return Matrices(into, whole[0].round(), whole[1].round(), pairs)
+
+
+INTEGER_METHOD = IntegerMethod(4, 3, 1)
+
+
 @functools.cache
-def _matrices(outputs: int, taps: int) -> Matrices:
-    side = outputs + taps - 1
-    points = np.array(_POINTS[side], float)
+def _matrices(outputs: int, taps: int, finite_points: tuple[float, ...]) -> Matrices:
+    side, points = outputs + taps - 1, np.array(finite_points, float)
     into = np.zeros((side, side))
     for index in range(side - 1):
         into[index, :-1] = np.poly(np.delete(points, index))[::-1]

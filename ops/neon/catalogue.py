@@ -8,6 +8,7 @@ import numpy as np
 
 from edgepool.ops.compiler.formulas import FORMULAS
 from edgepool.ops.compiler.primitives import Trees
+from edgepool.ops.compiler.winograd import INTEGER_METHOD
 from edgepool.ops.neon.jit.library import Variant
 from edgepool.ops.neon.machine import InstructionSet
 from edgepool.ops.neon.microkernels import DEPTHWISE_ROWS, MICROKERNELS, Microkernel, fastest
@@ -63,6 +64,14 @@ def _products(isa: InstructionSet) -> Iterator[tuple[Any, ...]]:
         for taps in range(stride + 1, _LONGEST_WINOGRAD_WINDOW):
             for name in ("winograd.into", "winograd.out_of"):
                 yield name, winograd_tiles.methods(taps, stride, element), [element]
+    if winograd_tiles.pays_on_bytes(isa):
+        yield (
+            "integer_microkernel.gemm",
+            _widths(isa, MICROKERNELS["shorts"]),
+            [("shorts", "int16", "int32")],
+        )
+        yield "winograd.into", [INTEGER_METHOD], _BYTES
+        yield "winograd.out_of", [INTEGER_METHOD], sorted({result for _, result in byte_types})
     yield "attention.attend", [0, 1, -1], _floats(isa)
 
 

@@ -49,7 +49,7 @@ class Microkernel:
 
     @functools.cached_property
     def word(self) -> int:
-        """The size of the unit that a depth counts: one float, or four bytes."""
+        """The size of the unit that a depth counts: one float, or four bytes of integers."""
         return 2 if self.accumulator == "float16" else 4
 
     @functools.cached_property
@@ -145,6 +145,13 @@ _FASTEST_FIRST = (
         tiles={"avx2": (8, 4), "avx512": (8, 8, 6, 4)},
         packed="int16",
         interleave=((0, 2), (1, 3)),
+    ),
+    Microkernel(
+        name="shorts",
+        tiles={"avx2": (8, 6), "avx512": (8, 8, 6, 4)},
+        elements=("int16",),
+        packed="int16",
+        interleave=((0, 1),),
     ),
 )
 MICROKERNELS = {one.name: one for one in _FASTEST_FIRST}

@@ -194,18 +194,25 @@ class _Vpmaddwd(_IntegerTile):
                 total.value = products.vpmaddwd(products.vpmaddwd(total.value, even, a), odd, b)
 
 
-class _Vpmaddubsw7Bits(_IntegerTile):
-    """int16 holds the sum of any two products by such weights."""
+class _Shorts(_IntegerTile):
+    """The left factor is int16 already. Each word is loaded just before its use."""
 
     words_at_once = 2
 
     def add_product(self, total: Value, left: Value, right: Value) -> Value:
-        ones = splat(1, "int16", 2 * LANES)
-        return products.vpmaddwd(total, products.vpmaddubsw(left, right), ones)
+        return products.vpmaddwd(total, left, right)
 
     def multiply(self, rows: list[Value], words: int) -> None:
         for word in range(words):
             super().multiply([row + 4 * word for row in rows], 1)
+
+
+class _Vpmaddubsw7Bits(_Shorts):
+    """int16 holds the sum of any two products by such weights."""
+
+    def add_product(self, total: Value, left: Value, right: Value) -> Value:
+        ones = splat(1, "int16", 2 * LANES)
+        return products.vpmaddwd(total, products.vpmaddubsw(left, right), ones)
 
 
 class _Vpmaddubsw(_IntegerTile):
@@ -251,6 +258,7 @@ _TILES = {
     "vpmaddubsw": _Vpmaddubsw,
     "vpmaddubsw_7_bits": _Vpmaddubsw7Bits,
     "vpmaddwd": _Vpmaddwd,
+    "shorts": _Shorts,
 }
 
 

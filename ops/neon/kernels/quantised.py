@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 
 from numba import types
 
-from edgepool.ops.neon.jit.arguments import Block, Depthwise, MicrokernelArguments
+from edgepool.ops.neon.jit.arguments import Block, Depthwise, Finish, MicrokernelArguments
 from edgepool.ops.neon.jit.memory import Bytes
 from edgepool.ops.neon.jit.simd import intrinsic
 from edgepool.ops.neon.jit.value import (
@@ -65,7 +65,7 @@ def _saturated(levels: Value, result: str) -> Value:
 
 
 def requantised(
-    total: Value, scale: Value, to: MicrokernelArguments | Depthwise, result: str
+    total: Value, scale: Value, to: MicrokernelArguments | Depthwise | Finish, result: str
 ) -> Value:
     """`round(total * scale) + zero`, clamped, as bytes.
 

@@ -1,9 +1,11 @@
 """Winograd's minimal filtering: transform, multiply plane by plane, and transform back."""
 
 import functools
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
-from edgepool.ops.compiler.winograd import Matrices, Method
+from numba import types
+
+from edgepool.ops.compiler.winograd import INTEGER_METHOD, Matrices, Method
 from edgepool.ops.neon.jit.arguments import (
     INTO,
     MULTIPLY,
@@ -16,7 +18,7 @@ from edgepool.ops.neon.jit.arguments import (
 )
 from edgepool.ops.neon.jit.memory import Bytes, Longs
 from edgepool.ops.neon.jit.simd import Cell, call, either, intrinsic, jit, loop
-from edgepool.ops.neon.jit.value import ISA, LANES, Value, clamp, fma, lanes_of
+from edgepool.ops.neon.jit.value import ISA, LANES, Value, clamp, convert, fma, is_float, lanes_of
 from edgepool.ops.neon.jit.vectors import (
     address,
     as_bytes,
@@ -32,6 +34,7 @@ from edgepool.ops.neon.jit.vectors import (
 )
 from edgepool.ops.neon.kernels.epilogue import activate
 from edgepool.ops.neon.kernels.gemm import list_rows, plain_gemm
+from edgepool.ops.neon.kernels.quantised import requantised
 from edgepool.ops.neon.kernels.tiling import ceil_div
 from edgepool.ops.neon.microkernels import TABLE_PADDING
 
@@ -42,7 +45,10 @@ def _combined(coefficients: Iterable[float], values: Iterable[Value]) -> Value:
     (first, total), *rest = sorted(terms, key=lambda term: term[0] != 1)
     total = total if first == 1 else total * first
     for c, x in rest:
-        total = total + x if c == 1 else total - x if c == -1 else fma(x, c, total)
+        if c in (1, -1):
+            total = total + x if c == 1 else total - x
+        else:
+            total = fma(x, c, total) if is_float(x.element) else total + x * c
     return total
 
 
@@ -91,7 +97,10 @@ def _locate(t: Transform, tile: int, outputs: int, side: int, table: Longs) -> N
 
 
 def into(outputs: int, taps: int, stride: int, element: str) -> Callable[..., None]:
-    m = Method(outputs, taps, stride)
+    """The input transform. Bytes give planes of int16."""
+    is_integer = "int" in element
+    m = INTEGER_METHOD if is_integer else Method(outputs, taps, stride)
+    held, lanes = ("int16", 2 * LANES) if is_integer else (element, lanes_of(element))
     side, order = m.inputs, [product for products in m.sums for product in products]
     # A strided tile has more lines and planes than an x86 core follows by itself.
     fetches_ahead = stride > 1 and not ISA.is_arm
@@ -99,11 +108,12 @@ def into(outputs: int, taps: int, stride: int, element: str) -> Callable[..., No
     def read(t: Transform, pixel: Value, count: Value | None) -> Value:
         if fetches_ahead:
             prefetch(pixel + outputs * stride * t.geometry.channels, level=2)
-        return load(pixel, count)
+        vector = load(pixel, count, lanes)
+        return convert(vector, types.int16) if is_integer else vector
 
     @intrinsic
     def transform(t: Transform, table: Value, planes: Value) -> None:
-        for at, count in sweep(t.geometry.channels, lanes_of(element)):
+        for at, count in sweep(t.geometry.channels, lanes):
             pixel = functools.partial(_pixel, table, element, at)
             lines = [
                 _forward(m, [read(t, pixel(i * side + j), count) for j in range(side)])
@@ -111,10 +121,10 @@ def into(outputs: int, taps: int, stride: int, element: str) -> Callable[..., No
             ]
             for x, column in enumerate(zip(*lines, strict=True)):
                 for y, vector in enumerate(_forward(m, column)):
-                    plane = planes + order.index((x, y)) * t.plane_stride
-                    store(pointer_to(plane, element) + at, vector)
+                    plane = pointer_to(planes + order.index((x, y)) * t.plane_stride, held)
+                    store(plane + at, vector)
                     if fetches_ahead:
-                        prefetch(pointer_to(plane, element) + (at + 2 * lanes_of(element)))
+                        prefetch(plane + (at + 2 * lanes))
 
     def kernel(some: Transforming, part: int, scratch: Bytes) -> None:
         t, first, total, planes = some
@@ -129,30 +139,61 @@ def _pixel(table: Value, element: str, channel: Value, index: int) -> Value:
     return at_address(table[index], element) + channel
 
 
-def out_of(outputs: int, taps: int, stride: int, element: str) -> Callable[..., None]:
+def _output_lines(
+    m: Method, t: Transform, first: Value, count: Value | None
+) -> Iterator[list[Value]]:
+    """The lines of a tile's sums, from the vector at `first` and those in the later planes."""
+    element, plane, columns = str(first.kind.dtype), floats(first), []
+    for _ in range(m.points):
+        starts = [pointer_to(plane + i * t.plane_stride, element) for i in range(m.points)]
+        columns.append(_collect(m.matrices, [load(start, count) for start in starts]))
+        plane += m.points * t.plane_stride
+    return (_collect(m.matrices, line) for line in zip(*columns, strict=True))
+
+
+def _store_floats(m: Method, element: str, t: Transform, table: Value, planes: Value) -> None:
+    for at, count in sweep(t.geometry.channels, lanes_of(element)):
+        pixel = functools.partial(_pixel, table, element, at)
+        seen = count if element == "float16" else None  # Stale halves could overflow.
+        lines = _output_lines(m, t, pointer_to(planes, element) + at, seen)
+        bias = load(pointer_to(t.bias, element) + at, count)
+        for i, line in enumerate(lines):
+            sums = [vector + bias for vector in line]
+            for adds_residual in either(t.target.adds_residual):
+                for j, total in enumerate(sums):
+                    if adds_residual:
+                        total += load(pixel((m.outputs + i) * m.outputs + j), count)
+                    store(
+                        pixel(i * m.outputs + j), clamp(total, t.finish.low, t.finish.high), count
+                    )
+
+
+def _store_integers(m: Method, result: str, t: Transform, table: Value, planes: Value) -> None:
+    """Each sum is 24 * 24 = 9 * 64 times too large, and may have wrapped around.
+
+    Multiplying by the inverse of 9 modulo 2**32 divides by 9 all the same. So the result is exact
+    if 64 times it fits int32.
+    """
+    for at, count in sweep(t.geometry.channels):
+        pixel = functools.partial(_pixel, table, result.removesuffix(" small"), at)
+        lines = _output_lines(m, t, pointer_to(planes, "int32") + at, None)
+        bias, scale = load(pointer_to(t.bias, "int32") + 2 * at), load(t.bias + (2 * at + LANES))
+        for i, line in enumerate(lines):
+            for j, vector in enumerate(line):
+                total = (vector * pow(9, -1, 2**32) >> 6) + bias
+                total = total if result == "int32" else requantised(total, scale, t.finish, result)
+                store(pixel(i * m.outputs + j), total, count)
+
+
+def out_of(outputs: int, taps: int, stride: int, result: str) -> Callable[..., None]:
     """The output transform. Pixels of a tile that lie outside the image go to the scratch."""
-    m = Method(outputs, taps, stride)
-    side = m.points
 
     @intrinsic
     def transform(t: Transform, table: Value, planes: Value) -> None:
-        for at, count in sweep(t.geometry.channels, lanes_of(element)):
-            plane, columns = floats(pointer_to(planes, element) + at), []
-            pixel = functools.partial(_pixel, table, element, at)
-            seen = count if element == "float16" else None  # Stale halves could overflow.
-            for _ in range(side):
-                starts = [pointer_to(plane + i * t.plane_stride, element) for i in range(side)]
-                columns.append(_collect(m.matrices, [load(start, seen) for start in starts]))
-                plane += side * t.plane_stride
-            bias = load(pointer_to(t.bias, element) + at, count)
-            for i, line in enumerate(zip(*columns, strict=True)):
-                sums = [vector + bias for vector in _collect(m.matrices, line)]
-                for adds_residual in either(t.target.adds_residual):
-                    for j, total in enumerate(sums):
-                        if adds_residual:
-                            total += load(pixel((outputs + i) * outputs + j), count)
-                        finished = clamp(total, t.finish.low, t.finish.high)
-                        store(pixel(i * outputs + j), finished, count)
+        if "int" in result:
+            _store_integers(INTEGER_METHOD, result, t, table, planes)
+        else:
+            _store_floats(Method(outputs, taps, stride), result, t, table, planes)
 
     def kernel(some: Transforming, part: int, scratch: Bytes) -> None:
         t, first, total, planes = some
@@ -170,7 +211,7 @@ def out_of(outputs: int, taps: int, stride: int, element: str) -> Callable[..., 
             for line in range(outputs if t.finish.length else 0):
                 start = table[line * outputs]
                 if start != spill:
-                    activate(t.finish, scratch + (start - address(scratch)), 1, run, 0)
+                    activate(t.finish, scratch + (start - address(scratch)), 1, run, 0, apart)
 
     return kernel
 

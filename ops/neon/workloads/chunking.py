@@ -10,6 +10,7 @@ from edgepool.ops.compiler.plan import Plan
 from edgepool.ops.compiler.primitives import Convolution, FloatProduct, IntegerConvolution, Op
 from edgepool.ops.neon.machine import instruction_set
 from edgepool.ops.neon.workloads.bottleneck import Bottleneck
+from edgepool.ops.neon.workloads.winograd_tiles import has_methods
 from edgepool.ops.runtime.cores import cache_bytes
 
 _MOST_ROWS = 4096
@@ -30,6 +31,8 @@ def _weight_bytes(op: Op) -> int:
         return sum(map(_weight_bytes, primitive.parts))
     if not isinstance(primitive, FloatProduct | IntegerConvolution) or not op.inputs[1].is_constant:
         return 0
+    if isinstance(primitive, IntegerConvolution) and has_methods(op):
+        return 4 * op.inputs[1].size * _WINOGRAD_FACTOR
     is_plain = isinstance(primitive, Convolution) and primitive.groups == 1
     windowed = is_plain and math.prod(op.inputs[1].shape[1:3]) > 1
     return op.inputs[1].storage.nbytes * (_WINOGRAD_FACTOR if windowed else 1)

@@ -65,6 +65,11 @@ class IntegerWeights:
         is_small = largest.max() < _SMALL and np.abs(largest * scale).max() < 2**15 - 512
         return (bias, scale.astype(np.float32)) if is_small else None
 
+    @property
+    def largest_sum(self) -> int:
+        """A bound on the size of a sum of products, whatever the input."""
+        return 255 * int(np.maximum(self._gains, self._gains - self._sums).max())
+
     def method(self, among: Container[str] = MICROKERNELS) -> Microkernel:
         low, high = self._lowest.min(), self._highest.max()
         return fastest(instruction_set(), self.element, low, high, among, are_cortex_a55())

@@ -94,9 +94,11 @@ class Form(NamedTuple):
         return self.padded_columns * self.column_bytes
 
     def panels(self, finish: Finish, element: str = "", result: str = "") -> Panels:
-        """The types of the left factor and of the result are those of the sums, unless given."""
-        own = self.microkernel.accumulator
-        return Panels(*_panels(self, element or own, result or own)[:-1], finish)
+        """`element` and `result` are for bytes. Other microkernels read and store one type each."""
+        own = self.microkernel
+        return Panels(
+            *_panels(self, element or own.elements[0], result or own.accumulator)[:-1], finish
+        )
 
     def pack(self, weights: Array, held_as: str = "") -> Array:
         """Packs [groups, ..., columns], and for integers a last axis of those that lie together.
@@ -148,7 +150,7 @@ def _panels(form: Form, element: str, result: str) -> Panels:
                 )
             )
             at += nbytes
-    zeros, unfinished = Bytes(padding(4 * form.padded_columns)), Finish(0, 0, 0, [], 0)
+    zeros, unfinished = Bytes(padding(8 * form.padded_columns)), Finish(0, 0, 0, [], 0)
     return Panels(
         RecordList(slices),
         len(strips),

@@ -5,17 +5,13 @@ from collections.abc import Callable, Hashable, Iterable
 from dataclasses import replace
 
 from edgepool.ops.compiler.plan import Plan
-from edgepool.ops.compiler.primitives import Convolution, Op
+from edgepool.ops.compiler.primitives import Convolution, IntegerConvolution, Op
 from edgepool.ops.compiler.replay.tape import opaque
 from edgepool.ops.compiler.tensor import FLOAT16, DType, Shape, memoised, type_name
-from edgepool.ops.compiler.winograd import Method
+from edgepool.ops.compiler.winograd import INTEGER_METHOD, Method
 from edgepool.ops.immutable import immutable
-from edgepool.ops.neon.machine import instruction_set
-from edgepool.ops.neon.workloads.layout import (
-    ceil_div,
-    evened,
-    round_up,
-)
+from edgepool.ops.neon.machine import InstructionSet, instruction_set
+from edgepool.ops.neon.workloads.layout import ceil_div, evened, round_up
 from edgepool.ops.neon.workloads.packing import ROW_MULTIPLE, Form
 from edgepool.ops.runtime.cores import cache_bytes
 
@@ -32,6 +28,9 @@ _BYTES_FOR_A_HUNDREDTH = 40 * 2**20
 # Costs are in vector multiply-adds, of which a core does about two a cycle.
 _CACHED_TRANSFORM_COST, _TRANSFORM_COST = 6, 14
 """The cost of transforming one vector of one plane, within the second-level cache and beyond it."""
+
+_BYTE_PRODUCT_COST = 1.15
+"""A vector of direct products of bytes costs this many of Winograd's int16, as measured."""
 
 _CACHED_PIXEL_BYTES = 1024
 _ROWS_PER_PASS = 3 * ROW_MULTIPLE
@@ -95,25 +94,43 @@ def _product_cost(form: Form, rows: int) -> float:
     return math.hypot(multiplying, form.nbytes / 4 * ceil_div(rows, _ROWS_PER_PASS))
 
 
+def pays_on_bytes(isa: InstructionSet) -> bool:
+    """x86 without VNNI multiplies int16 nearly as fast as bytes."""
+    return not isa.is_arm and "avx512vnni" not in isa.extensions
+
+
+def has_methods(op: Op) -> bool:
+    """Whether the op is a convolution of a kind that Winograd's method can compute here."""
+    primitive = op.primitive
+    if not isinstance(primitive, Convolution | IntegerConvolution) or primitive.groups > 1:
+        return False
+    window = primitive.window
+    taps, stride = window.kernel[0], window.strides[0]
+    square = window.kernel[1] == taps and window.strides[1] == stride and window.dilations == (1, 1)
+    if not (square and op.inputs[1].is_constant and stride < min(taps, 3)):
+        return False
+    is_float = isinstance(primitive, Convolution)
+    return is_float or ((taps, stride) == (3, 1) and pays_on_bytes(instruction_set()))
+
+
+def _priced(op: Op, multiplications: int) -> Op:
+    assert isinstance(op.primitive, Convolution | IntegerConvolution)
+    return replace(op, primitive=replace(op.primitive, model_multiplications=multiplications))
+
+
 def price_memory(plan: Plan) -> Plan:
     """Lets a layer's weights grow only where that saves a share of the whole model's time."""
     return plan.with_ops(
-        replace(op, primitive=replace(op.primitive, model_multiplications=plan.multiplications))
-        if isinstance(op.primitive, Convolution) and op.primitive.window.kernel != (1, 1)
-        else op
-        for op in plan.ops
+        _priced(op, plan.multiplications) if has_methods(op) else op for op in plan.ops
     )
 
 
 def within_budget(plan: Plan, may_grow: Callable[[Hashable, int], bool]) -> Plan:
     """Prices Winograd out of each layer whose weights, in every form that it uses, may not grow."""
-
-    def checked(op: Op) -> Op:
-        if isinstance(op.primitive, Convolution) and not _may_use_tiles(op, may_grow):
-            return replace(op, primitive=replace(op.primitive, model_multiplications=_PROHIBITIVE))
-        return op
-
-    return plan.with_ops(map(checked, plan.ops))
+    return plan.with_ops(
+        _priced(op, _PROHIBITIVE) if has_methods(op) and not _may_use_tiles(op, may_grow) else op
+        for op in plan.ops
+    )
 
 
 @opaque
@@ -133,8 +150,10 @@ def direct_cost(op: Op) -> float:
 
 
 def _direct_cost(weights: Shape, output: Shape, dtype: DType) -> float:
-    form = Form.of_floats(dtype, 1, math.prod(weights[1:]), weights[0])
-    return _product_cost(form, math.prod(output[:3]))
+    depth, rows = math.prod(weights[1:]), math.prod(output[:3])
+    if dtype.kind == "f":
+        return _product_cost(Form.of_floats(dtype, 1, depth, weights[0]), rows)
+    return _BYTE_PRODUCT_COST * _product_cost(Form(1, depth // 4, weights[0], "shorts"), rows)
 
 
 @memoised
@@ -146,16 +165,13 @@ def methods(taps: int, stride: int, element: str) -> list[Method]:
 
 def best_tiles(op: Op, rows: int = 1) -> Tiles | None:
     """The cheapest tiles, or None if indirect convolution is expected to be about as quick."""
-    primitive, weights = op.primitive, op.inputs[1]
-    assert isinstance(primitive, Convolution)
-    window = primitive.window
-    taps, stride = window.kernel[0], window.strides[0]
-    square = window.kernel[1] == taps and window.strides[1] == stride and window.dilations == (1, 1)
-    if not (square and weights.is_constant and primitive.groups == 1 and stride < min(taps, 3)):
+    if not has_methods(op):
         return None
+    primitive, (x, weights) = op.primitive, op.inputs[:2]
+    assert isinstance(primitive, Convolution | IntegerConvolution)
     byte_cost = primitive.model_multiplications / (100 * _BYTES_FOR_A_HUNDREDTH)
     output = rows * op.output.shape[0], *op.output.shape[1:]
-    return _best_tiles(weights.shape, output, stride, op.output.dtype, byte_cost)
+    return _best_tiles(weights.shape, output, primitive.window.strides[0], x.dtype, byte_cost)
 
 
 @memoised
@@ -167,8 +183,15 @@ def _best_tiles(
     A board keeps the best for one image. That is also the best for four images on each of its four
     cores, and in float16 it keeps a row's rounding the same in any batch.
     """
-    images, height, width, outputs = output
-    form, taps = Form.of_floats(dtype, 1, weights[3], outputs), weights[1]
+    (images, height, width, outputs), (_, taps, _, inputs) = output, weights
+    if dtype.kind == "f":
+        form, known = (
+            Form.of_floats(dtype, 1, inputs, outputs),
+            methods(taps, stride, type_name(dtype)),
+        )
+    else:
+        form, known = Form(1, ceil_div(inputs, 2), outputs, "shorts"), [INTEGER_METHOD]
+        byte_cost /= 2
 
     def tiles(m: Method, images: int) -> Tiles:
         return Tiles(m, images * ceil_div(height, m.outputs) * ceil_div(width, m.outputs), form)
@@ -182,7 +205,6 @@ def _best_tiles(
 
         return min(choices, key=cost)
 
-    known = methods(taps, stride, type_name(dtype))
     choices = [None, *(m for m in known if m.inputs**2 * form.nbytes <= _MOST_WEIGHT_BYTES)]
     best = cheapest(choices, 1)
     if images > 1 and not instruction_set().is_arm and dtype != FLOAT16:

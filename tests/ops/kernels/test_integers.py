@@ -20,7 +20,9 @@ from edgepool.ops.layers.quantised.layer import Quantised
 from edgepool.ops.layers.quantised.quantisation import Quantisation
 from edgepool.ops.layers.quantised.scaled import QuantizeRows, ScaledMatMul
 from edgepool.ops.neon.jit import library
+from edgepool.ops.neon.machine import instruction_set
 from edgepool.ops.neon.workloads import integer_packing
+from edgepool.ops.neon.workloads.winograd_tiles import pays_on_bytes
 from tests.ops.kernels.harness import TAILS, Fixed, check, check_graph, normal, seeds
 from tests.ops.kernels.test_primitives import Bare
 from tests.ops.kernels.test_products import fits, paddings, pairs, threads
@@ -127,6 +129,42 @@ def test_integer_depthwise(
     shapes, rng = ((2, *sides, channels), (channels, 3, 3, 1)), np.random.default_rng(seed)
     window = slide(sides, (3, 3), (stride, stride), dilations, padding)
     check_integers(fast_backend, rng, types, *shapes, channels, *window, spread)
+
+
+def used_winograd():
+    """Whether bytes got Winograd's method since the last call, or this CPU never gives them it."""
+    used = [key for key in library._loaded if key[0] == "winograd.into" and "int" in key[1][-1]]
+    for key in used:
+        del library._loaded[key]
+    return bool(used) or not pays_on_bytes(instruction_set())
+
+
+@pytest.mark.parametrize(
+    ("types", "spread", "threads", "padding"),
+    [
+        (("int8", "int8"), "all", 1, (1, 1)),
+        (("uint8", "uint8"), "nine bits", 3, (0, 2)),
+        (("uint8", "int32"), "offset bell", 1, (2, 0)),
+    ],
+)
+def test_wide_integer_convolution_on_neon(types, spread, threads, padding):
+    """Its channels and sides fill no whole vectors or tiles."""
+    rng, shapes = np.random.default_rng(0), ((2, 15, 19, 53), (61, 3, 3, 53))
+    window = slide((15, 19), (3, 3), (1, 1), (1, 1), [padding] * 2)
+    used_winograd()
+    check_integers("neon", rng, types, *shapes, 1, *window, spread, threads)
+    assert used_winograd()
+
+
+@pytest.mark.parametrize("channels", [114, 116])
+def test_sums_on_either_side_of_what_winograd_holds_are_exact_on_neon(channels):
+    weights = np.repeat(np.int8([127, -127]), 24 * 9 * channels).reshape(48, 3, 3, channels)
+    x = np.full((1, 18, 18, channels), 255, np.uint8)
+    x[:, 9:] *= np.random.default_rng(0).integers(0, 2, (9, 18, 1), np.uint8)
+    layer = Bare(p.IntegerConvolution(p.Window((3, 3)), 1, 0, 0), (1, 16, 16, 48), "int32")
+    used_winograd()
+    check("neon", layer, x, *map(Fixed, (weights, np.zeros(48, np.int32), np.ones(48, np.float32))))
+    assert used_winograd() or channels == 116
 
 
 def test_every_tail_of_an_integer_product(fast_backend):
@@ -267,7 +305,7 @@ def test_tables_and_a_residual_join_the_convolution_before_them(fast_backend, ch
         y = add(Quantised(ElementwiseBinary("Add"), (unsigned, signed), signed), y, x)
         return add(Quantised(Activation("Abs"), (signed,), unsigned), y)
 
-    x = any_bytes(np.random.default_rng(1), "int8", 1, 9, 7, channels)
+    x = any_bytes(np.random.default_rng(1), "int8", 1, 11, 15, channels)
     kinds = check_graph(fast_backend, build, x, threads=2)
     assert fast_backend != "neon" or kinds == ["FusedIntegerConvolution"]
 

@@ -35,7 +35,7 @@ def count(loop, mnemonic):
 
 def tile_loops(compiler, vectors, method="floats", element="float32", mnemonic="fmla"):
     """The loops that multiply, the longest first."""
-    variant = vectors, method, element, element
+    variant = vectors, method, element, element.replace("int16", "int32")
     source = "microkernel.gemm" if "float" in element else "integer_microkernel.gemm"
     assembly = compiler.build(source, variant, "tile", "assembly").decode()
     loops = (loop for loop in inner_loops(assembly) if count(loop, mnemonic))
@@ -91,6 +91,8 @@ def test_the_inner_loops_multiply_by_element_and_never_spill(
         ("avx2", "vpmaddubsw", "vpmaddubsw", 1),
         ("avx2", "vpmaddubsw_7_bits", "vpmaddubsw", 1),
         ("avx2", "vpmaddwd", "vpmaddwd", 2),
+        ("avx2", "shorts", "vpmaddwd", 1),
+        ("avx512", "shorts", "vpmaddwd", 1),
         ("avx512", "vpmaddubsw", "vpmaddubsw", 1),
         ("avx512-vnni", "vpdpbusd", "vpdpbusd", 1),
     ],
@@ -98,7 +100,9 @@ def test_the_inner_loops_multiply_by_element_and_never_spill(
 def test_the_widest_integer_tiles_never_spill(isa, method, mnemonic, each_word):
     heights = MICROKERNELS[method].tile_rows(INSTRUCTION_SETS[isa])
     with contextlib.closing(Compiler(INSTRUCTION_SETS[isa])) as compiler:
-        loops = tile_loops(compiler, len(heights), method, "int8", mnemonic)
+        loops = tile_loops(
+            compiler, len(heights), method, MICROKERNELS[method].elements[0], mnemonic
+        )
     assert count(loops[0], mnemonic) / (heights[-1] * len(heights) * each_word) in (1, 2, 4)
     assert not [line for line in loops[0] if re.search(r"\[sp|mm\d+, .*\(%rsp", line)]
 
