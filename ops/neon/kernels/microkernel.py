@@ -22,6 +22,7 @@ class RegisterTile:
     """
 
     words_at_once = 4 if ISA.is_arm else 1
+    unrolled = 1
 
     def __init__(
         self, panel: MicrokernelArguments, rows: int, vectors: int, variant: tuple[str, ...]
@@ -56,15 +57,17 @@ class RegisterTile:
         """Sums over all taps, and prefetches the next slice's weights at `pace` bytes a word."""
         panel, at_once, step = self.panel, self.words_at_once, self.method.step_words
         start, size = panel.rows.shift, self.method.word
-        middle, stop = start + size * (panel.depth & -at_once), start + size * panel.depth
+        each_turn = at_once * self.unrolled
+        middle, stop = start + size * (panel.depth & -each_turn), start + size * panel.depth
         for tap in loop(0, panel.taps):
             table = panel.rows.table + (tap * panel.rows.pitch + first)
             rows = [at_address(table[row], "uint8") for row in range(len(self.sums))]
-            for word in loop(start, middle, size * at_once):
-                prefetch(ahead.value, level=2)
-                ahead.value += pace * at_once
-                self.multiply([row + word for row in rows], at_once)
-            if at_once > step:
+            for word in loop(start, middle, size * each_turn):
+                for later in range(0, size * each_turn, size * at_once):
+                    prefetch(ahead.value, level=2)
+                    ahead.value += pace * at_once
+                    self.multiply([row + word + later for row in rows], at_once)
+            if each_turn > step:
                 for word in loop(middle, stop, size * step):
                     self.multiply([row + word for row in rows], step)
 
@@ -120,6 +123,8 @@ class RegisterTile:
 
 
 class _FloatTile(RegisterTile):
+    unrolled = 1 if ISA.is_arm else 4  # A core predicts where a loop of few turns ends.
+
     @staticmethod
     def short_heights(rows: int) -> tuple[int, ...]:
         return (2, 4) if ISA.is_arm else (rows // 2,)
@@ -144,7 +149,7 @@ class _FloatTile(RegisterTile):
 
 
 class _HalfTile(_FloatTile):
-    words_at_once = 8 if ISA.is_arm else 1
+    words_at_once, unrolled = 8 if ISA.is_arm else 1, 1
 
 
 def tiled(kind: type[RegisterTile], vectors: int, *variant: str) -> Callable[..., None]:

@@ -18,12 +18,13 @@ from edgepool.ops.neon.jit.arguments import (
 )
 from edgepool.ops.neon.jit.memory import Bytes, Longs
 from edgepool.ops.neon.jit.simd import Cell, call, either, intrinsic, jit, loop
-from edgepool.ops.neon.jit.value import ISA, LANES, Value, clamp, convert, fma, is_float, lanes_of
+from edgepool.ops.neon.jit.value import ISA, LANES, Value, clamp, convert, fma, is_float, lanes_of, operate
 from edgepool.ops.neon.jit.vectors import (
     address,
     as_bytes,
     at_address,
     floats,
+    lane_numbers,
     load,
     longs,
     pointer_to,
@@ -32,6 +33,7 @@ from edgepool.ops.neon.jit.vectors import (
     store,
     sweep,
 )
+from edgepool.ops.neon.kernels.byte_products import pinned
 from edgepool.ops.neon.kernels.epilogue import activate
 from edgepool.ops.neon.kernels.gemm import list_rows, plain_gemm
 from edgepool.ops.neon.kernels.quantised import requantised
@@ -81,19 +83,39 @@ def _forward(m: Method, d: Sequence[Value]) -> list[Value]:
     return [phases[i % m.stride][i // m.stride] for i in range(m.inputs)]
 
 
-@jit
-def _locate(t: Transform, tile: int, outputs: int, side: int, table: Longs) -> None:
-    """The addresses of a tile's pixels. Those outside the image are the padding's."""
-    g, pixel_bytes = t.geometry, t.geometry.channels * t.finish.itemsize
-    rest, across = divmod(tile, ceil_div(g.out_width, outputs))
-    image, down = divmod(rest, ceil_div(g.out_height, outputs))
-    for i in range(side):
-        y = down * outputs * g.stride_y - g.top + i
+def _stepped(plane: Value, distance: Value) -> Value:
+    """If LLVM saw where each plane lies, it would compute and spill all addresses for each tile."""
+    return at_address(pinned(address(plane + distance), in_place=False), "float32")
+
+
+def _list_pixels(t: Transform, side: int, table: Value, image: Value, top: Value, left: Value) -> None:
+    """Each line's last vector of addresses may spill over the start of the next."""
+    g, padding = t.geometry, address(t.padding)
+    pixel_bytes, lanes = g.channels * t.finish.itemsize, LANES // 2
+    columns = [lane_numbers("int64", lanes) + (left + at) for at in range(0, side, lanes)]
+    offsets = [lane_numbers("int64", lanes) * pixel_bytes + (left + at) * pixel_bytes for at in range(0, side, lanes)]
+    for i in loop(0, side):
+        y = top + i
         line = address(t.image) + (image * g.height + y) * g.width * pixel_bytes
-        for j in range(side):
-            x = across * outputs * g.stride_x - g.left + j
-            inside = (y >= 0) & (y < g.height) & (x >= 0) & (x < g.width)
-            table[i * side + j] = line + x * pixel_bytes if inside else address(t.padding)
+        width = operate("where", (y >= 0) & (y < g.height), g.width, 0)
+        for at, (x, offset) in enumerate(zip(columns, offsets, strict=True)):
+            pixels = operate("where", (x >= 0) & (x < width), offset + line, padding)
+            store(table + (i * side + at * lanes), pixels)
+
+
+def _locator(outputs: int, side: int) -> Callable[[Transform, int, Longs], None]:
+    """Lists the addresses of a tile's pixels. Those outside the image are the padding's."""
+    list_pixels = intrinsic(lambda t, *place: _list_pixels(t, side, *place))
+
+    @jit
+    def locate(t: Transform, tile: int, table: Longs) -> None:
+        g = t.geometry
+        rest, across = divmod(tile, ceil_div(g.out_width, outputs))
+        image, down = divmod(rest, ceil_div(g.out_height, outputs))
+        top, left = down * outputs * g.stride_y - g.top, across * outputs * g.stride_x - g.left
+        list_pixels(t, table, image, top, left)
+
+    return locate
 
 
 def into(outputs: int, taps: int, stride: int, element: str) -> Callable[..., None]:
@@ -102,7 +124,8 @@ def into(outputs: int, taps: int, stride: int, element: str) -> Callable[..., No
     m = INTEGER_METHOD if is_integer else Method(outputs, taps, stride)
     held, lanes = ("int16", 2 * LANES) if is_integer else (element, lanes_of(element))
     side, order = m.inputs, [product for products in m.sums for product in products]
-    # A strided tile has more lines and planes than an x86 core follows by itself.
+    locate = _locator(outputs, side)
+    # A strided tile has more lines than an x86 core follows by itself.
     fetches_ahead = stride > 1 and not ISA.is_arm
 
     def read(t: Transform, pixel: Value, count: Value | None) -> Value:
@@ -119,17 +142,17 @@ def into(outputs: int, taps: int, stride: int, element: str) -> Callable[..., No
                 _forward(m, [read(t, pixel(i * side + j), count) for j in range(side)])
                 for i in range(side)
             ]
+            plane, last = floats(pointer_to(planes, held) + at), 0
             for x, column in enumerate(zip(*lines, strict=True)):
                 for y, vector in enumerate(_forward(m, column)):
-                    plane = pointer_to(planes + order.index((x, y)) * t.plane_stride, held)
-                    store(plane + at, vector)
-                    if fetches_ahead:
-                        prefetch(plane + (at + 2 * lanes))
+                    index = order.index((x, y))
+                    plane, last = _stepped(plane, (index - last) * t.plane_stride), index
+                    store(pointer_to(plane, held), vector)
 
     def kernel(some: Transforming, part: int, scratch: Bytes) -> None:
         t, first, total, planes = some
         for tile in range(total):
-            _locate(t, first + tile, outputs, side, longs(scratch))
+            locate(t, first + tile, longs(scratch))
             transform(t, longs(scratch), planes + tile * t.tile_stride)
 
     return kernel
@@ -145,9 +168,11 @@ def _output_lines(
     """The lines of a tile's sums, from the vector at `first` and those in the later planes."""
     element, plane, columns = str(first.kind.dtype), floats(first), []
     for _ in range(m.points):
-        starts = [pointer_to(plane + i * t.plane_stride, element) for i in range(m.points)]
-        columns.append(_collect(m.matrices, [load(start, count) for start in starts]))
-        plane += m.points * t.plane_stride
+        column = []
+        for _ in range(m.points):
+            column.append(load(pointer_to(plane, element), count))
+            plane = _stepped(plane, t.plane_stride)
+        columns.append(_collect(m.matrices, column))
     return (_collect(m.matrices, line) for line in zip(*columns, strict=True))
 
 
@@ -187,6 +212,7 @@ def _store_integers(m: Method, result: str, t: Transform, table: Value, planes: 
 
 def out_of(outputs: int, taps: int, stride: int, result: str) -> Callable[..., None]:
     """The output transform. Pixels of a tile that lie outside the image go to the scratch."""
+    locate = _locator(outputs, outputs)
 
     @intrinsic
     def transform(t: Transform, table: Value, planes: Value) -> None:
@@ -200,7 +226,7 @@ def out_of(outputs: int, taps: int, stride: int, result: str) -> Callable[..., N
         table, pixels, spill = longs(scratch), outputs * outputs, address(scratch) + 16 * outputs**2
         channels, apart = t.geometry.channels, address(t.target.residual) - address(t.image)
         for tile in range(total):
-            _locate(t, first + tile, outputs, outputs, table)
+            locate(t, first + tile, table)
             for pixel in range(pixels):
                 outside = table[pixel] == address(t.padding)
                 table[pixels + pixel] = table[pixel] + (0 if outside else apart)
@@ -221,15 +247,15 @@ def convolve() -> Callable[..., None]:
 
     def kernel(w: Winograd, part: int, scratch: Bytes) -> None:
         source, target, first, planes = w.source, w.target, 0, range(part, part + 1)
-        total, before, inputs = w.tiles, w.shared, w.firsts[w.plane_count]
+        total = w.tiles
         if w.stages != MULTIPLY:
             first, planes = part * w.tiles_per_part, range(w.plane_count)
             total = min(w.tiles_per_part, w.tiles - first)
-        after = before + (inputs * source.plane_stride + first * target.tile_stride)
-        before = before + first * source.tile_stride
+        before = w.shared + first * source.tile_stride
+        after = w.shared + (w.tiles * source.tile_stride + first * target.tile_stride)
         if w.stages == INTO | MULTIPLY | OUT_OF:
             before = floats(scratch + w.planes_at)
-            after = before + inputs * source.plane_stride
+            after = before + total * source.tile_stride
         if w.stages & INTO:
             call(w.into, Transforming(source, first, total, before), 0, scratch)
         if w.stages & MULTIPLY:

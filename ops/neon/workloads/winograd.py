@@ -122,23 +122,23 @@ def _calls(builder: WorkloadBuilder, window: Window, tiles: Tiles, filters: _Fil
     apart = builder.threads > 1 and tiles.total < 3 * builder.threads * tiles.per_part
     held = tiles.total if apart else tiles.per_part
 
-    def transform(image: Bytes, shape: Geometry, itemsize: int, words: int) -> Transform:
+    def transform(image: Bytes, shape: Geometry, itemsize: int, planes: int, words: int) -> Transform:
         pitch = round_up(ceil_div(words * form.word, 4), instruction_set().lanes)
         return Transform(
             shape,
             Floats.of(image),
             Floats(padding(4 * shape.channels, filters.padding_byte)),
-            round_up(held * pitch, 32) + 16,  # An odd number of cache lines avoids set conflicts.
             pitch,
+            round_up(planes * pitch, 32) + 16,  # An odd number of cache lines avoids set conflicts.
             Floats(filters.bias),
             builder.target(4 if form.is_integer else 3),
             filters.ending._replace(itemsize=itemsize),
         )
 
     before, after = geometry(x.shape, y.shape, window), geometry(y.shape, y.shape, Window((1, 1)))
-    source = transform(builder.input(0), before, x.dtype.itemsize, form.depth)
-    target = transform(builder.output(), after, y.dtype.itemsize, form.columns)
-    plane_bytes = 4 * (tiles.planes * source.plane_stride + tiles.sums * target.plane_stride)
+    source = transform(builder.input(0), before, x.dtype.itemsize, tiles.planes, form.depth)
+    target = transform(builder.output(), after, y.dtype.itemsize, tiles.sums, form.columns)
+    plane_bytes = 4 * held * (source.tile_stride + target.tile_stride)
     small = aligned(max(16 * tiles.planes + 4 * form.padded_columns, 32 * (held + TABLE_PADDING)))
     record = arguments.Winograd(
         kernel("winograd.into", *variant, type_name(x.dtype)),

@@ -62,14 +62,14 @@ class Tiles:
 
     @property
     def per_part(self) -> int:
-        """Tiles in a part: few if they and the weights fit the cache, else many to share each
-        fetch, and twice as many if that is from a board's memory.
+        """The tiles in a part: few if the weights are near at hand, and else many to share each
+        fetch of them. A board has little cache beyond the second level, and slow memory.
         """
-        if self.cached_tiles < ROW_MULTIPLE // 2:
-            from_memory = self.planes * self.form.nbytes > 8 * cache_bytes(2)
-            factor = 2 if from_memory and instruction_set().is_arm else 1
-            return evened(self.total, factor * _ROWS_PER_PASS, 6)
-        return min(ROW_MULTIPLE // (1 if self.cached_tiles >= ROW_MULTIPLE else 2), self.total)
+        if self.cached_tiles >= ROW_MULTIPLE // 2:
+            return min(ROW_MULTIPLE // (1 if self.cached_tiles >= ROW_MULTIPLE else 2), self.total)
+        from_memory = self.planes * self.form.nbytes > 8 * cache_bytes(2)
+        near, far = (3, 6) if instruction_set().is_arm else (1, 3)
+        return evened(self.total, (far if from_memory else near) * ROW_MULTIPLE, 6)
 
     @property
     def cost(self) -> float:
@@ -77,7 +77,9 @@ class Tiles:
         vectors = self.planes * ceil_div(form.depth, lanes)
         vectors += self.sums * ceil_div(form.columns, lanes)
         cached = form.word * (form.depth + form.columns) <= _CACHED_PIXEL_BYTES
-        each = _CACHED_TRANSFORM_COST if cached else _TRANSFORM_COST
+        each: float = _CACHED_TRANSFORM_COST if cached else _TRANSFORM_COST
+        if instruction_set().family == "avx2":  # Its 16 registers hold a line of 6, but no more.
+            each *= max(self.method.inputs / 6, 1) ** 2
         return self.planes * _product_cost(form, self.total) + each * self.total * vectors
 
 
