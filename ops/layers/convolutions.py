@@ -81,11 +81,10 @@ def convolve(
     if len(travels) <= 2:
         if x.rank < 4:
             x, kernel = (t.viewed((t.shape[0], 1, *t.shape[1:])) for t in (x, kernel))
-        window, sides = as_window(travels)
+        window, sides = as_window(*travels)
         to = (shape[0], *sides, shape[-1])
-        return summation.convolve(lowering, lowering.dense(x), kernel, window, groups, to).viewed(
-            shape
-        )
+        y = summation.convolve(lowering, lowering.dense(x), kernel, window, groups, to)
+        return y.viewed(shape)
     first, (batch, _, *others, channels) = travels[0], x.shape
     x = framed(lowering, x, {1: (first.before, first.after)}, summation.input_zero)
     x = first.taps(x.viewed((*x.shape[:-1], groups, channels // groups)), 1).moved(-1, -2)
@@ -119,11 +118,8 @@ class Convolution(Layer):
     ) -> Tensor:
         image, kernel = channels_last(x, self.layout), self.kernel(lowering, weights)
         fits = kernel.size and kernel.rank == x.rank and self.groups > 0
-        if (
-            not fits
-            or kernel.shape[-1] * self.groups != image.shape[-1]
-            or kernel.shape[0] % self.groups
-        ):
+        fits = fits and kernel.shape[-1] * self.groups == image.shape[-1]
+        if not fits or kernel.shape[0] % self.groups:
             raise ShapeError(
                 f"weights {list(weights.shape)} in {self.groups} group(s) "
                 f"do not suit the {self.layout} input {list(x.shape)}"

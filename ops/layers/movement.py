@@ -106,9 +106,8 @@ class Pad(Layer):
             first, last = (x.sliced(axis, range(i, i + 1)) for i in (0, side - 1))
             return [_stretched(first, axis, before), x, _stretched(last, axis, after)]
         forward = range(side)
-        back = {"reflect": forward[-2:0:-1], "symmetric": forward[::-1], "wrap": range(0)}[
-            self.mode
-        ]
+        backs = {"reflect": forward[-2:0:-1], "symmetric": forward[::-1], "wrap": range(0)}
+        back = backs[self.mode]
         pieces: list[Tensor] = []
         position = -before
         while position < side + after and len(pieces) <= Copy.operands.stop:

@@ -27,11 +27,13 @@ class L2Normalization(Layer):
     layout: Layout = "NCHW"
     axis: int | None = None
 
+    def axes(self, x: Tensor) -> list[int]:
+        return [channel_axis(x, self.layout) if self.axis is None else x.axis(self.axis)]
+
     def lower(self, lowering: Lowering, x: Tensor) -> Tensor:
         require_floats(x)
-        axis = channel_axis(x, self.layout) if self.axis is None else x.axis(self.axis)
         unit = primitives.UnitLength(self.eps)
-        return lowering.along(x, [axis], lambda x: lowering.emit(unit, [x], x.shape))
+        return lowering.along(x, self.axes(x), lambda x: lowering.emit(unit, [x], x.shape))
 
 
 @layer
@@ -100,7 +102,6 @@ class LayerNormalization(Layer):
         shift: Tensor | None = None,
     ) -> Tensor:
         require_floats(x)
-
         axes, given = range(x.axis(self.axis), x.rank), []
         wanted = TensorInfo(x.dtype, x.shape[-1:])
         if len(axes) == 1 and all(v and is_plain_vector(v, wanted) for v in (scale, shift)):

@@ -10,6 +10,7 @@ from edgepool.ops.immutable import immutable
 from edgepool.ops.layers.base import Layer, layer, require_floats
 from edgepool.ops.layers.elementwise import Activation
 from edgepool.ops.layers.indexing import entry
+from edgepool.ops.layers.movement import Stack
 from edgepool.ops.layers.products import MatMul
 
 MAX_TIME_STEPS = 2**14
@@ -51,10 +52,6 @@ def check_time_steps(x: Tensor) -> None:
         raise ShapeError(
             f"it takes [1 to {MAX_TIME_STEPS:,} steps, batch, features], not {describe(x)}"
         )
-
-
-def stacked(lowering: Lowering, outputs: Sequence[Tensor]) -> Tensor:
-    return lowering.concatenate([x.viewed((1, *x.shape)) for x in outputs], 0)
 
 
 @layer
@@ -113,7 +110,7 @@ class Rnn(Layer):
                 outputs[t] = lowering.apply("Where", live, after[0], 0)
                 after = [lowering.apply("Where", live, *s) for s in zip(after, state, strict=True)]
             state = after
-        return stacked(lowering, [outputs[t] for t in range(time)]), *state
+        return Stack().lower(lowering, *[outputs[t] for t in range(time)]), *state
 
     def time_step(
         self, lowering: Lowering, x: Tensor, state: list[Tensor], weights: Weights

@@ -113,13 +113,9 @@ def _slide(
     return travels
 
 
-def as_window(travels: Sequence[Travel]) -> tuple[Window, Pair]:
-    """The window, and the output's height and width. One spatial axis counts as the width."""
-    return _as_window(*travels)
-
-
 @memoised
-def _as_window(*travels: Travel) -> tuple[Window, Pair]:
+def as_window(*travels: Travel) -> tuple[Window, Pair]:
+    """The window, and the output's height and width. One spatial axis counts as the width."""
     *window, output = zip(*[Travel()] * (2 - len(travels)), *travels, strict=True)
     return Window(*window), output
 
@@ -171,7 +167,7 @@ class Pooling2d(Layer):
         for end in range(y.rank - 1, 1, -2):
             start = max(end - 2, 1)
             before, sides, after = y.shape[:start], y.shape[start:end], y.shape[end:]
-            window, stops = as_window(travels[start - 1 : end - 1])
+            window, stops = as_window(*travels[start - 1 : end - 1])
             image = lowering.reshape(y, (math.prod(before), *(1, *sides)[-2:], math.prod(after)))
             pooling = Pooling(self.pool, window, self.padding_method != "Exclude")
             y = pool(lowering, image, pooling, stops)

@@ -15,7 +15,7 @@ from edgepool.ops.compiler.lowering import Lowering
 from edgepool.ops.compiler.primitives import Pair
 from edgepool.ops.compiler.tensor import FLOAT32, Tensor, limits
 from edgepool.ops.immutable import immutable
-from edgepool.ops.layers.base import Layer, channel_axis
+from edgepool.ops.layers.base import Layer
 from edgepool.ops.layers.elementwise import Activation, ElementwiseBinary, ElementwiseUnary
 from edgepool.ops.layers.normalisation import L2Normalization, Softmax
 from edgepool.ops.layers.quantised.integer import EIGHT_BITS, centred
@@ -200,9 +200,10 @@ def _softmax(layer: Softmax, scales: Scales, lowering: Lowering, x: Tensor) -> T
 @exact.register
 def _unit_length(layer: L2Normalization, scales: Scales, lowering: Lowering, x: Tensor) -> Tensor:
     apply = lowering.apply
-    axis = channel_axis(x, layer.layout) if layer.axis is None else x.axis(layer.axis)
     whole = centred(lowering, x, scales.first.zero_point, "int32")
     squares = lowering.cast(apply("Square", whole), np.int64)
-    total = lowering.cast(collapse(lowering, squares, [axis], primitives.Reduce("Sum")), FLOAT32)
+    total = lowering.cast(
+        collapse(lowering, squares, layer.axes(x), primitives.Reduce("Sum")), FLOAT32
+    )
     length = apply("Sqrt", apply("Maximum", total, max(layer.eps / scales.first.scale**2, 1)))
     return scales.stored(lowering, whole, apply("Div", 1 / scales.output.scale, length))

@@ -109,7 +109,7 @@ def _average(layer: Pooling2d, scales: Scales, lowering: Lowering, x: Tensor) ->
     image = channels_last(x, layer.layout)
     axes, channels = list(zip(layer.travels(image), image.shape[1:3], strict=True)), image.shape[3]
     counts = [travel.counts(side, layer.padding_method == "IgnoreValue") for travel, side in axes]
-    window, sides = as_window([travel.overhanging(side) for travel, side in axes])
+    window, sides = as_window(*[travel.overhanging(side) for travel, side in axes])
     ones = lowering.dense(Tensor.of(1, np.int8).broadcast((channels, *window.kernel, 1)))
     summing = primitives.IntegerConvolution(window, channels, scales.first.zero_point, 0)
     total = plain_sums(lowering, summing, image, ones, (x.shape[0], *sides, channels))

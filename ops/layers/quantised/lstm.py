@@ -9,10 +9,11 @@ from edgepool.ops.compiler.tensor import FLOAT32, Tensor
 from edgepool.ops.errors import ShapeError
 from edgepool.ops.layers.base import Layer, layer
 from edgepool.ops.layers.indexing import entry, take
+from edgepool.ops.layers.movement import Stack
 from edgepool.ops.layers.products import MatMul
 from edgepool.ops.layers.quantised.integer import IntegerSummation
 from edgepool.ops.layers.quantised.quantisation import Quantisation
-from edgepool.ops.layers.recurrent import check_time_steps, parts, stacked
+from edgepool.ops.layers.recurrent import check_time_steps, parts
 
 _LEVELS, _GATE_SCALE = 2**16, 2**-12
 
@@ -67,7 +68,7 @@ class QuantisedLstm(Layer):
                 lowering, take(lowering, _curves(_GATE_SCALE), places, 0), cell
             )
             outputs.append(hidden)
-        return stacked(lowering, outputs)
+        return Stack().lower(lowering, *outputs)
 
     def _time_step(self, lowering: Lowering, gates: Tensor, cell: Tensor) -> tuple[Tensor, Tensor]:
         apply = lowering.apply

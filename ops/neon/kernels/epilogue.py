@@ -1,21 +1,8 @@
-"""The epilogue of a GEMM or convolution: requantising its sums, or applying activations."""
-
-from typing import Any
-
-import numpy as np
-from numba import types
+"""The activations that follow a GEMM or a convolution, on each block of its output."""
 
 from edgepool.ops.neon.jit.arguments import Block, Finish
 from edgepool.ops.neon.jit.memory import Bytes
 from edgepool.ops.neon.jit.simd import call, jit
-from edgepool.ops.neon.jit.value import ROUNDER, Value, clamp, convert, element_type, reinterpret
-
-
-def requantise(real: Value, low: Any, high: Any, zero: Any, element: str) -> Value:
-    """Gives `round(clamp(real)) + zero` as bytes. The bounds are relative to `zero`."""
-    assert np.dtype(element).itemsize == 1
-    rounded = clamp(real, low, high) + ROUNDER
-    return convert(reinterpret(rounded, real.like(types.int32)) + zero, element_type(element))
 
 
 @jit

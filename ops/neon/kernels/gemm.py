@@ -44,10 +44,8 @@ def gemm(
     for index in chosen:
         for cut in range(panels.cuts):
             piece, is_last = panels.slices[index * panels.cuts + cut], cut == panels.cuts - 1
-            table, here = (
-                rows.table + piece.first_tap * rows.pitch,
-                moved(target, piece.column * panels.itemsize),
-            )
+            table = rows.table + piece.first_tap * rows.pitch
+            here = moved(target, piece.column * panels.itemsize)
             arguments = MicrokernelArguments(
                 Rows(table, rows.pitch, rows.height, rows.shift + piece.shift),
                 piece.taps,
@@ -64,10 +62,8 @@ def gemm(
             call(piece.code, arguments)
     start = panels.slices[chosen.start * panels.cuts].column
     width = piece.column + piece.width - start
-    out, residual = (
-        target.out + start * panels.itemsize,
-        address(target.residual) - address(target.out),
-    )
+    out = target.out + start * panels.itemsize
+    residual = address(target.residual) - address(target.out)
     activate(finish, out, rows.height, width, target.stride, residual)
 
 

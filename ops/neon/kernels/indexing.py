@@ -8,9 +8,17 @@ from numba import types
 from edgepool.ops.neon.jit.arguments import Picking, Resampling
 from edgepool.ops.neon.jit.memory import Bytes
 from edgepool.ops.neon.jit.simd import Cell, intrinsic, jit, loop
-from edgepool.ops.neon.jit.value import ISA, Value, convert, lanes_of, operate
+from edgepool.ops.neon.jit.value import (
+    ISA,
+    ROUNDER,
+    Value,
+    clamp,
+    convert,
+    lanes_of,
+    operate,
+    reinterpret,
+)
 from edgepool.ops.neon.jit.vectors import copy_run, load, pointer_to, splat, store, sweep, typed
-from edgepool.ops.neon.kernels.epilogue import requantise
 from edgepool.ops.neon.kernels.tiling import ceil_div, share
 
 
@@ -82,7 +90,8 @@ def resample(result: str, is_scalar: int) -> Callable[..., None]:
                 total.value += load(x + (place * r.inner + at), count, lanes) * r.weights[tap]
             value = total.value
             if result != element:
-                value = requantise(value, np.iinfo(result).min, np.iinfo(result).max, 0, result)
+                rounded = clamp(value, np.iinfo(result).min, np.iinfo(result).max) + ROUNDER
+                value = convert(reinterpret(rounded, value.like(types.int32)), out.kind.dtype)
             store(out + at, value, count)
 
     def kernel(r: Resampling, part: int, scratch: Bytes) -> None:

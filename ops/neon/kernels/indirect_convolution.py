@@ -84,10 +84,8 @@ def convolve() -> Callable[..., None]:
             done += length
         for tap in range(g.kernel_height * g.kernel_width // p.span):
             pad_table(table + tap * p.pitch, height)
-        chosen, rows = (
-            share(across, p.panels_per_part, p.panels.total),
-            Rows(table, p.pitch, height, 0),
-        )
+        chosen = share(across, p.panels_per_part, p.panels.total)
+        rows = Rows(table, p.pitch, height, 0)
         target = moved(p.target, offsets[3] + first * p.target.stride)
         gemm(p.panels, chosen, rows, p.weights + offsets[1], p.bias + offsets[2], target)
 

@@ -41,13 +41,6 @@ class _IntegerTile(RegisterTile):
         source = pointer_to(row, "int32")
         return [self.as_read(self.each_lane(load(source + i, lanes=1))[0]) for i in range(words)]
 
-    def right(self, weights: Value) -> Value:
-        lanes = LANES * len(self.method.interleave[0])
-        return load(pointer_to(weights, self.method.packed), lanes=lanes)
-
-    def fetch_residual(self, first: Value) -> None:
-        """It adds none."""
-
     def totals(self) -> list[list[Value]]:
         return [[total.value for total in sums] for sums in self.sums]
 

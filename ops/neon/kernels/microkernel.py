@@ -2,12 +2,12 @@
 
 import itertools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 from edgepool.ops.neon.jit.arguments import MicrokernelArguments
 from edgepool.ops.neon.jit.memory import Bytes
 from edgepool.ops.neon.jit.simd import Cell, either, intrinsic, loop, when
-from edgepool.ops.neon.jit.value import ISA, LANES, Value, at_least, at_most, fma, shuffle
+from edgepool.ops.neon.jit.value import ISA, LANES, Scalar, Value, at_least, at_most, fma, shuffle
 from edgepool.ops.neon.jit.vectors import at_address, load, pointer_to, prefetch, reload, store
 from edgepool.ops.neon.microkernels import MICROKERNELS
 
@@ -15,7 +15,7 @@ _CACHE_LINE = 64
 
 
 class RegisterTile:
-    """Multiplies floats. A subclass replaces the loads, the product and the store.
+    """The sums of a tile, and the loops over its depth. A subclass loads, multiplies and stores.
 
     The left factor is read in words. On Arm several are loaded at once and used by lane,
     which saves loads.
@@ -30,7 +30,6 @@ class RegisterTile:
         name, self.element, self.result = variant
         self.panel, self.method = panel, MICROKERNELS[name]
         self.lanes = lanes = self.method.lanes(ISA)
-        self.counts = [None] * (vectors - 1) + [panel.width - (vectors - 1) * lanes]
         self.bias = pointer_to(panel.bias, self.method.accumulator)
         starts = [self.bias + vector * lanes for vector in range(vectors)]
         self.sums = [[Cell(self.start(start)) for start in starts] for _ in range(rows)]
@@ -43,15 +42,6 @@ class RegisterTile:
     def short_heights(rows: int) -> tuple[int, ...]:
         """The heights of the tiles for a short remainder, in rising order."""
         return (rows // 2,)
-
-    def fetch_residual(self, first: Value) -> None:
-        """Prefetches the residual, which was computed long ago and is seldom in the cache."""
-        panel, width = self.panel, 4 * LANES * len(self.sums[0])
-        with when(panel.target.adds_residual):
-            for row in loop(first, first + len(self.sums)):
-                for at in range(0, width, _CACHE_LINE):
-                    prefetch(panel.target.residual + (row * panel.target.stride + at))
-                    prefetch(panel.target.out + (row * panel.target.stride + at))
 
     def accumulate(self, first: Value, ahead: Cell, pace: Value) -> None:
         """Sums over all taps, and prefetches the next slice's weights at `pace` bytes a word."""
@@ -96,30 +86,14 @@ class RegisterTile:
         return self.each_lane(load(pointer_to(row, self.element), lanes=words))
 
     def right(self, weights: Value) -> Value:
-        return load(pointer_to(weights, self.method.packed), lanes=self.lanes)
+        lanes = self.lanes * len(self.method.interleave[0])
+        return load(pointer_to(weights, self.method.packed), lanes=lanes)
 
     def add_product(self, total: Value, left: Value, right: Value) -> Value:
         return fma(left, right, total)
 
     def store(self, first: Value) -> None:
-        """Nearly all tiles are whole, and their stores need no test for each row and vector."""
-        panel, counts = self.panel, self.counts
-        is_tall = first + len(self.sums) <= panel.rows.height
-        for is_whole in either(is_tall & (panel.width >= len(counts) * self.lanes)):
-            self.counts = [None] * len(counts) if is_whole else counts
-            self.finish(first, is_whole)
-            for index, sums in enumerate(self.sums):
-                with when(is_whole or first + index < panel.rows.height, likely=True):
-                    at = (first + index) * panel.target.stride
-                    self.store_row(at, [total.value for total in sums])
-
-    def finish(self, first: Value, is_whole: bool) -> None:
-        """Works on all the sums before any is stored."""
-
-    def store_row(self, at: Value, sums: list[Value]) -> None:
-        out = pointer_to(self.panel.target.out + at, self.result)
-        for v, total in enumerate(sums):
-            store(out + v * self.lanes, total, self.counts[v])
+        raise NotImplementedError
 
 
 class _FloatTile(RegisterTile):
@@ -129,19 +103,47 @@ class _FloatTile(RegisterTile):
     def short_heights(rows: int) -> tuple[int, ...]:
         return (2, 4) if ISA.is_arm else (rows // 2,)
 
-    def finish(self, first: Value, is_whole: bool) -> None:
-        """Adds the residual, and clamps at each bound that is finite."""
-        panel, target = self.panel, self.panel.target
+    def accumulate(self, first: Value, ahead: Cell, pace: Value) -> None:
+        """Prefetches the residual first, which was computed long ago and is seldom in the cache."""
+        target, width = self.panel.target, 4 * LANES * len(self.sums[0])
         with when(target.adds_residual):
-            for index, sums in enumerate(self.sums):
-                with when(is_whole or first + index < panel.rows.height, likely=True):
-                    row = pointer_to(target.residual + (first + index) * target.stride, self.result)
-                    for v, total in enumerate(sums):
-                        total.value += load(row + v * self.lanes, self.counts[v], self.lanes)
-        sides = (
-            (at_least, panel.low, panel.low > -math.inf),
-            (at_most, panel.high, panel.high < math.inf),
-        )
+            for row in loop(first, first + len(self.sums)):
+                for at in range(0, width, _CACHE_LINE):
+                    prefetch(target.residual + (row * target.stride + at))
+                    prefetch(target.out + (row * target.stride + at))
+        super().accumulate(first, ahead, pace)
+
+    def store(self, first: Value) -> None:
+        """Nearly all tiles are whole, and their stores need no test for each row and vector."""
+        panel, target, vectors = self.panel, self.panel.target, len(self.sums[0])
+        is_tall = first + len(self.sums) <= panel.rows.height
+        for is_whole in either(is_tall & (panel.width >= vectors * self.lanes)):
+            with when(target.adds_residual):
+                for total, place, count in self._places(target.residual, first, is_whole):
+                    total.value += load(place, count, self.lanes)
+            self._clamp()
+            for total, place, count in self._places(target.out, first, is_whole):
+                store(place, total.value, count)
+
+    def _places(
+        self, matrix: Bytes, first: Value, is_whole: bool
+    ) -> Iterator[tuple[Cell, Value, Scalar | None]]:
+        """Each sum that lies within a matrix, its place there, and its lanes unless all count."""
+        panel = self.panel
+        for index, sums in enumerate(self.sums):
+            with when(is_whole or first + index < panel.rows.height, likely=True):
+                row = pointer_to(matrix + (first + index) * panel.target.stride, self.result)
+                for v, total in enumerate(sums):
+                    is_full = is_whole or total is not sums[-1]
+                    yield (
+                        total,
+                        row + v * self.lanes,
+                        None if is_full else panel.width - v * self.lanes,
+                    )
+
+    def _clamp(self) -> None:
+        low, high = self.panel.low, self.panel.high
+        sides = (at_least, low, low > -math.inf), (at_most, high, high < math.inf)
         for bounded, bound, is_finite in sides:
             with when(is_finite):
                 for total in itertools.chain(*self.sums):
@@ -163,7 +165,6 @@ def tiled(kind: type[RegisterTile], vectors: int, *variant: str) -> Callable[...
 
         def tile(first: Value, height: int) -> None:
             registers = kind(arguments, height, vectors, variant)
-            registers.fetch_residual(first)
             registers.accumulate(first, ahead, pace)
             registers.store(first)
 

@@ -18,7 +18,18 @@ from edgepool.ops.neon.jit.arguments import (
 )
 from edgepool.ops.neon.jit.memory import Bytes, Longs
 from edgepool.ops.neon.jit.simd import Cell, call, either, intrinsic, jit, loop
-from edgepool.ops.neon.jit.value import ISA, LANES, Value, clamp, convert, fma, is_float, lanes_of, operate
+from edgepool.ops.neon.jit.value import (
+    ISA,
+    LANES,
+    Scalar,
+    Value,
+    clamp,
+    convert,
+    fma,
+    is_float,
+    lanes_of,
+    operate,
+)
 from edgepool.ops.neon.jit.vectors import (
     address,
     as_bytes,
@@ -83,17 +94,22 @@ def _forward(m: Method, d: Sequence[Value]) -> list[Value]:
     return [phases[i % m.stride][i // m.stride] for i in range(m.inputs)]
 
 
-def _stepped(plane: Value, distance: Value) -> Value:
+def _stepped(plane: Value, distance: Scalar) -> Value:
     """If LLVM saw where each plane lies, it would compute and spill all addresses for each tile."""
     return at_address(pinned(address(plane + distance), in_place=False), "float32")
 
 
-def _list_pixels(t: Transform, side: int, table: Value, image: Value, top: Value, left: Value) -> None:
+def _list_pixels(
+    t: Transform, side: int, table: Value, image: Value, top: Value, left: Value
+) -> None:
     """Each line's last vector of addresses may spill over the start of the next."""
     g, padding = t.geometry, address(t.padding)
     pixel_bytes, lanes = g.channels * t.finish.itemsize, LANES // 2
     columns = [lane_numbers("int64", lanes) + (left + at) for at in range(0, side, lanes)]
-    offsets = [lane_numbers("int64", lanes) * pixel_bytes + (left + at) * pixel_bytes for at in range(0, side, lanes)]
+    offsets = [
+        lane_numbers("int64", lanes) * pixel_bytes + (left + at) * pixel_bytes
+        for at in range(0, side, lanes)
+    ]
     for i in loop(0, side):
         y = top + i
         line = address(t.image) + (image * g.height + y) * g.width * pixel_bytes

@@ -10,7 +10,7 @@ from edgepool.ops.neon.jit.library import kernel
 from edgepool.ops.neon.jit.memory import Bytes
 from edgepool.ops.neon.microkernels import TABLE_PADDING
 from edgepool.ops.neon.workloads import depthwise
-from edgepool.ops.neon.workloads.builder import WorkloadBuilder
+from edgepool.ops.neon.workloads.builder import WorkloadBuilder, residual_index
 from edgepool.ops.neon.workloads.epilogue import finish
 from edgepool.ops.neon.workloads.gemm import by_group, is_pointwise, packed_bias, packed_weights
 from edgepool.ops.neon.workloads.integer_gemm import integer_panels
@@ -56,8 +56,7 @@ def _is_plain_depthwise(op: Op) -> bool:
 
 
 def _residual(op: Op) -> tuple[Tensor, ...]:
-    """A convolution's residual, if it has one."""
-    return op.inputs[4 if isinstance(op.primitive, IntegerConvolution) else 3 :]
+    return op.inputs[residual_index(op) :]
 
 
 def fuse_bottleneck(op: Op, sole_producer: SoleProducer) -> Op | None:

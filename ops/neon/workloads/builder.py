@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from edgepool.ops import mapped
-from edgepool.ops.compiler.primitives import Op
+from edgepool.ops.compiler.primitives import IntegerConvolution, Op
 from edgepool.ops.compiler.tensor import Array, Tensor
 from edgepool.ops.errors import RowError
 from edgepool.ops.neon.jit.arguments import Destination
@@ -20,6 +20,11 @@ _UNCACHED_BYTES = 2**24
 _PARTS_PER_THREAD = 4
 _LEAST_SHARED_WORK = 2**14
 """One core finishes fewer elements than this before a second could fetch its share."""
+
+
+def residual_index(op: Op) -> int:
+    """Where the inputs of a product have its residual, if they reach so far."""
+    return 4 if isinstance(op.primitive, IntegerConvolution) else 3
 
 
 class WorkloadBuilder:
@@ -52,12 +57,13 @@ class WorkloadBuilder:
     def output(self) -> Bytes:
         return Bytes(OUTPUT)
 
-    def target(self, residual: int | None) -> Destination:
+    def target(self, residual: int) -> Destination:
         """The op's output, to which the input at the index `residual` is added if there is one."""
-        adds = residual is not None and residual < len(self.op.inputs)
+        adds = residual < len(self.op.inputs)
         stride = self.op.output.shape[-1] * self.op.output.dtype.itemsize
-        added = self.input(residual or 0) if adds else self.output()
-        return Destination(adds, added, self.output(), stride)
+        return Destination(
+            adds, self.input(residual) if adds else self.output(), self.output(), stride
+        )
 
     def shared(self, nbytes: int) -> Bytes:
         """Scratch memory that all threads see, and that lasts from one call to the next."""

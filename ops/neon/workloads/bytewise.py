@@ -104,9 +104,8 @@ def as_sum(op: Op, sole_producer: SoleProducer) -> Op | None:
         register for i in program for register in i.arguments
     )
     operands = x, y, a, b, offset, shift, low, high
-    if [x_cast, part, y_cast, total, shifted] != [*range(count, count + 5)] or max(
-        operands
-    ) >= count:
+    is_chain = [x_cast, part, y_cast, total, shifted] == [*range(count, count + 5)]
+    if not is_chain or max(operands) >= count:
         return None
     inputs, numbers = [op.inputs[x], op.inputs[y]], [op.inputs[i].scalar for i in operands[2:]]
     if None in numbers or not all(map(_is_bytes, inputs)):

@@ -12,7 +12,7 @@ from edgepool.ops.neon.jit.library import kernel
 from edgepool.ops.neon.jit.memory import Bytes, Code, Floats, Longs
 from edgepool.ops.neon.machine import instruction_set
 from edgepool.ops.neon.microkernels import DEPTHWISE_ROWS, depthwise_channels
-from edgepool.ops.neon.workloads.builder import WorkloadBuilder
+from edgepool.ops.neon.workloads.builder import WorkloadBuilder, residual_index
 from edgepool.ops.neon.workloads.copying import copy_call
 from edgepool.ops.neon.workloads.epilogue import finish
 from edgepool.ops.neon.workloads.gemm import packed_bias
@@ -117,10 +117,8 @@ def _integer_filters(builder: WorkloadBuilder, op: Op, own: Shape) -> _Filters:
     weights = IntegerWeights(builder, op)
     method, order = weights.method(DEPTHWISE_ROWS), depthwise_channels(instruction_set())
     block = len(order)
-    blocks, window = (
-        ceil_div(op.output.shape[3], block),
-        own if own in INTEGER_WINDOWS else ANY_WINDOW,
-    )
+    blocks = ceil_div(op.output.shape[3], block)
+    window = own if own in INTEGER_WINDOWS else ANY_WINDOW
     packed = weights.for_depthwise(method, DEPTHWISE_ROWS[method.name], order)
     return _Filters(
         kernel("integer_depthwise.lines", *window, method.name, weights.element, weights.result),
@@ -148,7 +146,7 @@ def depthwise(builder: WorkloadBuilder) -> list[Call]:
         calls = [
             copy_call(builder, (x.size, repeats), size, (once, (1, 0)), (source, (repeats, 1)))
         ]
-    target = builder.target(3 if y.dtype.kind == "f" else None)
+    target = builder.target(residual_index(builder.op))
     whole = plan(builder, builder.op, source, channels * size, x.shape[1], target)
     cached = cache_bytes(2) // (8 * x.shape[2] * channels * size)
     each = evened(height, min(cached, builder.per_part(images * height, width * channels)))

@@ -78,9 +78,8 @@ def operand_view(
         return view(start, strides, size, Code())
     if tensor.is_constant and not any(strides[:-1]) and (whole_rows or not column):
         block = filled(rows * columns, dtype=tensor.dtype)  # Every tile sees the same values.
-        block.reshape(rows, columns)[:] = Tensor(
-            tensor.storage, (columns,), (column,), tensor.offset
-        ).array
+        one_row = Tensor(tensor.storage, (columns,), (column,), tensor.offset)
+        block.reshape(rows, columns)[:] = one_row.array
         return view(Bytes(block), (0,) * len(strides), size, Code())
     sides = (columns, 1), (row, column)
     return view(
@@ -122,9 +121,8 @@ def _as_row_program(
         if i.function in ("Add", "Mul"):
             parts.sort(key=lambda part: -len(part[0]))
         leaves = [leaf for _, own in parts for leaf in own]
-        if len(leaves) > primitives.Elementwise.operands.stop or (
-            i.function == "Cast" and i.dtype != FLOAT32
-        ):
+        casts_otherwise = i.function == "Cast" and i.dtype != FLOAT32
+        if casts_otherwise or len(leaves) > primitives.Elementwise.operands.stop:
             return None
         terms.append((f"{i.function}({','.join(text for text, _ in parts)})", leaves))
     variant = terms[-1][0], dtypes[-1]

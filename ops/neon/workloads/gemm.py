@@ -13,7 +13,7 @@ from edgepool.ops.neon.jit.calls import Call, Sizes
 from edgepool.ops.neon.jit.library import kernel
 from edgepool.ops.neon.jit.memory import Bytes, Longs
 from edgepool.ops.neon.microkernels import TABLE_PADDING
-from edgepool.ops.neon.workloads.builder import WorkloadBuilder
+from edgepool.ops.neon.workloads.builder import WorkloadBuilder, residual_index
 from edgepool.ops.neon.workloads.copying import copy_call
 from edgepool.ops.neon.workloads.epilogue import finish
 from edgepool.ops.neon.workloads.layout import (
@@ -123,7 +123,7 @@ def _call(
         panels,
         weights,
         Bytes(bias),
-        builder.target(None if rows.sources else 4 if form.is_integer else 3),
+        builder.target(len(builder.op.inputs) if rows.sources else residual_index(builder.op)),
         groups,
         sources=list(rows.sources),
         joined=len(rows.sources),
@@ -224,8 +224,6 @@ def float_convolution(
     depth = math.prod(weights.shape[1:]) // rows.taps
     form = Form.of_floats(y.dtype, rows.taps, depth, y.shape[3] // groups)
     packed, calls = packed_weights(builder, 1, form, by_group(weights, groups))
-    panels, biases = (
-        form.panels(finish(primitive.activations, y.dtype)),
-        packed_bias(builder, bias, groups),
-    )
+    panels = form.panels(finish(primitive.activations, y.dtype))
+    biases = packed_bias(builder, bias, groups)
     return [*calls, grouped_call(builder, rows, form, panels, packed, biases)]

@@ -148,10 +148,8 @@ def _steps(form: Form, weights: Array, zero: int) -> Iterator[tuple[Array, Array
 
     With them comes the number of parts that each step must be cut into, for int16 to hold its sums.
     """
-    padded, most = (
-        _centred(form, weights, zero, round_up(form.depth, 2), "int16"),
-        form.microkernel.largest_sum,
-    )
+    padded = _centred(form, weights, zero, round_up(form.depth, 2), "int16")
+    most = form.microkernel.largest_sum
     for group in padded.reshape(len(weights), form.taps, -1, 2, 2, 2, form.columns):
         one_sign = np.maximum(group, 0).sum((2, 4), np.int16)
         load = np.maximum(one_sign, one_sign - group.sum((2, 4), np.int16)).max(2)
@@ -178,10 +176,8 @@ def _spread(form: Form, weights: Array, zero: int) -> Array:
         rows = first.reshape(form.taps, -1, width, 4)[:, : form.depth]
         panel[:regular, :width] = rows.reshape(regular, width, 4)
         taps, steps, later = np.nonzero(parts[..., np.newaxis] > np.arange(1, parts.max()))
-        numbers, extra = (
-            panel.view(np.int32)[..., 0],
-            slice(regular + 1, regular + 1 + 3 * len(taps)),
-        )
+        numbers = panel.view(np.int32)[..., 0]
+        extra = slice(regular + 1, regular + 1 + 3 * len(taps))
         numbers[regular, 0] = len(taps)
         numbers[extra][::3, :2] = np.stack([taps, 8 * steps], 1)
         nudge, count = (x.reshape(-1, 1, 1, 1) for x in (later + 1, parts[taps, steps]))

@@ -23,7 +23,7 @@ from edgepool.ops.neon.jit.library import kernel
 from edgepool.ops.neon.jit.memory import Bytes, Floats
 from edgepool.ops.neon.machine import instruction_set
 from edgepool.ops.neon.microkernels import TABLE_PADDING
-from edgepool.ops.neon.workloads.builder import WorkloadBuilder
+from edgepool.ops.neon.workloads.builder import WorkloadBuilder, residual_index
 from edgepool.ops.neon.workloads.epilogue import finish
 from edgepool.ops.neon.workloads.integer_packing import IntegerWeights
 from edgepool.ops.neon.workloads.layout import (
@@ -96,10 +96,8 @@ def _transformed(builder: WorkloadBuilder, tiles: Tiles, weights: Array) -> Arra
     outputs, side, _, inputs = weights.shape
     taps = weights.transpose(1, 2, 3, 0).reshape(side**2, inputs, outputs)
     by_tap, element = tiles.form.pack(taps, "float32"), tiles.form.microkernel.packed
-    matrix, planes = (
-        _weight_transform(tiles.method),
-        aligned_bytes(tiles.planes * tiles.form.nbytes),
-    )
+    matrix = _weight_transform(tiles.method)
+    planes = aligned_bytes(tiles.planes * tiles.form.nbytes)
     mixing = Mixing(Floats(matrix), len(by_tap), Floats(by_tap), Floats(planes), by_tap.shape[1])
     builder.run_now(Call(kernel("winograd.mix", element), mixing, tiles.planes))
     by_plane, size = planes.reshape(tiles.planes, -1), tiles.form.column_bytes
@@ -122,7 +120,9 @@ def _calls(builder: WorkloadBuilder, window: Window, tiles: Tiles, filters: _Fil
     apart = builder.threads > 1 and tiles.total < 3 * builder.threads * tiles.per_part
     held = tiles.total if apart else tiles.per_part
 
-    def transform(image: Bytes, shape: Geometry, itemsize: int, planes: int, words: int) -> Transform:
+    def transform(
+        image: Bytes, shape: Geometry, itemsize: int, planes: int, words: int
+    ) -> Transform:
         pitch = round_up(ceil_div(words * form.word, 4), instruction_set().lanes)
         return Transform(
             shape,
@@ -131,7 +131,7 @@ def _calls(builder: WorkloadBuilder, window: Window, tiles: Tiles, filters: _Fil
             pitch,
             round_up(planes * pitch, 32) + 16,  # An odd number of cache lines avoids set conflicts.
             Floats(filters.bias),
-            builder.target(4 if form.is_integer else 3),
+            builder.target(residual_index(builder.op)),
             filters.ending._replace(itemsize=itemsize),
         )
 

@@ -187,10 +187,8 @@ def _best_tiles(
     """
     (images, height, width, outputs), (_, taps, _, inputs) = output, weights
     if dtype.kind == "f":
-        form, known = (
-            Form.of_floats(dtype, 1, inputs, outputs),
-            methods(taps, stride, type_name(dtype)),
-        )
+        form = Form.of_floats(dtype, 1, inputs, outputs)
+        known = methods(taps, stride, type_name(dtype))
     else:
         form, known = Form(1, ceil_div(inputs, 2), outputs, "shorts"), [INTEGER_METHOD]
         byte_cost /= 2

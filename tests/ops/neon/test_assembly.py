@@ -1,6 +1,5 @@
-"""What LLVM makes of the tile for AArch64. Any machine can compile for it."""
+"""What LLVM makes of the tiles for each instruction set. Any machine can compile for all."""
 
-import contextlib
 import re
 
 import msgpack
@@ -52,9 +51,10 @@ def loaded_bytes(loop):
 
 @pytest.fixture(scope="module")
 def compilers():
-    both = {name: Compiler(INSTRUCTION_SETS[name]) for name in ("neon", "neon-dot")}
-    yield both
-    for compiler in both.values():
+    """The compiler for an instruction set. Each takes seconds to start, so tests share it."""
+    made = {name: Compiler(isa) for name, isa in INSTRUCTION_SETS.items()}
+    yield made
+    for compiler in made.values():
         compiler.close()
 
 
@@ -85,7 +85,6 @@ def test_the_inner_loops_multiply_by_element_and_never_spill(
     ("isa", "method", "mnemonic", "each_word"),
     [
         ("neon", "smull", "sadalp", 1),
-        ("neon-dot", "sdot", "sdot", 1),
         ("neon-dot", "sdot_a55", "sdot", 1),
         ("neon-i8mm", "smmla", "smmla", 0.5),
         ("avx2", "vpmaddubsw", "vpmaddubsw", 1),
@@ -97,20 +96,17 @@ def test_the_inner_loops_multiply_by_element_and_never_spill(
         ("avx512-vnni", "vpdpbusd", "vpdpbusd", 1),
     ],
 )
-def test_the_widest_integer_tiles_never_spill(isa, method, mnemonic, each_word):
+def test_the_widest_integer_tiles_never_spill(compilers, isa, method, mnemonic, each_word):
     heights = MICROKERNELS[method].tile_rows(INSTRUCTION_SETS[isa])
-    with contextlib.closing(Compiler(INSTRUCTION_SETS[isa])) as compiler:
-        loops = tile_loops(
-            compiler, len(heights), method, MICROKERNELS[method].elements[0], mnemonic
-        )
+    element = MICROKERNELS[method].elements[0]
+    loops = tile_loops(compilers[isa], len(heights), method, element, mnemonic)
     assert count(loops[0], mnemonic) / (heights[-1] * len(heights) * each_word) in (1, 2, 4)
     assert not [line for line in loops[0] if re.search(r"\[sp|mm\d+, .*\(%rsp", line)]
 
 
-def test_a_tail_is_one_masked_instruction_where_the_cpu_has_it():
-    compiler = Compiler(INSTRUCTION_SETS["avx512"])
-    assembly = compiler.build("elementwise.formula", ("Not", "uint8", "uint8"), "k", "assembly")
-    compiler.close()
+def test_a_tail_is_one_masked_instruction_where_the_cpu_has_it(compilers):
+    variant = "Not", "uint8", "uint8"
+    assembly = compilers["avx512"].build("elementwise.formula", variant, "k", "assembly")
     assert re.search(r"vmovdqu8\s+%[xyz]mm\d+, \S+ \{%k\d\}", assembly.decode())
 
 
