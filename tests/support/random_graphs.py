@@ -172,7 +172,9 @@ class Tokens(Writer):
     steps += ("positions", "doubled")
 
     def row(self, a, b):
-        mask = np.where(self.rng.random((b % 3 + 1, 1, 1, a)) < 0.3, np.float32(-1e9), 0)
+        mask = np.where(
+            self.rng.random((b % 3 + 1, 1, 1, a)) < 0.3, np.float32(-1e9), np.float32(0)
+        )
         mask[..., :1] = 0
         return {"x": self.normal(b % 3 + 1, a, self.width), "mask": mask}
 
