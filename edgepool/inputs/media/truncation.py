@@ -18,7 +18,7 @@ _UNKNOWN_SIZES = range(0x7F00_0000, 0x8001_0000), range(0xFFFF_0000, 2**32), ran
 
 _MATROSKA_SEGMENT = re.compile(rb"\x1a\x45\xdf\xa3.*?\x18\x53\x80\x67\x01(.{7})", re.DOTALL)
 _MP3_SIZE = re.compile(rb"\xff.{12,37}(?:Xing|Info)\0\0\0[\x03\x07\x0b\x0f].{4}(.{4})", re.DOTALL)
-_LAST_OGG_PAGE_FLAG, _OGG_HEADER_BYTES = 4, 27
+_OGG_HEADER_BYTES = 27
 
 
 def is_truncated(path: str) -> bool:
@@ -27,7 +27,7 @@ def is_truncated(path: str) -> bool:
         head, size = file.read(_HEAD_BYTES), file.seek(0, 2)
         if head.startswith(b"OggS"):
             file.seek(max(size - _LARGEST_OGG_PAGE, 0))
-            return _lacks_last_page(file.read())
+            return _ends_within_a_page(file.read())
         stated = _stated_size(file, head)
     return stated > size + _SLACK_BYTES and not any(stated in x for x in _UNKNOWN_SIZES)
 
@@ -44,10 +44,13 @@ def _stated_size(file: BinaryIO, head: bytes) -> int:
     return int.from_bytes(match[1]) if match else 0
 
 
-def _lacks_last_page(tail: bytes) -> bool:
-    """A page's header ends with a count, and so many bytes after it sum to the page's length."""
+def _ends_within_a_page(tail: bytes) -> bool:
+    """A page's header ends with a count, and so many bytes after it sum to the page's length.
+
+    The flag that marks the last page says nothing, since voice messages and broadcasts lack it.
+    """
     page = tail[max(tail.rfind(b"OggS\0"), 0) :]
-    if len(page) < _OGG_HEADER_BYTES or not page[5] & _LAST_OGG_PAGE_FLAG:
+    if len(page) < _OGG_HEADER_BYTES:
         return True
     start = _OGG_HEADER_BYTES + page[_OGG_HEADER_BYTES - 1]
     return len(page) < start + sum(page[_OGG_HEADER_BYTES:start])

@@ -134,6 +134,13 @@ def test_a_wav_file_from_a_pipe_is_whole(windows, stated):
     assert_whole(windows("a.wav", window=1), "a.wav", 16000, 16000)
 
 
+def test_an_ogg_file_whose_last_page_is_not_marked_is_whole(windows):
+    """Telegram's voice messages from Android are such, and so is a recorded broadcast."""
+    content = Path(write_sound("a.opus", "libopus", rate=48000)).read_bytes()
+    Path("a.opus").write_bytes(content[: content.rindex(b"OggS")])
+    assert_whole(windows("a.opus", window=1), "a.opus", 16000, 16000)
+
+
 def test_a_folder_gives_its_recordings_and_names_the_rest(run, identity, lines):
     Path("in").mkdir()
     write_sound("in/a.WAV", "pcm_s16le", 1.5)
