@@ -259,19 +259,24 @@ def out_of(outputs: int, taps: int, stride: int, result: str) -> Callable[..., N
 
 
 def convolve() -> Callable[..., None]:
-    """A part is some tiles, except in a call for the GEMM stage alone, where it is a plane."""
+    """A part is some tiles, except in a call for the GEMM stage alone, where it is a plane.
+
+    The products follow the transformed input, whose outer axis may be the planes or the tiles.
+    """
 
     def kernel(w: Winograd, part: int, scratch: Bytes) -> None:
         source, target, first, planes = w.source, w.target, 0, range(part, part + 1)
-        total = w.tiles
+        total, all_planes = w.tiles, w.firsts[w.plane_count] * source.plane_stride
         if w.stages != MULTIPLY:
             first, planes = part * w.tiles_per_part, range(w.plane_count)
             total = min(w.tiles_per_part, w.tiles - first)
         before = w.shared + first * source.tile_stride
-        after = w.shared + (w.tiles * source.tile_stride + first * target.tile_stride)
+        after = (
+            w.shared + max(all_planes, w.tiles * source.tile_stride) + first * target.tile_stride
+        )
         if w.stages == INTO | MULTIPLY | OUT_OF:
             before = floats(scratch + w.planes_at)
-            after = before + total * source.tile_stride
+            after = before + max(all_planes, total * source.tile_stride)
         if w.stages & INTO:
             call(w.into, Transforming(source, first, total, before), 0, scratch)
         if w.stages & MULTIPLY:

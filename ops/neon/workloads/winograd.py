@@ -114,6 +114,16 @@ def _firsts(method: Method) -> Shape:
     return tuple(itertools.accumulate(map(len, method.sums), initial=0))
 
 
+def _strides(planes: int, tiles: int, pitch: int) -> tuple[int, int]:
+    """The strides of planes and of tiles. The outer is an odd number of cache lines.
+
+    x86 transforms fastest with each tile's planes together. A board's cache misses more that way.
+    """
+    if instruction_set().is_arm:
+        return round_up(tiles * pitch, 32) + 16, pitch
+    return pitch, round_up(planes * pitch, 32) + 16
+
+
 def _calls(builder: WorkloadBuilder, window: Window, tiles: Tiles, filters: _Filters) -> list[Call]:
     x, y, form, variant = builder.op.inputs[0], builder.op.output, tiles.form, tiles.method
     # With too few blocks of tiles for the threads, each stage is a call that they all share.
@@ -128,8 +138,7 @@ def _calls(builder: WorkloadBuilder, window: Window, tiles: Tiles, filters: _Fil
             shape,
             Floats.of(image),
             Floats(padding(4 * shape.channels, filters.padding_byte)),
-            pitch,
-            round_up(planes * pitch, 32) + 16,  # An odd number of cache lines avoids set conflicts.
+            *_strides(planes, held, pitch),
             Floats(filters.bias),
             builder.target(residual_index(builder.op)),
             filters.ending._replace(itemsize=itemsize),
@@ -138,7 +147,10 @@ def _calls(builder: WorkloadBuilder, window: Window, tiles: Tiles, filters: _Fil
     before, after = geometry(x.shape, y.shape, window), geometry(y.shape, y.shape, Window((1, 1)))
     source = transform(builder.input(0), before, x.dtype.itemsize, tiles.planes, form.depth)
     target = transform(builder.output(), after, y.dtype.itemsize, tiles.sums, form.columns)
-    plane_bytes = 4 * held * (source.tile_stride + target.tile_stride)
+    plane_bytes = sum(
+        4 * max(planes * own.plane_stride, held * own.tile_stride)
+        for planes, own in ((tiles.planes, source), (tiles.sums, target))
+    )
     small = aligned(max(16 * tiles.planes + 4 * form.padded_columns, 32 * (held + TABLE_PADDING)))
     record = arguments.Winograd(
         kernel("winograd.into", *variant, type_name(x.dtype)),
