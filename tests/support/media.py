@@ -16,7 +16,8 @@ def write_video(name, codec=X264, params="", count=90, stamps=None, turn=None, *
     texture = texture.repeat(8, 0).repeat(8, 1)
     common = "keyint=24:min-keyint=24:scenecut=0:b-adapt=0:"
     own = {
-        X264: {"x264-params": common + params},
+        # Its AVX-512 code would give other bytes for the same frames in each run.
+        X264: {"x264-params": f"cpu-independent=1:{common}{params}"},
         X265: {"x265-params": f"log-level=none:pools=none:{common}{params}"},
     }.get(codec, {"g": "24", **({"bf": params} if params else {})})
     with av.open(name, "w", options=options) as file:
