@@ -28,6 +28,8 @@ class Programs:
             self._options.append("-cl-fp32-correctly-rounded-divide-sqrt")
         if device.handle.platform.name == "rusticl":
             self._options.append("-DRUSTICL")
+        if "cl_arm_integer_dot_product_int8" in device.handle.extensions.split():
+            self._options.append("-DLISTS_ARM_DOT")
         forced = os.environ.get("PYOPENCL_BUILD_OPTIONS", "")
         self._identity = f"{device.identity}, {' '.join(self._options)} {forced}"
 

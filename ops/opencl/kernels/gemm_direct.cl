@@ -18,9 +18,10 @@
 
 #if DOT
 // A driver may list an extension and still not declare its function to OpenCL C 1.2.
+// Clang defines the macro of Arm's extension for devices that lack it, so Arm's needs both.
 #if defined(__opencl_c_integer_dot_product_input_4x8bit)
 #define DOT4 dot
-#elif defined(cl_arm_integer_dot_product_int8)
+#elif defined(cl_arm_integer_dot_product_int8) && defined(LISTS_ARM_DOT)
 #pragma OPENCL EXTENSION cl_arm_integer_dot_product_int8 : enable
 #define DOT4 arm_dot
 #else
