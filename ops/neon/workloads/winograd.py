@@ -41,7 +41,7 @@ _LARGEST_EXACT_SUM = 2**25 - 1
 """The output transform holds 64 times an integer sum in int32."""
 
 
-class _Filters(NamedTuple):
+class _Transformed(NamedTuple):
     """The transformed weights, and all else in which floats and bytes differ."""
 
     planes: Array
@@ -57,7 +57,7 @@ def winograd(builder: WorkloadBuilder, primitive: Convolution, tiles: Tiles) -> 
     planes = builder.packed(weights, key, lambda w: _transformed(builder, tiles, w))
     biases, ending = np.ascontiguousarray(bias.array, dtype), finish(primitive.activations, dtype)
     return _calls(
-        builder, primitive.window, tiles, _Filters(planes, biases, ending, type_name(dtype))
+        builder, primitive.window, tiles, _Transformed(planes, biases, ending, type_name(dtype))
     )
 
 
@@ -75,7 +75,7 @@ def integer_winograd(
         planes = (_weight_transform(tiles.method) @ centred).astype(np.int16)
         return form.pack(planes.reshape(*planes.shape[:2], -1, 2).transpose(1, 2, 0, 3))
 
-    filters = _Filters(
+    filters = _Transformed(
         builder.packed(builder.op.inputs[1], (form, zero), transformed),
         weights.bias_and_scale(form.microkernel, [form.lanes] * ceil_div(form.columns, form.lanes)),
         weights.finish,
@@ -124,7 +124,9 @@ def _strides(planes: int, tiles: int, pitch: int) -> tuple[int, int]:
     return pitch, round_up(planes * pitch, 32) + 16
 
 
-def _calls(builder: WorkloadBuilder, window: Window, tiles: Tiles, filters: _Filters) -> list[Call]:
+def _calls(
+    builder: WorkloadBuilder, window: Window, tiles: Tiles, filters: _Transformed
+) -> list[Call]:
     x, y, form, variant = builder.op.inputs[0], builder.op.output, tiles.form, tiles.method
     # With too few blocks of tiles for the threads, each stage is a call that they all share.
     apart = builder.threads > 1 and tiles.total < 3 * builder.threads * tiles.per_part
