@@ -36,7 +36,7 @@ def job(name: str, rows: int | None) -> tuple[Path, list, dict]:
     data = Path(os.environ["EDGEPOOL_TEST_DATA"], "jobs")
     if name == "minilm":
         with open(data / "texts/banking77.csv", newline="") as file:
-            texts = [line[0] for line in csv.reader(file)][1::5]
+            texts = [line[0] for line in csv.reader(file)][1:]
         tokenizer = hf_hub_download("Xenova/all-MiniLM-L6-v2", "tokenizer.json")
         return model_path(name), texts[:rows], {"embed": "mean", "tokenizer": tokenizer}
     if name == "yolo11n":  # Each photo twice, since `auto` measures no job of only 64.
