@@ -97,8 +97,8 @@ def _product_cost(form: Form, rows: int) -> float:
 
 
 def pays_on_bytes(isa: InstructionSet) -> bool:
-    """x86 without VNNI multiplies int16 nearly as fast as bytes."""
-    return not isa.is_arm and "avx512vnni" not in isa.extensions
+    """The method has a quarter of the products, and x86 multiplies int16 at least half as fast."""
+    return not isa.is_arm
 
 
 def has_methods(op: Op) -> bool:

@@ -93,6 +93,7 @@ def test_the_inner_loops_multiply_by_element_and_never_spill(
         ("avx2", "shorts", "vpmaddwd", 1),
         ("avx512", "shorts", "vpmaddwd", 1),
         ("avx512", "vpmaddubsw", "vpmaddubsw", 1),
+        ("avx512-vnni", "shorts", "vpdpwssd", 1),
         ("avx512-vnni", "vpdpbusd", "vpdpbusd", 1),
     ],
 )
