@@ -73,8 +73,9 @@ def sample_index(stream: Any) -> SampleIndex:
         ends *= stream.time_base.numerator * rate
         ends //= stream.time_base.denominator
     ends += decoded
-    if stream.container.format.name == "flac":  # Its header counts the samples.
-        packets.is_cut_short |= bool(ends[-1] < (stream.duration or 0))
+    # FLAC's header counts the samples, but may have that from a pipe or from a longer original.
+    if stream.container.format.name == "flac" and ends[-1] < (stream.duration or 0):
+        packets.is_cut_short |= not _decodes(track, last[-1][1])
     trims = {
         number: _SKIP_SAMPLES.unpack_from(packet.get_sidedata("skip_samples"))[1]
         for number, packet in last
@@ -82,6 +83,13 @@ def sample_index(stream: Any) -> SampleIndex:
     }
     facts = trims, is_exact, packets.is_cut_short, packets.losses
     return SampleIndex(track, rate, head, ends, np.frombuffer(sizes, np.intc), *facts)
+
+
+def _decodes(track: Track, packet: Any) -> bool:
+    try:
+        return bool(track.decoder().decode(packet))
+    except av.FFmpegError:
+        return False
 
 
 class _VorbisDurations:

@@ -141,6 +141,15 @@ def test_an_ogg_file_whose_last_page_is_not_marked_is_whole(windows):
     assert_whole(windows("a.opus", window=1), "a.opus", 16000, 16000)
 
 
+@pytest.mark.parametrize("seconds", [2.5, 40])
+def test_a_flac_file_that_states_too_many_samples_is_whole(windows, seconds):
+    """`flac` copies the count from a WAV in a pipe, and `ffmpeg -c copy` from the uncut file."""
+    content = bytearray(Path(write_sound("a.flac", "flac", seconds)).read_bytes())
+    content[22:26] = (0x7FFF_F000 // 4).to_bytes(4)
+    Path("a.flac").write_bytes(content)
+    assert_whole(windows("a.flac", window=1), "a.flac", 16000, 16000)
+
+
 def test_a_folder_gives_its_recordings_and_names_the_rest(run, identity, lines):
     Path("in").mkdir()
     write_sound("in/a.WAV", "pcm_s16le", 1.5)
