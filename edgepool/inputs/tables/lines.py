@@ -140,7 +140,7 @@ def _objects(path: Path, makes_arrays: bool = True) -> Iterator[_Line]:
 def _as_array(cell: Any) -> Any:
     """The cell itself, unless it is a list of numbers or an even list of such lists."""
     with contextlib.suppress(ValueError):
-        if isinstance(cell, list) and set(map(type, np.array(cell, object).flat)) <= {int, float}:
+        if type(cell) is list and set(map(type, np.array(cell, object).ravel())) <= {int, float}:
             return np.array(cell)
     return cell
 

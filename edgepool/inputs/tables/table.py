@@ -110,7 +110,8 @@ class Table(ABC):
 
 
 def _ids(column: ColumnCells) -> list[str | int]:
-    values = column.tolist() if isinstance(column, np.ndarray) else column
+    cells = column.tolist() if isinstance(column, np.ndarray) else column
+    values = (x.tolist() if isinstance(x, np.ndarray) else x for x in cells)
     return [
         x if type(x) is int and -(2**63) <= x < 2**63 else printable("" if x is None else str(x))
         for x in values

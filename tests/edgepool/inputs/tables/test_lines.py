@@ -123,6 +123,13 @@ def test_a_gap_in_a_list_does_not_shorten_its_column(read):
     assert read(rows, name="a.jsonl", expect=3) == {1: [4, 5, 6]}
 
 
+@pytest.mark.parametrize("key", ["[7, 12]", "[" * 40 + "7" + "]" * 40], ids=["flat", "deep"])
+def test_a_list_in_a_long_line_keeps_its_text_as_an_id(run, identity, lines, key):
+    Path("a.jsonl").write_text(f'{{"key": {key}, "x": [1, 2]}}'.ljust(2**21))
+    run(identity(2), "a.jsonl", "--column=x", "--id-column=key", "-o", "out.jsonl")
+    assert [line["id"] for line in lines("out.jsonl")] == [key]
+
+
 def test_a_huge_file_of_labels_is_refused_unread(refusal, identity):
     with_long_line("labels.txt", b"cat\n", 2**30)
     Path("a.csv").write_text("1,2\n")
