@@ -138,10 +138,11 @@ def _objects(path: Path, makes_arrays: bool = True) -> Iterator[_Line]:
 
 
 def _as_array(cell: Any) -> Any:
-    """The cell itself, unless it is a list of numbers or an even list of such lists."""
+    """The cell itself, unless it is an even list of numbers that an array holds exactly."""
     with contextlib.suppress(ValueError):
         if type(cell) is list and set(map(type, np.array(cell, object).ravel())) <= {int, float}:
-            return np.array(cell)
+            array = np.array(cell)
+            return cell if array.dtype.kind == "f" and (abs(array) >= 2**53).any() else array
     return cell
 
 

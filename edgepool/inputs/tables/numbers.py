@@ -117,7 +117,8 @@ class Numbers:
             except (ValueError, OverflowError):
                 kind = "a whole number" if whole else "a number"
                 is_empty = cell is None or not str(cell).strip()
-                faults[position] = "is empty" if is_empty else f"holds {cell!r:.60}, not {kind}"
+                shown = cell.tolist() if isinstance(cell, np.ndarray) else cell
+                faults[position] = "is empty" if is_empty else f"holds {shown!r:.60}, not {kind}"
         return _stacked(rows, faults, len(cells), dtype), faults
 
     def _at_once(self, cells: Sequence[Any], dtype: np.dtype[Any]) -> Array | None:

@@ -118,6 +118,14 @@ def test_long_lines_give_what_short_ones_do(run, identity, lines):
     assert [line["outputs"]["y"] for line in outputs[1][0]] == [[1, 2.5], [1, 2], [3, 4]]
 
 
+def test_a_long_line_keeps_large_integers_whole(run, identity, lines):
+    rows = [json.dumps({"x": cell}).ljust(2**21) for cell in ([2**60 + 1, 1.0], [1, 2.5])]
+    Path("a.jsonl").write_text("\n".join(rows))
+    run(identity(2, dtype="int64"), "a.jsonl", "-o", "out.jsonl", expect=3)
+    assert [line["outputs"]["y"] for line in lines("out.jsonl")] == [[2**60 + 1, 1]]
+    assert "holds [1.0, 2.5], not a whole number" in lines("out.jsonl.errors.jsonl")[0]["error"]
+
+
 def test_a_gap_in_a_list_does_not_shorten_its_column(read):
     rows = '{"name": "x", "v": [null, 2, 3]}\n{"name": "y", "v": [4, 5, 6]}\n'
     assert read(rows, name="a.jsonl", expect=3) == {1: [4, 5, 6]}
