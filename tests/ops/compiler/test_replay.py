@@ -197,9 +197,10 @@ def test_random_graphs_agree_with_onnx_runtime_on_changing_shapes(kind, seed):
 @pytest.mark.parametrize("kind", [Images, Tokens, Bytes])
 @pytest.mark.parametrize("mode", ["float16", "budget"])
 def test_plans_in_float16_and_within_a_workers_budget_are_replayed(mode, kind, seed):
-    writer, asked = kind(seed), []
+    """Unless the budget refuses other layers at the new size, which depends on the CPU."""
+    writer, asked = kind(seed), {}
     graph = optimise(convert(writer.model))
-    backend = Backends(1, may_grow=lambda *x: asked.append(x) or len(x[0][0]) % 2 == 0)["neon"]
+    backend = Backends(1, may_grow=lambda *x: asked.setdefault(x, len(x[0][0]) % 2 == 0))["neon"]
 
     def plan(inputs):
         plain = specialise(graph, inputs).plan
@@ -209,13 +210,22 @@ def test_plans_in_float16_and_within_a_workers_budget_are_replayed(mode, kind, s
         {name: TensorInfo.of(x) for name, x in writer.row(*sizes).items()}
         for sizes in [(20, 22), (17, 26), (21, 25)]
     )
-    plan(own)
-    tape, expected = Tape(plan, own, other), plan(new)
-    asked.clear()
-    assert are_alike(tape.replay(new), expected)
-    by_replay = set(asked)
-    plan(new)
-    assert set(asked) == by_replay
+
+    def observed(planner, inputs):
+        asked.clear()
+        planned = planner(inputs)
+        return planned, set(asked), {key[0] for (key, _), may in asked.items() if not may}
+
+    *_, refused_before = observed(plan, own)
+    tape = Tape(plan, own, other)
+    expected, questions, refused = observed(plan, new)
+    if refused != refused_before:
+        with pytest.raises(Diverged):
+            tape.replay(new)
+    else:
+        replayed, by_replay, _ = observed(tape.replay, new)
+        assert are_alike(replayed, expected)
+        assert by_replay == questions
 
 
 def variants(arrays):
