@@ -181,7 +181,16 @@ def test_a_long_job_goes_to_the_gpu_unless_backends_are_named(monkeypatch, worth
     assert backends_used(pipeline) == {used}
 
 
-def test_the_cpu_and_the_gpu_share_a_job(monkeypatch):
+def test_the_cpu_shares_a_job_that_keeps_the_gpu_busy(monkeypatch):
+    cpu_started, timed = threading.Event(), lanes.Lane.timed
+
+    def busy_until_the_cpu_starts(lane, work, batch):
+        if lane.is_on_device:
+            assert cpu_started.wait(60)
+        cpu_started.set()
+        return timed(lane, work, batch)
+
+    monkeypatch.setattr(lanes.Lane, "timed", busy_until_the_cpu_starts)
     monkeypatch.setattr(OpenCLBackend, "is_present", lambda: True)
     monkeypatch.setattr(local, "WORTH_A_GPU_SECONDS", 0)
     monkeypatch.setattr(lanes, "HEAD_START_SECONDS", 0)
