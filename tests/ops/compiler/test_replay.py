@@ -1,5 +1,6 @@
 """A replayed plan is the plan that planning would make, and the common layers can be replayed."""
 
+import copy
 import functools
 import itertools
 import warnings
@@ -255,7 +256,7 @@ def test_no_replay_differs_from_planning_on_onnxs_own_cases():
         if len(case.model.graph.node) > 20 or not all(type(x) is np.ndarray for x in values):
             continue
         try:
-            graph = optimise(convert(case.model))
+            graph = optimise(convert(copy.copy(case.model)))  # Other tests get the same cases.
         except Error:
             continue
         plan = functools.partial(planner.planned, graph, backends)
