@@ -14,8 +14,11 @@ function operations.reap()
   return now >= tonumber(patient or 0)
 end
 
+-- Slots choose their queues by who is live, so they must hear of one that renews a lapsed lease.
 function operations.beat(slot, vitals)
   if call('HEXISTS', key('slot', slot), 'joined') == 0 then return end
+  local left = (call('ZSCORE', key('slots'), slot) or 0) - now
+  if left <= 0 or left >= 2 * LEASE then call('HSET', key('pool'), 'revision', unique()) end
   unlogged('ZADD', key('slots'), now + LEASE, slot)
   unlogged('HSET', key('slot', slot), 'vitals', vitals)
 end

@@ -10,6 +10,9 @@ from edgepool.scheduler.ledger.pool import keep_time
 from edgepool.scheduler.ledger.status import read_fleet, read_status
 from edgepool.scheduler.planning import turns
 from edgepool.scheduler.planning.fleet import Slot
+from edgepool.worker.consumer.app import celery_app
+from edgepool.worker.consumer.inbox import Inbox
+from edgepool.worker.consumer.sender import Sender
 from tests.support.cluster import script
 
 SLOT = Slot("s", "played", "cpu", {"neon": 1e10}, 2**30)
@@ -87,3 +90,27 @@ def test_a_lost_worker_can_be_forgotten_before_anyone_has_removed_its_slot(clust
     assert [worker["name"] for worker in cluster.pool.workers(absent=True)] == [SLOT.worker]
     cluster.pool.drain(SLOT.worker)
     assert cluster.pool.workers(absent=True) == []
+
+
+@pytest.mark.parametrize("shift", [-10, 100], ids=["lapsed", "from before the clock was set back"])
+def test_a_slot_that_chose_its_queues_without_a_lease_chooses_again_when_it_beats(cluster, shift):
+    """Leases are not on disk, so a restart of Redis leaves them lapsed until the next heartbeat."""
+    link, slot, chosen = cluster.pool.link, replace(SLOT, speeds={"reference": 1e8}), []
+    cluster.submit(ROWS, wait=True)
+    (capability,) = queues.read_capabilities(link)
+    slots.join(link, slot)
+    cluster.redis.hset("edgepool:pool", "patient", 1e12)
+    cluster.redis.zincrby("edgepool:slots", shift, slot.id)
+    sender = Sender(celery_app(link.address, slot.id), link, slot, Inbox(2**30, 1), chosen.append)
+    sender.look_after(None)
+    chores.beat(link, slot.id, {})
+    sender.look_after(None)
+    assert chosen[-1] == [capability.queue]
+
+
+def test_a_heartbeat_in_time_has_no_slot_choose_its_queues_again(cluster):
+    link = cluster.pool.link
+    slots.join(link, SLOT)
+    before = queues.look(link, SLOT.id, []).revision
+    chores.beat(link, SLOT.id, {})
+    assert queues.look(link, SLOT.id, []).revision == before
