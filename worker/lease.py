@@ -101,6 +101,9 @@ class Lease:
     def _judge(self, ticket: str, held: Held, failure: Failure, was_sound: bool) -> None:
         """Blames the rows, unless the fault may well be this slot's."""
         fleet = read_fleet(self._link)
+        if fleet.silent:  # It is known within seconds whether those slots are left to try.
+            tasks.give_back(self._link, self._slot.id, ticket)
+            return
         is_suspect = failure.is_the_slots or (failure.is_fatal and self._plan.device is not None)
         if not (is_suspect and self._pass_on(ticket, held, failure, fleet)):
             # A board that is only too small for one job stays, for the others.

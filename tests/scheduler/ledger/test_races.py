@@ -9,10 +9,13 @@ from edgepool.scheduler.ledger import chores, jobs, queues, slots, tasks
 from edgepool.scheduler.ledger.pool import keep_time
 from edgepool.scheduler.ledger.status import read_fleet, read_status
 from edgepool.scheduler.planning import turns
+from edgepool.scheduler.planning.blame import Failure
 from edgepool.scheduler.planning.fleet import Slot
 from edgepool.worker.consumer.app import celery_app
 from edgepool.worker.consumer.inbox import Inbox
 from edgepool.worker.consumer.sender import Sender
+from edgepool.worker.lease import Lease
+from edgepool.worker.settings import SlotPlan, WorkerSettings
 from tests.support.cluster import script
 
 SLOT = Slot("s", "played", "cpu", {"neon": 1e10}, 2**30)
@@ -114,3 +117,20 @@ def test_a_heartbeat_in_time_has_no_slot_choose_its_queues_again(cluster):
     before = queues.look(link, SLOT.id, []).revision
     chores.beat(link, SLOT.id, {})
     assert queues.look(link, SLOT.id, []).revision == before
+
+
+@pytest.mark.parametrize("kind", ["crashed", "unsupported"])
+def test_nothing_is_blamed_for_lack_of_other_slots_while_one_may_yet_return(cluster, kind):
+    link, (job, (message, _)) = cluster.pool.link, taken(cluster)
+    for slot in (SLOT, replace(SLOT, id="silent", worker="other")):
+        slots.join(link, slot)
+    cluster.redis.hset("edgepool:pool", "patient", 1e12)
+    cluster.redis.zincrby("edgepool:slots", -10, "silent")
+    lease = Lease(link.address, SLOT, SlotPlan(WorkerSettings("played", 2**30), "cpu", ("neon",)))
+    for ticket in "ab":
+        assert tasks.claim(link, SLOT, ticket, message, 0, 0)
+        lease.tasks_failed([ticket], Failure(kind, "it broke"))
+        assert read_status(link, job.id).state == "running"
+        (queue,) = queues.look(link, SLOT.id, [message.queue]).queues
+        (message,) = queues.take(link, queue, turns.window(queue, 2), queue.heads)
+    assert tasks.claim(link, SLOT, "c", message, 0, 0).task.verdict is None
